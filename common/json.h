@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include <nlohmann/json.hpp>
+
+namespace swarmflow {
+
+// Copying and printing JSON recurse, so deeper nesting could overflow the stack.
+inline constexpr int kMaxJsonDepth = 200;
+
+// Both throw std::invalid_argument, saying where the text is wrong.
+nlohmann::json ReadJson(std::string_view text);
+
+// For what people type and save: it also takes comments, trailing commas, and UTF-16 with a byte
+// order mark. It refuses a key that is given twice.
+nlohmann::json ReadTypedJson(std::string_view text);
+
+}  // namespace swarmflow

@@ -1,0 +1,47 @@
+#pragma once
+
+// The engine's bounds. docs/engine.md says what happens at each.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <format>
+#include <string>
+#include <string_view>
+
+namespace swarmflow {
+
+inline constexpr std::size_t kMiB = std::size_t{1} << 20;
+
+// One input, result, signal, failure or set of heartbeat details, and a run's memo as a whole.
+inline constexpr std::size_t kMaxPayloadBytes = 2 * kMiB;
+// The commands and answers of one workflow task.
+inline constexpr std::size_t kMaxTaskResultBytes = 32 * kMiB;
+// Stream messages and history pages stop growing here, so each exceeds it by one item at most.
+inline constexpr std::size_t kBatchBytes = 4 * kMiB;
+inline constexpr std::size_t kMaxMessageBytes = 64 * kMiB;
+
+// A namespace, workflow id and request id must fit one PostgreSQL index entry together.
+inline constexpr std::size_t kMaxWorkflowIdBytes = 1000;
+inline constexpr std::size_t kMaxNameBytes = 255;
+inline constexpr std::size_t kMaxReasonBytes = 4096;
+
+inline constexpr std::size_t kMaxPendingActivities = 20'000;
+inline constexpr std::size_t kMaxPendingTimers = 20'000;
+inline constexpr std::size_t kMaxPendingQueries = 100;
+// A run must stay quick to load and to replay.
+inline constexpr std::int64_t kMaxHistoryEvents = 200'000;
+inline constexpr std::int64_t kMaxHistoryBytes = 128 * kMiB;
+// Keeps sums of times far from overflowing.
+inline constexpr std::chrono::milliseconds kMaxDuration = std::chrono::years(100);
+inline constexpr std::chrono::hours kRequestIdRetention{24};
+
+inline constexpr std::string_view kPayloadTooLarge = "PayloadTooLarge";
+
+inline std::string TooLargeMessage(std::string_view what, std::size_t size,
+                                   std::size_t limit = kMaxPayloadBytes) {
+  return std::format("{} is {} bytes, and the limit is {}; store large data elsewhere and pass its name",
+                     what, size, limit);
+}
+
+}  // namespace swarmflow

@@ -1,0 +1,44 @@
+#include "common/log.h"
+
+#include <spdlog/pattern_formatter.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include <cstdlib>
+
+#include "common/text.h"
+
+namespace swarmflow {
+namespace {
+
+class PrintableMessage final : public spdlog::custom_flag_formatter {
+ public:
+  void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
+              spdlog::memory_buf_t& out) override {
+    out.append(Printable({message.payload.data(), message.payload.size()}));
+  }
+  [[nodiscard]] std::unique_ptr<custom_flag_formatter> clone() const override {
+    return std::make_unique<PrintableMessage>();
+  }
+};
+
+spdlog::logger* MakeLogger() {
+  auto* logger = new spdlog::logger("swarmflow", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  auto formatter = std::make_unique<spdlog::pattern_formatter>();
+  formatter->add_flag<PrintableMessage>('*').set_pattern("%Y-%m-%d %T.%e %-7l %*");
+  logger->set_formatter(std::move(formatter));
+  if (const char* name = std::getenv("SWARMFLOW_LOG")) {
+    const auto level = spdlog::level::from_str(Lowercase(name));
+    if (level != spdlog::level::off || Lowercase(name) == "off") logger->set_level(level);
+  }
+  return logger;
+}
+
+}  // namespace
+
+spdlog::logger& Log() {
+  // Never destroyed: other threads may log while the process exits.
+  static spdlog::logger* const logger = MakeLogger();
+  return *logger;
+}
+
+}  // namespace swarmflow
