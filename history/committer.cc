@@ -1,0 +1,68 @@
+#include "history/committer.h"
+
+#include "common/limits.h"
+#include "history/machine/describe.h"
+
+namespace swarmflow::history {
+
+void Committer::Stage(const Run& run, Effects& effects, bool row_changed) {
+  if (effects.events.empty() && effects.attempts.empty() && !row_changed) return;
+  RunChange& change = ChangeOf(run);
+  if (row_changed) change.row = RunRow{Summarize(run), run.generation, run.chain_id, run.WakeTime()};
+  for (auto& [seq, attempt] : effects.attempts) change.attempts[seq] = std::move(attempt);
+
+  pb::EventBatch one;
+  pb::Event& slot = *one.add_events();
+  for (pb::Event& event : effects.events) {
+    if (change.chunks.empty() || change.chunks.back().events.size() >= kBatchBytes)
+      change.chunks.emplace_back();
+    RunChange::Chunk& chunk = change.chunks.back();
+    chunk.last_event_id = event.id();
+    slot = std::move(event);
+    // Serialized batches, one after another, parse as one batch.
+    std::ignore = one.AppendToString(&chunk.events);
+  }
+}
+
+void Committer::StageDiscard(const Run& run) { ChangeOf(run) = {.key = run.key, .discard = true}; }
+
+void Committer::StageRequest(AnsweredRequest request) {
+  open_.requests.push_back(std::move(request));
+  FlushSoon();
+}
+
+void Committer::AfterCommit(Callback<> done) {
+  if (!open_.Empty()) {
+    after_open_.push_back(std::move(done));
+  } else if (sent_) {
+    after_sent_.push_back(std::move(done));
+  } else {
+    loop_.Defer(std::move(done));
+  }
+}
+
+RunChange& Committer::ChangeOf(const Run& run) {
+  FlushSoon();
+  const auto [entry, added] = open_.runs.try_emplace(run.run_id);
+  if (added) entry->second.key = run.key;
+  return entry->second;
+}
+
+void Committer::FlushSoon() {
+  if (sent_ || std::exchange(flush_planned_, true)) return;
+  loop_.AtEndOfTurn([this] { Flush(); });
+}
+
+void Committer::Flush() {
+  flush_planned_ = false;
+  if (open_.Empty()) return;
+  sent_ = true;
+  after_sent_ = std::exchange(after_open_, {});
+  store_.Commit(std::exchange(open_, {}), [this] {
+    sent_ = false;
+    for (Callback<>& done : std::exchange(after_sent_, {})) loop_.Defer(std::move(done));
+    FlushSoon();
+  });
+}
+
+}  // namespace swarmflow::history

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "common/loop.h"
+#include "history/machine/transition.h"
+#include "history/store.h"
+
+namespace swarmflow::history {
+
+// Group commit. One batch is with the store while the next gathers every change that is made
+// meanwhile. Nothing waits for a timer: an idle store gets a change at the end of its turn.
+class Committer {
+ public:
+  Committer(Loop& loop, Store& store) : loop_(loop), store_(store) {}
+
+  // Adds the events and bookkeeping of `effects`, and the run's row if `row_changed`.
+  void Stage(const Run& run, Effects& effects, bool row_changed);
+  void StageDiscard(const Run& run);
+  void StageRequest(AnsweredRequest request);
+
+  // Calls `done` once all that has been staged is durable, and never before returning. Callbacks run in
+  // the order in which they were added.
+  void AfterCommit(Callback<> done);
+
+ private:
+  RunChange& ChangeOf(const Run& run);
+  void FlushSoon();
+  void Flush();
+
+  Loop& loop_;
+  Store& store_;
+  Batch open_;
+  std::vector<Callback<>> after_open_;
+  std::vector<Callback<>> after_sent_;
+  bool sent_ = false;
+  bool flush_planned_ = false;
+};
+
+}  // namespace swarmflow::history

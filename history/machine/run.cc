@@ -1,0 +1,163 @@
+#include "history/machine/run.h"
+
+#include <algorithm>
+
+#include "common/check.h"
+#include "common/limits.h"
+
+namespace swarmflow::history {
+namespace {
+
+void ApplyStart(Run& run, const pb::WorkflowStarted& started) {
+  run.chain_id = started.chain_id();
+  run.workflow_type = started.workflow_type();
+  run.task_queue = started.task_queue();
+  run.task_timeout = Duration(started.task_timeout_ms());
+  run.started_at = run.last_event_at;
+  run.memo.insert(started.memo().begin(), started.memo().end());
+}
+
+void ApplyClose(Run& run, const pb::Event& event, pb::RunStatus status) {
+  run.status = status;
+  run.closing_event = event;
+  run.activities.clear();
+  run.timers.clear();
+  run.deadlines = {};
+  run.task.failures.Clear();
+}
+
+void ApplySchedule(Run& run, const pb::ActivityScheduled& request) {
+  run.last_seq = request.seq();
+  Activity& activity = run.activities[request.seq()];
+  activity.request = request;
+  activity.scheduled_at = run.last_event_at;
+  activity.attempt.set_number(1);
+  activity.attempt.set_ready_time_ms(ToMillis(run.last_event_at));
+}
+
+void ApplyFirstAttempt(Run& run, const pb::ActivityStarted& started) {
+  pb::Attempt& attempt = run.activities.at(started.seq()).attempt;
+  attempt.set_session(started.session());
+  attempt.set_start_time_ms(ToMillis(run.last_event_at));
+}
+
+void ApplyOutcome(Run& run, Seq seq, std::uint32_t reporting_attempt) {
+  SWARMFLOW_CHECK(run.activities.erase(seq) == 1);
+  run.final_attempts[seq] = reporting_attempt;
+}
+
+void ApplyFailure(Run& run, const pb::ActivityFailed& failed) {
+  // Timeouts and lost workers are the server's verdicts, and not a report that could be repeated.
+  const pb::Failure::Kind kind = failed.failure().kind();
+  const bool reported = kind == pb::Failure::APPLICATION || kind == pb::Failure::CANCELED;
+  ApplyOutcome(run, failed.seq(), reported ? failed.attempt() : 0);
+}
+
+void ApplyCancelRequest(Run& run, Seq seq) {
+  // The activity may have ended while the task that cancels it ran.
+  if (const auto found = run.activities.find(seq); found != run.activities.end()) {
+    found->second.cancel_requested = true;
+  }
+}
+
+void ForgetSeenEvents(Run& run) {
+  while (!run.unseen_signals.empty() && run.unseen_signals.front().id() <= run.seen_through) {
+    run.unseen_signals.pop_front();
+  }
+  while (!run.recent_events.empty() &&
+         (run.recent_events.front().id() <= run.seen_through || run.recent_bytes > kBatchBytes)) {
+    run.recent_bytes -= run.recent_events.front().ByteSizeLong();
+    run.recent_events.pop_front();
+  }
+}
+
+}  // namespace
+
+void Deadlines::Set(Seq seq, TimePoint time) {
+  if (const auto old = times_.extract(seq)) order_.erase({old.mapped(), seq});
+  if (time == kNever) return;
+  times_.emplace(seq, time);
+  order_.emplace(time, seq);
+}
+
+std::optional<Seq> Deadlines::PopDue(TimePoint now) {
+  if (Next() > now) return std::nullopt;
+  const Seq seq = order_.begin()->second;
+  Set(seq, kNever);
+  return seq;
+}
+
+pb::TaskToken Run::Token(Seq seq, std::uint64_t attempt) const {
+  pb::TaskToken token;
+  token.set_workflow_id(key.id);
+  token.set_run_id(run_id);
+  token.set_seq(seq);
+  token.set_attempt(attempt);
+  return token;
+}
+
+TimePoint Run::WakeTime() const {
+  if (!Open()) return kNever;
+  return HasUnseenEvents() || !activities.empty() ? TimePoint() : deadlines.Next();
+}
+
+void Apply(Run& run, const pb::Event& event) {
+  SWARMFLOW_CHECK(run.Open() && event.id() == run.last_event_id + 1);
+  const std::size_t bytes = event.ByteSizeLong();
+  run.last_event_id = event.id();
+  run.last_event_at = FromMillis(event.time_ms());
+  run.history_bytes += static_cast<std::int64_t>(bytes);
+  run.recent_events.push_back(event);
+  run.recent_bytes += bytes;
+  if (WakesWorkflow(event)) run.last_waking_event_id = event.id();
+
+  using enum pb::Event::KindCase;
+  switch (event.kind_case()) {
+    case kWorkflowStarted: ApplyStart(run, event.workflow_started()); break;
+    case kWorkflowSignaled: run.unseen_signals.push_back(event); break;
+    case kWorkflowCancelRequested: run.cancel_reason = event.workflow_cancel_requested().reason(); break;
+    case kMemoUpdated: run.memo[event.memo_updated().key()] = event.memo_updated().value(); break;
+
+    case kWorkflowTaskCompleted:
+      run.seen_through = event.workflow_task_completed().through_event_id();
+      run.task.failures.Clear();
+      break;
+    case kWorkflowTaskFailed: break;
+
+    case kActivityScheduled: ApplySchedule(run, event.activity_scheduled()); break;
+    case kActivityStarted: ApplyFirstAttempt(run, event.activity_started()); break;
+    case kActivityCancelRequested: ApplyCancelRequest(run, event.activity_cancel_requested().seq()); break;
+    case kActivityFailed: ApplyFailure(run, event.activity_failed()); break;
+    case kActivityCompleted:
+      ApplyOutcome(run, event.activity_completed().seq(), event.activity_completed().attempt());
+      break;
+
+    case kTimerStarted:
+      run.last_seq = event.timer_started().seq();
+      run.timers[run.last_seq] = run.last_event_at + Duration(event.timer_started().duration_ms());
+      break;
+    case kTimerFired: run.timers.erase(event.timer_fired().seq()); break;
+    case kTimerCanceled: run.timers.erase(event.timer_canceled().seq()); break;
+
+    case kWorkflowCompleted: ApplyClose(run, event, pb::RUN_STATUS_COMPLETED); break;
+    case kWorkflowFailed: ApplyClose(run, event, pb::RUN_STATUS_FAILED); break;
+    case kWorkflowCanceled: ApplyClose(run, event, pb::RUN_STATUS_CANCELED); break;
+    case kWorkflowTerminated: ApplyClose(run, event, pb::RUN_STATUS_TERMINATED); break;
+    case kWorkflowContinuedAsNew: ApplyClose(run, event, pb::RUN_STATUS_CONTINUED_AS_NEW); break;
+
+    case KIND_NOT_SET: CheckFailed("an event of a kind that this schema version has");
+  }
+  ForgetSeenEvents(run);
+}
+
+void ApplyAttempt(Run& run, Seq seq, const pb::Attempt& attempt) {
+  if (seq == kWorkflowTaskSeq) {
+    run.task.failures = attempt;
+    return;
+  }
+  Activity& activity = run.activities.at(seq);
+  activity.attempt = attempt;
+  activity.attempt_stored = true;
+}
+
+}  // namespace swarmflow::history

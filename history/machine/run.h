@@ -1,0 +1,118 @@
+#pragma once
+
+// A run's state: a fold over its events, with attempt bookkeeping laid on top. The same Apply builds
+// it live and after a crash. Fields marked "volatile" are not stored, and start afresh on loading.
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+
+#include "common/protocol.h"
+#include "common/time.h"
+#include "swarmflow/v1/internal.pb.h"
+
+namespace swarmflow::history {
+
+// An activity's or a timer's number within its run.
+using Seq = std::uint32_t;
+
+struct WorkflowKey {
+  std::string space;  // The namespace.
+  std::string id;
+
+  auto operator<=>(const WorkflowKey&) const = default;
+};
+
+struct Activity {
+  pb::ActivityScheduled request;
+  TimePoint scheduled_at;
+  pb::Attempt attempt;
+  bool attempt_stored = false;
+  bool cancel_requested = false;
+
+  bool offered = false;    // Volatile: matching knows of the current attempt.
+  TimePoint heartbeat_at;  // Volatile, so an outage of ours is not held against the worker.
+
+  [[nodiscard]] bool Running() const { return attempt.session() != 0; }
+};
+
+// Workflow code has no effects of its own, so only a task's completion is stored. A task that is lost
+// in a crash is simply offered again.
+struct WorkflowTask {
+  enum class Phase : std::uint8_t { kNone, kOffered, kRunning };
+
+  // `number` counts the failures since the last success.
+  pb::Attempt failures;
+
+  // All volatile.
+  Phase phase = Phase::kNone;
+  std::uint64_t serial = 0;  // Tells tasks apart. It starts at random, to tell loads apart too.
+  SessionId session = 0;     // Runs the task; after it, has the run in its cache.
+  TimePoint started_at;
+  std::int64_t through = 0;
+  bool advance = false;
+  bool queries_wait = false;
+  bool closing = false;  // A close was refused for unseen signals, so new signals must wait.
+};
+
+// When each activity, timer and the workflow task next needs attention.
+class Deadlines {
+ public:
+  void Set(Seq seq, TimePoint time);
+  [[nodiscard]] TimePoint Next() const { return order_.empty() ? kNever : order_.begin()->first; }
+  std::optional<Seq> PopDue(TimePoint now);
+
+ private:
+  std::set<std::pair<TimePoint, Seq>> order_;
+  std::unordered_map<Seq, TimePoint> times_;
+};
+
+struct Run {
+  WorkflowKey key;
+  std::string run_id;
+  std::int64_t generation = 0;  // 1 for the first run with this workflow id.
+
+  std::string chain_id;
+  std::string workflow_type;
+  std::string task_queue;
+  Duration task_timeout{};
+  TimePoint started_at;
+  std::map<std::string, pb::Payload> memo;
+  std::optional<std::string> cancel_reason;
+  pb::RunStatus status = pb::RUN_STATUS_RUNNING;
+  pb::Event closing_event;
+
+  std::int64_t last_event_id = 0;
+  TimePoint last_event_at;
+  std::int64_t history_bytes = 0;
+  std::int64_t last_waking_event_id = 0;
+  std::int64_t seen_through = 0;  // The last event that workflow code has answered.
+  std::deque<pb::Event> unseen_signals;
+  std::deque<pb::Event> recent_events;  // The newest after `seen_through`, as far as a task holds.
+  std::size_t recent_bytes = 0;
+
+  Seq last_seq = 0;
+  std::map<Seq, Activity> activities;
+  std::unordered_map<Seq, std::uint32_t> final_attempts;  // To recognise a repeated report.
+  std::map<Seq, TimePoint> timers;
+  WorkflowTask task;
+  Deadlines deadlines;
+
+  [[nodiscard]] bool Open() const { return status == pb::RUN_STATUS_RUNNING; }
+  [[nodiscard]] bool HasUnseenEvents() const { return Open() && last_waking_event_id > seen_through; }
+  [[nodiscard]] pb::TaskToken Token(Seq seq, std::uint64_t attempt) const;
+
+  // When the run next needs a server that does not have it in memory: the epoch while it has tasks.
+  [[nodiscard]] TimePoint WakeTime() const;
+};
+
+void Apply(Run& run, const pb::Event& event);
+
+// Lays stored bookkeeping over a run whose events have all been applied.
+void ApplyAttempt(Run& run, Seq seq, const pb::Attempt& attempt);
+
+}  // namespace swarmflow::history

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "history/machine/run.h"
+
+namespace swarmflow::history {
+
+// What the caller of a transition must do: store, and only then let anything be seen.
+struct Effects {
+  std::vector<pb::Event> events;
+  std::map<Seq, std::optional<pb::Attempt>> attempts;  // An empty one is to be deleted.
+  std::vector<pb::TaskOffer> offers;
+  std::vector<pb::TaskToken> revocations;
+};
+
+// One change to a run, at one instant. It does no I/O, and costs the same however much is pending.
+//
+// The functions that take a Transition record events and bookkeeping, and mark what they touched.
+// Finish then derives offers and deadlines from the state alone, as it does for a run just loaded.
+class Transition {
+ public:
+  Transition(Run& target, TimePoint time) : run(target), now(std::max(time, target.last_event_at)) {}
+
+  // Numbers the event, stamps it and applies it.
+  void Record(pb::Event event);
+
+  void StoreAttempt(Seq seq, const pb::Attempt& attempt) { effects_.attempts[seq] = attempt; }
+  void DeleteAttempt(Seq seq) { effects_.attempts[seq] = std::nullopt; }
+  void Offer(pb::TaskOffer offer) { effects_.offers.push_back(std::move(offer)); }
+  void Revoke(pb::TaskToken token) { effects_.revocations.push_back(std::move(token)); }
+  void Touch(Seq seq) { touched_.push_back(seq); }
+
+  [[nodiscard]] Effects Finish() &&;
+
+  Run& run;
+  const TimePoint now;
+
+ private:
+  Effects effects_;
+  std::vector<Seq> touched_;
+};
+
+// Takes up a run that was just loaded: all its tasks are offered again.
+void Resume(Transition& change);
+
+// Fires the timers, timeouts and retries that are due.
+void HandleDeadlines(Transition& change);
+
+}  // namespace swarmflow::history

@@ -1,0 +1,56 @@
+#include "history/machine/validate.h"
+
+#include "common/random.h"
+#include "common/text.h"
+
+namespace swarmflow::history {
+
+Result<> ValidateName(std::string_view what, std::string_view name, std::size_t limit) {
+  if (name.empty()) return Refuse(Code::kInvalidArgument, "{} must not be empty", what);
+  if (name.size() > limit) {
+    return Refuse(Code::kInvalidArgument, "{} is {} bytes long, and the limit is {}", what, name.size(),
+                  limit);
+  }
+  if (name.contains('\0')) return Refuse(Code::kInvalidArgument, "{} must not contain a NUL character", what);
+  return {};
+}
+
+Result<> ValidateSize(std::string_view what, std::size_t size, std::size_t limit) {
+  if (size <= limit) return {};
+  return std::unexpected(Error{Code::kInvalidArgument, TooLargeMessage(what, size, limit)});
+}
+
+Result<> ValidatePayload(std::string_view what, const pb::Payload& payload) {
+  return ValidateSize(what, payload.data().size());
+}
+
+Result<> ValidateDuration(std::string_view what, std::int64_t millis) {
+  if (millis >= 0 && millis <= kMaxDuration.count()) return {};
+  return Refuse(Code::kInvalidArgument, "{} is {} ms, and must be between 0 and 100 years", what, millis);
+}
+
+Result<> ValidateRunId(std::string_view run_id) {
+  if (run_id.empty() || IsUuid(run_id)) return {};
+  return Refuse(Code::kInvalidArgument, "'{}' is not a run id, which is a UUID in lower case",
+                Abbreviate(run_id, 80));
+}
+
+pb::Failure BoundedFailure(pb::Failure failure) {
+  // Each level of causes is a level of recursion for every parser that reads the event.
+  constexpr int kMaxCauses = 16;
+  pb::Failure* innermost = &failure;
+  for (int depth = 0; depth < kMaxCauses && innermost->has_cause(); ++depth) {
+    innermost = innermost->mutable_cause();
+  }
+  innermost->clear_cause();
+
+  const std::size_t size = failure.ByteSizeLong();
+  if (size <= kMaxPayloadBytes) return failure;
+  pb::Failure bounded = MakeFailure(
+      failure.kind(), Abbreviate(failure.type(), kMaxNameBytes),
+      Abbreviate(failure.message(), kMaxReasonBytes) + " (" + TooLargeMessage("the failure", size) + ")");
+  bounded.set_non_retryable(failure.non_retryable());
+  return bounded;
+}
+
+}  // namespace swarmflow::history

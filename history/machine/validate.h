@@ -1,0 +1,24 @@
+#pragma once
+
+// Checks on what callers send. `what` names the value in the error.
+
+#include <string_view>
+
+#include "common/limits.h"
+#include "common/protocol.h"
+#include "common/result.h"
+
+namespace swarmflow::history {
+
+// Not empty, not too long and without NUL, which PostgreSQL cannot keep in text.
+Result<> ValidateName(std::string_view what, std::string_view name, std::size_t limit = kMaxNameBytes);
+Result<> ValidateSize(std::string_view what, std::size_t size, std::size_t limit = kMaxPayloadBytes);
+Result<> ValidatePayload(std::string_view what, const pb::Payload& payload);
+Result<> ValidateDuration(std::string_view what, std::int64_t millis);
+// An empty id is accepted.
+Result<> ValidateRunId(std::string_view run_id);
+
+// The failure itself, or one that says that it was too large to keep.
+pb::Failure BoundedFailure(pb::Failure failure);
+
+}  // namespace swarmflow::history

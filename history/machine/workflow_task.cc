@@ -1,0 +1,147 @@
+#include "history/machine/workflow_task.h"
+
+#include <algorithm>
+
+#include "history/machine/commands.h"
+#include "history/machine/validate.h"
+
+namespace swarmflow::history {
+namespace {
+
+using Phase = WorkflowTask::Phase;
+
+// A failing task waits for a fix to the code, and should notice one soon after it is deployed.
+constexpr Duration kFirstTaskBackoff{100};
+constexpr Duration kLongestTaskBackoff{5000};
+
+bool IsCurrentTask(const Run& run, const pb::TaskToken& token) {
+  return run.task.phase != Phase::kNone && token.attempt() == run.task.serial;
+}
+
+void FailWorkflowTask(Transition& change, pb::Failure failure) {
+  WorkflowTask& task = change.run.task;
+  task.closing = false;
+  if (!task.advance || !change.run.Open()) return;
+
+  pb::Attempt& failures = task.failures;
+  if (failures.number() == 0) {
+    pb::Event event;
+    *event.mutable_workflow_task_failed()->mutable_failure() = failure;
+    change.Record(std::move(event));
+  }
+  const Duration backoff = kFirstTaskBackoff * (1 << std::min(failures.number(), 10U));
+  failures.set_number(failures.number() + 1);
+  failures.set_ready_time_ms(ToMillis(change.now + std::min(backoff, kLongestTaskBackoff)));
+  *failures.mutable_last_failure() = std::move(failure);
+  change.StoreAttempt(kWorkflowTaskSeq, failures);
+}
+
+// Continuing as new is not such a close, since it hands its signals on.
+bool WouldDropSignals(const Run& run, const Commands& commands) {
+  if (commands.empty() || run.unseen_signals.empty()) return false;
+  const pb::Event& last = *commands.rbegin();
+  return IsClosingCommand(last) && !last.has_workflow_continued_as_new() &&
+         run.unseen_signals.back().id() > run.task.through;
+}
+
+TaskOutcome CompleteWorkflowTask(Transition& change, Commands commands) {
+  Run& run = change.run;
+  if (!run.task.advance) return TaskOutcome::kCompleted;
+  if (!run.Open()) return TaskOutcome::kDiscarded;
+  if (const Result<> valid = ValidateCommands(run, commands); !valid) {
+    FailWorkflowTask(change, MakeFailure(pb::Failure::APPLICATION, "InvalidCommand", valid.error().message));
+    return TaskOutcome::kFailed;
+  }
+  run.task.closing = WouldDropSignals(run, commands);
+  if (run.task.closing) return TaskOutcome::kDiscarded;
+
+  if (run.task.failures.number() > 0) change.DeleteAttempt(kWorkflowTaskSeq);
+  pb::Event event;
+  event.mutable_workflow_task_completed()->set_through_event_id(run.task.through);
+  event.mutable_workflow_task_completed()->set_command_count(commands.size());
+  change.Record(std::move(event));
+  RecordCommands(change, std::move(commands));
+  return TaskOutcome::kCompleted;
+}
+
+}  // namespace
+
+std::optional<pb::Task> StartWorkflowTask(Transition& change, const pb::TaskToken& token, SessionId session) {
+  Run& run = change.run;
+  WorkflowTask& state = run.task;
+  if (!IsCurrentTask(run, token) || (state.phase == Phase::kRunning && state.session != session)) {
+    return std::nullopt;
+  }
+  state.phase = Phase::kRunning;
+  state.session = session;
+  state.started_at = change.now;
+  state.through = run.last_event_id;
+  state.advance = run.HasUnseenEvents();
+
+  pb::Task task;
+  *task.mutable_token() = token;
+  pb::WorkflowTask& body = *task.mutable_workflow();
+  body.mutable_events()->Add(run.recent_events.begin(), run.recent_events.end());
+  body.set_through_event_id(state.through);
+  body.set_advance(state.advance);
+  return task;
+}
+
+TaskOutcome ReportWorkflowTask(Transition& change, SessionId session, pb::Report& report) {
+  WorkflowTask& task = change.run.task;
+  if (!IsCurrentTask(change.run, report.token()) || task.phase != Phase::kRunning ||
+      task.session != session) {
+    return TaskOutcome::kStale;
+  }
+  task.phase = Phase::kNone;
+  if (report.has_workflow()) {
+    return CompleteWorkflowTask(change, std::move(*report.mutable_workflow()->mutable_commands()));
+  }
+  FailWorkflowTask(change, BoundedFailure(report.failure()));
+  return TaskOutcome::kFailed;
+}
+
+void LoseWorkflowTask(Transition& change, const pb::TaskToken& token) {
+  if (!IsCurrentTask(change.run, token)) return;
+  change.run.task.phase = Phase::kNone;
+  change.run.task.session = 0;
+}
+
+void OnWorkflowTaskDeadline(Transition& change) {
+  Run& run = change.run;
+  if (run.task.phase != Phase::kRunning) return;  // The deadline was the end of a backoff.
+  const pb::TaskToken token = run.Token(kWorkflowTaskSeq, run.task.serial);
+  change.Revoke(token);
+  LoseWorkflowTask(change, token);
+  FailWorkflowTask(change,
+                   MakeFailure(pb::Failure::TIMEOUT, "StartToClose",
+                               std::format("no answer came from the worker within {}; workflow code must "
+                                           "not block its thread",
+                                           FormatDuration(run.task_timeout))));
+}
+
+TimePoint SettleWorkflowTask(Transition& change) {
+  Run& run = change.run;
+  WorkflowTask& task = run.task;
+  if (task.phase == Phase::kRunning) return task.started_at + run.task_timeout;
+
+  const bool due = run.HasUnseenEvents() || task.queries_wait;
+  if (task.phase == Phase::kOffered && !due) {
+    change.Revoke(run.Token(kWorkflowTaskSeq, task.serial));
+    task.phase = Phase::kNone;
+  }
+  if (task.phase == Phase::kOffered || !due) return kNever;
+  if (const TimePoint ready = FromMillis(task.failures.ready_time_ms()); ready > change.now) return ready;
+
+  task.phase = Phase::kOffered;
+  pb::TaskOffer offer;
+  offer.set_namespace_(run.key.space);
+  *offer.mutable_token() = run.Token(kWorkflowTaskSeq, ++task.serial);
+  offer.set_task_queue(run.task_queue);
+  // A worker that failed the task may have old code, so another gets its chance.
+  if (task.failures.number() == 0) offer.set_preferred_session(task.session);
+  change.Offer(std::move(offer));
+  return kNever;
+}
+
+}  // namespace swarmflow::history

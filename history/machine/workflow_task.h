@@ -1,0 +1,34 @@
+#pragma once
+
+// A run has at most one workflow task, which is due while it has unseen events or waiting queries:
+//
+//   none -> offered -> running -> none, with its commands recorded
+//              ^          |
+//              +- after a timeout or a lost worker, or after a failure and a backoff
+
+#include <optional>
+
+#include "history/machine/transition.h"
+
+namespace swarmflow::history {
+
+enum class TaskOutcome : std::uint8_t {
+  kStale,      // The token is not the running task's.
+  kDiscarded,  // The run moved on in a way that the task did not know; another task follows if need be.
+  kFailed,     // The failure is in `run.task.failures`, unless the task only asked queries.
+  kCompleted,
+};
+
+// The task has no queries yet; the caller adds them.
+std::optional<pb::Task> StartWorkflowTask(Transition& change, const pb::TaskToken& token, SessionId session);
+
+// Takes the commands out of `report`, and leaves the rest.
+TaskOutcome ReportWorkflowTask(Transition& change, SessionId session, pb::Report& report);
+
+void LoseWorkflowTask(Transition& change, const pb::TaskToken& token);
+void OnWorkflowTaskDeadline(Transition& change);
+
+// Offers or withdraws the task as the state asks, and returns its next deadline.
+TimePoint SettleWorkflowTask(Transition& change);
+
+}  // namespace swarmflow::history

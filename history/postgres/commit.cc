@@ -1,0 +1,177 @@
+#include "history/postgres/commit.h"
+
+#include <pqxx/pqxx>
+
+#include <bit>
+#include <set>
+
+namespace swarmflow::history {
+namespace {
+
+struct Type {
+  std::string_view name;
+  std::int32_t oid;
+};
+constexpr Type kBytea{"bytea", 17};
+constexpr Type kBigint{"bigint", 20};
+constexpr Type kText{"text", 25};
+
+// An array in PostgreSQL's binary format, which spares both sides the escaping of payloads.
+class Column {
+ public:
+  explicit Column(Type type) : type_(type) {}
+
+  void Add(std::string_view bytes) {
+    Put(values_, static_cast<std::int32_t>(bytes.size()));
+    values_ += bytes;
+    ++count_;
+  }
+  void Add(std::int64_t number) {
+    Put(values_, std::int32_t{sizeof number});
+    Put(values_, number);
+    ++count_;
+  }
+
+  [[nodiscard]] std::string_view TypeName() const { return type_.name; }
+
+  [[nodiscard]] std::string Encode() const {
+    std::string encoded;
+    // One dimension, no nulls, the type, the length and the first index.
+    for (const std::int32_t field : {1, 0, type_.oid, count_, 1}) Put(encoded, field);
+    return encoded + values_;
+  }
+
+ private:
+  template <class Integer>
+  static void Put(std::string& out, Integer value) {
+    if (std::endian::native == std::endian::little) value = std::byteswap(value);
+    out.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+
+  Type type_;
+  std::string values_;
+  std::int32_t count_ = 0;
+};
+
+// One part of the statement, with the rows for it. In the SQL, {0} stands for those rows and {1} for
+// the condition that the fence holds.
+class Part {
+ public:
+  Part(std::string_view sql, std::initializer_list<Type> types)
+      : sql_(sql), columns_(types.begin(), types.end()) {}
+
+  template <class... Values>
+  void AddRow(const Values&... values) {
+    auto column = columns_.begin();
+    ((column++)->Add(values), ...);
+    used_ = true;
+  }
+
+  // PostgreSQL pays for each part, even with no rows, so an unused one is left out.
+  void AppendTo(std::string& statement, std::vector<std::string>& arrays, std::string_view name) const {
+    if (!used_) return;
+    std::string rows;
+    for (const Column& column : columns_) {
+      arrays.push_back(column.Encode());
+      rows += std::format("{}${}::{}[]", rows.empty() ? "unnest(" : ", ", arrays.size(), column.TypeName());
+    }
+    rows += ')';
+    const std::string_view held = "(SELECT count(*) FROM fence) = cardinality($1::bigint[])";
+    statement += std::format("{} {} AS ({})", statement.empty() ? "WITH" : ",", name,
+                             std::vformat(sql_, std::make_format_args(rows, held)));
+  }
+
+ private:
+  std::string_view sql_;
+  std::vector<Column> columns_;
+  bool used_ = false;
+};
+
+struct Parts {
+  // FOR SHARE makes a takeover wait for this statement, or this statement see the takeover.
+  Part fence{R"sql(
+    SELECT FROM swarmflow.shards s JOIN {0} AS u(id, epoch) ON s.id = u.id AND s.epoch = u.epoch
+    FOR SHARE OF s)sql",
+             {kBigint, kBigint}};
+  Part events{R"sql(
+    INSERT INTO swarmflow.history SELECT run::uuid, last, events FROM {0} AS u(run, last, events) WHERE {1})sql",
+              {kText, kBigint, kBytea}};
+  Part runs{R"sql(
+    INSERT INTO swarmflow.runs (run_id, namespace, workflow_id, generation, chain_id, shard, workflow_type,
+                                task_queue, status, start_ms, close_ms, wake_ms)
+    SELECT run::uuid, space, id, generation, chain::uuid, shard, type, queue, status, started, closed, nullif(wake, -1)
+    FROM {0} AS u(run, space, id, generation, chain, shard, type, queue, status, started, closed, wake) WHERE {1}
+    ON CONFLICT (run_id) DO UPDATE
+    SET status = excluded.status, close_ms = excluded.close_ms, wake_ms = excluded.wake_ms)sql",
+            {kText, kText, kText, kBigint, kText, kBigint, kText, kText, kBigint, kBigint, kBigint, kBigint}};
+  Part attempts{R"sql(
+    INSERT INTO swarmflow.attempts SELECT run::uuid, seq, attempt FROM {0} AS u(run, seq, attempt) WHERE {1}
+    ON CONFLICT (run_id, seq) DO UPDATE SET attempt = excluded.attempt)sql",
+                {kText, kBigint, kBytea}};
+  Part ended_attempts{R"sql(
+    DELETE FROM swarmflow.attempts a USING {0} AS u(run, seq)
+    WHERE a.run_id = run::uuid AND a.seq = u.seq AND {1})sql",
+                      {kText, kBigint}};
+  Part requests{R"sql(
+    INSERT INTO swarmflow.requests (namespace, workflow_id, request_id, run_id)
+    SELECT space, id, request, run::uuid FROM {0} AS u(space, id, request, run) WHERE {1})sql",
+                {kText, kText, kText, kText}};
+  Part discarded_runs{"DELETE FROM swarmflow.runs USING {0} AS u(run) WHERE run_id = run::uuid AND {1}",
+                      {kText}};
+  Part discarded_events{"DELETE FROM swarmflow.history USING {0} AS u(run) WHERE run_id = run::uuid AND {1}",
+                        {kText}};
+  Part discarded_attempts{
+      "DELETE FROM swarmflow.attempts USING {0} AS u(run) WHERE run_id = run::uuid AND {1}", {kText}};
+
+  void AddRun(const std::string& run_id, const RunChange& change, std::int64_t shard) {
+    if (change.discard) {
+      for (Part* part : {&discarded_runs, &discarded_events, &discarded_attempts}) part->AddRow(run_id);
+    }
+    for (const RunChange::Chunk& chunk : change.chunks)
+      events.AddRow(run_id, chunk.last_event_id, chunk.events);
+    for (const auto& [seq, attempt] : change.attempts) {
+      if (attempt) {
+        attempts.AddRow(run_id, std::int64_t{seq}, attempt->SerializeAsString());
+      } else {
+        ended_attempts.AddRow(run_id, std::int64_t{seq});
+      }
+    }
+    if (!change.row) return;
+    const RunRow& row = *change.row;
+    runs.AddRow(run_id, change.key.space, change.key.id, row.generation, row.chain_id, shard,
+                row.summary.workflow_type(), row.summary.task_queue(), std::int64_t{row.summary.status()},
+                row.summary.start_time_ms(), row.summary.close_time_ms(),
+                row.wake_time == kNever ? std::int64_t{-1} : ToMillis(row.wake_time));
+  }
+};
+
+}  // namespace
+
+bool WriteBatch(Connection& connection, const Epochs& epochs, const Batch& batch) {
+  Parts parts;
+  std::set<std::int64_t> shards;
+  for (const auto& [run_id, change] : batch.runs) {
+    parts.AddRun(run_id, change, *shards.insert(ShardOf(change.key, epochs.size())).first);
+  }
+  for (const AnsweredRequest& request : batch.requests) {
+    shards.insert(ShardOf(request.key, epochs.size()));
+    parts.requests.AddRow(request.key.space, request.key.id, request.request_id, request.run_id);
+  }
+  for (const std::int64_t shard : shards) parts.fence.AddRow(shard, epochs[shard]);
+
+  std::string statement;
+  std::vector<std::string> arrays;
+  parts.fence.AppendTo(statement, arrays, "fence");
+  for (const Part* part :
+       {&parts.events, &parts.runs, &parts.attempts, &parts.ended_attempts, &parts.requests,
+        &parts.discarded_runs, &parts.discarded_events, &parts.discarded_attempts}) {
+    part->AppendTo(statement, arrays, std::format("write{}", arrays.size()));
+  }
+  statement += " SELECT count(*) FROM fence";
+
+  pqxx::params parameters;
+  for (const std::string& array : arrays) parameters.append(pqxx::binary_cast(array));
+  return connection.Execute(statement, parameters).one_field().as<std::size_t>() == shards.size();
+}
+
+}  // namespace swarmflow::history

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <pqxx/pqxx>
+
+#include <stdexcept>
+
+namespace swarmflow::history {
+
+// Reads a Protobuf message from a bytea column.
+template <class Message, class Field>
+Message ParseField(const Field& field) {
+  const auto bytes = field.template as<pqxx::bytes>();
+  Message message;
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+    throw std::runtime_error("the database holds a damaged " + std::string(message.GetTypeName()));
+  }
+  return message;
+}
+
+}  // namespace swarmflow::history

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "common/loop.h"
+#include "common/protocol.h"
+
+namespace swarmflow::matching {
+
+// One stream to a worker. Neither method calls back into matching.
+class Link {
+ public:
+  virtual ~Link() = default;
+  virtual void Send(pb::ToWorker message) = 0;
+  virtual void Close(const Error& reason) = 0;
+};
+
+// One life of a worker process, which may span several links: the tasks that it has been given, and
+// what is to be sent to it.
+class Session {
+ public:
+  struct Assignment {
+    pb::TaskToken token;
+    bool uses_slot = false;
+    bool delivered = false;  // On the current link, or named in its Hello.
+    bool revoked = false;
+  };
+
+  explicit Session(pb::Registration registration) : registration_(std::move(registration)) {}
+
+  [[nodiscard]] const pb::Registration& Registration() const { return registration_; }
+  [[nodiscard]] SessionId Id() const { return registration_.session(); }
+  [[nodiscard]] const std::string& Space() const { return registration_.namespace_(); }
+  [[nodiscard]] std::uint32_t Slots(bool workflow) const {
+    return workflow ? registration_.workflow_slots() : registration_.activity_slots();
+  }
+  [[nodiscard]] bool HasRoom(bool workflow) const {
+    return (workflow ? workflow_tasks_ : activities_) < Slots(workflow);
+  }
+
+  Assignment& Assign(const pb::TaskToken& token, bool uses_slot);
+  void Release(const std::string& key);
+  std::map<std::string, Assignment>& Assignments() { return assignments_; }
+
+  // The message that is being gathered, which will hold `bytes` more.
+  pb::ToWorker& Outbox(std::size_t bytes = 0);
+  [[nodiscard]] bool HasMail() const { return !outbox_.empty(); }
+  void Flush();
+
+  // Replaces the link, with null for none. Unsent messages are dropped: the next Hello makes up for them.
+  void SetLink(std::shared_ptr<Link> next);
+
+  std::shared_ptr<Link> link;
+  // Changes with the link. An answer that was asked for on an earlier link is dropped.
+  std::uint64_t link_number = 0;
+  bool welcomed = false;  // On the current link.
+  TimePoint expires_at;
+
+ private:
+  pb::Registration registration_;
+  std::map<std::string, Assignment> assignments_;  // By TaskKey.
+  std::uint32_t workflow_tasks_ = 0;
+  std::uint32_t activities_ = 0;
+  std::vector<pb::ToWorker> outbox_;
+  std::size_t last_message_bytes_ = 0;
+};
+
+}  // namespace swarmflow::matching

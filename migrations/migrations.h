@@ -1,0 +1,11 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace swarmflow {
+
+// The SQL files of this folder, in order. A database that has had the first n is at schema version n.
+std::span<const std::string_view> Migrations();
+
+}  // namespace swarmflow

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "matching/service.h"
+#include "swarmflow/v1/api.pb.h"
+
+namespace swarmflow::server {
+
+// Says why a run is stalled, from its pending tasks and the workers that are there.
+void AddObstacles(pb::DescribeWorkflowResponse& description, const std::string& space,
+                  const matching::Service& matching);
+
+}  // namespace swarmflow::server
