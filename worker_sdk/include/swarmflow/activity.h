@@ -1,0 +1,82 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "swarmflow/failure.h"
+#include "swarmflow/payload.h"
+
+namespace swarmflow {
+
+namespace internal {
+class Attempt;
+}
+
+struct ActivityInfo {
+  std::string workflow_id;
+  std::string run_id;
+  // With `run_id`, the same for every attempt: use the two as an idempotency key.
+  std::uint32_t activity_number = 0;
+  std::uint32_t attempt = 0;
+};
+
+// One attempt at an activity. Copies share it, and any thread may use them.
+class ActivityContext {
+ public:
+  explicit ActivityContext(std::shared_ptr<internal::Attempt> attempt) : attempt_(std::move(attempt)) {}
+
+  [[nodiscard]] const ActivityInfo& Info() const;
+
+  // A stop is requested, without any need for heartbeats, when the activity is canceled, when the
+  // attempt has timed out, and when the worker stops.
+  [[nodiscard]] std::stop_token StopToken() const;
+  // Throws CanceledError once a stop has been requested.
+  void ThrowIfCanceled() const;
+
+  // Shows that the attempt is alive. The newest details go to the next attempt, if there is one.
+  // Cheap to call often: at most ten a second are sent.
+  void Heartbeat() const { SendHeartbeat(std::nullopt); }
+  template <class T>
+  void Heartbeat(const T& details) const {
+    SendHeartbeat(Encode(details));
+  }
+  template <class T>
+  [[nodiscard]] std::optional<T> EarlierHeartbeat() const {
+    return EarlierDetails().transform(Decode<T>);
+  }
+
+ protected:
+  void CompleteWith(Payload result) const;
+  void FailWith(const std::exception_ptr& error) const;
+
+ private:
+  void SendHeartbeat(std::optional<Payload> details) const;
+  [[nodiscard]] std::optional<Payload> EarlierDetails() const;
+
+  std::shared_ptr<internal::Attempt> attempt_;
+};
+
+// An attempt that holds no thread while it waits. Only the first outcome counts, and the attempt
+// fails if its last copy is destroyed without one.
+template <class R>
+class AsyncActivity : public ActivityContext {
+ public:
+  using ActivityContext::ActivityContext;
+
+  template <class T = R>
+    requires(!std::is_void_v<T>)
+  void Complete(const std::type_identity_t<T>& result) const {
+    CompleteWith(Encode(result));
+  }
+  void Complete() const
+    requires std::is_void_v<R>
+  {
+    CompleteWith({});
+  }
+  void Fail(const std::exception_ptr& error) const { FailWith(error); }
+};
+
+}  // namespace swarmflow

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <coroutine>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+namespace swarmflow {
+namespace internal {
+
+// The one first-in, first-out queue from which a run's coroutines are resumed.
+struct RunQueue {
+  std::deque<std::coroutine_handle<>> ready;
+  std::uint64_t settled_count = 0;
+};
+
+// What a Future shares with whatever settles it.
+class Slot {
+ public:
+  explicit Slot(RunQueue* run_queue) : queue(run_queue) {}
+  Slot(const Slot&) = delete;
+  Slot& operator=(const Slot&) = delete;
+  virtual ~Slot() = default;
+
+  [[nodiscard]] bool Settled() const { return order != 0; }
+  // Does nothing the second time.
+  void Settle(std::exception_ptr failure = nullptr);
+  void Cancel();
+  // Tells `dependent`, if it still exists, when this settles.
+  void Notify(const std::shared_ptr<Slot>& dependent);
+  virtual void OnInputSettled(const Slot& /*input*/) {}
+
+  RunQueue* const queue;
+  std::uint64_t order = 0;  // 1 for the run's first slot to settle, and so on.
+  std::exception_ptr error;
+  std::vector<std::coroutine_handle<>> waiters;
+  std::function<void()> on_cancel;
+
+ private:
+  std::vector<std::weak_ptr<Slot>> dependents_;
+};
+
+template <class T>
+struct ValueSlot : Slot {
+  using Slot::Slot;
+  std::optional<std::conditional_t<std::is_void_v<T>, std::monostate, T>> value;
+};
+
+using Slots = std::vector<std::shared_ptr<Slot>>;
+std::shared_ptr<ValueSlot<void>> AllOf(Slots inputs);
+std::shared_ptr<ValueSlot<std::size_t>> AnyOf(Slots inputs);
+
+}  // namespace internal
+
+// The outcome of something that a workflow has already started. Copies share it, it can be awaited any
+// number of times, and dropping it stops nothing. It must not outlive its workflow's code.
+template <class T>
+class Future {
+ public:
+  explicit Future(std::shared_ptr<internal::ValueSlot<T>> slot) : slot_(std::move(slot)) {}
+
+  [[nodiscard]] bool Ready() const { return slot_->Settled(); }
+
+  // The value of a future that is ready. Throws its error, if it has one.
+  T Get() const {  // NOLINT(modernize-use-nodiscard): it may be called only for the error.
+    if (!Ready()) throw std::logic_error("Get was called on a future that is not ready; co_await it first");
+    if (slot_->error) std::rethrow_exception(slot_->error);
+    if constexpr (!std::is_void_v<T>) return slot_->value.value();
+  }
+
+  // Cancels an activity, timer or condition, or all the inputs of WhenAll or WhenAny. Awaiting it then
+  // throws CanceledError. Does nothing to a future that is ready, or that came from Spawn.
+  void Cancel() const { slot_->Cancel(); }
+
+  // For the SDK's use.
+  [[nodiscard]] const std::shared_ptr<internal::ValueSlot<T>>& SharedSlot() const { return slot_; }
+
+ private:
+  std::shared_ptr<internal::ValueSlot<T>> slot_;
+};
+
+namespace internal {
+
+template <class T>
+Slots SlotsOf(const std::vector<Future<T>>& futures) {
+  Slots slots;
+  slots.reserve(futures.size());
+  for (const Future<T>& future : futures) slots.push_back(future.SharedSlot());
+  return slots;
+}
+
+}  // namespace internal
+
+// Ready when all are, or with the first error. Then read each one's value with Get.
+template <class... T>
+[[nodiscard]] Future<void> WhenAll(const Future<T>&... futures) {
+  return Future<void>(internal::AllOf({futures.SharedSlot()...}));
+}
+template <class T>
+[[nodiscard]] Future<void> WhenAll(const std::vector<Future<T>>& futures) {
+  return Future<void>(internal::AllOf(internal::SlotsOf(futures)));
+}
+
+// The index of the first to become ready, whether with a value or an error. The others go on.
+template <class... T>
+[[nodiscard]] Future<std::size_t> WhenAny(const Future<T>&... futures) {
+  return Future<std::size_t>(internal::AnyOf({futures.SharedSlot()...}));
+}
+template <class T>
+[[nodiscard]] Future<std::size_t> WhenAny(const std::vector<Future<T>>& futures) {
+  return Future<std::size_t>(internal::AnyOf(internal::SlotsOf(futures)));
+}
+
+}  // namespace swarmflow
