@@ -1,0 +1,90 @@
+#include "activities/arithmetic/wire.h"
+
+#include <ATen/ATen.h>
+
+#include <cstring>
+
+namespace swarmflow::training {
+namespace {
+
+struct Encoding {
+  at::ScalarType type;
+  double levels = 0;  // 0 for a floating-point format.
+};
+
+Encoding EncodingOf(WireFormat format) {
+  switch (format) {
+    case WireFormat::kFloat32: return {at::kFloat};
+    case WireFormat::kFloat16: return {at::kHalf};
+    case WireFormat::kBfloat16: return {at::kBFloat16};
+    case WireFormat::kUint16: return {at::kUInt16, 65535};
+    case WireFormat::kUint8: return {at::kByte, 255};
+  }
+  throw std::logic_error("unknown wire format");
+}
+
+// The range is taken over a token's own channels, which shows no token its future.
+constexpr std::int64_t kChannels = -1;
+
+void AppendBytes(std::string& bytes, const Tensor& tensor) {
+  const Tensor flat = tensor.cpu().contiguous();
+  bytes.append(static_cast<const char*>(flat.const_data_ptr()), flat.nbytes());
+}
+
+// A copy, because kernels may round differently on memory that is aligned differently.
+Tensor TakeBytes(std::string_view& bytes, at::IntArrayRef sizes, at::ScalarType type) {
+  const Tensor tensor = at::empty(sizes, type);
+  if (bytes.size() < tensor.nbytes())
+    throw std::invalid_argument("a tensor from another worker is too short");
+  std::memcpy(tensor.data_ptr(), bytes.data(), tensor.nbytes());
+  bytes.remove_prefix(tensor.nbytes());
+  return tensor.to(at::kFloat);
+}
+
+}  // namespace
+
+Quantized Quantize(const Tensor& values, double levels, std::int64_t axis) {
+  const Tensor offset = values.amin(axis, /*keepdim=*/true);
+  const Tensor scale = values.amax(axis, /*keepdim=*/true) - offset;
+  // Equal values give 0 / 0, and code 0 restores them exactly. A value that is not finite also gets
+  // code 0, and comes back as not finite through the scale.
+  const Tensor codes = (values - offset).div_(scale).mul_(levels).add_(0.5).floor_().nan_to_num_(0, 0, 0);
+  return {codes, offset, scale};
+}
+
+Tensor Restore(const Quantized& quantized, double levels) {
+  return (quantized.codes * quantized.scale).div_(levels).add_(quantized.offset);
+}
+
+std::string Pack(const Tensor& values, WireFormat format) {
+  const auto [type, levels] = EncodingOf(format);
+  std::string bytes;
+  if (levels == 0) {
+    AppendBytes(bytes, values.to(type));
+    return bytes;
+  }
+  const Quantized quantized = Quantize(values, levels, kChannels);
+  for (const Tensor& part : {quantized.offset, quantized.scale, quantized.codes.to(type)})
+    AppendBytes(bytes, part);
+  return bytes;
+}
+
+Tensor Unpack(std::string_view bytes, WireFormat format, at::IntArrayRef sizes) {
+  const auto [type, levels] = EncodingOf(format);
+  Quantized parts;
+  if (levels != 0) {
+    parts.offset = TakeBytes(bytes, {sizes[0], sizes[1], 1}, at::kFloat);
+    parts.scale = TakeBytes(bytes, {sizes[0], sizes[1], 1}, at::kFloat);
+  }
+  parts.codes = TakeBytes(bytes, sizes, type);
+  if (!bytes.empty()) throw std::invalid_argument("a tensor from another worker is too long");
+  return levels == 0 ? parts.codes : Restore(parts, levels);
+}
+
+Tensor RoundTrip(const Tensor& values, WireFormat format) {
+  const auto [type, levels] = EncodingOf(format);
+  if (levels == 0) return values.to(type).to(at::kFloat).contiguous();
+  return Restore(Quantize(values.contiguous(), levels, kChannels), levels);
+}
+
+}  // namespace swarmflow::training

@@ -1,0 +1,146 @@
+#include <condition_variable>
+#include <deque>
+#include <format>
+#include <thread>
+
+#include "activities/transport.h"
+#include "common/rpc.h"
+#include "swarmflow/v1/tensor.grpc.pb.h"
+
+namespace swarmflow::training {
+namespace {
+
+constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
+constexpr std::uint64_t kMaxTensorBytes = std::uint64_t{16} << 30;
+constexpr int kMaxTensorsInParcel = 8;
+// A connection that broke once is worth a second try; a dead peer is the workflow's to deal with.
+constexpr int kSendAttempts = 2;
+
+class GrpcPeer final : public Peer {
+ public:
+  explicit GrpcPeer(Address address)
+      : address_(std::move(address)), thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+
+  void Send(Parcel parcel, Sent sent) override {
+    {
+      const std::scoped_lock lock(mutex_);
+      queue_.push_back({std::move(parcel), std::move(sent)});
+    }
+    wake_.notify_one();
+  }
+
+ private:
+  struct Outgoing {
+    Parcel parcel;
+    Sent sent;
+  };
+
+  using Stream = grpc::ClientReaderWriter<v1::ParcelChunk, v1::Receipt>;
+
+  void Run(const std::stop_token& stop) {
+    for (int failures = 0; !stop.stop_requested();) {
+      Outgoing* next = WaitForParcel(stop);
+      if (next == nullptr) return;
+      grpc::ClientContext context;
+      const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
+      const auto stub = v1::Tensors::NewStub(OpenChannel(address_));
+      const std::unique_ptr<Stream> stream = stub->Deliver(&context);
+      for (v1::Receipt receipt; next != nullptr && Write(*stream, next->parcel) && stream->Read(&receipt);
+           next = WaitForParcel(stop)) {
+        failures = 0;
+        Retire(receipt.refusal().empty()
+                   ? ""
+                   : std::format("{} refused a tensor: {}", address_.ToString(), receipt.refusal()));
+      }
+      context.TryCancel();
+      std::ignore = stream->Finish();
+      if (stop.stop_requested() || ++failures < kSendAttempts) continue;
+      failures = 0;
+      Retire(std::format("the neighbouring stage at {} cannot be reached", address_.ToString()));
+    }
+  }
+
+  // The first in the queue stays there, and in place, until it is retired.
+  Outgoing* WaitForParcel(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    wake_.wait(lock, stop, [this] { return !queue_.empty(); });
+    return stop.stop_requested() ? nullptr : &queue_.front();
+  }
+
+  void Retire(const std::string& error) {
+    std::unique_lock lock(mutex_);
+    const Outgoing done = std::move(queue_.front());
+    queue_.pop_front();
+    lock.unlock();
+    done.sent(error);
+  }
+
+  static bool Write(Stream& stream, const Parcel& parcel) {
+    v1::ParcelChunk chunk;
+    *chunk.mutable_header() = parcel.header;
+    for (const std::string& tensor : parcel.tensors) chunk.mutable_header()->add_sizes(tensor.size());
+    for (const std::string_view tensor : parcel.tensors) {
+      for (std::size_t offset = 0; offset < tensor.size(); offset += kChunkBytes) {
+        chunk.set_data(tensor.substr(offset, kChunkBytes));
+        if (!stream.Write(chunk)) return false;
+        chunk.clear_header();
+      }
+    }
+    return true;
+  }
+
+  const Address address_;
+  std::mutex mutex_;
+  std::condition_variable_any wake_;
+  std::deque<Outgoing> queue_;
+  std::jthread thread_;
+};
+
+class GrpcTransport final : public Transport, public v1::Tensors::Service {
+ public:
+  GrpcTransport(Address& address, Receiver receiver)
+      : receiver_(std::move(receiver)), server_(Listen(address, *this)) {}
+  ~GrpcTransport() override { server_->Shutdown(std::chrono::system_clock::now()); }
+
+  std::unique_ptr<Peer> Connect(const std::string& address) override {
+    return std::make_unique<GrpcPeer>(Address::Parse(address));
+  }
+
+ private:
+  using Stream = grpc::ServerReaderWriter<v1::Receipt, v1::ParcelChunk>;
+
+  grpc::Status Deliver(grpc::ServerContext* /*context*/, Stream* stream) override {
+    for (v1::ParcelChunk chunk; stream->Read(&chunk);) {
+      Parcel parcel{.header = chunk.header()};
+      if (!ReadTensors(*stream, chunk, parcel))
+        return {grpc::INVALID_ARGUMENT, "the chunks do not match the parcel's header"};
+      v1::Receipt receipt;
+      receipt.set_refusal(receiver_(std::move(parcel)));
+      if (!stream->Write(receipt)) break;
+    }
+    return grpc::Status::OK;
+  }
+
+  // `chunk` is the parcel's first.
+  static bool ReadTensors(Stream& stream, v1::ParcelChunk& chunk, Parcel& parcel) {
+    if (parcel.header.sizes().empty() || parcel.header.sizes_size() > kMaxTensorsInParcel) return false;
+    for (const std::uint64_t size : parcel.header.sizes()) {
+      if (size > kMaxTensorBytes || (!parcel.tensors.empty() && !stream.Read(&chunk))) return false;
+      std::string& tensor = parcel.tensors.emplace_back(std::move(*chunk.mutable_data()));
+      while (tensor.size() < size && stream.Read(&chunk)) tensor += chunk.data();
+      if (tensor.size() != size) return false;
+    }
+    return true;
+  }
+
+  const Receiver receiver_;
+  const std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> MakeGrpcTransport(Address& address, Transport::Receiver receiver) {
+  return std::make_unique<GrpcTransport>(address, std::move(receiver));
+}
+
+}  // namespace swarmflow::training

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "activities/storage/roots.h"
+#include "swarmflow/worker.h"
+
+namespace swarmflow::training {
+
+// Registers the activities that concern a run as a whole, and that any stage worker can do. `roots`
+// must outlive the worker's Run.
+void ServeRunActivities(Worker& worker, const Client& client, const std::string& task_queue,
+                        const Roots& roots);
+
+}  // namespace swarmflow::training

@@ -1,0 +1,147 @@
+#include "activities/storage/checkpoint.h"
+
+#include <set>
+
+#include "activities/storage/digest.h"
+#include "activities/storage/errors.h"
+#include "common/json.h"
+#include "common/text.h"
+#include "workflows/config_json.h"
+#include "workflows/model_shape.h"
+
+namespace swarmflow::training {
+namespace {
+
+constexpr int kManifestFormat = 1;
+
+fs::path LayerPath(const fs::path& folder, const std::string& layer) {
+  return folder / (layer + ".safetensors");
+}
+
+// Runs `read`, for which a missing file is damage. Any other failure to read says nothing of the file.
+template <class Read>
+auto ReadOrBlame(const fs::path& folder, Read read) {
+  const auto damaged = [&](const std::exception& error) {
+    return DamagedCheckpoint(
+        std::format("checkpoint {} is damaged: {}", folder.filename().string(), error.what()));
+  };
+  try {
+    return read();
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::no_such_file_or_directory) throw;
+    throw damaged(error);
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw damaged(error);
+  }
+}
+
+}  // namespace
+
+v1::LayerFile WriteLayerFile(const fs::path& folder, const std::string& layer,
+                             const std::vector<TensorView>& tensors) {
+  MakeDirectories(folder);
+  AtomicFile file(LayerPath(folder, layer));
+  Sha256 digest;
+  v1::LayerFile written;
+  WriteSafetensors(tensors, [&](std::string_view bytes) {
+    file.Append(bytes);
+    digest.Add(bytes);
+    written.set_size(written.size() + bytes.size());
+  });
+  file.Commit();
+  written.set_layer(layer);
+  written.set_sha256(digest.Finish());
+  return written;
+}
+
+std::string WriteManifest(const fs::path& folder, const v1::SealInput& seal) {
+  nlohmann::ordered_json manifest{{"format", kManifestFormat},
+                                  {"training_id", seal.run().training_id()},
+                                  {"step", seal.step()},
+                                  {"config", ReadJson(seal.run().config())}};
+  for (const v1::LayerFile& file : seal.files()) {
+    const fs::path path = LayerPath(folder, file.layer());
+    std::error_code ignored;
+    if (fs::file_size(path, ignored) != file.size()) {
+      throw InputError("{} was written, but is not to be seen here; all workers must share checkpoint.dir",
+                       path.string());
+    }
+    manifest["layers"][file.layer()] = {{"size", file.size()}, {"sha256", file.sha256()}};
+  }
+  const std::string text = manifest.dump(2) + '\n';
+  WriteFile(folder / "manifest.json", text);
+  return Sha256::Of(text);
+}
+
+Checkpoint::Checkpoint(fs::path folder, const std::string& manifest_sha256) : folder_(std::move(folder)) {
+  int format = 0;
+  ReadOrBlame(folder_, [&] {
+    const std::string text = ReadFile(folder_ / "manifest.json");
+    if (!manifest_sha256.empty() && Sha256::Of(text) != manifest_sha256)
+      throw InputError("its manifest.json has changed");
+    const nlohmann::json manifest = ReadJson(text);
+    format = manifest.at("format");
+    if (format != kManifestFormat) return;
+    step_ = manifest.at("step");
+    config_ = ParseConfig(manifest.at("config"));
+    for (int layer = 0; layer < LayerCount(config_.model); ++layer) {
+      digests_.push_back(manifest.at("layers").at(LayerName(config_.model, layer)).at("sha256"));
+    }
+  });
+  if (format != kManifestFormat) {
+    throw InputError("checkpoint {} has format {}, and this release reads format {}; use a newer release",
+                     folder_.string(), format, kManifestFormat);
+  }
+}
+
+std::unique_ptr<SafetensorsFile> Checkpoint::OpenLayer(int layer) const {
+  return ReadOrBlame(folder_, [&] {
+    const fs::path path = LayerPath(folder_, LayerName(config_.model, layer));
+    auto file = std::make_unique<SafetensorsFile>(path);
+    if (Sha256::Of(file->Bytes()) != digests_.at(layer))
+      throw InputError("{} does not match its checksum", path.string());
+    return file;
+  });
+}
+
+std::string Checkpoint::Export(const std::function<void(std::string_view)>& write) const {
+  std::vector<std::unique_ptr<SafetensorsFile>> files;
+  std::vector<TensorView> weights;
+  for (int layer = 0; layer < LayerCount(config_.model); ++layer) {
+    const SafetensorsFile& file = *files.emplace_back(OpenLayer(layer));
+    for (const ParameterShape& shape : ParametersOf(config_.model, layer)) {
+      weights.push_back({shape.name, shape.sizes, file.Floats(shape.name, shape.sizes)});
+    }
+  }
+  Sha256 digest;
+  WriteSafetensors(weights, [&](std::string_view bytes) {
+    digest.Add(bytes);
+    write(bytes);
+  });
+  return digest.Finish();
+}
+
+std::unique_ptr<SafetensorsFile> OpenInitialWeights(const ModelConfig& model) {
+  try {
+    auto file = std::make_unique<SafetensorsFile>(model.init_weights);
+    std::set<std::string> needed;
+    for (int layer = 0; layer < LayerCount(model); ++layer) {
+      for (const ParameterShape& shape : ParametersOf(model, layer)) {
+        std::ignore = file->Floats(shape.name, shape.sizes);
+        needed.insert(shape.name);
+      }
+    }
+    for (const auto& [name, entry] : file->Entries()) {
+      if (!needed.contains(name))
+        throw InputError("{} has a tensor {}, and the model does not", model.init_weights,
+                         Abbreviate(name, 100));
+    }
+    return file;
+  } catch (const std::runtime_error& error) {
+    throw InputError("{}; model.init_weights must name an export of a model of the same shape", error.what());
+  }
+}
+
+}  // namespace swarmflow::training

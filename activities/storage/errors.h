@@ -1,0 +1,22 @@
+#pragma once
+
+#include <format>
+#include <stdexcept>
+
+namespace swarmflow::training {
+
+// A file or a setting is wrong in a way that only a person can mend.
+class InputError : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit InputError(std::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(std::format(format, std::forward<Args>(args)...)) {}
+};
+
+// A checkpoint is not as it was written. An older one may still serve.
+class DamagedCheckpoint : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace swarmflow::training

@@ -1,0 +1,35 @@
+#include "activities/storage/roots.h"
+
+#include <algorithm>
+
+#include "activities/storage/errors.h"
+#include "common/text.h"
+
+namespace swarmflow::training {
+
+Roots::Roots(const std::vector<fs::path>& roots) {
+  for (const fs::path& root : roots) roots_.push_back(fs::canonical(root));
+}
+
+void Roots::Check(const Config& config) const {
+  CheckPath("data.path", config.data.path);
+  CheckPath("checkpoint.dir", config.checkpoint.dir);
+  if (!config.model.init_weights.empty()) CheckPath("model.init_weights", config.model.init_weights);
+}
+
+void Roots::CheckPath(std::string_view key, const fs::path& path) const {
+  // Past a folder that does not exist yet, ".." could lead back to a link that was not followed.
+  if (!path.is_absolute() || std::ranges::contains(path, fs::path(".."))) {
+    throw InputError("{} is {}, and must be an absolute path without '..'", key, path.string());
+  }
+  const fs::path real = fs::weakly_canonical(path);
+  std::vector<std::string> names;
+  for (const fs::path& root : roots_) {
+    if (std::ranges::mismatch(root, real).in1 == root.end()) return;
+    names.push_back(root.string());
+  }
+  throw InputError("{} is {}, and this worker keeps to {}; start it with --allow-root for that folder", key,
+                   real.string(), Join(names, ", "));
+}
+
+}  // namespace swarmflow::training

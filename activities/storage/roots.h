@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "common/files.h"
+#include "workflows/config.h"
+
+namespace swarmflow::training {
+
+// The folders under which a worker's operator lets runs read and write.
+class Roots {
+ public:
+  explicit Roots(const std::vector<fs::path>& roots);
+
+  // Throws InputError unless every path in `config` is absolute and, with links followed, under a root.
+  void Check(const Config& config) const;
+
+ private:
+  void CheckPath(std::string_view key, const fs::path& path) const;
+
+  std::vector<fs::path> roots_;
+};
+
+}  // namespace swarmflow::training

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "activities/storage/checkpoint.h"
+
+namespace swarmflow::training {
+
+// A run's checkpoint.dir:
+//
+//   run.json                 which run it belongs to
+//   step-00000050-p1/        a checkpoint, named by step and placement
+//   log/00000050.jsonl       the losses and events up to that checkpoint; never pruned
+//
+// Its methods throw InputError or std::system_error.
+class RunFolder {
+ public:
+  explicit RunFolder(fs::path path) : path_(std::move(path)) {}
+
+  // The run that has claimed it, if any.
+  [[nodiscard]] std::optional<v1::RunIdentity> Owner() const;
+
+  // Refuses a folder that cannot be written, or that holds another run's checkpoints.
+  void CheckAvailable(const v1::RunIdentity& run) const;
+  void Claim(const v1::RunIdentity& run) const;
+  void ExpectOwner(const v1::RunIdentity& run) const;
+
+  // Refuses a name that is not a checkpoint folder's, and so can lead nowhere else.
+  [[nodiscard]] fs::path CheckpointPath(const std::string& folder) const;
+
+  // The folders that have a manifest, by step, newest first.
+  [[nodiscard]] std::vector<std::pair<std::int64_t, fs::path>> Checkpoints() const;
+
+  void WriteLog(std::int64_t step, std::string_view lines) const;
+  void Delete(const std::string& folder) const;
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace swarmflow::training

@@ -1,0 +1,1 @@
+swarmflow_program(swarmflow-bench SOURCES main.cc workloads.cc LINKS common_cli local_cluster)

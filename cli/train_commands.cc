@@ -1,0 +1,261 @@
+#include <iostream>
+
+#include "activities/storage/run_folder.h"
+#include "cli/commands.h"
+#include "cli/config_file.h"
+#include "cli/local_run.h"
+#include "cli/run_weights.h"
+#include "common/address.h"
+#include "common/stop_signal.h"
+#include "common/text.h"
+#include "workflows/trainer.h"
+
+namespace swarmflow::cli {
+namespace {
+
+using training::Progress;
+
+constexpr std::string_view kDefaultLocalFolder = "swarmflow-run";
+
+struct TrainFlags {
+  ConfigSources sources;
+  std::string id;
+  fs::path dir;
+  std::string task_queue{training::kDefaultTaskQueue};
+  bool no_check = false;
+  int workers = 2;
+  std::string device = "cpu";
+  fs::path to;
+  std::optional<std::int64_t> step;
+  GenerateOptions generate;
+};
+
+void PrintProgress(const Globals& globals, const Progress& progress) {
+  Rows rows = {{"run", progress.id},
+               {"status", progress.status},
+               {"step", std::format("{} of {}", progress.step, progress.steps)}};
+  const auto add = [&]<class T>(const char* name, const std::optional<T>& value,
+                                std::format_string<const std::type_identity_t<T>&> format) {
+    if (value) rows.push_back({name, std::format(format, *value)});
+  };
+  add("note", progress.message, "{}");
+  add("loss", progress.loss, "{:.4f}");
+  add("validation loss", progress.validation_loss, "{:.4f}");
+  add("tokens/s", progress.tokens_per_second, "{:.0f}");
+  add("reconstruction error", progress.reconstruction_error, "{:.2g}");
+  add("checkpoint", progress.checkpoint_step, "step {}");
+  if (!progress.stages.empty()) rows.push_back({"layers", DescribeStages(progress)});
+  if (progress.recoveries > 0) {
+    rows.push_back({"recoveries", std::format("{}, with {} steps recomputed", progress.recoveries,
+                                              progress.steps_recomputed)});
+  }
+  add("last recovery", progress.last_recovery, "{}");
+  if (!progress.reproducible)
+    rows.push_back({"reproducible", "no: layers have run on more than one kind of processor"});
+  add("weights sha256", progress.weights_sha256, "{}");
+  globals.Print(nlohmann::json(progress), rows);
+}
+
+void Conclude(const Globals& globals, const Progress& progress, std::string_view advice = "") {
+  PrintProgress(globals, progress);
+  if (progress.status == "completed") return;
+  throw std::runtime_error(std::format("the run {} {}{}{}", progress.status == "failed" ? "has" : "is",
+                                       progress.status, progress.message ? ": " + *progress.message : "",
+                                       advice));
+}
+
+void TrainLocally(const Globals& globals, const TrainFlags& flags) {
+  const fs::path folder = flags.dir.empty() ? kDefaultLocalFolder : flags.dir;
+  // With nothing else to go on, the folder's own configuration is the one to resume.
+  const std::optional<Training> saved =
+      flags.sources.file.empty() && flags.sources.data.empty() ? LocalRun::Saved(folder) : std::nullopt;
+  const training::Config config = LoadConfig(flags.sources, saved ? saved->config : training::Config());
+  CatchStopSignals();
+  Progress progress;
+  try {
+    ProgressView view;
+    progress = LocalRun(folder, config, flags.workers, flags.device, view).Follow();
+  } catch (const Interrupted&) {
+    std::cerr << "stopped; the same command resumes the run\n";
+    throw ExitStatus{1};
+  }
+  Conclude(globals, progress, progress.status == "paused" ? " (the same command tries again)" : "");
+}
+
+// An id may hold anything, and a folder's name may not.
+std::string FolderNameOf(std::string_view id) {
+  std::string name;
+  for (const char letter : id) {
+    const bool plain =
+        std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '-' || letter == '_';
+    name += plain ? std::string(1, letter) : std::format("%{:02x}", static_cast<unsigned char>(letter));
+  }
+  return name;
+}
+
+void StartTraining(const Globals& globals, const TrainFlags& flags) {
+  training::Config config = LoadConfig(flags.sources);
+  const Client client = globals.Connect();
+  if (config.checkpoint.dir.empty()) {
+    const std::optional<Training> existing = FindTraining(client, flags.id);
+    config.checkpoint.dir = existing ? existing->config.checkpoint.dir
+                                     : ResolvePath(fs::path("checkpoints") / FolderNameOf(flags.id));
+  }
+  // Elsewhere, the files may exist only on the workers.
+  const bool local = std::ranges::all_of(ServerAddresses(globals.client.address), &Address::IsLoopback);
+  const bool started = StartOrAttach(client, flags.id, flags.task_queue, config, local && !flags.no_check);
+  std::cerr << Printable(
+                   std::format("{} run '{}', with checkpoints in {}; follow it with `swarmctl train watch`",
+                               started ? "started" : "attached to", flags.id, config.checkpoint.dir))
+            << '\n';
+  PrintProgress(globals, DescribeTraining(client, flags.id).progress);
+}
+
+void WatchTraining(const Globals& globals, const TrainFlags& flags) {
+  const Client client = globals.Connect();
+  Progress progress = DescribeTraining(client, flags.id).progress;
+  {
+    ProgressView view;
+    std::string trouble;
+    const auto note = [&](std::string text) {
+      if (std::exchange(trouble, std::move(text)) != trouble && !trouble.empty()) view.Say(trouble);
+    };
+    for (view.Show(progress); !HasEnded(progress); view.Show(progress)) {
+      std::this_thread::sleep_for(Duration(200));
+      try {
+        progress = DescribeTraining(client, flags.id).progress;
+        note(progress.status == "paused"
+                 ? std::format("paused until `swarmctl train resume`: {}", progress.message.value_or(""))
+                 : "");
+      } catch (const RpcError& error) {
+        if (error.GetCode() != RpcError::Code::kUnavailable) throw;
+        note("the server does not answer; waiting for it");
+      }
+    }
+  }
+  Conclude(globals, progress);
+}
+
+Training ChosenTraining(const Globals& globals, const TrainFlags& flags) {
+  if (flags.id.empty() && flags.dir.empty()) throw CLI::RequiredError("an ID, or --dir DIR,");
+  if (flags.dir.empty()) return DescribeTraining(globals.Connect(), flags.id);
+  std::optional<Training> saved = LocalRun::Saved(flags.dir);
+  if (!saved)
+    throw std::runtime_error(
+        std::format("{} holds no run; give the --dir of a `swarmctl train local`", flags.dir.string()));
+  return std::move(*saved);
+}
+
+void DescribeRun(const Globals& globals, const TrainFlags& flags) {
+  Progress progress = ChosenTraining(globals, flags).progress;
+  if (!flags.dir.empty() && progress.status == "running" && !LocalRun::InUse(flags.dir)) {
+    progress.message = "stopped; `swarmctl train local` with this --dir resumes it";
+  }
+  PrintProgress(globals, progress);
+}
+
+fs::path CheckpointDirOf(const Globals& globals, const TrainFlags& flags) {
+  // These two need nothing but the files, so they work on a copy, or when the database is lost.
+  for (const fs::path& folder : {flags.dir / "checkpoints", flags.dir}) {
+    if (!flags.dir.empty() && training::RunFolder(folder).Owner()) return folder;
+  }
+  const Training run = ChosenTraining(globals, flags);
+  const auto owner = training::RunFolder(run.config.checkpoint.dir).Owner();
+  if (owner && (owner->workflow_id() != run.progress.id || !run.progress.checkpoint_step)) {
+    throw std::runtime_error(
+        std::format("run '{}' has no checkpoint in {}", run.progress.id, run.config.checkpoint.dir));
+  }
+  return run.config.checkpoint.dir;
+}
+
+void ExportRun(const Globals& globals, const TrainFlags& flags) {
+  const Exported exported = ExportWeights(CheckpointDirOf(globals, flags), flags.step, flags.to);
+  globals.Print({{"path", flags.to}, {"step", exported.step}, {"weights_sha256", exported.sha256}},
+                {{std::format("wrote the weights of step {} to {}, with sha256 {}", exported.step,
+                              flags.to.string(), exported.sha256)}});
+}
+
+void GenerateFromRun(const Globals& globals, const TrainFlags& flags) {
+  const Generated generated = GenerateText(CheckpointDirOf(globals, flags), flags.step, flags.generate);
+  if (globals.WantsJson()) {
+    globals.Print({{"step", generated.step}, {"prompt", flags.generate.prompt}, {"text", generated.text}},
+                  {});
+  } else {
+    std::cout << Printable(flags.generate.prompt + generated.text, "\n\t") << '\n';
+  }
+}
+
+void ResumeRun(const Globals& globals, const TrainFlags& flags) {
+  const Client client = globals.Connect();
+  if (const Progress progress = DescribeTraining(client, flags.id).progress; progress.status != "paused") {
+    throw std::runtime_error(std::format("run '{}' is {}, and not paused", flags.id, progress.status));
+  }
+  client.Send(flags.id, training::kResume, nullptr);
+  globals.Print({{"id", flags.id}}, {{std::format("asked run '{}' to try again", flags.id)}});
+}
+
+void CheckRun(const Globals& globals, const TrainFlags& flags) {
+  PrintRunSizes(globals, LoadConfig(flags.sources));
+}
+
+}  // namespace
+
+void AddTrainCommands(CLI::App& app, const Globals& globals) {
+  const auto flags = std::make_shared<TrainFlags>();
+  CLI::App* group = app.add_subcommand("train", "Train language models")->require_subcommand(1);
+  const auto add = [&](const char* name, const char* help, void (*run)(const Globals&, const TrainFlags&)) {
+    return group->add_subcommand(name, help)->callback([&globals, flags, run] { run(globals, *flags); });
+  };
+  CLI::App* local = add("local", "Train on this machine, with a server and workers of its own", TrainLocally);
+  CLI::App* check = add("check", "Check a configuration, and show the run's sizes", CheckRun);
+  CLI::App* start = add("start", "Start a run on a cluster, or attach to it", StartTraining);
+  CLI::App* watch =
+      add("watch", "Show progress until the run ends; exit with 0 only if it completed", WatchTraining);
+  CLI::App* describe = add("describe", "Show a run's last recorded state", DescribeRun);
+  CLI::App* resume = add("resume", "Make a paused run try again", ResumeRun);
+  CLI::App* export_run = add("export", "Write a checkpoint's weights as one safetensors file", ExportRun);
+  CLI::App* generate = add("generate", "Continue a prompt with a checkpoint's model", GenerateFromRun);
+
+  for (CLI::App* command : {local, check, start}) {
+    command->add_option("CONFIG", flags->sources.file, "The run's configuration, as JSON");
+    command->add_option("--data", flags->sources.data, "The text to train on, in place of data.path")
+        ->type_name("FILE");
+    command->add_option("--set", flags->sources.settings, "Override a key, as in --set optimizer.lr=0.001")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false)
+        ->check([](const std::string& text) { return text.contains('=') ? "" : "write it as KEY=VALUE"; });
+  }
+  local
+      ->add_option("--dir", flags->dir,
+                   "Where the run lives; the same one resumes it (default swarmflow-run)")
+      ->type_name("DIR");
+  local->add_option("--workers", flags->workers, "How many worker processes")
+      ->check(CLI::Range(1, 256))
+      ->capture_default_str();
+  local->add_option("--device", flags->device, "Where the workers compute")->capture_default_str();
+  start->add_option("--id", flags->id, "The run's id")->required();
+  start->add_option("--task-queue", flags->task_queue, "The queue that its workers serve")
+      ->capture_default_str();
+  start->add_flag("--no-check", flags->no_check,
+                  "Do not look for the run's files here, though the server is on loopback");
+  for (CLI::App* command : {watch, resume}) command->add_option("ID", flags->id, "The run's id")->required();
+  for (CLI::App* command : {describe, export_run, generate}) {
+    CLI::Option* id = command->add_option("ID", flags->id, "The run's id");
+    command->add_option("--dir", flags->dir, "The folder of a `train local`, in place of an ID")
+        ->type_name("DIR")
+        ->excludes(id);
+  }
+  for (CLI::App* command : {export_run, generate})
+    command->add_option("--step", flags->step, "The checkpoint's step (default: the newest)");
+  export_run->add_option("--to", flags->to, "The file to write")->type_name("FILE")->required();
+  generate->add_option("--prompt", flags->generate.prompt, "The text to continue")->required();
+  generate->add_option("--length", flags->generate.length, "How many bytes to add")
+      ->check(CLI::Range(0, 1'000'000))
+      ->capture_default_str();
+  generate->add_option("--temperature", flags->generate.temperature, "0 always takes the likeliest byte")
+      ->check(CLI::Range(0.0, 100.0))
+      ->capture_default_str();
+  generate->add_option("--seed", flags->generate.seed, "Equal seeds give equal text")->capture_default_str();
+}
+
+}  // namespace swarmflow::cli

@@ -1,0 +1,97 @@
+#pragma once
+
+// A run's configuration, with its defaults. docs/training.md explains each key.
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+namespace swarmflow::training {
+
+enum class ModelType : std::uint8_t { kReversible };
+enum class Norm : std::uint8_t { kPre, kNone };
+enum class BackwardMode : std::uint8_t { kInvert, kStored };
+enum class Schedule : std::uint8_t { kConstant, kCosine };
+enum class ClipScope : std::uint8_t { kGlobal, kLayer };
+enum class WireFormat : std::uint8_t { kFloat32, kFloat16, kBfloat16, kUint16, kUint8 };
+enum class Precision : std::uint8_t { kFloat32 };
+
+struct DataConfig {
+  std::string path;
+  double validation_fraction = 0.1;
+};
+
+struct EvalConfig {
+  std::int64_t every_steps = 500;
+  std::int64_t max_tokens = 262'144;
+};
+
+struct ModelConfig {
+  ModelType type = ModelType::kReversible;
+  std::int64_t layers = 4;
+  std::int64_t width = 128;
+  std::int64_t heads = 4;
+  std::int64_t head_size = 16;
+  std::int64_t widening = 4;
+  std::int64_t context = 64;
+  std::int64_t vocab = 256;
+  Norm norm = Norm::kPre;
+  BackwardMode backward = BackwardMode::kInvert;
+  std::string init_weights;
+};
+
+struct BatchConfig {
+  std::int64_t microbatches = 8;
+  std::int64_t microbatch_size = 8;
+};
+
+struct OptimizerConfig {
+  double lr = 0.002;
+  std::array<double, 2> betas{0.9, 0.99};
+  double eps = 1e-5;
+  double weight_decay = 0;
+  std::int64_t warmup_steps = 0;
+  Schedule schedule = Schedule::kConstant;
+  double min_lr = 0;
+  double clip = 0.25;
+  ClipScope clip_scope = ClipScope::kGlobal;
+};
+
+struct WireConfig {
+  WireFormat activations = WireFormat::kFloat32;
+  WireFormat reconstructed = WireFormat::kFloat32;
+  WireFormat gradients = WireFormat::kFloat32;
+  double loss_scale = 1;
+};
+
+struct CheckpointConfig {
+  std::string dir;
+  std::int64_t every_steps = 50;
+  std::int64_t keep = 3;
+};
+
+struct PlacementConfig {
+  std::int64_t replicas = 1;
+  std::int64_t stall_seconds = 600;
+};
+
+struct Config {
+  DataConfig data;
+  EvalConfig eval;
+  ModelConfig model;
+  BatchConfig batch;
+  OptimizerConfig optimizer;
+  WireConfig wire;
+  CheckpointConfig checkpoint;
+  PlacementConfig placement;
+  std::int64_t threads = 1;
+  Precision precision = Precision::kFloat32;
+  std::int64_t steps = 300;
+  std::int64_t seed = 1;
+
+  [[nodiscard]] std::int64_t TokensPerStep() const {
+    return batch.microbatches * batch.microbatch_size * model.context;
+  }
+};
+
+}  // namespace swarmflow::training

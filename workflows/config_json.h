@@ -1,0 +1,37 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "workflows/config.h"
+
+namespace swarmflow::training {
+
+// Names the key, what is wrong with it, and the nearest valid choice.
+class ConfigError : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+// Keys and choices are read without regard to letter case. These throw ConfigError.
+
+// Sets the keys that `json` has, and leaves the others.
+void MergeConfig(Config& config, const nlohmann::json& json);
+// Sets one key, such as "optimizer.lr", from text as it is typed on a command line.
+void SetConfigKey(Config& config, std::string_view key, std::string_view text);
+// Checks what concerns several keys at once, or a key that must be given.
+void ValidateConfig(const Config& config);
+// Merges into the defaults, and validates.
+Config ParseConfig(const nlohmann::json& json);
+
+// Has every key, so a later release's defaults cannot change a run.
+nlohmann::json ConfigToJson(const Config& config);
+
+// "optimizer.lr is 0.002 there and 0.001 here", for each key that differs.
+std::vector<std::string> ConfigDifferences(const Config& there, const Config& here);
+
+}  // namespace swarmflow::training

@@ -1,0 +1,86 @@
+#include "workflows/model_shape.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+namespace swarmflow::training {
+namespace {
+
+// The standard deviation of a unit normal that is restricted to [-2, 2].
+constexpr double kTruncatedDeviation = 0.87962566103423978;
+
+using Shapes = std::vector<ParameterShape>;
+
+void AddLinear(Shapes& shapes, const std::string& name, std::int64_t in, std::int64_t out, double spread) {
+  shapes.push_back({name + ".weight", {out, in}, spread});
+  shapes.push_back({name + ".bias", {out}});
+}
+
+void AddNorm(Shapes& shapes, const std::string& name, std::int64_t width) {
+  shapes.push_back({.name = name + ".weight", .sizes = {width}, .mean = 1});
+  shapes.push_back({name + ".bias", {width}});
+}
+
+Shapes BlockShapes(const ModelConfig& model, const std::string& name) {
+  const std::int64_t half = model.width / 2;
+  const std::int64_t inner = model.heads * model.head_size;
+  Shapes shapes;
+  const auto add_linear = [&](const char* part, std::int64_t in, std::int64_t out) {
+    AddLinear(shapes, name + part, in, out,
+              std::sqrt(2 / static_cast<double>(model.layers * in)) / kTruncatedDeviation);
+  };
+  if (model.norm == Norm::kPre) AddNorm(shapes, name + ".attn.norm", half);
+  for (const char* part : {".attn.query", ".attn.key", ".attn.value"}) add_linear(part, half, inner);
+  add_linear(".attn.out", inner, half);
+  if (model.norm == Norm::kPre) AddNorm(shapes, name + ".mlp.norm", half);
+  add_linear(".mlp.up", half, model.widening * half);
+  add_linear(".mlp.down", model.widening * half, half);
+  return shapes;
+}
+
+}  // namespace
+
+std::int64_t ParameterShape::Count() const {
+  return std::ranges::fold_left(sizes, std::int64_t{1}, std::multiplies());
+}
+
+std::string LayerName(const ModelConfig& model, int layer) {
+  if (layer == 0) return "embed";
+  return layer > model.layers ? "head" : "layers." + std::to_string(layer - 1);
+}
+
+Shapes ParametersOf(const ModelConfig& model, int layer) {
+  if (layer == 0) {
+    return {{"embed.token", {model.vocab, model.width}, 0.02},
+            {"embed.position", {model.context, model.width}, 0.02}};
+  }
+  if (layer <= model.layers) return BlockShapes(model, LayerName(model, layer));
+  Shapes shapes;
+  AddNorm(shapes, "head.norm", model.width);
+  AddLinear(shapes, "head.out", model.width, model.vocab, 1 / std::sqrt(static_cast<double>(model.width)));
+  return shapes;
+}
+
+std::int64_t ParameterCount(const ModelConfig& model, int layer) {
+  std::int64_t count = 0;
+  for (const ParameterShape& shape : ParametersOf(model, layer)) count += shape.Count();
+  return count;
+}
+
+std::int64_t ParameterCount(const ModelConfig& model) {
+  std::int64_t count = 0;
+  for (int layer = 0; layer < LayerCount(model); ++layer) count += ParameterCount(model, layer);
+  return count;
+}
+
+double LayerCost(const ModelConfig& model, int layer) {
+  if (layer == 0) return static_cast<double>(model.width);
+  const auto weights = static_cast<double>(ParameterCount(model, layer));
+  if (layer > model.layers) return 3 * weights;
+  const auto attention = static_cast<double>(model.context * model.heads * model.head_size);
+  // Going backward costs two forward passes, and inverting a third.
+  return (model.backward == BackwardMode::kInvert ? 4 : 3) * (weights + attention);
+}
+
+}  // namespace swarmflow::training

@@ -1,0 +1,41 @@
+#pragma once
+
+// What a model is made of, without its numbers. Its layers are embed, layers.0, ..., head.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "workflows/config.h"
+
+namespace swarmflow::training {
+
+struct ParameterShape {
+  std::string name;  // In full, such as "layers.0.mlp.up.weight".
+  std::vector<std::int64_t> sizes;
+  // It starts as `mean`, plus `spread` times a unit normal that is restricted to [-2, 2].
+  double spread = 0;
+  double mean = 0;
+
+  [[nodiscard]] std::int64_t Count() const;
+};
+
+inline int LayerCount(const ModelConfig& model) { return static_cast<int>(model.layers) + 2; }
+std::string LayerName(const ModelConfig& model, int layer);
+
+// In the order in which gradient norms are added.
+std::vector<ParameterShape> ParametersOf(const ModelConfig& model, int layer);
+
+std::int64_t ParameterCount(const ModelConfig& model, int layer);
+std::int64_t ParameterCount(const ModelConfig& model);
+
+// An estimate of the multiplications for one token, forward and backward.
+double LayerCost(const ModelConfig& model, int layer);
+
+// A step's microbatches form this many lanes of neighbours. Each lane's gradients are added in order,
+// and the lanes are then joined in pairs, so the sum's rounding depends on nothing but the configuration.
+inline std::int64_t LaneCount(const BatchConfig& batch) {
+  return batch.microbatches < 8 ? batch.microbatches : 8;
+}
+
+}  // namespace swarmflow::training
