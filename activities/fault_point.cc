@@ -4,13 +4,15 @@
 
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
+#include <format>
 
 namespace swarmflow::training {
 
-void FaultPoint(std::string_view name) {
-  static const char* const kFolder = std::getenv("SWARMFLOW_FAULT_DIR");
-  if (kFolder != nullptr && unlink((std::filesystem::path(kFolder) / name).c_str()) == 0)
+void FaultPoint(std::string_view name, std::int64_t step) {
+  static const char* const folder = std::getenv("SWARMFLOW_FAULT_DIR");
+  if (folder == nullptr) return;
+  const std::string file = std::format("{}/{}", folder, name);
+  if (unlink(file.c_str()) == 0 || unlink(std::format("{}-{}", file, step).c_str()) == 0)
     std::ignore = raise(SIGSTOP);
 }
 

@@ -41,7 +41,7 @@ HeldStage::HeldStage(const v1::LoadInput& load, const Roots& roots)
   UseThreads(static_cast<int>(config_.threads));
   const bool from_seed = !load.has_checkpoint() && config_.model.init_weights.empty();
   stage_ = std::make_unique<Stage>(config_, first_, end_, from_seed);
-  FaultPoint("load");
+  FaultPoint("load", load.checkpoint().step());
   if (load.has_checkpoint()) {
     const Checkpoint checkpoint(folder_.CheckpointPath(load.checkpoint().folder()),
                                 load.checkpoint().manifest_sha256());
@@ -93,7 +93,7 @@ void HeldStage::Update(const v1::Decision& decision) {
   stage_->Update(decision.step(), decision.learning_rate(), decision.clip_factors());
   torn_ = false;
   version_ = decision.step() + 1;
-  FaultPoint("update");
+  FaultPoint("update", version_);
 }
 
 Stage::Evaluation HeldStage::Evaluate(std::int64_t batch, const Packed& input) {
@@ -109,7 +109,7 @@ v1::SaveResult HeldStage::Save(const std::string& folder) const {
   for (int layer = first_; layer < end_; ++layer) {
     *result.add_files() =
         WriteLayerFile(folder_.CheckpointPath(folder), LayerName(config_.model, layer), stage_->State(layer));
-    FaultPoint("save");
+    FaultPoint("save", version_);
   }
   return result;
 }

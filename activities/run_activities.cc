@@ -68,7 +68,7 @@ v1::SealResult Seal(const Roots& roots, const v1::SealInput& input) {
   result.mutable_checkpoint()->set_step(input.step());
   result.mutable_checkpoint()->set_folder(input.folder());
   result.mutable_checkpoint()->set_manifest_sha256(WriteManifest(folder, input));
-  FaultPoint("seal");
+  FaultPoint("seal", input.step());
   if (input.step() != config.steps) return result;
   try {
     result.set_weights_sha256(Checkpoint(folder).Export([](std::string_view) {}));

@@ -148,7 +148,9 @@ StageRunner::Outcome StageRunner::Compute(const Work& work) {
     case Kind::kLoad: Load(std::get<v1::LoadInput>(work.request)); return {};
     case Kind::kUpdate: stage_->Update(std::get<v1::UpdateInput>(work.request).decision()); return {};
     case Kind::kForward: return {.output = stage_->Forward(work.index, work.input)};
-    case Kind::kBackward: FaultPoint("backward"); return {.output = stage_->Backward(work.input)};
+    case Kind::kBackward:
+      FaultPoint("backward", work.key.step);
+      return {.output = stage_->Backward(work.input)};
     case Kind::kSummarize: return {.result = Encode(stage_->Summarize())};
     case Kind::kSave: return {.result = Encode(stage_->Save(std::get<v1::SaveInput>(work.request).folder()))};
     case Kind::kEvaluate: break;

@@ -1,0 +1,28 @@
+find_package(GTest CONFIG REQUIRED)
+
+swarmflow_library(test_support SOURCES support/support.cc support/training_support.cc
+  LINKS GTest::gmock GTest::gmock_main train_tools)
+target_compile_definitions(test_support PRIVATE
+  SWARMFLOW_SOURCE_DIR="${PROJECT_SOURCE_DIR}" SWARMFLOW_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+
+# A program's tests share one server, so each program is one test to CTest.
+function(swarmflow_test name)
+  swarmflow_program(${name}_test ${ARGN})
+  target_link_libraries(${name}_test PRIVATE test_support)
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+endfunction()
+
+swarmflow_test(unit
+  SOURCES
+    unit/activity_machine_test.cc unit/config_test.cc unit/planning_test.cc unit/replay_test.cc
+    unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
+  LINKS history)
+swarmflow_test(arithmetic PRECOMPILED torch
+  SOURCES arithmetic/golden_test.cc arithmetic/same_bits_test.cc LINKS arithmetic)
+swarmflow_test(sdk SOURCES engine/sdk_activity_test.cc engine/sdk_workflow_test.cc)
+swarmflow_test(server PRECOMPILED grpc
+  SOURCES engine/crash_test.cc engine/database_test.cc engine/protocol_test.cc LINKS private_postgres)
+swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc)
+swarmflow_test(fault SOURCES training/fault_test.cc)

@@ -1,0 +1,109 @@
+#include <pqxx/pqxx>
+
+#include <future>
+
+#include "common/random.h"
+#include "common/text.h"
+#include "history/postgres/commit.h"
+#include "history/postgres/schema.h"
+#include "server/private_postgres.h"
+#include "tests/support/support.h"
+
+namespace swarmflow::test {
+namespace {
+
+// Stands for an operator's PostgreSQL.
+class Database : public ::testing::Test {
+ protected:
+  template <class T>
+  T ValueOf(const std::string& sql) {
+    return connection.Execute(sql, {}).one_field().as<T>();
+  }
+
+  static history::Batch OneEvent() {
+    history::Batch batch;
+    batch.runs[MakeUuid()] = {.key = {"default", "id"}, .chunks = {{1, "event"}}};
+    return batch;
+  }
+
+  // A `swarmflow-server start`, and a client of it.
+  struct Started {
+    std::unique_ptr<Process> process;
+    Client client;
+  };
+
+  Started StartServer(const std::string& name) {
+    const fs::path log = folder / name;
+    auto process = std::make_unique<Process>(
+        ProcessOptions{.command = {ProgramPath("swarmflow-server"), "start", "--db", url, "--listen",
+                                   "127.0.0.1:0", "--shard-lease", "2"},
+                       .errors = log});
+    std::string text;
+    WaitUntil([&] { return (text = ReadFile(log)).contains("127.0.0.1") && text.ends_with('\n'); });
+    return {std::move(process),
+            Client({.address = Split(text.substr(text.find("127.0.0.1")), '\n').front(), .patience = 1min})};
+  }
+
+  TempFolder folder;
+  // A path far longer than a socket's may be.
+  server::PrivatePostgres postgres{folder / std::string(150, 'd')};
+  std::string url = postgres.Url();
+  history::Connection connection{url};
+};
+
+TEST_F(Database, IsDurableAndMigratesOnceHoweverOftenItIsAsked) {
+  EXPECT_EQ(ValueOf<std::string>("SELECT current_setting('fsync') || current_setting('synchronous_commit')"),
+            "onon");
+  const std::vector<std::string> start = {
+      ProgramPath("swarmflow-server"), "start", "--db", url, "--listen", "127.0.0.1:0"};
+  EXPECT_THAT(RunProgram(start).errors,
+              HasSubstr("schema version 0, and this server needs 1; run `swarmflow-server migrate"));
+  const auto migrate = [&] {
+    return RunProgram({ProgramPath("swarmflow-server"), "migrate", "--db", url}).status;
+  };
+  auto beside = std::async(std::launch::async, migrate);
+  EXPECT_EQ(migrate(), 0);
+  EXPECT_EQ(beside.get(), 0);
+  EXPECT_EQ(history::Migrate(connection), 0);
+
+  connection.Execute("INSERT INTO swarmflow.migrations VALUES (99)", {});
+  EXPECT_THAT(RunProgram(start).errors, HasSubstr("schema version 99, and this server knows only up to 1"));
+}
+
+TEST_F(Database, AFormerOwnerWritesNothingEvenIfItsWriteRacesTheTakeover) {
+  history::Migrate(connection);
+  const history::Epochs old = history::TakeShards(connection, "a", 1min).value();
+  EXPECT_FALSE(history::TakeShards(connection, "b", 1min));
+  EXPECT_TRUE(history::WriteBatch(connection, old, OneEvent()));
+
+  history::Connection usurper(url);
+  pqxx::work takeover(usurper.Raw());
+  takeover.exec("UPDATE swarmflow.shards SET epoch = epoch + 1");
+  auto racing = std::async(std::launch::async, [&] {
+    history::Connection own(url);
+    return history::WriteBatch(own, old, OneEvent());
+  });
+  WaitUntil([&] { return ValueOf<int>("SELECT count(*) FROM pg_locks WHERE NOT granted") > 0; });
+  takeover.commit();
+  EXPECT_FALSE(racing.get());
+  EXPECT_FALSE(history::RenewLease(connection, "a", 1min, old));
+  EXPECT_EQ(ValueOf<int>("SELECT count(*) FROM swarmflow.history"), 1);
+}
+
+TEST_F(Database, AStandbyReplacesAFrozenServerWhichThenStandsBy) {
+  history::Migrate(connection);
+  const Started first = StartServer("first");
+  first.client.Start(Workflow<void()>{"Any"}, {.id = "id", .task_queue = "queue"});
+  const Started second = StartServer("second");
+  WaitUntil([&] { return ReadFile(folder / "second").contains("standing by"); });
+
+  first.process->Signal(SIGSTOP);
+  second.client.Send("id", Signal<int>{"signal"}, 1);
+  first.process->Signal(SIGCONT);
+  WaitUntil([&] { return ReadFile(folder / "first").contains("standing by"); });
+  second.process->Stop();
+  EXPECT_THAT(EventTypes(first.client, "id"), ElementsAre("WorkflowStarted", "WorkflowSignaled"));
+}
+
+}  // namespace
+}  // namespace swarmflow::test

@@ -1,0 +1,72 @@
+#include "tests/support/support.h"
+
+#include <atomic>
+#include <fstream>
+
+namespace swarmflow::test {
+
+fs::path SourcePath(const fs::path& relative) { return SWARMFLOW_SOURCE_DIR / relative; }
+fs::path ProgramPath(std::string_view name) { return fs::path(SWARMFLOW_BIN_DIR) / name; }
+
+void WaitUntil(const std::function<bool()>& condition, std::source_location where) {
+  for (const auto deadline = std::chrono::steady_clock::now() + 1min; !condition();
+       std::this_thread::sleep_for(5ms)) {
+    if (std::chrono::steady_clock::now() < deadline) continue;
+    throw std::runtime_error(std::format("{}:{}: waited a minute in vain", where.file_name(), where.line()));
+  }
+}
+
+TestCluster::TestCluster(const std::string& worker_lease, std::vector<std::string> worker_flags)
+    : LocalCluster({.folder = Path(),
+                    .programs = ProgramPath(""),
+                    .server_flags = {"--worker-lease", worker_lease},
+                    .worker_flags = std::move(worker_flags),
+                    .worker_environment = {"SWARMFLOW_FAULT_DIR=" + Path().string()}}) {}
+
+std::string TestCluster::StoppedWorker() {
+  for (const auto& [name, worker] : Workers()) {
+    if (worker->Running() && ProcessState(worker->Id()) == 'T') return name;
+  }
+  return "";
+}
+
+std::string TestCluster::AwaitStoppedWorker() {
+  std::string name;
+  WaitUntil([&] { return !(name = StoppedWorker()).empty(); });
+  return name;
+}
+
+pid_t TestCluster::KillPostgres() {
+  std::vector<pid_t> children;
+  WaitUntil([&] { return (children = ChildrenOf(Server().Id())).size() == 1 && !Gone(children.front()); });
+  const pid_t postmaster = children.front();
+  kill(postmaster, SIGSTOP);  // So that it neither reaps nor replaces the others meanwhile.
+  for (const pid_t backend : ChildrenOf(postmaster)) kill(backend, SIGKILL);
+  kill(postmaster, SIGKILL);
+  WaitUntil([&] { return Gone(postmaster); });
+  return postmaster;
+}
+
+TestCluster& SharedCluster() {
+  static TestCluster cluster;
+  return cluster;
+}
+
+std::string UniqueName() {
+  static std::atomic<int> count = 0;
+  return std::format("test-{}", ++count);
+}
+
+char ProcessState(pid_t pid) {
+  std::string line;
+  std::ifstream file(std::format("/proc/{}/stat", pid));
+  return std::getline(file, line) ? line.at(line.rfind(')') + 2) : '\0';
+}
+
+std::vector<std::string> EventTypes(const Client& client, const std::string& id) {
+  std::vector<std::string> types;
+  for (const HistoryEvent& event : client.History(id)) types.push_back(event.type);
+  return types;
+}
+
+}  // namespace swarmflow::test

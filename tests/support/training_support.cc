@@ -1,0 +1,92 @@
+#include "tests/support/training_support.h"
+
+#include <array>
+#include <random>
+
+#include "common/text.h"
+#include "workflows/config_json.h"
+#include "workflows/trainer.h"
+
+namespace swarmflow::test {
+
+std::string SampleText(std::size_t bytes) {
+  constexpr std::array kWords = {"the ",   "worker ", "history ", "replays ",
+                                 "every ", "step ",   "again.\n", "layer "};
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  std::string text;
+  while (text.size() < bytes) text += kWords[random() % kWords.size()];
+  return text.substr(0, bytes);
+}
+
+training::Config TinyConfig(const fs::path& folder, std::int64_t steps) {
+  WriteFile(folder / "text.txt", SampleText());
+  return {.data = {.path = folder / "text.txt"},
+          .eval = {.every_steps = 25, .max_tokens = 2000},
+          .model = {.layers = 4, .width = 16, .heads = 2, .head_size = 4, .widening = 2, .context = 12},
+          .batch = {.microbatches = 3, .microbatch_size = 4},
+          .optimizer = {.lr = 0.01, .weight_decay = 0.01},
+          .checkpoint = {.dir = folder / "checkpoints", .every_steps = 10},
+          .steps = steps};
+}
+
+fs::path SaveConfig(const fs::path& folder, const training::Config& config) {
+  WriteFile(folder / "config.json", training::ConfigToJson(config).dump(2));
+  return folder / "config.json";
+}
+
+ProgramOutput Swarmctl(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), ProgramPath("swarmctl"));
+  return RunProgram(std::move(arguments));
+}
+
+nlohmann::json SwarmctlJson(std::vector<std::string> arguments) {
+  arguments.insert(arguments.end(), {"--output", "json"});
+  const ProgramOutput result = Swarmctl(std::move(arguments));
+  if (result.status != 0) throw std::runtime_error("swarmctl failed: " + result.errors);
+  return nlohmann::json::parse(Split(Trim(result.output), '\n').back());
+}
+
+void StartWorkers(TestCluster& cluster, int count) {
+  for (auto i = std::ssize(cluster.Workers()) + 1; i <= count; ++i)
+    cluster.StartWorker(std::format("w{}", i));
+  cluster.AwaitWorkers();
+}
+
+void StartTraining(TestCluster& cluster, const std::string& id, const training::Config& config) {
+  cli::StartOrAttach(cluster.MakeClient(), id, std::string(training::kDefaultTaskQueue), config,
+                     /*check_files=*/false);
+}
+
+training::Progress ProgressOf(TestCluster& cluster, const std::string& id) {
+  return cli::DescribeTraining(cluster.MakeClient(), id).progress;
+}
+
+training::Progress AwaitStatus(TestCluster& cluster, const std::string& id, const std::string& status) {
+  const Client client = cluster.MakeClient();
+  training::Progress progress;
+  WaitUntil([&] {
+    std::this_thread::sleep_for(20ms);
+    progress = cli::DescribeTraining(client, id).progress;
+    return progress.status == status || cli::HasEnded(progress);
+  });
+  EXPECT_EQ(progress.status, status) << progress.message.value_or("");
+  return progress;
+}
+
+std::string ExportedBytes(const fs::path& checkpoint_dir) {
+  const TempFolder folder;
+  SwarmctlJson({"train", "export", "--dir", checkpoint_dir, "--to", folder / "weights.safetensors"});
+  return ReadFile(folder / "weights.safetensors");
+}
+
+std::string UndisturbedWeights(training::Config config) {
+  const TempFolder folder;
+  config.checkpoint.dir = folder / "checkpoints";
+  StartWorkers(SharedCluster(), 1);
+  const std::string id = UniqueName();
+  StartTraining(SharedCluster(), id, config);
+  EXPECT_EQ(AwaitStatus(SharedCluster(), id, "completed").recoveries, 0);
+  return ExportedBytes(config.checkpoint.dir);
+}
+
+}  // namespace swarmflow::test

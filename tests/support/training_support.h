@@ -1,0 +1,30 @@
+#pragma once
+
+#include "cli/training_client.h"
+#include "tests/support/support.h"
+
+namespace swarmflow::test {
+
+// Words in a seeded order: text with something to learn in it.
+std::string SampleText(std::size_t bytes = 20'000);
+
+// A model of six layers that takes milliseconds for a step, with its data and checkpoints in `folder`.
+training::Config TinyConfig(const fs::path& folder, std::int64_t steps);
+fs::path SaveConfig(const fs::path& folder, const training::Config& config);
+
+ProgramOutput Swarmctl(std::vector<std::string> arguments);
+// Runs it with --output json, expects success, and parses the last line.
+nlohmann::json SwarmctlJson(std::vector<std::string> arguments);
+
+void StartWorkers(TestCluster& cluster, int count);
+void StartTraining(TestCluster& cluster, const std::string& id, const training::Config& config);
+training::Progress ProgressOf(TestCluster& cluster, const std::string& id);
+training::Progress AwaitStatus(TestCluster& cluster, const std::string& id, const std::string& status);
+
+// The bytes that `swarmctl train export` writes.
+std::string ExportedBytes(const fs::path& checkpoint_dir);
+
+// Those bytes for the configuration, trained on one worker with nothing going wrong.
+std::string UndisturbedWeights(training::Config config);
+
+}  // namespace swarmflow::test
