@@ -40,8 +40,8 @@ void StageHost::Serve(Worker& worker) {
   worker.RegisterAsync(Untyped(kLoad), [this](Attempt attempt, const v1::LoadInput& input) {
     Admit(input.key(), StageRunner::kLoadKey, input, std::move(attempt));
   });
-  for (const auto& [activity, kind] :
-       {std::pair(kForward, Kind::kForward), std::pair(kBackward, Kind::kBackward)}) {
+  for (const Kind kind : {Kind::kForward, Kind::kBackward}) {
+    const auto activity = kind == Kind::kForward ? kForward : kBackward;
     worker.RegisterAsync(Untyped(activity), [this, kind](Attempt attempt, const v1::PassInput& input) {
       Admit(input.key(), {input.step(), kind, input.microbatch()}, {}, std::move(attempt));
     });

@@ -42,6 +42,7 @@ StageRunner::~StageRunner() {
   wake_.notify_one();
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): try_emplace moves from it.
 void StageRunner::Admit(std::uint32_t placement, JobKey key, Request request, Attempt attempt) {
   const std::scoped_lock lock(mutex_);
   busy_at_ = std::chrono::steady_clock::now();
@@ -65,6 +66,7 @@ void StageRunner::Admit(std::uint32_t placement, JobKey key, Request request, At
   wake_.notify_one();
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): try_emplace moves from it.
 std::string StageRunner::Receive(Parcel parcel) {
   const v1::ParcelHeader& header = parcel.header;
   const std::scoped_lock lock(mutex_);

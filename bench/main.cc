@@ -105,7 +105,7 @@ class Bench {
     for (std::future<void>& caller : callers) caller.get();
   }
 
-  std::vector<double> TakeCalls() const {  // NOLINT(modernize-use-nodiscard): it also clears them.
+  std::vector<double> TakeCalls() const {
     return client_.Await(client_.Start(kTakeCallTimes, {.id = MakeUuid(), .task_queue = kQueue}));
   }
 

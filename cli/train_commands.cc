@@ -1,5 +1,7 @@
 #include <iostream>
 
+#include <thread>
+
 #include "activities/storage/run_folder.h"
 #include "cli/commands.h"
 #include "cli/config_file.h"

@@ -31,6 +31,10 @@ fs::path GatherText(const std::vector<fs::path>& files, const fs::path& folder) 
   if (files.size() == 1) return files.front();
   std::string text;
   for (const fs::path& file : files) text += ReadFile(file);
+  // So small a model would learn from indented blocks to write nothing but spaces.
+  text.erase(
+      std::ranges::unique(text, [](char left, char right) { return left == ' ' && right == ' '; }).begin(),
+      text.end());
   WriteFile(folder / "text.txt", text);
   return folder / "text.txt";
 }

@@ -9,7 +9,7 @@ namespace {
 
 // What must stay the same about a command. Inputs, timeouts and lengths may change with the code.
 std::string Signature(const pb::Event& command) {
-  const std::string type = EventType(command);
+  std::string type = EventType(command);
   if (command.has_activity_scheduled()) {
     return std::format("{} #{} ({})", type, command.activity_scheduled().seq(),
                        command.activity_scheduled().activity_type());

@@ -1,6 +1,7 @@
 #include "activities/arithmetic/adam.h"
 
 #include <ATen/ATen.h>
+#include <c10/core/GradMode.h>
 
 #include <cmath>
 #include <ranges>
@@ -16,7 +17,7 @@ Adam::Adam(const OptimizerConfig& config, Tensors parameters)
 }
 
 void Adam::Update(std::int64_t step, double learning_rate, const Tensors& gradients, double factor) {
-  const at::NoGradGuard no_grad;
+  const c10::NoGradGuard no_grad;
   const auto [beta1, beta2] = config_.betas;
   const double first_correction = 1 - std::pow(beta1, static_cast<double>(step + 1));
   const double second_correction = 1 - std::pow(beta2, static_cast<double>(step + 1));

@@ -34,7 +34,7 @@ LayerGradients Layer::Backward(const Tensor& input, const Tensor& output,
 }
 
 void Layer::Initialize(std::int64_t seed) {
-  const at::NoGradGuard no_grad;
+  const c10::NoGradGuard no_grad;
   // The inverse of the normal's distribution function, on the part of its range that [-2, 2] maps to.
   const double reach = std::erf(2 / std::numbers::sqrt2);
   for (const auto& [shape, parameter] : std::views::zip(shapes_, parameters_)) {

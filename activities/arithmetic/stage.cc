@@ -76,7 +76,7 @@ class Stage::Impl {
   }
 
   [[nodiscard]] Tensor Infer(Tensor x) const {
-    const at::NoGradGuard no_grad;
+    const c10::NoGradGuard no_grad;
     for (const HeldLayer& held : layers) {
       if (&held != &layers.front()) x = RoundTrip(x, config.wire.activations);
       x = held.layer->Forward(x);
@@ -231,7 +231,7 @@ Stage::Evaluation Stage::Evaluate(const Windows& windows, const Packed& input) c
 
 std::vector<float> Stage::Predict(const std::vector<std::int64_t>& tokens) const {
   const Tensor logits = impl_->Infer(at::tensor(tokens, at::kLong).unsqueeze(0))[0][-1].contiguous();
-  const float* values = logits.const_data_ptr<float>();
+  const auto* values = logits.const_data_ptr<float>();
   return {values, values + logits.numel()};
 }
 

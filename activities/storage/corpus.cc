@@ -5,7 +5,7 @@
 
 namespace swarmflow::training {
 
-Corpus::Corpus(const Config& config, const v1::Fingerprint* expected) : config_(config) {
+Corpus::Corpus(Config config, const v1::Fingerprint* expected) : config_(std::move(config)) {
   Open(expected);
   CheckLength();
 }

@@ -13,7 +13,7 @@ namespace swarmflow::training {
 class Corpus {
  public:
   // Checks that the file is long enough for the configuration, and is as `expected` if that is given.
-  explicit Corpus(const Config& config, const v1::Fingerprint* expected = nullptr);
+  explicit Corpus(Config config, const v1::Fingerprint* expected = nullptr);
 
   [[nodiscard]] const v1::Fingerprint& GetFingerprint() const { return fingerprint_; }
   [[nodiscard]] DataSplit Split() const { return {config_, static_cast<std::int64_t>(fingerprint_.size())}; }

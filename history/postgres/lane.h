@@ -12,9 +12,11 @@
 #include "common/threaded_loop.h"
 
 namespace pqxx {
+// NOLINTBEGIN(readability-identifier-naming)
 class connection;
 class params;
 class result;
+// NOLINTEND(readability-identifier-naming)
 }  // namespace pqxx
 
 namespace swarmflow::history {

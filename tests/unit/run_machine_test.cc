@@ -127,7 +127,10 @@ void Disturb(Scenario& scenario, std::mt19937& random, std::vector<pb::Task>& st
       break;
     case 3:
       for (const auto& [seq, offer] : std::map(scenario.offers)) {
-        if (scenario.run.activities.contains(seq)) started.push_back(scenario.Start(seq));
+        const auto activity = scenario.run.activities.find(seq);
+        if (activity == scenario.run.activities.end()) continue;
+        if (activity->second.attempt.number() == offer.token().attempt())
+          started.push_back(scenario.Start(seq));
       }
       break;
     default:

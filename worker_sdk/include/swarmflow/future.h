@@ -70,7 +70,7 @@ class Future {
   [[nodiscard]] bool Ready() const { return slot_->Settled(); }
 
   // The value of a future that is ready. Throws its error, if it has one.
-  T Get() const {  // NOLINT(modernize-use-nodiscard): it may be called only for the error.
+  T Get() const {
     if (!Ready()) throw std::logic_error("Get was called on a future that is not ready; co_await it first");
     if (slot_->error) std::rethrow_exception(slot_->error);
     if constexpr (!std::is_void_v<T>) return slot_->value.value();

@@ -22,7 +22,7 @@ struct FutureAwaiter {
 
   [[nodiscard]] bool await_ready() const { return future.Ready(); }
   void await_suspend(std::coroutine_handle<> waiter) const { future.SharedSlot()->waiters.push_back(waiter); }
-  T await_resume() const { return future.Get(); }  // NOLINT(modernize-use-nodiscard)
+  T await_resume() const { return future.Get(); }
 };
 
 template <class T>
