@@ -35,7 +35,7 @@ announce() {
     echo "It downloads Clang, LibTorch, gRPC and PostgreSQL from conda-forge (about 0.7 GB," >&2
     echo "3.1 GB installed) into $cache." >&2
   fi
-  echo "The first build takes about 5 minutes on two cores, and 8 with the tests. Jobs here: $(job_count)." >&2
+  echo "The first build takes about 4 minutes on two cores, and 6 with the tests. Jobs here: $(job_count)." >&2
 }
 
 install_environment() {
