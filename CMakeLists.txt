@@ -35,8 +35,12 @@ add_subdirectory(server)
 add_subdirectory(worker_sdk)
 add_subdirectory(workflows)
 add_subdirectory(activities)
+add_subdirectory(training_sdk)
 add_subdirectory(cli)
-add_custom_target(programs DEPENDS swarmflow-server swarmflow-worker swarmctl)
+add_subdirectory(worker_sdk/examples)
+add_custom_target(programs DEPENDS swarmflow-server swarmflow-worker swarmctl swarmflow-example testing)
+
+include(cmake/install.cmake)
 
 if(SWARMFLOW_TESTS)
   enable_testing()

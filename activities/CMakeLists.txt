@@ -7,9 +7,9 @@ swarmflow_library(arithmetic PRECOMPILED torch
 
 # Needs neither LibTorch nor gRPC, so swarmctl can read checkpoints.
 swarmflow_library(storage
-  SOURCES storage/checkpoint.cc storage/corpus.cc storage/digest.cc storage/roots.cc storage/run_folder.cc
-    storage/safetensors.cc
-  LINKS training OpenSSL::Crypto)
+  SOURCES storage/checkpoint.cc storage/corpus.cc storage/digest.cc storage/export.cc storage/roots.cc
+    storage/run_folder.cc storage/safetensors.cc
+  LINKS training_workflow OpenSSL::Crypto)
 
 swarmflow_library(stages PRECOMPILED grpc
   SOURCES fault_point.cc generate.cc grpc_transport.cc held_stage.cc run_activities.cc stage_host.cc stage_runner.cc

@@ -5,15 +5,16 @@
 #include "activities/run_activities.h"
 #include "activities/stage_host.h"
 #include "common/command_line.h"
+#include "swarmflow/training/workflow.h"
 #include "workflows/contract.h"
-#include "workflows/trainer.h"
 
 namespace swarmflow::training {
 namespace {
 
 struct WorkerFlags {
   ClientOptions client;
-  WorkerOptions worker{.task_queue = std::string(kDefaultTaskQueue)};
+  // Passes wait for other workers, so a grace would only put off the recovery.
+  WorkerOptions worker{.task_queue = std::string(kDefaultTaskQueue), .shutdown_grace = {}};
   std::string device = "cpu";
   std::string listen = "127.0.0.1:0";
   std::string advertise;
@@ -51,7 +52,7 @@ void RunWorker(WorkerFlags flags) {
   }
 
   Worker worker(client, flags.worker);
-  if (std::ranges::contains(flags.roles, "workflows")) worker.Register(kTrain, Train);
+  if (std::ranges::contains(flags.roles, "workflows")) RegisterWorkflow(worker);
   if (stages) {
     stages->Serve(worker);
     ServeRunActivities(worker, client, flags.worker.task_queue, roots);

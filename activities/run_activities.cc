@@ -6,6 +6,7 @@
 #include "activities/fault_point.h"
 #include "activities/storage/corpus.h"
 #include "activities/storage/digest.h"
+#include "activities/storage/export.h"
 #include "activities/storage/run_folder.h"
 #include "common/json.h"
 #include "workflows/config_json.h"
@@ -17,7 +18,7 @@ v1::FindWorkersResult ListStageWorkers(const Client& client, const std::string& 
   v1::FindWorkersResult found;
   for (WorkerInfo& info : client.Workers(task_queue)) {
     const std::string& address = info.labels[std::string(kAddressLabel)];
-    if (address.empty()) continue;
+    if (address.empty() || info.stopping) continue;
     v1::StageWorker& worker = *found.add_workers();
     worker.set_session(info.session);
     worker.set_name(info.name);
@@ -85,6 +86,12 @@ void Prune(const Roots& roots, const v1::PruneInput& input) {
   for (const std::string& folder : input.folders()) run_folder.Delete(folder);
 }
 
+Exported ExportOnWorker(const Roots& roots, const ExportRequest& request) {
+  roots.CheckPath("the checkpoint folder", request.checkpoint_dir);
+  roots.CheckPath("the export's path", request.to);
+  return WriteExport(request);
+}
+
 template <class R, class Input, class Function>
 void RegisterOnFiles(Worker& worker, Activity<R(Input)> activity, const Roots& roots, Function function) {
   worker.Register(activity, [&roots, function](ActivityContext& /*context*/, const Input& input) {
@@ -107,6 +114,7 @@ void ServeRunActivities(Worker& worker, const Client& client, const std::string&
   RegisterOnFiles(worker, kPrepare, roots, Prepare);
   RegisterOnFiles(worker, kSeal, roots, Seal);
   RegisterOnFiles(worker, kPrune, roots, Prune);
+  RegisterOnFiles(worker, kExport, roots, ExportOnWorker);
 }
 
 }  // namespace swarmflow::training

@@ -1,9 +1,10 @@
 swarmflow_library(local_cluster SOURCES local_cluster.cc LINKS common swarmflow::sdk)
 
 swarmflow_library(train_tools
-  SOURCES config_file.cc local_run.cc progress_view.cc run_weights.cc training_client.cc
-  LINKS local_cluster storage)
+  SOURCES generate_text.cc local_run.cc progress_view.cc LINKS local_cluster swarmflow::training)
 
 swarmflow_program(swarmctl
-  SOURCES cluster_commands.cc main.cc output.cc train_check.cc train_commands.cc workflow_commands.cc
+  SOURCES
+    cluster_commands.cc completion.cc flags.cc main.cc output.cc schedule_commands.cc train_check.cc
+    train_commands.cc workflow_actions.cc workflow_commands.cc workflow_views.cc
   LINKS common_cli train_tools)

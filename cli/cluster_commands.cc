@@ -1,23 +1,168 @@
-#include "cli/commands.h"
+// The commands for servers, workers, task queues and namespaces.
+#include "cli/flags.h"
+#include "common/text.h"
+#include "common/time.h"
 
 namespace swarmflow::cli {
+namespace {
+
+struct ClusterFlags {
+  std::string task_queue;
+  NamespaceInfo space;
+};
+
+void CheckHealth(const Globals& globals, const ClusterFlags& /*flags*/) {
+  const std::string version = globals.Connect().CheckHealth();
+  globals.Print({{"status", "serving"}, {"version", version}}, {{"serving, version " + version}});
+}
+
+std::vector<WorkerInfo> SortedWorkers(const Client& client, const std::string& task_queue) {
+  std::vector<WorkerInfo> workers = client.Workers(task_queue);
+  std::ranges::sort(workers, {},
+                    [](const WorkerInfo& worker) { return std::tie(worker.task_queue, worker.name); });
+  return workers;
+}
+
+OrderedJson WorkerJson(const WorkerInfo& worker) {
+  const auto slots = [](WorkerInfo::Slots of) { return OrderedJson{{"used", of.used}, {"total", of.total}}; };
+  return {{"name", worker.name},
+          {"task_queue", worker.task_queue},
+          {"stopping", worker.stopping},
+          {"workflow_slots", slots(worker.workflow_slots)},
+          {"activity_slots", slots(worker.activity_slots)},
+          {"workflow_types", worker.workflow_types},
+          {"activity_types", worker.activity_types},
+          {"labels", worker.labels}};
+}
+
+void ListWorkers(const Globals& globals, const ClusterFlags& flags) {
+  const auto slots = [](WorkerInfo::Slots of) {
+    return of.total == 0 ? "-" : std::format("{}/{}", of.used, of.total);
+  };
+  OrderedJson json = OrderedJson::array();
+  Rows rows = {{"NAME", "TASK QUEUE", "STATE", "WORKFLOW TASKS", "ACTIVITIES", "LABELS"}};
+  for (const WorkerInfo& worker : SortedWorkers(globals.Connect(), flags.task_queue)) {
+    json.push_back(WorkerJson(worker));
+    rows.push_back({worker.name, worker.task_queue, worker.stopping ? "stopping" : "polling",
+                    slots(worker.workflow_slots), slots(worker.activity_slots),
+                    worker.labels.empty() ? "-" : Abbreviate(ShowPairs(worker.labels), kMaxCell)});
+  }
+  globals.Print(json, rows);
+}
+
+void DescribeTaskQueue(const Globals& globals, const ClusterFlags& flags) {
+  Require(flags.task_queue, "the task queue's NAME");
+  const Client client = globals.Connect();
+  const TaskQueueInfo queue = client.DescribeTaskQueue(flags.task_queue);
+  OrderedJson json{{"name", flags.task_queue}};
+  Rows rows = {{"name", flags.task_queue}};
+  for (const auto& [kind, backlog] :
+       {std::pair("workflows", queue.workflows), {"activities", queue.activities}}) {
+    json[kind] = {{"backlog", backlog.tasks},
+                  {"oldest_time", TimeOrNull(backlog.oldest)},
+                  {"pollers", backlog.pollers}};
+    rows.push_back(
+        {kind, std::format("{} waiting{}; {} polling", backlog.tasks,
+                           backlog.oldest ? ", the first queued " + ShowDistance(*backlog.oldest) : "",
+                           backlog.pollers)});
+  }
+  json["workers"] = OrderedJson::array();
+  for (WorkerInfo& worker : SortedWorkers(client, flags.task_queue)) {
+    json["workers"].push_back(WorkerJson(worker));
+    worker.workflow_types.append_range(worker.activity_types);
+    rows.push_back({"worker", Abbreviate(worker.name + ": " + Join(worker.workflow_types, ", "), kMaxCell)});
+  }
+  globals.Print(json, rows);
+}
+
+OrderedJson NamespaceJson(const NamespaceInfo& space) {
+  return {{"name", space.name},
+          {"retention_seconds", space.retention == Duration(0)
+                                    ? OrderedJson()
+                                    : OrderedJson(std::chrono::duration<double>(space.retention).count())}};
+}
+
+std::string ShowRetention(const NamespaceInfo& space) {
+  return space.retention == Duration(0) ? "for ever" : FormatDuration(space.retention);
+}
+
+// As in tctl, the name may also come from --namespace.
+NamespaceInfo ChosenNamespace(const Globals& globals, const ClusterFlags& flags) {
+  return {flags.space.name.empty() ? globals.client.namespace_name : flags.space.name, flags.space.retention};
+}
+
+void DescribeNamespace(const Globals& globals, const ClusterFlags& flags) {
+  const std::string name = ChosenNamespace(globals, flags).name;
+  const std::vector<NamespaceInfo> all = globals.Connect().Namespaces();
+  const auto found = std::ranges::find(all, name, &NamespaceInfo::name);
+  if (found == all.end())
+    throw std::runtime_error(
+        std::format("there is no namespace '{}'; `swarmctl namespace create` makes one", name));
+  globals.Print(NamespaceJson(*found), {{"name", name}, {"keeps closed runs", ShowRetention(*found)}});
+}
+
+template <void (Client::*Write)(const NamespaceInfo&) const>
+void WriteNamespace(const Globals& globals, const ClusterFlags& flags) {
+  (globals.Connect().*Write)(ChosenNamespace(globals, flags));
+  DescribeNamespace(globals, flags);
+}
+
+void ListNamespaces(const Globals& globals, const ClusterFlags& /*flags*/) {
+  OrderedJson json = OrderedJson::array();
+  Rows rows = {{"NAME", "KEEPS CLOSED RUNS"}};
+  for (const NamespaceInfo& space : globals.Connect().Namespaces()) {
+    json.push_back(NamespaceJson(space));
+    rows.push_back({space.name, ShowRetention(space)});
+  }
+  globals.Print(json, rows);
+}
+
+}  // namespace
 
 void AddClusterCommands(CLI::App& app, const Globals& globals) {
-  CLI::App* cluster = app.add_subcommand("cluster", "The servers")->require_subcommand(1);
-  cluster->add_subcommand("health", "Exit with 0 if the server can take work")->callback([&globals] {
-    const std::string version = globals.Connect().CheckHealth();
-    globals.Print({{"status", "serving"}, {"version", version}}, {{"serving, version " + version}});
-  });
+  const auto flags = std::make_shared<ClusterFlags>();
+  const auto group = [&](const char* name, const char* help, const std::vector<std::string>& examples) {
+    return app.add_subcommand(name, help)->require_subcommand(1)->footer(Examples(examples));
+  };
+  const auto add = [&](CLI::App* to, const char* name, const char* help,
+                       void (*run)(const Globals&, const ClusterFlags&)) {
+    return to->add_subcommand(name, help)->callback([&globals, flags, run] { run(globals, *flags); });
+  };
 
-  const auto name = std::make_shared<std::string>();
+  CLI::App* queues = group("task-queue", "The queues that workers poll", {"task-queue describe shop"})
+                         ->alias("taskqueue")
+                         ->alias("tq");
+  AddFlag(
+      *add(queues, "describe", "Show a queue's backlog and its workers", DescribeTaskQueue)->alias("desc"),
+      "NAME", "-t,--task-queue,--taskqueue,--tq", flags->task_queue, "The queue");
+
+  CLI::App* workers = group("worker", "The processes that run workflows and activities",
+                            {"worker list --task-queue training"});
+  AddFlag(*add(workers, "list", "List the connected workers", ListWorkers), "-t,--task-queue",
+          "--taskqueue,--tq", flags->task_queue, "Only this queue's");
+
   CLI::App* spaces =
-      app.add_subcommand("namespace", "Separate sets of workflows and workers")->require_subcommand(1);
-  CLI::App* create = spaces->add_subcommand("create", "Create a namespace, unless it exists");
-  create->add_option("NAME", *name)->required();
-  create->callback([&globals, name] {
-    globals.Connect().CreateNamespace(*name);
-    globals.Print({{"name", *name}}, {{std::format("namespace '{}' exists", *name)}});
-  });
+      group("namespace", "Separate sets of workflows and workers",
+            {"namespace create staging --retention 7d", "namespace update default --retention 30d"})
+          ->alias("n");
+  CLI::App* create =
+      add(spaces, "create", "Create a namespace, unless it exists", WriteNamespace<&Client::CreateNamespace>)
+          ->alias("register");
+  CLI::App* update =
+      add(spaces, "update", "Change a namespace's retention", WriteNamespace<&Client::UpdateNamespace>);
+  CLI::App* describe =
+      add(spaces, "describe", "Show a namespace's settings", DescribeNamespace)->alias("desc");
+  add(spaces, "list", "List the namespaces", ListNamespaces);
+  for (CLI::App* command : {create, update, describe})
+    command->add_option("NAME", flags->space.name, "Its name (default: that of --namespace)");
+  for (CLI::App* command : {create, update}) {
+    AddDuration(*command, "--retention", flags->space.retention,
+                "How long after its close a run is deleted; 0 keeps it for ever");
+  }
+  update->get_option("--retention")->required();
+
+  add(group("cluster", "The servers", {"cluster health"}), "health",
+      "Exit with 0 if the server can take work", CheckHealth);
 }
 
 }  // namespace swarmflow::cli

@@ -2,16 +2,28 @@
 
 #include "cli/output.h"
 #include "common/command_line.h"
-#include "workflows/config.h"
+#include "swarmflow/training/config.h"
 
 namespace swarmflow::cli {
 
 // Each adds a group of commands. `globals` is filled in before any of them runs.
 void AddTrainCommands(CLI::App& app, const Globals& globals);
 void AddWorkflowCommands(CLI::App& app, const Globals& globals);
+void AddScheduleCommands(CLI::App& app, const Globals& globals);
 void AddClusterCommands(CLI::App& app, const Globals& globals);
+void AddCompletionCommand(CLI::App& app);
+
+// For the completion scripts: the commands or flags that may follow `words`, and begin as its last does.
+std::vector<std::string> Completions(const CLI::App& app, const std::vector<std::string>& words);
 
 // `train check`: the sizes of a run that has not started.
 void PrintRunSizes(const Globals& globals, const training::Config& config);
+
+// A footer for a command's help.
+inline std::string Examples(const std::vector<std::string>& commands) {
+  std::string text = "EXAMPLES:";
+  for (const std::string& command : commands) text += "\n  swarmctl " + command;
+  return text;
+}
 
 }  // namespace swarmflow::cli

@@ -1,10 +1,12 @@
 #include "cli/local_run.h"
 
-#include "cli/config_file.h"
+#include <thread>
+
 #include "common/json.h"
 #include "common/stop_signal.h"
+#include "swarmflow/training/workflow.h"
+#include "training_sdk/config_file.h"
 #include "workflows/config_json.h"
-#include "workflows/trainer.h"
 
 namespace swarmflow::cli {
 namespace {
@@ -14,6 +16,18 @@ using training::Progress;
 constexpr int kStatusFormat = 1;
 constexpr Duration kLookInterval{200};
 constexpr Duration kSaveInterval{1000};
+constexpr Duration kCheckpointPatience = std::chrono::seconds(8);
+
+// The run's history names its checkpoints by their absolute path, so a copy would write into the original.
+void CheckNotMoved(const fs::path& folder) {
+  if (!LocalRun::Saved(folder)) return;
+  const std::string home = ReadJson(ReadFile(folder / "status.json")).value("folder", "");
+  if (home == training::ResolvePath(folder)) return;
+  throw std::runtime_error(
+      std::format("{} is a run that began in {}, and can go on only there; move it back. `train describe`, "
+                  "`export` and `generate` work anywhere",
+                  folder.string(), home));
+}
 
 Descriptor LockRunFolder(const fs::path& folder) {
   try {
@@ -31,8 +45,9 @@ Descriptor LockRunFolder(const fs::path& folder) {
 LocalRun::LocalRun(const fs::path& folder, training::Config config, int workers, const std::string& device,
                    ProgressView& view)
     : folder_(folder), config_(std::move(config)), view_(view) {
-  if (config_.checkpoint.dir.empty()) config_.checkpoint.dir = ResolvePath(folder / "checkpoints");
+  if (config_.checkpoint.dir.empty()) config_.checkpoint.dir = training::ResolvePath(folder / "checkpoints");
   CheckInputs(config_);
+  CheckNotMoved(folder);
   lock_ = LockRunFolder(folder);
   // A process on this machine is either dead or answers at once, so a short lease is enough.
   cluster_.emplace(LocalCluster::Options{
@@ -41,14 +56,14 @@ LocalRun::LocalRun(const fs::path& folder, training::Config config, int workers,
   const Client client = cluster_->MakeClient();
   const bool started =
       StartOrAttach(client, kId, std::string(training::kDefaultTaskQueue), config_, /*check_files=*/true);
-  const Progress progress = DescribeTraining(client, kId).progress;
+  const Progress progress = training::DescribeTraining(client, kId).progress;
   Save(progress);
   if (HasEnded(progress)) return;
   view_.Say(std::format("{} in {}, with the server on {}", started ? "starting a run" : "resuming the run",
                         folder.string(), cluster_->ServerAddress()));
   if (progress.status == "paused") {
-    client.Send(kId, training::kResume, nullptr);
-    resumed_at_ = progress.recoveries;
+    client.Send(kId, training::kControl, training::Control::kResume);
+    resumed_at_ = progress.pauses;
   }
   for (int i = 1; i <= workers; ++i) cluster_->StartWorker(std::format("w{}", i));
   cluster_->AwaitWorkers();
@@ -61,9 +76,9 @@ Progress LocalRun::Follow(const std::function<void(const Progress&)>& observe) {
     for (const std::string& name : cluster_->Revive())
       view_.Say(std::format("{} had stopped, and has been started again", name));
     try {
-      progress = DescribeTraining(client, kId).progress;
+      progress = training::DescribeTraining(client, kId).progress;
       view_.Show(*progress);
-      if (HasEnded(*progress) || (progress->status == "paused" && progress->recoveries != resumed_at_)) break;
+      if (HasEnded(*progress) || (progress->status == "paused" && progress->pauses != resumed_at_)) break;
       if (observe) observe(*progress);
       if (WallClock() - saved_at >= kSaveInterval) {
         Save(*progress);
@@ -73,16 +88,38 @@ Progress LocalRun::Follow(const std::function<void(const Progress&)>& observe) {
       if (error.GetCode() != RpcError::Code::kUnavailable) throw;
     }
     if (!WaitForStop(kLookInterval)) continue;
-    if (progress) Save(*progress);
+    if (progress) Save(SaveCheckpoint(*progress));
     throw Interrupted();
   }
   Save(*progress);
   return *progress;
 }
 
+Progress LocalRun::SaveCheckpoint(const Progress& seen) {
+  Progress latest = seen;
+  const auto unsaved = [&] {
+    return latest.checkpoint_step.value_or(0) < seen.step && !latest.message && !HasEnded(latest);
+  };
+  if (!unsaved()) return latest;
+  view_.Say("saving a checkpoint; a second Ctrl-C stops at once");
+  try {
+    const Client client = cluster_->MakeClient(Duration(0));
+    client.Send(kId, training::kControl, training::Control::kCheckpoint);
+    for (const TimePoint deadline = WallClock() + kCheckpointPatience; unsaved() && WallClock() < deadline;) {
+      std::this_thread::sleep_for(Duration(20));
+      latest = training::DescribeTraining(client, kId).progress;
+    }
+  } catch (const RpcError& error) {
+    view_.Say(error.what());
+  }
+  return latest;
+}
+
 void LocalRun::Save(const Progress& progress) const {
-  const nlohmann::json status{
-      {"format", kStatusFormat}, {"progress", progress}, {"config", training::ConfigToJson(config_)}};
+  const nlohmann::json status{{"format", kStatusFormat},
+                              {"folder", training::ResolvePath(folder_)},
+                              {"progress", progress},
+                              {"config", training::ConfigToJson(config_)}};
   WriteFile(folder_ / "status.json", status.dump(2) + '\n');
 }
 
@@ -94,7 +131,7 @@ bool LocalRun::InUse(const fs::path& folder) {
   }
 }
 
-std::optional<Training> LocalRun::Saved(const fs::path& folder) {
+std::optional<training::Training> LocalRun::Saved(const fs::path& folder) {
   const fs::path file = folder / "status.json";
   if (std::error_code ignored; !fs::exists(file, ignored)) return std::nullopt;
   const std::string text = ReadFile(file);
@@ -102,7 +139,8 @@ std::optional<Training> LocalRun::Saved(const fs::path& folder) {
     const nlohmann::json status = ReadJson(text);
     if (status.at("format") != kStatusFormat)
       throw std::runtime_error("its format is " + status["format"].dump());
-    return Training{training::ParseConfig(status.at("config")), status.at("progress").get<Progress>()};
+    return training::Training{training::ParseConfig(status.at("config")),
+                              status.at("progress").get<Progress>()};
   } catch (const std::exception& error) {
     throw std::runtime_error(
         std::format("{} is not a file that this release wrote ({}); delete it, and run `swarmctl train "

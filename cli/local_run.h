@@ -5,7 +5,7 @@
 
 #include "cli/local_cluster.h"
 #include "cli/progress_view.h"
-#include "cli/training_client.h"
+#include "training_sdk/training_client.h"
 
 namespace swarmflow::cli {
 
@@ -28,10 +28,12 @@ class LocalRun {
   LocalCluster& Cluster() { return *cluster_; }
 
   // What the folder's status.json holds, if it has one.
-  static std::optional<Training> Saved(const fs::path& folder);
+  static std::optional<training::Training> Saved(const fs::path& folder);
   static bool InUse(const fs::path& folder);
 
  private:
+  // Waits a little for a checkpoint, so that a stop loses few steps. Returns the progress after it.
+  training::Progress SaveCheckpoint(const training::Progress& seen);
   void Save(const training::Progress& progress) const;
 
   fs::path folder_;
@@ -39,7 +41,7 @@ class LocalRun {
   ProgressView& view_;
   Descriptor lock_;
   std::optional<LocalCluster> cluster_;
-  std::optional<std::int64_t> resumed_at_;  // The count of recoveries when a pause was lifted.
+  std::optional<std::int64_t> resumed_at_;  // The count of pauses when one was lifted.
 };
 
 }  // namespace swarmflow::cli

@@ -5,23 +5,31 @@
 int main(int argc, char** argv) {
   using namespace swarmflow;  // NOLINT(google-build-using-namespace)
   cli::Globals globals;
-  CLI::App app("Trains models on Swarmflow, and inspects its workflows.", "swarmctl");
+  CLI::App app("Trains models on Swarmflow, and starts, inspects and steers its workflows.", "swarmctl");
   app.require_subcommand(1);
   app.fallthrough();
+  app.get_formatter()->enable_footer_formatting(false);
   app.footer("Every command also takes --address, --namespace and --output json.");
-  app.add_option("--address", globals.client.address,
+  app.add_option("--address,--ad", globals.client.address,
                  "The servers, with commas between (default 127.0.0.1:7433)")
       ->type_name("HOST:PORT")
       ->envname("SWARMFLOW_ADDRESS")
       ->check(AddressListValidator());
-  app.add_option("--namespace", globals.client.namespace_name, "The namespace")->capture_default_str();
+  app.add_option("--namespace,--ns", globals.client.namespace_name, "The namespace")->capture_default_str();
   app.add_option("-o,--output", globals.output, "How to print results")
       ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case))
       ->capture_default_str();
 
   cli::AddTrainCommands(app, globals);
   cli::AddWorkflowCommands(app, globals);
+  cli::AddScheduleCommands(app, globals);
   cli::AddClusterCommands(app, globals);
+  cli::AddCompletionCommand(app);
+  if (argc > 1 && argv[1] == std::string_view("__complete")) {
+    for (const std::string& choice : cli::Completions(app, {argv + 2, argv + argc}))
+      std::cout << choice << '\n';
+    return 0;
+  }
   const int status = RunCommandLine(app, argc, argv);
   if (std::cout.flush()) return status;
   std::cerr << "error: cannot write the result to standard output\n";

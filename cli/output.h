@@ -24,6 +24,28 @@ struct Globals {
   [[nodiscard]] bool WantsJson() const { return output == "json"; }
 };
 
+// Longer text is cut in tables. JSON output is whole.
+inline constexpr std::size_t kMaxCell = 200;
+
+// Writes a line to standard error.
+void Tell(std::string_view text);
+// Quoted if a shell would need it.
+std::string ShellWord(std::string_view text);
+
+// "2030-01-31 12:00:00", in the local time zone.
+std::string ShowTime(TimePoint time);
+// "3m05s ago" or "in 2h10m"
+std::string ShowDistance(TimePoint time);
+inline std::string ShowTimeAndDistance(TimePoint time) {
+  return ShowTime(time) + " (" + ShowDistance(time) + ")";
+}
+OrderedJson TimeOrNull(std::optional<TimePoint> time);
+// "key=value, key=value"
+std::string ShowPairs(const std::map<std::string, std::string>& pairs);
+
+// For a row, which Print escapes.
+std::string Readable(const OrderedJson& json);
+// In ASCII.
 std::string JsonText(const OrderedJson& json);
 
 // A JSON payload as itself, and any other as a note of its kind and size.

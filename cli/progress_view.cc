@@ -78,14 +78,18 @@ void ProgressView::Show(const Progress& progress) {
 
 void ProgressView::SayWhatChanged(const Progress& progress) {
   if (progress.last_recovery && progress.last_recovery != shown_.last_recovery) {
-    Say(std::format("recovery {}: {}", progress.recoveries, *progress.last_recovery));
+    // The account of a recovery gets fuller as it goes on.
+    Say(progress.recoveries == shown_.recoveries
+            ? *progress.last_recovery
+            : std::format("recovery {}: {}", progress.recoveries, *progress.last_recovery));
   }
   if (DescribeStages(progress) != DescribeStages(shown_)) Say("layers: " + DescribeStages(progress));
   if (progress.validation_loss && progress.validation_loss != shown_.validation_loss) {
     Say(std::format("validation loss {:.4f}", *progress.validation_loss));
   }
   if (!progress.reproducible && shown_.reproducible) {
-    Say("layers have run on more than one kind of processor, so this run's bits cannot be reproduced");
+    Say("layers have run on two kinds of processor, or on a faulty one, so this run's bits cannot be "
+        "reproduced");
   }
   if (progress.message && progress.message != shown_.message && progress.status == "running")
     Say(*progress.message);

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <string>
 
-#include "workflows/progress.h"
+#include "swarmflow/training/progress.h"
 
 namespace swarmflow::cli {
 

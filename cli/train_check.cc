@@ -2,8 +2,8 @@
 
 #include "activities/storage/corpus.h"
 #include "cli/commands.h"
-#include "cli/training_client.h"
 #include "common/text.h"
+#include "training_sdk/training_client.h"
 #include "workflows/model_shape.h"
 
 namespace swarmflow::cli {

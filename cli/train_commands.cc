@@ -4,13 +4,14 @@
 
 #include "activities/storage/run_folder.h"
 #include "cli/commands.h"
-#include "cli/config_file.h"
+#include "cli/generate_text.h"
 #include "cli/local_run.h"
-#include "cli/run_weights.h"
 #include "common/address.h"
 #include "common/stop_signal.h"
 #include "common/text.h"
-#include "workflows/trainer.h"
+#include "swarmflow/training.h"
+#include "swarmflow/training/workflow.h"
+#include "training_sdk/config_file.h"
 
 namespace swarmflow::cli {
 namespace {
@@ -20,7 +21,7 @@ using training::Progress;
 constexpr std::string_view kDefaultLocalFolder = "swarmflow-run";
 
 struct TrainFlags {
-  ConfigSources sources;
+  training::ConfigSources sources;
   std::string id;
   fs::path dir;
   std::string task_queue{training::kDefaultTaskQueue};
@@ -53,7 +54,7 @@ void PrintProgress(const Globals& globals, const Progress& progress) {
   }
   add("last recovery", progress.last_recovery, "{}");
   if (!progress.reproducible)
-    rows.push_back({"reproducible", "no: layers have run on more than one kind of processor"});
+    rows.push_back({"reproducible", "no: layers have run on two kinds of processor, or on a faulty one"});
   add("weights sha256", progress.weights_sha256, "{}");
   globals.Print(nlohmann::json(progress), rows);
 }
@@ -69,7 +70,7 @@ void Conclude(const Globals& globals, const Progress& progress, std::string_view
 void TrainLocally(const Globals& globals, const TrainFlags& flags) {
   const fs::path folder = flags.dir.empty() ? kDefaultLocalFolder : flags.dir;
   // With nothing else to go on, the folder's own configuration is the one to resume.
-  const std::optional<Training> saved =
+  const std::optional<training::Training> saved =
       flags.sources.file.empty() && flags.sources.data.empty() ? LocalRun::Saved(folder) : std::nullopt;
   const training::Config config = LoadConfig(flags.sources, saved ? saved->config : training::Config());
   CatchStopSignals();
@@ -99,23 +100,26 @@ void StartTraining(const Globals& globals, const TrainFlags& flags) {
   training::Config config = LoadConfig(flags.sources);
   const Client client = globals.Connect();
   if (config.checkpoint.dir.empty()) {
-    const std::optional<Training> existing = FindTraining(client, flags.id);
-    config.checkpoint.dir = existing ? existing->config.checkpoint.dir
-                                     : ResolvePath(fs::path("checkpoints") / FolderNameOf(flags.id));
+    const std::optional<training::Training> existing = training::FindTraining(client, flags.id);
+    config.checkpoint.dir = existing
+                                ? existing->config.checkpoint.dir
+                                : training::ResolvePath(fs::path("checkpoints") / FolderNameOf(flags.id));
   }
   // Elsewhere, the files may exist only on the workers.
   const bool local = std::ranges::all_of(ServerAddresses(globals.client.address), &Address::IsLoopback);
   const bool started = StartOrAttach(client, flags.id, flags.task_queue, config, local && !flags.no_check);
-  std::cerr << Printable(
-                   std::format("{} run '{}', with checkpoints in {}; follow it with `swarmctl train watch`",
-                               started ? "started" : "attached to", flags.id, config.checkpoint.dir))
-            << '\n';
-  PrintProgress(globals, DescribeTraining(client, flags.id).progress);
+  const Progress progress = training::GetProgress(client, flags.id);
+  Tell(HasEnded(progress)
+           ? std::format("run '{}' has already ended; choose another --id for a new one", flags.id)
+           : std::format("{} run '{}', with checkpoints in {}; follow it with `swarmctl train watch {}`",
+                         started ? "started" : "attached to", flags.id, config.checkpoint.dir,
+                         ShellWord(flags.id)));
+  PrintProgress(globals, progress);
 }
 
 void WatchTraining(const Globals& globals, const TrainFlags& flags) {
   const Client client = globals.Connect();
-  Progress progress = DescribeTraining(client, flags.id).progress;
+  Progress progress = training::DescribeTraining(client, flags.id).progress;
   {
     ProgressView view;
     std::string trouble;
@@ -125,7 +129,7 @@ void WatchTraining(const Globals& globals, const TrainFlags& flags) {
     for (view.Show(progress); !HasEnded(progress); view.Show(progress)) {
       std::this_thread::sleep_for(Duration(200));
       try {
-        progress = DescribeTraining(client, flags.id).progress;
+        progress = training::DescribeTraining(client, flags.id).progress;
         note(progress.status == "paused"
                  ? std::format("paused until `swarmctl train resume`: {}", progress.message.value_or(""))
                  : "");
@@ -138,10 +142,10 @@ void WatchTraining(const Globals& globals, const TrainFlags& flags) {
   Conclude(globals, progress);
 }
 
-Training ChosenTraining(const Globals& globals, const TrainFlags& flags) {
+training::Training ChosenTraining(const Globals& globals, const TrainFlags& flags) {
   if (flags.id.empty() && flags.dir.empty()) throw CLI::RequiredError("an ID, or --dir DIR,");
-  if (flags.dir.empty()) return DescribeTraining(globals.Connect(), flags.id);
-  std::optional<Training> saved = LocalRun::Saved(flags.dir);
+  if (flags.dir.empty()) return training::DescribeTraining(globals.Connect(), flags.id);
+  std::optional<training::Training> saved = LocalRun::Saved(flags.dir);
   if (!saved)
     throw std::runtime_error(
         std::format("{} holds no run; give the --dir of a `swarmctl train local`", flags.dir.string()));
@@ -152,6 +156,7 @@ void DescribeRun(const Globals& globals, const TrainFlags& flags) {
   Progress progress = ChosenTraining(globals, flags).progress;
   if (!flags.dir.empty() && progress.status == "running" && !LocalRun::InUse(flags.dir)) {
     progress.message = "stopped; `swarmctl train local` with this --dir resumes it";
+    progress.seconds_left.reset();
   }
   PrintProgress(globals, progress);
 }
@@ -161,7 +166,7 @@ fs::path CheckpointDirOf(const Globals& globals, const TrainFlags& flags) {
   for (const fs::path& folder : {flags.dir / "checkpoints", flags.dir}) {
     if (!flags.dir.empty() && training::RunFolder(folder).Owner()) return folder;
   }
-  const Training run = ChosenTraining(globals, flags);
+  const training::Training run = ChosenTraining(globals, flags);
   const auto owner = training::RunFolder(run.config.checkpoint.dir).Owner();
   if (owner && (owner->workflow_id() != run.progress.id || !run.progress.checkpoint_step)) {
     throw std::runtime_error(
@@ -171,7 +176,8 @@ fs::path CheckpointDirOf(const Globals& globals, const TrainFlags& flags) {
 }
 
 void ExportRun(const Globals& globals, const TrainFlags& flags) {
-  const Exported exported = ExportWeights(CheckpointDirOf(globals, flags), flags.step, flags.to);
+  const training::Exported exported =
+      training::ExportWeights({CheckpointDirOf(globals, flags), flags.to, flags.step});
   globals.Print({{"path", flags.to}, {"step", exported.step}, {"weights_sha256", exported.sha256}},
                 {{std::format("wrote the weights of step {} to {}, with sha256 {}", exported.step,
                               flags.to.string(), exported.sha256)}});
@@ -187,13 +193,28 @@ void GenerateFromRun(const Globals& globals, const TrainFlags& flags) {
   }
 }
 
+Client ConnectToOpenRun(const Globals& globals, const TrainFlags& flags) {
+  Client client = globals.Connect();
+  const Progress progress = training::GetProgress(client, flags.id);
+  if (HasEnded(progress))
+    throw std::runtime_error(std::format("run '{}' has ended, as {}", flags.id, progress.status));
+  return client;
+}
+
+void PauseRun(const Globals& globals, const TrainFlags& flags) {
+  ConnectToOpenRun(globals, flags).Send(flags.id, training::kControl, training::Control::kPause);
+  globals.Print({{"id", flags.id}},
+                {{std::format("asked run '{}' to save a checkpoint and pause", flags.id)}});
+}
+
 void ResumeRun(const Globals& globals, const TrainFlags& flags) {
-  const Client client = globals.Connect();
-  if (const Progress progress = DescribeTraining(client, flags.id).progress; progress.status != "paused") {
-    throw std::runtime_error(std::format("run '{}' is {}, and not paused", flags.id, progress.status));
-  }
-  client.Send(flags.id, training::kResume, nullptr);
-  globals.Print({{"id", flags.id}}, {{std::format("asked run '{}' to try again", flags.id)}});
+  ConnectToOpenRun(globals, flags).Send(flags.id, training::kControl, training::Control::kResume);
+  globals.Print({{"id", flags.id}}, {{std::format("asked run '{}' to go on", flags.id)}});
+}
+
+void CancelRun(const Globals& globals, const TrainFlags& flags) {
+  ConnectToOpenRun(globals, flags).Cancel(flags.id);
+  globals.Print({{"id", flags.id}}, {{std::format("asked run '{}' to save a checkpoint and end", flags.id)}});
 }
 
 void CheckRun(const Globals& globals, const TrainFlags& flags) {
@@ -205,6 +226,8 @@ void CheckRun(const Globals& globals, const TrainFlags& flags) {
 void AddTrainCommands(CLI::App& app, const Globals& globals) {
   const auto flags = std::make_shared<TrainFlags>();
   CLI::App* group = app.add_subcommand("train", "Train language models")->require_subcommand(1);
+  group->footer(Examples({"train local --data book.txt --set steps=2000", "train start run.json --id run-1",
+                          "train export run-1 --to weights.safetensors"}));
   const auto add = [&](const char* name, const char* help, void (*run)(const Globals&, const TrainFlags&)) {
     return group->add_subcommand(name, help)->callback([&globals, flags, run] { run(globals, *flags); });
   };
@@ -214,7 +237,9 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
   CLI::App* watch =
       add("watch", "Show progress until the run ends; exit with 0 only if it completed", WatchTraining);
   CLI::App* describe = add("describe", "Show a run's last recorded state", DescribeRun);
-  CLI::App* resume = add("resume", "Make a paused run try again", ResumeRun);
+  CLI::App* pause = add("pause", "Save a checkpoint, and wait for `train resume`", PauseRun);
+  CLI::App* resume = add("resume", "Make a paused run go on", ResumeRun);
+  CLI::App* cancel = add("cancel", "Save a checkpoint, and end the run for good", CancelRun);
   CLI::App* export_run = add("export", "Write a checkpoint's weights as one safetensors file", ExportRun);
   CLI::App* generate = add("generate", "Continue a prompt with a checkpoint's model", GenerateFromRun);
 
@@ -240,7 +265,8 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
       ->capture_default_str();
   start->add_flag("--no-check", flags->no_check,
                   "Do not look for the run's files here, though the server is on loopback");
-  for (CLI::App* command : {watch, resume}) command->add_option("ID", flags->id, "The run's id")->required();
+  for (CLI::App* command : {watch, pause, resume, cancel})
+    command->add_option("ID", flags->id, "The run's id")->required();
   for (CLI::App* command : {describe, export_run, generate}) {
     CLI::Option* id = command->add_option("ID", flags->id, "The run's id");
     command->add_option("--dir", flags->dir, "The folder of a `train local`, in place of an ID")

@@ -1,205 +1,127 @@
-#include <array>
-
-#include "cli/commands.h"
-#include "common/files.h"
-#include "common/json.h"
-#include "common/limits.h"
-#include "common/text.h"
-#include "common/time.h"
+// The `swarmctl workflow` commands and their flags.
+#include "cli/workflow_actions.h"
 
 namespace swarmflow::cli {
 namespace {
 
-constexpr std::size_t kMaxCell = 200;
+constexpr const char* kOtherIdFlags = "--workflow_id,--workflow-id,--wid";
 
-struct WorkflowFlags {
-  std::string id;
-  std::string run_id;
-  std::string type;
-  std::string task_queue;
-  std::string name;
-  std::string reason;
-  std::string input;
-  fs::path input_file;
-  std::size_t limit = 100;
-};
-
-Payload InputOf(const WorkflowFlags& flags) {
-  if (flags.input.empty() && flags.input_file.empty()) return {};
-  const std::string text =
-      flags.input_file.empty() ? flags.input : ReadFile(flags.input_file, 8 * kMaxPayloadBytes);
-  try {
-    return Encode(ReadTypedJson(text));
-  } catch (const std::invalid_argument& error) {
-    throw CLI::ValidationError(
-        std::format("the input is not JSON (a string needs double quotes): {}", error.what()));
+void AddFilterFlags(CLI::App& command, RunFilter& filter) {
+  std::map<std::string, RunStatus> statuses;
+  for (int value = 0; value <= std::to_underlying(RunStatus::kTimedOut); ++value) {
+    statuses.emplace(ToString(static_cast<RunStatus>(value)), static_cast<RunStatus>(value));
   }
-}
-
-OrderedJson TimeOrNull(std::optional<TimePoint> time) {
-  return time ? OrderedJson(FormatTime(*time)) : OrderedJson();
-}
-
-OrderedJson SummaryJson(const RunSummary& run) {
-  return {{"id", run.workflow_id},
-          {"run_id", run.run_id},
-          {"type", run.workflow_type},
-          {"task_queue", run.task_queue},
-          {"status", ToString(run.status)},
-          {"start_time", FormatTime(run.start_time)},
-          {"close_time", TimeOrNull(run.close_time)}};
-}
-
-OrderedJson FailureJson(const Failure* failure) {
-  if (failure == nullptr) return nullptr;
-  return {
-      {"type", failure->type}, {"message", failure->message}, {"cause", FailureJson(failure->cause.get())}};
-}
-
-void ListWorkflows(const Globals& globals, const WorkflowFlags& flags) {
-  OrderedJson json = OrderedJson::array();
-  Rows rows = {{"ID", "TYPE", "STATUS", "STARTED", "CLOSED"}};
-  for (const RunSummary& run : globals.Connect().List(flags.limit)) {
-    json.push_back(SummaryJson(run));
-    rows.push_back({Abbreviate(run.workflow_id, kMaxCell), run.workflow_type,
-                    std::string(ToString(run.status)), FormatTime(run.start_time),
-                    run.close_time ? FormatTime(*run.close_time) : "-"});
-  }
-  globals.Print(json, rows);
-}
-
-void DescribeWorkflow(const Globals& globals, const WorkflowFlags& flags) {
-  const RunDescription run = globals.Connect().Describe(flags.id, flags.run_id);
-  OrderedJson json = SummaryJson(run);
-  Rows rows;
-  for (const auto& [key, value] : json.items()) {
-    if (value.is_string()) rows.push_back({Join(Split(key, '_'), " "), value});
-  }
-  json.update({{"history_events", run.history_events},
-               {"history_bytes", run.history_bytes},
-               {"result", run.result ? ShowPayload(*run.result) : nullptr},
-               {"failure", FailureJson(run.failure ? &*run.failure : nullptr)},
-               {"memo", OrderedJson::object()},
-               {"next_timer", TimeOrNull(run.next_timer)},
-               {"pending_activity_count", run.pending_activity_count},
-               {"pending_activities", OrderedJson::array()},
-               {"obstacles", run.obstacles}});
-  rows.push_back(
-      {"history", std::format("{} events, {}", run.history_events, FormatBytes(run.history_bytes))});
-  if (run.result) rows.push_back({"result", Abbreviate(JsonText(json["result"]), kMaxCell)});
-  if (run.failure) rows.push_back({"failure", run.failure->message});
-  for (const auto& [key, value] : run.memo) {
-    rows.push_back({"memo " + key, Abbreviate(JsonText(json["memo"][key] = ShowPayload(value)), kMaxCell)});
-  }
-  if (run.next_timer) rows.push_back({"next timer", FormatTime(*run.next_timer)});
-  if (run.pending_activity_count > 0)
-    rows.push_back({"activities", std::format("{} pending", run.pending_activity_count)});
-
-  constexpr std::array kStates = {"queued", "running", "backing_off"};
-  constexpr std::size_t kActivitiesInText = 10;
-  for (const PendingActivity& activity : run.pending_activities) {
-    const char* state = kStates.at(std::to_underlying(activity.state));
-    json["pending_activities"].push_back(
-        {{"number", activity.number},
-         {"type", activity.type},
-         {"state", state},
-         {"attempt", activity.attempt},
-         {"last_failure", FailureJson(activity.last_failure ? &*activity.last_failure : nullptr)}});
-    if (json["pending_activities"].size() > kActivitiesInText) continue;
-    rows.push_back(
-        {"", std::format("#{} {}: {}, attempt {}", activity.number, activity.type, state, activity.attempt)});
-  }
-  for (const std::string& obstacle : run.obstacles) rows.push_back({"held up", obstacle});
-  globals.Print(json, rows);
-}
-
-void ShowHistory(const Globals& globals, const WorkflowFlags& flags) {
-  OrderedJson json = OrderedJson::array();
-  Rows rows = {{"EVENT", "TIME", "TYPE", "DETAILS"}};
-  for (const HistoryEvent& event : globals.Connect().History(flags.id, flags.run_id)) {
-    json.push_back({{"id", event.id},
-                    {"time", FormatTime(event.time)},
-                    {"type", event.type},
-                    {"attributes", event.attributes}});
-    std::vector<std::string> details;
-    for (const auto& [key, value] : event.attributes.items()) {
-      details.push_back(key + '=' + JsonText(value.contains("json") ? value["json"] : value));
-    }
-    rows.push_back({std::to_string(event.id), FormatTime(event.time), event.type,
-                    Abbreviate(Join(details, " "), kMaxCell)});
-  }
-  globals.Print(json, rows);
-}
-
-void StartWorkflow(const Globals& globals, const WorkflowFlags& flags) {
-  const auto handle = globals.Connect().Start(Workflow<Payload(Payload)>{flags.type}, InputOf(flags),
-                                              {.id = flags.id, .task_queue = flags.task_queue});
-  globals.Print({{"id", flags.id}, {"run_id", handle.first_run_id}},
-                {{std::format("started '{}' as run {}", flags.id, handle.first_run_id)}});
-}
-
-void SignalWorkflow(const Globals& globals, const WorkflowFlags& flags) {
-  globals.Connect().Send(flags.id, Signal<Payload>{flags.name}, InputOf(flags));
-  globals.Print({{"id", flags.id}}, {{std::format("signaled '{}'", flags.id)}});
-}
-
-void QueryWorkflow(const Globals& globals, const WorkflowFlags& flags) {
-  const OrderedJson answer =
-      ShowPayload(globals.Connect().Ask(flags.id, Query<Payload(Payload)>{flags.name}, InputOf(flags)));
-  globals.Print(answer, {{JsonText(answer)}});
-}
-
-void CancelWorkflow(const Globals& globals, const WorkflowFlags& flags) {
-  globals.Connect().Cancel(flags.id, flags.reason);
-  globals.Print({{"id", flags.id}}, {{std::format("asked '{}' to stop", flags.id)}});
-}
-
-void TerminateWorkflow(const Globals& globals, const WorkflowFlags& flags) {
-  globals.Connect().Terminate(flags.id, flags.reason);
-  globals.Print({{"id", flags.id}}, {{std::format("terminated '{}'", flags.id)}});
+  const auto add_statuses = [&filter, statuses](const std::vector<std::string>& names) {
+    for (const std::string& name : names) filter.statuses.push_back(statuses.at(name));
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--status", add_statuses,
+                                                     "Any of these, with commas between")
+      ->delimiter(',')
+      ->transform(CLI::IsMember(statuses | std::views::keys | std::ranges::to<std::vector>(),
+                                CLI::ignore_case, CLI::ignore_underscore));
+  command.add_flag_callback("--open,--op", [&filter] { filter.statuses.push_back(RunStatus::kRunning); })
+      ->group("");
+  AddFlag(command, "-w,--id", kOtherIdFlags, filter.workflow_id, "Only this workflow's runs");
+  AddFlag(command, "--type", "--workflow_type,--workflow-type,--wt", filter.workflow_type,
+          "Only of this type");
+  AddFlag(command, "-t,--task-queue", "--taskqueue,--task_queue,--tq", filter.task_queue,
+          "Only on this queue");
+  AddPairs(command, "--attribute", filter.attributes, "Only with this attribute");
+  AddTime(command, "--since", filter.started_from, "Started at or after this time, or this long ago");
+  AddTime(command, "--before", filter.started_before, "Started before it");
+  AddTime(command, "--closed-since", filter.closed_from, "Closed at or after it");
+  AddTime(command, "--closed-before", filter.closed_before, "Closed before it");
 }
 
 }  // namespace
 
 void AddWorkflowCommands(CLI::App& app, const Globals& globals) {
   const auto flags = std::make_shared<WorkflowFlags>();
-  CLI::App* group =
-      app.add_subcommand("workflow", "Start, inspect and stop workflows")->require_subcommand(1);
-  const auto add = [&](const char* name, const char* help,
-                       void (*run)(const Globals&, const WorkflowFlags&)) {
-    return group->add_subcommand(name, help)->callback([&globals, flags, run] { run(globals, *flags); });
+  CLI::App* group = app.add_subcommand("workflow", "Start, inspect and steer workflows")
+                        ->alias("wf")
+                        ->require_subcommand(1);
+  const auto add = [&](const char* name, const char* help, WorkflowAction* run,
+                       const std::vector<std::string>& examples) {
+    return group->add_subcommand(name, help)->footer(Examples(examples))->callback([&globals, flags, run] {
+      run(globals, *flags);
+    });
   };
-  CLI::App* start = add("start", "Start a workflow", StartWorkflow);
-  CLI::App* list = add("list", "List runs, newest first", ListWorkflows);
-  CLI::App* describe = add("describe", "Show a run's state, and what it waits for", DescribeWorkflow);
-  CLI::App* show = add("show", "Print a run's history", ShowHistory);
-  CLI::App* signal = add("signal", "Send a signal", SignalWorkflow);
-  CLI::App* query = add("query", "Ask a workflow's code a question", QueryWorkflow);
-  CLI::App* cancel = add("cancel", "Ask a workflow to stop", CancelWorkflow);
-  CLI::App* terminate =
-      add("terminate", "Close a workflow at once, without running its code", TerminateWorkflow);
+  const auto add_with_id = [&](const char* name, const char* help, WorkflowAction* run,
+                               const std::vector<std::string>& examples) {
+    CLI::App* command = add(name, help, run, examples);
+    AddFlag(*command, "WORKFLOW", std::string("-w,--id,") + kOtherIdFlags, flags->id,
+            "The workflow's id; also as -w ID");
+    return command->callback([&globals, flags, run] {
+      Require(flags->id, "the workflow's id");
+      run(globals, *flags);
+    });
+  };
 
-  start->add_option("--type", flags->type, "The workflow's type")->required();
-  start->add_option("--task-queue", flags->task_queue, "The queue that its workers serve")->required();
-  start->add_option("--id", flags->id, "The id to give it")->required();
+  CLI::App* start =
+      add("start", "Start a workflow", StartWorkflow,
+          {R"(workflow start --type Checkout --task-queue shop --id order-1 --input '{"cents": 450}')",
+           "workflow start --type Report -t reports --delay 2h --attribute team=ml"});
+  CLI::App* execute = add("execute", "Start a workflow, and print its result", ExecuteWorkflow,
+                          {R"(workflow execute --type Greet --task-queue hello --input '"world"')"})
+                          ->alias("run");
+  CLI::App* list = add("list", "List runs, newest first", ListWorkflows,
+                       {"workflow list --status failed,timed_out --since 2h",
+                        "workflow list --type Checkout --attribute customer=42"});
+  CLI::App* count = add("count", "Count runs", CountWorkflows, {"workflow count --status running"});
+  CLI::App* describe = add_with_id("describe", "Show a run's state, what it waits for, and why",
+                                   DescribeWorkflow, {"workflow describe order-1"})
+                           ->alias("desc");
+  CLI::App* show =
+      add_with_id("show", "Print a run's history", ShowHistory,
+                  {"workflow show order-1 --follow", "workflow show order-1 --output json > history.json"});
+  CLI::App* result = add_with_id("result", "Wait for a workflow to end, and print its result", AwaitWorkflow,
+                                 {"workflow result order-1"});
+  CLI::App* signal =
+      add_with_id("signal", "Send a signal; with --type, start the workflow unless it is running",
+                  SignalWorkflow, {"workflow signal order-1 --name approve --input true"});
+  CLI::App* query = add_with_id("query", "Ask a workflow's code a question", QueryWorkflow,
+                                {"workflow query order-1 --name status"});
+  CLI::App* update = add_with_id(
+      "update", "Call an update, and print its result; with --type, start the workflow unless it is running",
+      UpdateWorkflow, {"workflow update account-7 --name deposit --input 50 --update-id payment-19"});
+  CLI::App* cancel = add_with_id("cancel", "Ask a workflow to clean up and stop", CancelWorkflow,
+                                 {"workflow cancel order-1"});
+  CLI::App* terminate = add_with_id("terminate", "Close a workflow at once, without running its code",
+                                    TerminateWorkflow, {"workflow terminate order-1 --reason 'a duplicate'"})
+                            ->alias("term");
+  CLI::App* reset = add_with_id(
+      "reset", "Do a run again from one of its workflow tasks", ResetWorkflow,
+      {"workflow reset order-1 --to last", "workflow reset order-1 --to 14 --reason 'the price was wrong'"});
+  add_with_id("delete", "Terminate a workflow, and delete all its runs for good", DeleteWorkflow,
+              {"workflow delete order-1"});
+
+  for (CLI::App* command : {start, execute})
+    AddFlag(*command, "-w,--id", kOtherIdFlags, flags->id, "The id to give it (default: a new one)");
+  for (CLI::App* command : {signal, query, update})
+    AddFlag(*command, "-n,--name", "--query_type,--qt", flags->name, "Its name");
+  for (CLI::App* command : {start, execute, signal, query, update}) flags->input.AddTo(*command);
+  update->add_option("--update-id", flags->update.id, "Calls with one id take effect once");
+  AddDuration(*update, "--timeout", flags->update.timeout, "How long to wait (default: for ever)");
+  for (CLI::App* command : {start, execute, signal, update})
+    flags->start.AddTo(*command, /*with_id_policies=*/true);
+  for (CLI::App* command : {signal, update}) {
+    command->add_option("--start-input", flags->start_input.text, "The workflow's input, if it is started")
+        ->type_name("JSON");
+  }
   list->add_option("--limit", flags->limit, "The most runs to list")
       ->check(CLI::Range(1, 1'000'000))
       ->capture_default_str();
-  for (CLI::App* command : {describe, show, signal, query, cancel, terminate}) {
-    command->add_option("ID", flags->id, "The workflow's id")->required();
-  }
-  for (CLI::App* command : {describe, show})
-    command->add_option("--run-id", flags->run_id, "A run other than the newest");
-  for (CLI::App* command : {signal, query})
-    command->add_option("--name", flags->name, "Its name")->required();
-  for (CLI::App* command : {cancel, terminate})
+  list->add_option("--page-token", flags->page_token, "Go on where an earlier list stopped");
+  for (CLI::App* command : {list, count}) AddFilterFlags(*command, flags->filter);
+  for (CLI::App* command : {describe, show, result, reset})
+    AddFlag(*command, "-r,--run-id", "--run_id,--rid", flags->run_id, "A run other than the newest");
+  show->add_flag("-f,--follow", flags->follow,
+                 "Print events as they come, one to a line, until the workflow ends");
+  AddFlag(*reset, "--to", "--event-id,--event_id,--reset_type", flags->reset_to,
+          "The task: first, last, or the number of its WorkflowTaskCompleted");
+  for (CLI::App* command : {cancel, terminate, reset})
     command->add_option("--reason", flags->reason, "Recorded in history");
-  for (CLI::App* command : {start, signal, query}) {
-    CLI::Option* input = command->add_option("--input", flags->input, "The input")->type_name("JSON");
-    command->add_option("--input-file", flags->input_file, "A file with the input, as JSON")
-        ->type_name("FILE")
-        ->excludes(input);
-  }
 }
 
 }  // namespace swarmflow::cli

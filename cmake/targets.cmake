@@ -30,7 +30,7 @@ function(swarmflow_configure name)
     set(ARG_PRECOMPILED core)
   endif()
   target_sources(${name} PRIVATE ${ARG_SOURCES})
-  target_link_libraries(${name} PUBLIC ${ARG_LINKS} PRIVATE precompiled_${ARG_PRECOMPILED}_uses)
+  target_link_libraries(${name} PUBLIC ${ARG_LINKS} PRIVATE $<BUILD_LOCAL_INTERFACE:precompiled_${ARG_PRECOMPILED}_uses>)
   target_precompile_headers(${name} REUSE_FROM precompiled_${ARG_PRECOMPILED})
 endfunction()
 
@@ -43,4 +43,12 @@ endfunction()
 function(swarmflow_program name)
   add_executable(${name})
   swarmflow_configure(${name} ${ARGN})
+endfunction()
+
+# The current folder's include/ is the library's public API, and is installed.
+function(swarmflow_public_headers name)
+  target_include_directories(${name} PUBLIC
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+  target_compile_features(${name} PUBLIC cxx_std_23)
+  install(DIRECTORY include/ DESTINATION include)
 endfunction()

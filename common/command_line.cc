@@ -38,6 +38,17 @@ std::string ChosenCommand(const CLI::App& app) {
   return chosen.empty() ? app.get_name() : app.get_name() + ' ' + ChosenCommand(*chosen.front());
 }
 
+std::string Suggestion(const CLI::App& app, const std::string& word) {
+  if (const std::vector<CLI::App*> chosen = app.get_subcommands(); !chosen.empty())
+    return Suggestion(*chosen.front(), word);
+  std::vector<std::string> names;
+  for (const CLI::App* command :
+       app.get_subcommands([](const CLI::App* each) { return !each->get_group().empty(); }))
+    names.push_back(command->get_name());
+  return names.empty() || word.starts_with('-') ? ""
+                                                : std::format(" (did you mean '{}'?)", Nearest(word, names));
+}
+
 }  // namespace
 
 int RunCommandLine(CLI::App& app, int argc, char** argv) {
@@ -51,7 +62,9 @@ int RunCommandLine(CLI::App& app, int argc, char** argv) {
     if (error.get_exit_code() == 0) return app.exit(error);
     // A misspelt command is otherwise reported as a missing one.
     const std::vector<std::string> extra = app.remaining(true);
-    const std::string problem = extra.empty() ? error.what() : "did not expect '" + extra.front() + "'";
+    const std::string problem =
+        extra.empty() ? error.what()
+                      : "did not expect '" + extra.front() + "'" + Suggestion(app, extra.front());
     std::cerr << "error: " << Printable(problem) << "; see `" << ChosenCommand(app) << " --help`\n";
     return 2;
   } catch (const std::exception& error) {

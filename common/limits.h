@@ -28,7 +28,16 @@ inline constexpr std::size_t kMaxReasonBytes = 4096;
 
 inline constexpr std::size_t kMaxPendingActivities = 20'000;
 inline constexpr std::size_t kMaxPendingTimers = 20'000;
+// Children that have not closed, and signals and cancellations that have not been delivered.
+inline constexpr std::size_t kMaxPendingMessages = 20'000;
 inline constexpr std::size_t kMaxPendingQueries = 100;
+// Those that wait to be accepted, and those whose handlers run.
+inline constexpr std::size_t kMaxPendingUpdates = 1000;
+inline constexpr std::size_t kMaxAttributes = 64;
+
+// A server keeps its schedules in memory.
+inline constexpr std::size_t kMaxSchedules = 10'000;
+inline constexpr std::size_t kMaxScheduleBytes = 32'768;
 // A run must stay quick to load and to replay.
 inline constexpr std::int64_t kMaxHistoryEvents = 200'000;
 inline constexpr std::int64_t kMaxHistoryBytes = 128 * kMiB;

@@ -2,7 +2,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 
 namespace swarmflow {
 
@@ -18,7 +20,12 @@ TimePoint WallClock();
 
 // "2030-01-31T12:00:00.000Z"
 std::string FormatTime(TimePoint time);
-// "250ms", "12s", "3m05s" or "2h10m"
+// "250ms", "12s", "3m05s", "2h10m" or "30d"
 std::string FormatDuration(Duration duration);
+
+// Numbers with the units ms, s, m, h, d and w, as in "90s", "1.5h" or "2h30m"; or "0". At most 100 years.
+std::optional<Duration> ParseDuration(std::string_view text);
+// "2030-01-31", or with a time of day as in "2030-01-31T12:00:00+01:00". Without an offset it is UTC.
+std::optional<TimePoint> ParseTime(std::string_view text);
 
 }  // namespace swarmflow

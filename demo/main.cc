@@ -2,12 +2,13 @@
 
 #include <iostream>
 
-#include "cli/config_file.h"
+#include "cli/generate_text.h"
 #include "cli/local_run.h"
-#include "cli/run_weights.h"
 #include "common/command_line.h"
 #include "common/stop_signal.h"
 #include "common/text.h"
+#include "swarmflow/training.h"
+#include "training_sdk/config_file.h"
 #include "workflows/model_shape.h"
 
 namespace swarmflow::demo {
@@ -17,7 +18,7 @@ using training::Progress;
 
 training::Config DemoConfig(const fs::path& data) {
   training::Config config;
-  config.data = {.path = cli::ResolvePath(data), .validation_fraction = 0};
+  config.data = {.path = training::ResolvePath(data), .validation_fraction = 0};
   config.model.width = 96;
   config.model.layers = 2;
   config.model.context = 48;
@@ -63,14 +64,15 @@ std::string TrainOnce(const fs::path& folder, const training::Config& config, bo
   if (end.status != "completed")
     throw std::runtime_error(std::format("the run is {}: {}", end.status, end.message.value_or("")));
   if (disturb && kills != 2) throw std::runtime_error("the run ended before both processes could be killed");
-  return cli::ExportWeights(folder / "checkpoints", config.steps, folder / "weights.safetensors").sha256;
+  return training::ExportWeights({folder / "checkpoints", folder / "weights.safetensors", config.steps})
+      .sha256;
 }
 
 void RunDemo(const std::vector<fs::path>& files, const fs::path& folder) {
   CatchStopSignals();
   MakeDirectories(folder);
   const training::Config config = DemoConfig(GatherText(files, folder));
-  cli::CheckInputs(config);
+  training::CheckInputs(config);
   std::cerr << std::format(
       "Training a reversible transformer of {} parameters on {} of text.\n"
       "Two worker processes hold its layers, and PostgreSQL records every pass.\n\n"

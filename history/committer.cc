@@ -8,7 +8,7 @@ namespace swarmflow::history {
 void Committer::Stage(const Run& run, Effects& effects, bool row_changed) {
   if (effects.events.empty() && effects.attempts.empty() && !row_changed) return;
   RunChange& change = ChangeOf(run);
-  if (row_changed) change.row = RunRow{Summarize(run), run.generation, run.chain_id, run.WakeTime()};
+  if (row_changed) change.row = RunRow{Summarize(run), run.generation, run.ChainId(), run.WakeTime()};
   for (auto& [seq, attempt] : effects.attempts) change.attempts[seq] = std::move(attempt);
 
   pb::EventBatch one;
@@ -24,11 +24,21 @@ void Committer::Stage(const Run& run, Effects& effects, bool row_changed) {
   }
 }
 
-void Committer::StageDiscard(const Run& run) { ChangeOf(run) = {.key = run.key, .discard = true}; }
+void Committer::StageDiscard(const WorkflowKey& key, const std::string& run_id) {
+  OpenBatch().runs[run_id] = {.key = key, .discard = true};
+}
 
-void Committer::StageRequest(AnsweredRequest request) {
-  open_.requests.push_back(std::move(request));
+void Committer::StageDeletion(const Run& newest) {
+  OpenBatch().deleted_workflows[newest.key] = newest.generation;
+  // A statement does not see its own writes, so they must not be made.
+  for (auto& [run_id, change] : open_.runs) {
+    if (change.key == newest.key) change = {.key = newest.key, .discard = true};
+  }
+}
+
+Batch& Committer::OpenBatch() {
   FlushSoon();
+  return open_;
 }
 
 void Committer::AfterCommit(Callback<> done) {
@@ -42,8 +52,7 @@ void Committer::AfterCommit(Callback<> done) {
 }
 
 RunChange& Committer::ChangeOf(const Run& run) {
-  FlushSoon();
-  const auto [entry, added] = open_.runs.try_emplace(run.run_id);
+  const auto [entry, added] = OpenBatch().runs.try_emplace(run.run_id);
   if (added) entry->second.key = run.key;
   return entry->second;
 }

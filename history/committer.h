@@ -16,12 +16,20 @@ class Committer {
 
   // Adds the events and bookkeeping of `effects`, and the run's row if `row_changed`.
   void Stage(const Run& run, Effects& effects, bool row_changed);
-  void StageDiscard(const Run& run);
-  void StageRequest(AnsweredRequest request);
+  void StageDiscard(const WorkflowKey& key, const std::string& run_id);
+  // Deletes `newest`, which has closed, and every run of its workflow before it.
+  void StageDeletion(const Run& newest);
+  // The batch that is being gathered, for the caller to add to.
+  Batch& OpenBatch();
 
   // Calls `done` once all that has been staged is durable, and never before returning. Callbacks run in
   // the order in which they were added.
   void AfterCommit(Callback<> done);
+
+  template <class T>
+  void AnswerAfterCommit(Reply<T> reply, std::type_identity_t<Result<T>> answer) {
+    AfterCommit([reply = std::move(reply), answer = std::move(answer)] mutable { reply(std::move(answer)); });
+  }
 
  private:
   RunChange& ChangeOf(const Run& run);

@@ -35,6 +35,10 @@ void Queries::Add(pb::Query query, Reply<pb::Payload> reply, std::string task_qu
   });
 }
 
+void Queries::RefuseAll(const Error& reason) {
+  for (Waiting& waiting : std::exchange(waiting_, {})) waiting.reply(std::unexpected(reason));
+}
+
 void Queries::Board(pb::WorkflowTask& task) {
   std::size_t bytes = 0;
   for (Waiting& waiting : waiting_) {

@@ -25,6 +25,8 @@ class Queries {
   // Answers those that rode on the task, from its report.
   void Settle(const pb::Report& report, const std::optional<Error>& failure, const Answer& answer);
 
+  void RefuseAll(const Error& reason);
+
   [[nodiscard]] bool Empty() const { return waiting_.empty(); }
 
  private:

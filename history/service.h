@@ -1,46 +1,59 @@
 #pragma once
 
-#include "history/workflows.h"
-#include "swarmflow/v1/api.pb.h"
+#include "history/mutations.h"
+#include "history/reads.h"
+#include "history/schedules.h"
+#include "history/tasks.h"
 
 namespace swarmflow::history {
 
-// The history service's face toward clients. api.proto gives each call's contract; the namespace must
-// be one that exists.
-class Service {
- public:
-  Service(Loop& loop, Store& store, Workflows& workflows)
-      : loop_(loop), store_(store), workflows_(workflows) {}
+struct ServiceOptions {
+  RandomSource random = SystemRandom;
+  // How long a caller waits before it is told to ask again.
+  Duration long_poll = std::chrono::seconds(10);
+  // How many workflows without tasks stay in memory. Empty means all.
+  std::optional<std::size_t> idle_workflows = 1000;
+};
 
-  void Start(const pb::StartWorkflowRequest& request, Reply<pb::RunReference> reply);
-  void Signal(const pb::SignalWorkflowRequest& request, Reply<pb::RunReference> reply);
-  void Cancel(const pb::StopWorkflowRequest& request, Reply<pb::RunReference> reply);
-  void Terminate(const pb::StopWorkflowRequest& request, Reply<pb::RunReference> reply);
-  void Query(const pb::QueryWorkflowRequest& request, Reply<pb::Payload> reply);
-  void Await(const pb::AwaitWorkflowRequest& request, Reply<pb::AwaitWorkflowResponse> reply);
-  void Describe(const pb::DescribeWorkflowRequest& request, Reply<pb::DescribeWorkflowResponse> reply);
-  void GetHistory(const pb::GetHistoryRequest& request, Reply<pb::GetHistoryResponse> reply);
-  void List(const pb::ListWorkflowsRequest& request, Reply<pb::ListWorkflowsResponse> reply);
+// The history service: its parts, put together on one store.
+class Service final : private Outbox::Post {
+ public:
+  Service(Loop& loop, Store& store, const ServiceOptions& options);
+
+  // Takes up what is stored, offering its tasks to `dispatcher`, and then calls `done`. Calls may come
+  // only after that.
+  void Recover(Dispatcher& dispatcher, Callback<> done);
+
+  // Passes a client's call to the part that has a handler for it.
+  template <class Request, class Response>
+  void Handle(const Request& request, Reply<Response> reply) {
+    if constexpr (requires { mutations_.Handle(request, std::move(reply)); }) {
+      mutations_.Handle(request, std::move(reply));
+    } else if constexpr (requires { reads_.Handle(request, std::move(reply)); }) {
+      reads_.Handle(request, std::move(reply));
+    } else {
+      schedules_.Handle(request, std::move(reply));
+    }
+  }
+
+  TaskSource& GetTaskSource() { return tasks_; }
+
+  // Deletes the namespace's runs that closed before a time, and then calls `done`.
+  void Expire(const std::string& space, TimePoint before, Callback<> done);
 
  private:
-  using Mutation = std::move_only_function<Result<>(Workflow&)>;
+  void Deliver(const pb::Message& message, Reply<pb::RunReference> reply) override;
+  void Acknowledge(const pb::Message& message, Result<pb::RunReference> receipt, Callback<> staged) override;
 
-  // Runs `mutate` unless the request has been answered before. `valid` is the verdict on its fields.
-  template <class Request>
-  void Once(const Request& request, const Result<>& valid, Reply<pb::RunReference> reply, Mutation mutate);
-
-  // A mutation that changes the current run.
-  Mutation OnRun(std::move_only_function<Result<>(Transition&)> decide);
-
-  void Watch(Workflow& workflow, Reply<pb::AwaitWorkflowResponse> reply);
-
-  // Answers from a run that is not the current one, and so never changes.
-  template <class T>
-  void FromOldRun(RunFilter filter, Reply<T> reply, std::function<T(const Run&)> view);
-
-  Loop& loop_;
   Store& store_;
-  Workflows& workflows_;
+  Committer committer_;
+  Requests requests_;
+  Outbox outbox_;
+  Workflows workflows_;
+  Tasks tasks_;
+  Mutations mutations_;
+  Reads reads_;
+  Schedules schedules_;
 };
 
 }  // namespace swarmflow::history

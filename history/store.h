@@ -25,7 +25,6 @@ struct RunChange {
     std::int64_t last_event_id = 0;
     std::string events;  // A serialized EventBatch.
   };
-
   WorkflowKey key;
   std::optional<RunRow> row;  // Set if it is new or has changed.
   std::vector<Chunk> chunks;
@@ -33,18 +32,30 @@ struct RunChange {
   bool discard = false;  // Delete all that is stored of the run instead.
 };
 
-struct AnsweredRequest {
-  WorkflowKey key;
-  std::string request_id;
-  std::string run_id;
+struct RequestKey {
+  WorkflowKey workflow;
+  std::string id;
+  auto operator<=>(const RequestKey&) const = default;
 };
 
 struct Batch {
   std::map<std::string, RunChange> runs;  // By run id.
-  std::vector<AnsweredRequest> requests;
+  // Deletes each workflow's stored runs, which have closed, up to a generation.
+  std::map<WorkflowKey, std::int64_t> deleted_workflows;
+  std::map<RequestKey, pb::Answer> requests;
+  std::vector<pb::Message> sent;
+  std::map<std::string, WorkflowKey> delivered;                  // Message ids, with their senders.
+  std::map<WorkflowKey, std::optional<pb::Schedule>> schedules;  // An empty one is to be deleted.
 
-  [[nodiscard]] bool Empty() const { return runs.empty() && requests.empty(); }
+  [[nodiscard]] bool Empty() const {
+    return runs.empty() && deleted_workflows.empty() && requests.empty() && sent.empty() &&
+           delivered.empty() && schedules.empty();
+  }
 };
+
+inline WorkflowKey SenderOf(const pb::Message& message) {
+  return {message.namespace_(), message.sender_id()};
+}
 
 // Selects the newest run of a workflow that has the ids that are not empty.
 struct RunFilter {
@@ -56,6 +67,7 @@ struct RunFilter {
 struct ListPosition {
   std::int64_t start_time_ms = 0;
   std::string run_id;
+  auto operator<=>(const ListPosition&) const = default;
 };
 
 // The durable record of every run. Callbacks run in a later turn of the loop.
@@ -67,20 +79,28 @@ class Store {
  public:
   virtual ~Store() = default;
 
-  // These four take effect, and call back, in the order of the calls.
+  // These take effect, and call back, in the order of the calls.
   virtual void Commit(Batch batch, Callback<> done) = 0;
   virtual void Load(RunFilter filter, Callback<std::optional<Run>> done) = 0;
-  // Gives the run id that answered the request.
-  virtual void FindRequest(WorkflowKey key, std::string request_id,
-                           Callback<std::optional<std::string>> done) = 0;
+  virtual void FindRequest(RequestKey key, Callback<std::optional<pb::Answer>> done) = 0;
   // The workflows with a wake time in [from, to].
   virtual void FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) = 0;
+  // In the order in which they were sent.
+  virtual void LoadMessages(Callback<std::vector<pb::Message>> done) = 0;
+  virtual void LoadSchedules(Callback<std::vector<pb::Schedule>> done) = 0;
 
   // These see at least every commit that has called back, and do not hold up later ones.
   virtual void ReadHistory(RunFilter filter, std::int64_t after_event_id,
                            Callback<std::optional<pb::GetHistoryResponse>> done) = 0;
-  virtual void List(std::string space, std::optional<ListPosition> before, std::uint32_t count,
-                    Callback<std::vector<pb::RunSummary>> done) = 0;
+  // Newest first.
+  virtual void List(std::string space, pb::ListFilter filter, std::optional<ListPosition> before,
+                    std::uint32_t count, Callback<std::vector<pb::RunSummary>> done) = 0;
+  virtual void Count(std::string space, pb::ListFilter filter, Callback<std::int64_t> done) = 0;
+  // Runs that closed before a time. Of a workflow's runs, the older come first.
+  virtual void FindClosed(std::string space, TimePoint before, std::uint32_t count,
+                          Callback<std::vector<RunFilter>> done) = 0;
+  virtual void ListSchedules(WorkflowKey from, std::uint32_t count,
+                             Callback<std::vector<pb::Schedule>> done) = 0;
 };
 
 }  // namespace swarmflow::history

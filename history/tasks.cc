@@ -5,15 +5,21 @@
 #include "history/machine/workflow_task.h"
 
 namespace swarmflow::history {
+namespace {
+
+// A longer wait for the commit that starts a task is not held against its timeouts.
+constexpr Duration kSlowCommit{50};
+
+}  // namespace
 
 template <class T>
 void Tasks::ChangeRun(const std::string& space, const pb::TaskToken& token,
                       std::move_only_function<T(Workflow&, Transition&)> decide, Callback<T> done) {
   const auto finish = [this](Callback<T> tell, T value) {
-    workflows_.Commits().AfterCommit(
+    committer_.AfterCommit(
         [tell = std::move(tell), value = std::move(value)] mutable { tell(std::move(value)); });
   };
-  if (!ValidateName("", token.workflow_id(), kMaxWorkflowIdBytes)) {
+  if (!ValidateWorkflowId(token.workflow_id())) {
     finish(std::move(done), T());
     return;
   }
@@ -33,10 +39,23 @@ void Tasks::StartTask(const std::string& space, const pb::TaskToken& token, Sess
   const auto start = [token, session](Workflow& workflow, Transition& change) {
     if (!IsWorkflowTask(token)) return StartActivity(change, token, session);
     std::optional<pb::Task> task = StartWorkflowTask(change, token, session);
-    if (task) workflow.queries.Board(*task->mutable_workflow());
+    if (!task) return task;
+    workflow.queries.Board(*task->mutable_workflow());
+    if (change.run.Open()) workflow.updates.Board(*task->mutable_workflow());
     return task;
   };
-  ChangeRun<std::optional<pb::Task>>(space, token, start, std::move(done));
+  auto hand_over = [this, space, asked_at = loop_.Now(),
+                    done = std::move(done)](std::optional<pb::Task> task) mutable {
+    if (task && loop_.Now() - asked_at > kSlowCommit) {
+      const auto restart = [started = task->token()](Workflow&, Transition& change) {
+        (IsWorkflowTask(started) ? RestartWorkflowTaskClock : RestartActivityClock)(change, started);
+        return true;
+      };
+      ChangeRun<bool>(space, task->token(), restart, [](bool) {});
+    }
+    done(std::move(task));
+  };
+  ChangeRun<std::optional<pb::Task>>(space, token, start, std::move(hand_over));
 }
 
 void Tasks::ReportTask(const std::string& space, SessionId session, pb::Report report, Callback<bool> done) {
@@ -54,14 +73,14 @@ bool Tasks::OnWorkflowReport(Workflow& workflow, Transition& change, SessionId s
 
   std::optional<Error> error;
   if (outcome == TaskOutcome::kFailed) {
-    const pb::Failure& failure =
-        report.has_failure() ? report.failure() : change.run.task.failures.last_failure();
-    error = Error{Code::kFailedPrecondition, "the workflow's task fails: " + failure.message()};
+    error = Error{Code::kFailedPrecondition, "the workflow's task fails: " + report.failure().message()};
   }
+  for (const UpdateNews& news : change.updates) workflow.updates.Apply(news);
+  workflow.updates.Settle(report, error, change.run.Open());
   // The answers wait for a commit that is staged only when this transition finishes.
   workflow.queries.Settle(report, error, [this](Reply<pb::Payload> reply, Result<pb::Payload> answer) {
     loop_.Defer([this, reply = std::move(reply), answer = std::move(answer)] mutable {
-      workflows_.AnswerAfterCommit(std::move(reply), std::move(answer));
+      committer_.AnswerAfterCommit(std::move(reply), std::move(answer));
     });
   });
   return true;

@@ -8,7 +8,8 @@ namespace swarmflow::history {
 // The history service's face toward matching: it brings each task's news to the run that it is for.
 class Tasks final : public TaskSource {
  public:
-  Tasks(Loop& loop, Workflows& workflows) : loop_(loop), workflows_(workflows) {}
+  Tasks(Loop& loop, Committer& committer, Workflows& workflows)
+      : loop_(loop), committer_(committer), workflows_(workflows) {}
 
   void StartTask(const std::string& space, const pb::TaskToken& token, SessionId session,
                  Callback<std::optional<pb::Task>> done) override;
@@ -27,6 +28,7 @@ class Tasks final : public TaskSource {
   bool OnWorkflowReport(Workflow& workflow, Transition& change, SessionId session, pb::Report& report);
 
   Loop& loop_;
+  Committer& committer_;
   Workflows& workflows_;
 };
 

@@ -7,8 +7,10 @@
 #include "common/dispatch.h"
 #include "common/loop.h"
 #include "common/random.h"
-#include "history/committer.h"
+#include "history/outbox.h"
 #include "history/queries.h"
+#include "history/requests.h"
+#include "history/updates.h"
 
 namespace swarmflow::history {
 
@@ -22,16 +24,21 @@ struct Workflow {
     Alarm expiry;
   };
 
-  Workflow(WorkflowKey workflow_key, Loop& loop) : key(std::move(workflow_key)), queries(loop), alarm(loop) {}
+  Workflow(WorkflowKey workflow_key, Loop& loop, Committer& committer)
+      : key(std::move(workflow_key)), queries(loop), updates(loop, committer), alarm(loop) {}
+
+  [[nodiscard]] bool Running() const { return run && run->Open(); }
 
   const WorkflowKey key;
-  std::optional<Run> run;                                   // The current run, if there has ever been one.
-  std::map<std::string, std::string> uncommitted_requests;  // Request id to run id.
-  std::list<Watcher> watchers;                              // Wait for the chain of runs to end.
+  std::optional<Run> run;       // The current run, if there is one.
+  std::list<Watcher> watchers;  // Wait for the chain of runs to end.
   Queries queries;
+  Updates updates;
+  int resets = 0;  // Those that are reading its history. Signals wait for them.
 
   // The rest is the cache's own.
   bool loaded = false;
+  std::int64_t generation = 0;
   std::vector<Callback<Workflow&>> awaiting_load;
   int pins = 0;
   std::optional<std::list<Workflow*>::iterator> idle_position;
@@ -44,7 +51,9 @@ struct Workflow {
 // shortly before its next timer.
 class Workflows {
  public:
-  Workflows(Loop& loop, Store& store, RandomSource random, std::size_t idle_capacity);
+  // Without an `idle_capacity`, nothing is evicted, and so nothing need be looked for in the store.
+  Workflows(Loop& loop, Store& store, Committer& committer, Requests& requests, Outbox& outbox,
+            RandomSource random, std::optional<std::size_t> idle_capacity);
 
   // Loads every workflow that has tasks, offers them to `dispatcher`, and then calls `done`.
   void Recover(Dispatcher& dispatcher, Callback<> done);
@@ -58,31 +67,33 @@ class Workflows {
   // Makes a new current run, whose first events `start` records.
   void Begin(Workflow& workflow, Callback<Transition&> start);
 
+  // Deletes all the workflow's runs, which must have closed.
+  void Delete(Workflow& workflow);
+  // Deletes one closed run, without loading it.
+  void Discard(const RunFilter& run);
+
   // A pinned workflow is not evicted, so a reference to it stays valid.
   void Pin(Workflow& workflow);
   void Unpin(Workflow& workflow);
-
-  Committer& Commits() { return committer_; }
-
-  template <class T>
-  void AnswerAfterCommit(Reply<T> reply, std::type_identity_t<Result<T>> answer) {
-    committer_.AfterCommit(
-        [reply = std::move(reply), answer = std::move(answer)] mutable { reply(std::move(answer)); });
-  }
+  void PinUntilCommit(Workflow& workflow);
 
  private:
   void OnLoaded(Workflow& workflow, std::optional<Run> run);
+  void NoteUpdates(Workflow& workflow, const std::vector<UpdateNews>& updates);
   void Dispatch(Effects effects);
   void OnClosed(Workflow& workflow);
+  void DropRun(Workflow& workflow);
   void SetAlarm(Workflow& workflow);
   void LoadWaking(TimePoint from, Callback<> done);
 
   Loop& loop_;
   Store& store_;
+  Committer& committer_;
+  Requests& requests_;
+  Outbox& outbox_;
   RandomSource random_;
-  std::size_t idle_capacity_;
+  std::optional<std::size_t> idle_capacity_;
   Dispatcher* dispatcher_ = nullptr;
-  Committer committer_;
   std::map<WorkflowKey, Workflow> cached_;
   std::list<Workflow*> idle_;  // Least recently used first.
   Alarm scan_;

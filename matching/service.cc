@@ -32,8 +32,11 @@ void Service::CheckLeases() {
   const bool outage = now - std::exchange(leases_checked_at_, now) > kReconnectGrace / 2;
   for (auto next = sessions_.begin(); next != sessions_.end();) {
     Session& session = (next++)->second;
-    if (outage) session.expires_at = now + lease_;
-    if (session.expires_at <= now) End(session, session.link ? "went silent" : "lost its connection");
+    if (outage) session.expires_after = now + lease_;
+    // A worker says nothing while it waits for its welcome, which waits for the store.
+    if (session.link && !session.welcomed) session.expires_at = now + lease_;
+    if (std::max(session.expires_at, session.expires_after) <= now)
+      End(session, session.link ? "went silent" : "lost its connection");
   }
   lease_alarm_.Set(now + kLeaseCheckInterval, [this] { CheckLeases(); });
 }
@@ -58,6 +61,7 @@ void Service::Connect(std::shared_ptr<Link> link, pb::Hello hello) {
 void Service::Welcome(Session& session, const pb::Hello& hello) {
   Log().info("worker {} {}", session.Registration().name(), hello.resume() ? "reconnected" : "connected");
   session.welcomed = true;
+  session.expires_after = {};
   Outbox(session, 0).mutable_welcome()->set_lease_ms(lease_.count());
   for (const pb::TaskToken& token : hello.held()) {
     // A task that history has written off takes a slot until the worker has stopped it.
@@ -70,7 +74,7 @@ void Service::Welcome(Session& session, const pb::Hello& hello) {
   for (const auto& [key, assignment] : session.Assignments()) {
     if (!assignment.delivered) Deliver(session, assignment.token);
   }
-  queues_.AddPoller(session);
+  if (!session.draining) queues_.AddPoller(session);
   MatchSoon();
 }
 
@@ -80,10 +84,12 @@ void Service::Receive(const Link& link, pb::FromWorker message) {
   Session& session = sessions_.at(found->second);
   session.expires_at = loop_.Now() + lease_;
   if (!session.welcomed) return;
+  if (message.draining() && !std::exchange(session.draining, true)) queues_.RemovePoller(session);
   for (pb::Heartbeat& heartbeat : *message.mutable_heartbeats()) {
     source_.HeartbeatTask(session.Space(), session.Id(), std::move(heartbeat));
   }
   for (pb::Report& report : *message.mutable_reports()) OnReport(session, std::move(report));
+  if (message.draining()) TellIfDrained(session);
   if (message.goodbye()) End(session, "shut down");
 }
 
@@ -165,7 +171,12 @@ void Service::Release(Session& session, const std::string& task_key) {
   ForgetHolder(session, task_key);
   session.Release(task_key);
   queues_.NoteRoom(session);
+  TellIfDrained(session);
   MatchSoon();
+}
+
+void Service::TellIfDrained(Session& session) {
+  if (session.draining && session.Assignments().empty()) Outbox(session, 0).set_drained(true);
 }
 
 bool Service::ForgetHolder(const Session& session, const std::string& task_key) {
@@ -226,12 +237,17 @@ const Session* Service::Find(SessionId id) const {
   return found == sessions_.end() ? nullptr : &found->second;
 }
 
-std::vector<pb::Registration> Service::Workers(const std::string& space,
+std::vector<pb::WorkerStatus> Service::Workers(const std::string& space,
                                                const std::string& task_queue) const {
-  std::vector<pb::Registration> workers;
+  std::vector<pb::WorkerStatus> workers;
   for (const auto& [id, session] : sessions_) {
     const bool polls = task_queue.empty() || session.Registration().task_queue() == task_queue;
-    if (session.welcomed && session.Space() == space && polls) workers.push_back(session.Registration());
+    if (!session.welcomed || session.Space() != space || !polls) continue;
+    pb::WorkerStatus& worker = workers.emplace_back();
+    *worker.mutable_registration() = session.Registration();
+    worker.set_workflow_tasks(session.SlotsInUse(/*workflow=*/true));
+    worker.set_activities(session.SlotsInUse(/*workflow=*/false));
+    worker.set_draining(session.draining);
   }
   return workers;
 }

@@ -38,7 +38,7 @@ class Service final : public Dispatcher {
   void Disconnect(const Link& link);
 
   // The connected workers of a queue, or of every queue if `task_queue` is empty.
-  [[nodiscard]] std::vector<pb::Registration> Workers(const std::string& space,
+  [[nodiscard]] std::vector<pb::WorkerStatus> Workers(const std::string& space,
                                                       const std::string& task_queue) const;
   [[nodiscard]] const Session* Find(SessionId id) const;
   [[nodiscard]] const TaskQueues& Queues() const { return queues_; }
@@ -53,6 +53,7 @@ class Service final : public Dispatcher {
   void Assign(Session& session, const pb::TaskToken& token, bool uses_slot);
   void Release(Session& session, const std::string& task_key);
   bool ForgetHolder(const Session& session, const std::string& task_key);
+  void TellIfDrained(Session& session);
   void MatchSoon();
   void Deliver(Session& session, const pb::TaskToken& token);
   void OnReport(Session& session, pb::Report report);
@@ -68,6 +69,7 @@ class Service final : public Dispatcher {
   TaskQueues queues_;
   bool match_planned_ = false;
   TimePoint leases_checked_at_;
+
   Alarm lease_alarm_;
 };
 

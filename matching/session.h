@@ -36,9 +36,10 @@ class Session {
   [[nodiscard]] std::uint32_t Slots(bool workflow) const {
     return workflow ? registration_.workflow_slots() : registration_.activity_slots();
   }
-  [[nodiscard]] bool HasRoom(bool workflow) const {
-    return (workflow ? workflow_tasks_ : activities_) < Slots(workflow);
+  [[nodiscard]] std::uint32_t SlotsInUse(bool workflow) const {
+    return workflow ? workflow_tasks_ : activities_;
   }
+  [[nodiscard]] bool HasRoom(bool workflow) const { return SlotsInUse(workflow) < Slots(workflow); }
 
   Assignment& Assign(const pb::TaskToken& token, bool uses_slot);
   void Release(const std::string& key);
@@ -56,7 +57,9 @@ class Session {
   // Changes with the link. An answer that was asked for on an earlier link is dropped.
   std::uint64_t link_number = 0;
   bool welcomed = false;  // On the current link.
+  bool draining = false;
   TimePoint expires_at;
+  TimePoint expires_after;  // After an outage of ours it is owed this long, until it connects again.
 
  private:
   pb::Registration registration_;

@@ -70,9 +70,25 @@ std::optional<TaskQueues::Match> TaskQueues::NextMatch() {
   return std::nullopt;
 }
 
-bool TaskQueues::Polled(const std::string& space, const std::string& name, bool workflow) const {
-  const auto queue = queues_.find({space, name, workflow});
-  return queue != queues_.end() && !queue->second.pollers.empty();
+pb::DescribeTaskQueueResponse::Backlog TaskQueues::Describe(const std::string& space, const std::string& name,
+                                                            bool workflow) const {
+  pb::DescribeTaskQueueResponse::Backlog described;
+  const auto found = queues_.find({space, name, workflow});
+  if (found == queues_.end()) return described;
+  const Queue& queue = found->second;
+  described.set_tasks(queue.backlog.size());
+  described.set_pollers(static_cast<std::uint32_t>(queue.pollers.size()));
+  if (!queue.backlog.empty()) described.set_oldest_time_ms(queue.backlog.front().time_ms());
+  return described;
+}
+
+std::optional<std::pair<std::string, std::string>> TaskQueues::FindUnpolled(
+    const std::function<bool(const std::string&)>& wanted) const {
+  for (const auto& [key, queue] : queues_) {
+    if (queue.pollers.empty() && wanted(std::get<1>(key)))
+      return std::pair(std::get<0>(key), std::get<1>(key));
+  }
+  return std::nullopt;
 }
 
 void TaskQueues::EraseIfUnused(Entry queue) {

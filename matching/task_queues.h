@@ -32,7 +32,12 @@ class TaskQueues {
   // Takes the next task that some session has room for. The caller assigns it before asking again.
   std::optional<Match> NextMatch();
 
-  [[nodiscard]] bool Polled(const std::string& space, const std::string& name, bool workflow) const;
+  [[nodiscard]] pb::DescribeTaskQueueResponse::Backlog Describe(const std::string& space,
+                                                                const std::string& name, bool workflow) const;
+
+  // The namespace and name of a queue that has tasks and no poller, for which `wanted` holds.
+  [[nodiscard]] std::optional<std::pair<std::string, std::string>> FindUnpolled(
+      const std::function<bool(const std::string&)>& wanted) const;
 
  private:
   using Key = std::tuple<std::string, std::string, bool>;

@@ -1,7 +1,8 @@
 -- Times named *_ms are milliseconds since 1970 UTC, by the clock of the server that wrote them.
 
 CREATE TABLE swarmflow.namespaces (
-  name text PRIMARY KEY
+  name text PRIMARY KEY,
+  retention_ms bigint NOT NULL DEFAULT 0 -- 0 keeps closed runs for ever.
 );
 INSERT INTO swarmflow.namespaces VALUES ('default');
 
@@ -33,9 +34,14 @@ CREATE TABLE swarmflow.runs (
   start_ms bigint NOT NULL,
   close_ms bigint NOT NULL,
   wake_ms bigint, -- When the run next needs a server: 0 while it has tasks, NULL for never.
+  attributes jsonb, -- NULL if it has none.
   UNIQUE (namespace, workflow_id, generation)
 );
 CREATE INDEX runs_by_start ON swarmflow.runs (namespace, start_ms, run_id);
+CREATE INDEX runs_by_type ON swarmflow.runs (namespace, workflow_type, start_ms, run_id);
+CREATE INDEX runs_by_status ON swarmflow.runs (namespace, status, start_ms, run_id);
+CREATE INDEX runs_by_close ON swarmflow.runs (namespace, close_ms, generation) WHERE close_ms > 0;
+CREATE INDEX runs_by_attribute ON swarmflow.runs USING gin (attributes jsonb_path_ops) WHERE attributes IS NOT NULL;
 CREATE INDEX runs_by_wake ON swarmflow.runs (wake_ms) WHERE wake_ms IS NOT NULL;
 
 CREATE TABLE swarmflow.history (
@@ -58,11 +64,27 @@ CREATE TABLE swarmflow.requests (
   namespace text NOT NULL,
   workflow_id text COLLATE "C" NOT NULL,
   request_id text COLLATE "C" NOT NULL,
-  run_id uuid NOT NULL,
+  answer bytea NOT NULL, -- A swarmflow.v1.Answer.
   made_at timestamptz NOT NULL DEFAULT now(),
   PRIMARY KEY (namespace, workflow_id, request_id)
 );
 CREATE INDEX requests_by_age ON swarmflow.requests (made_at);
+
+-- Written in the commit that decides to send it, and deleted once it has been delivered.
+CREATE TABLE swarmflow.messages (
+  id text COLLATE "C" PRIMARY KEY,
+  position bigint GENERATED ALWAYS AS IDENTITY,
+  shard integer NOT NULL, -- The sender's.
+  message bytea NOT NULL -- A swarmflow.v1.Message.
+);
+
+CREATE TABLE swarmflow.schedules (
+  namespace text NOT NULL,
+  id text COLLATE "C" NOT NULL,
+  shard integer NOT NULL,
+  schedule bytea NOT NULL, -- A swarmflow.v1.Schedule.
+  PRIMARY KEY (namespace, id)
+);
 
 CREATE TABLE swarmflow.sessions (
   id bigint PRIMARY KEY,

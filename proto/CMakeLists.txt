@@ -21,11 +21,11 @@ function(proto_library name kind)
   add_dependencies(generated ${name}_sources)
   swarmflow_library(${name} PRECOMPILED ${kind} SOURCES ${sources} LINKS protobuf::libprotobuf)
   add_dependencies(${name} generated)
-  target_include_directories(${name} SYSTEM PUBLIC ${out})
+  target_include_directories(${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
   target_compile_options(${name} PRIVATE -w)
 endfunction()
 
-proto_library(engine_messages core types events worker api internal)
+proto_library(engine_messages core types events worker schedule api internal)
 proto_library(engine_stubs grpc api)
 target_link_libraries(engine_stubs PUBLIC engine_messages gRPC::grpc++)
 

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-sources() { find activities bench cli cmake common demo history matching migrations server tests worker_sdk workflows -name "$1" | sort; }
+sources() { find activities bench cli cmake common demo history matching migrations server tests training_sdk worker_sdk workflows -name "$1" | sort; }
 mapfile -t all < <(sources '*.h' && sources '*.cc')
 
 if [[ $1 == --format ]]; then exec clang-format -i "${all[@]}"; fi
@@ -20,7 +20,8 @@ tidy_folder() {
   prefix=$(cat "$build/environment")
   local flags=(-std=c++23 -DNDEBUG -DCLI11_COMPILE -DSPDLOG_FMT_EXTERNAL -DSPDLOG_COMPILED_LIB
     -DSWARMFLOW_VERSION='""' -DSWARMFLOW_POSTGRES_BIN='""' -DSWARMFLOW_SOURCE_DIR='""' -DSWARMFLOW_BIN_DIR='""'
-    -I . -I worker_sdk/include -isystem "$build/proto" -isystem "$prefix/include"
+    -DSWARMFLOW_CMAKE='""' -DSWARMFLOW_CXX='""'
+    -I . -I worker_sdk/include -I workflows/include -I training_sdk/include -isystem "$build/proto" -isystem "$prefix/include"
     -isystem "$prefix/include/torch/csrc/api/include")
   printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "$folder"/*.cc >"$unit"
   key=$({ clang-tidy --version && cat .clang-tidy && clang++ -E -P -C "${flags[@]}" "$unit"; } | sha256sum)

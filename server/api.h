@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "server/engine.h"
+#include "server/engine_slot.h"
 
 namespace grpc {
 class Service;

@@ -6,9 +6,10 @@ namespace swarmflow::server {
 namespace {
 
 constexpr int kMaxObstacles = 10;
+constexpr Duration kLongWait{1000};
 
 std::vector<std::string> ObstaclesOf(const pb::PendingTask& task, const std::string& space,
-                                     const matching::Service& matching) {
+                                     const matching::Service& matching, TimePoint now) {
   std::vector<std::string> obstacles;
   const bool workflow = task.seq() == kWorkflowTaskSeq;
   if (task.session() != 0) {
@@ -16,9 +17,16 @@ std::vector<std::string> ObstaclesOf(const pb::PendingTask& task, const std::str
     if (session != nullptr && !session->welcomed) {
       obstacles.push_back(std::format("worker {} is not connected", session->Registration().name()));
     }
-  } else if (!matching.Queues().Polled(space, task.task_queue(), workflow)) {
-    obstacles.push_back(std::format("no worker polls task queue '{}' for {}", task.task_queue(),
-                                    workflow ? "workflows" : "activities"));
+  } else if (task.state() != pb::PendingTask::DEFERRED) {
+    const auto backlog = matching.Queues().Describe(space, task.task_queue(), workflow);
+    const std::string_view kind = workflow ? "workflows" : "activities";
+    if (backlog.pollers() == 0) {
+      obstacles.push_back(std::format("no worker polls task queue '{}' for {}", task.task_queue(), kind));
+    } else if (task.state() == pb::PendingTask::QUEUED &&
+               now - FromMillis(task.since_time_ms()) >= kLongWait) {
+      obstacles.push_back(std::format("every slot for {} on task queue '{}' is busy, and {} wait", kind,
+                                      task.task_queue(), backlog.tasks()));
+    }
   }
   if (task.has_last_failure()) {
     const std::string retry =
@@ -35,9 +43,11 @@ std::vector<std::string> ObstaclesOf(const pb::PendingTask& task, const std::str
 }  // namespace
 
 void AddObstacles(pb::DescribeWorkflowResponse& description, const std::string& space,
-                  const matching::Service& matching) {
-  for (const pb::PendingTask& task : description.pending()) {
-    for (std::string& obstacle : ObstaclesOf(task, space, matching)) {
+                  const matching::Service& matching, TimePoint now) {
+  for (pb::PendingTask& task : *description.mutable_pending()) {
+    if (const matching::Session* session = matching.Find(task.session()))
+      task.set_worker(session->Registration().name());
+    for (std::string& obstacle : ObstaclesOf(task, space, matching, now)) {
       if (description.obstacles_size() < kMaxObstacles &&
           !std::ranges::contains(description.obstacles(), obstacle)) {
         description.add_obstacles(std::move(obstacle));

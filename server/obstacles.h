@@ -5,8 +5,8 @@
 
 namespace swarmflow::server {
 
-// Says why a run is stalled, from its pending tasks and the workers that are there.
+// Says why a run is stalled, from its pending tasks and the workers that are there, and names those workers.
 void AddObstacles(pb::DescribeWorkflowResponse& description, const std::string& space,
-                  const matching::Service& matching);
+                  const matching::Service& matching, TimePoint now);
 
 }  // namespace swarmflow::server

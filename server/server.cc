@@ -6,6 +6,7 @@
 #include "history/postgres/schema.h"
 #include "history/postgres/store.h"
 #include "server/api.h"
+#include "server/postgres_catalog.h"
 
 namespace swarmflow::server {
 namespace {
@@ -25,9 +26,11 @@ class Tenure {
         store_(writes_, reads_, epochs),
         catalog_(connection, writes_, epochs) {
     slot_.loop.Turn([&] {
-      engine_ = std::make_unique<Engine>(slot_.loop, store_, catalog_, options.worker_lease);
-      engine_->workflows.Recover(engine_->matching, [this] {
-        engine_->matching.Open();
+      engine_ = std::make_unique<Engine>(slot_.loop, store_, catalog_,
+                                         EngineOptions{.worker_lease = options.worker_lease});
+      slot_.lease_until = slot_.loop.Now() + options.shard_lease;
+      engine_->Recover([this] {
+        engine_->StartHousekeeping();
         slot_.engine = engine_.get();
         Log().info("ready");
       });
@@ -65,7 +68,7 @@ class Tenure {
   history::Lane writes_;
   history::Lane reads_;
   history::PostgresStore store_;
-  Catalog catalog_;
+  PostgresCatalog catalog_;
   std::unique_ptr<Engine> engine_;
 };
 
@@ -117,6 +120,7 @@ void Server::ServeUntilFailure(const ServeOptions& options) {
       renewed_at = std::chrono::steady_clock::now();
       if (!history::RenewLease(connection, options.name, options.shard_lease, *epochs))
         throw history::ShardsLost();
+      slot_->loop.Turn([&] { slot_->lease_until = slot_->loop.Now() + options.shard_lease; });
       history::ForgetOldRequests(connection);
     }
   }

@@ -2,23 +2,10 @@
 
 #include <deque>
 
-#include "history/machine/validate.h"
 #include "server/status.h"
 
 namespace swarmflow::server {
 namespace {
-
-constexpr std::size_t kMaxRegistrationBytes = 16384;
-
-Result<> ValidateRegistration(const Engine& engine, const pb::Registration& registration) {
-  if (registration.session() == 0)
-    return Refuse(Code::kInvalidArgument, "a stream must begin with a Hello that names a session");
-  return FirstError(
-      {engine.catalog.CheckNamespace(registration.namespace_()),
-       history::ValidateName("the worker's name", registration.name()),
-       history::ValidateName("the task queue", registration.task_queue()),
-       history::ValidateSize("the registration", registration.ByteSizeLong(), kMaxRegistrationBytes)});
-}
 
 // Its state belongs to the loop's turns. gRPC never calls a reaction from within Start* or Finish.
 class WorkerStream final : public grpc::ServerBidiReactor<pb::FromWorker, pb::ToWorker>,
@@ -50,7 +37,7 @@ class WorkerStream final : public grpc::ServerBidiReactor<pb::FromWorker, pb::To
       if (slot_.engine == nullptr) {
         Close(slot_.Absence());
       } else if (!ok) {
-        slot_.engine->matching.Disconnect(*this);
+        slot_.engine->Matching().Disconnect(*this);
         Close({Code::kUnavailable, "the connection closed"});
       } else {
         Handle(*slot_.engine, std::exchange(incoming_, {}));
@@ -61,11 +48,9 @@ class WorkerStream final : public grpc::ServerBidiReactor<pb::FromWorker, pb::To
 
   void Handle(Engine& engine, pb::FromWorker message) {
     if (std::exchange(greeted_, true)) {
-      engine.matching.Receive(*this, std::move(message));
-    } else if (const Result<> valid = ValidateRegistration(engine, message.hello().registration())) {
-      engine.matching.Connect(self_, std::move(*message.mutable_hello()));
+      engine.Matching().Receive(*this, std::move(message));
     } else {
-      Close(valid.error());
+      engine.Connect(self_, std::move(*message.mutable_hello()));
     }
   }
 

@@ -2,7 +2,7 @@
 
 #include <grpcpp/grpcpp.h>
 
-#include "server/engine.h"
+#include "server/engine_slot.h"
 
 namespace swarmflow::server {
 

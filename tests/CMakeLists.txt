@@ -1,7 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 swarmflow_library(test_support SOURCES support/support.cc support/training_support.cc
-  LINKS GTest::gmock GTest::gmock_main train_tools)
+  LINKS GTest::gmock GTest::gmock_main swarmflow::testing train_tools)
 target_compile_definitions(test_support PRIVATE
   SWARMFLOW_SOURCE_DIR="${PROJECT_SOURCE_DIR}" SWARMFLOW_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
@@ -16,12 +16,20 @@ endfunction()
 
 swarmflow_test(unit
   SOURCES
-    unit/activity_machine_test.cc unit/config_test.cc unit/planning_test.cc unit/replay_test.cc
-    unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
-  LINKS history)
+    unit/activity_machine_test.cc unit/config_test.cc unit/environment_test.cc unit/histories_test.cc
+    unit/planning_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
+    unit/time_test.cc
+  LINKS examples)
 swarmflow_test(arithmetic PRECOMPILED torch
   SOURCES arithmetic/golden_test.cc arithmetic/same_bits_test.cc LINKS arithmetic)
-swarmflow_test(sdk SOURCES engine/sdk_activity_test.cc engine/sdk_workflow_test.cc)
+swarmflow_test(sdk
+  SOURCES
+    sdk/activity_test.cc sdk/cancellation_test.cc sdk/children_test.cc sdk/fixture.cc sdk/limits_test.cc
+    sdk/start_test.cc sdk/updates_test.cc sdk/versioning_test.cc sdk/visibility_test.cc sdk/worker_test.cc
+    sdk/workflow_test.cc)
+swarmflow_test(cli SOURCES cli/commands_test.cc cli/examples_test.cc)
+set_source_files_properties(cli/examples_test.cc PROPERTIES COMPILE_DEFINITIONS
+  "SWARMFLOW_CMAKE=\"${CMAKE_COMMAND}\";SWARMFLOW_CXX=\"${CMAKE_CXX_COMPILER}\"")
 swarmflow_test(server PRECOMPILED grpc
   SOURCES engine/crash_test.cc engine/database_test.cc engine/protocol_test.cc LINKS private_postgres)
 swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc)

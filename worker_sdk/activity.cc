@@ -1,17 +1,21 @@
 #include "swarmflow/activity.h"
 
+#include <absl/strings/escaping.h>
+
+#include "swarmflow/client.h"
 #include "worker_sdk/attempt.h"
 #include "worker_sdk/convert.h"
 
 namespace swarmflow {
 namespace internal {
 
-Attempt::Attempt(std::shared_ptr<WorkerSession> session, pb::Task task, std::stop_token stop)
-    : session_(std::move(session)),
+Attempt::Attempt(std::shared_ptr<HeldTasks> tasks, pb::Task task, std::stop_token stop)
+    : tasks_(std::move(tasks)),
       task_(std::move(task)),
       stop_(std::move(stop)),
       info_{.workflow_id = task_.token().workflow_id(),
             .run_id = task_.token().run_id(),
+            .activity_type = task_.activity().activity_type(),
             .activity_number = task_.token().seq(),
             .attempt = static_cast<std::uint32_t>(task_.token().attempt())} {}
 
@@ -40,7 +44,35 @@ void Attempt::Fail(pb::Failure failure) {
 void Attempt::Finish(pb::Report report) {
   if (finished_.exchange(true)) return;
   *report.mutable_token() = task_.token();
-  session_->Report(std::move(report));
+  tasks_->Report(std::move(report));
+}
+
+const ActivityFunction* FindActivity(const Functions& functions, Attempt& attempt) {
+  const std::string& type = attempt.Body().activity_type();
+  if (const auto found = functions.activities.find(type); found != functions.activities.end())
+    return &found->second;
+  attempt.Fail(MakeFailure(pb::Failure::APPLICATION, kUnknownActivity,
+                           std::format("the worker has no activity type '{}'; register it there", type)));
+  return nullptr;
+}
+
+void RunAttempt(const ActivityFunction& function, const std::shared_ptr<Attempt>& attempt) {
+  try {
+    ActivityContext(attempt).ThrowIfCanceled();
+    function.run(attempt, FromProto(attempt->Body().input()));
+  } catch (...) {
+    attempt->Fail(ToProto(std::current_exception()));
+  }
+}
+
+pb::TaskToken ParseToken(const std::string& text) {
+  std::string bytes;
+  pb::TaskToken token;
+  if (absl::WebSafeBase64Unescape(text, &bytes) && token.ParseFromString(bytes) && !IsWorkflowTask(token) &&
+      token.attempt() != 0)
+    return token;
+  throw RpcError(RpcError::Code::kInvalidArgument,
+                 "that is not an activity's token; pass on the whole of what ActivityContext::Token gave");
 }
 
 }  // namespace internal
@@ -50,6 +82,18 @@ std::stop_token ActivityContext::StopToken() const { return attempt_->stop_; }
 
 void ActivityContext::ThrowIfCanceled() const {
   if (attempt_->stop_.stop_requested()) throw CanceledError();
+}
+
+bool ActivityContext::WorkerStopping() const { return attempt_->tasks_->stopping; }
+
+std::string ActivityContext::Token() const {
+  return absl::WebSafeBase64Escape(attempt_->task_.token().SerializeAsString());
+}
+
+void ActivityContext::CompleteLater() const {
+  pb::Report report;
+  report.set_deferred(true);
+  attempt_->Finish(std::move(report));
 }
 
 void ActivityContext::CompleteWith(Payload result) const { attempt_->Complete(std::move(result)); }
@@ -64,7 +108,7 @@ void ActivityContext::SendHeartbeat(std::optional<Payload> details) const {
       throw ApplicationError(std::move(*too_large));
     proto = internal::ToProto(std::move(*details));
   }
-  attempt_->session_->Heartbeat(attempt_->task_.token(), std::move(proto));
+  attempt_->tasks_->Heartbeat(attempt_->task_.token(), std::move(proto));
 }
 
 std::optional<Payload> ActivityContext::EarlierDetails() const {

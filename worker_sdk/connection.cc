@@ -1,105 +1,38 @@
 #include "worker_sdk/connection.h"
 
-#include <condition_variable>
-
-#include "common/random.h"
-#include "common/rpc.h"
+#include "common/result.h"
 #include "common/text.h"
+#include "worker_sdk/convert.h"
 
 namespace swarmflow::internal {
-namespace {
 
-// Well above the 10 s for which the server holds a long poll or a query.
-constexpr std::chrono::seconds kAttemptTimeout{25};
-
-bool WorthRepeating(grpc::StatusCode code) {
-  return code == grpc::UNAVAILABLE || code == grpc::DEADLINE_EXCEEDED || code == grpc::RESOURCE_EXHAUSTED ||
-         code == grpc::CANCELLED;
+std::string CheckedText(std::string_view what, std::string_view text) {
+  if (ValidUtf8(text) != text)
+    throw RpcError(RpcError::Code::kInvalidArgument, std::format("{} is not valid UTF-8", what));
+  return std::string(text);
 }
 
-// gRPC wraps the reason for a failed connection in several layers of its own.
-std::string ShortReason(const grpc::Status& status) {
-  const std::string& message = status.error_message();
-  if (status.error_code() == grpc::DEADLINE_EXCEEDED) return "it does not answer";
-  if (message.contains("Connection refused")) return "connection refused";
-  if (message.starts_with("errors resolving")) return "the host name is not known";
-  if (!message.starts_with("failed to connect")) return message;
-  return std::string(Trim(message.substr(message.rfind(": ") + 1)));
+pb::Payload CheckedPayload(std::string_view what, Payload payload) {
+  if (const auto too_large = CheckSize(what, payload))
+    throw RpcError(RpcError::Code::kInvalidArgument, too_large->message);
+  return ToProto(std::move(payload));
 }
 
-}  // namespace
-
-void Backoff::Pause(const std::stop_token& stop) {
-  const Duration pause = ceiling_ / 2 + Duration(SystemRandom() % (ceiling_.count() / 2));
-  ceiling_ = std::min(2 * ceiling_, Duration(1000));
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, pause, [] { return false; });
+pb::WorkflowSpec CheckedSpec(const StartSpec& start) {
+  CheckedText("the workflow type", start.type);
+  CheckedText("the task queue", start.options.task_queue);
+  CheckedPayload("the workflow's input", start.input);
+  for (const auto& [key, value] : start.options.memo) CheckedPayload("the memo", value);
+  return ToProto(start);
 }
 
-RpcError ToRpcError(const grpc::Status& status) {
-  using enum RpcError::Code;
-  switch (status.error_code()) {
-    case grpc::INVALID_ARGUMENT: return {kInvalidArgument, status.error_message()};
-    case grpc::NOT_FOUND: return {kNotFound, status.error_message()};
-    case grpc::ALREADY_EXISTS: return {kAlreadyExists, status.error_message()};
-    case grpc::FAILED_PRECONDITION: return {kFailedPrecondition, status.error_message()};
-    case grpc::UNIMPLEMENTED:
-      return {kFailedPrecondition,
-              "what answers at that address is not a Swarmflow server that knows this call"};
-    default: return {kUnavailable, ShortReason(status)};
-  }
-}
-
-Connection::Connection(const ClientOptions& options)
-    : options_(options), addresses_(ServerAddresses(options.address)) {
-  if (ValidUtf8(Namespace()) != Namespace()) throw std::invalid_argument("the namespace is not valid UTF-8");
-}
-
-std::string Connection::Addresses() const {
-  std::vector<std::string> texts;
-  for (const Address& address : addresses_) texts.push_back(address.ToString());
-  return Join(texts, " or ");
-}
-
-std::shared_ptr<Connection::Stub> Connection::Current() {
-  const std::scoped_lock lock(mutex_);
-  if (!stub_) stub_ = pb::Engine::NewStub(OpenChannel(addresses_[next_address_++ % addresses_.size()]));
-  return stub_;
-}
-
-void Connection::Abandon(const std::shared_ptr<Stub>& failed) {
-  const std::scoped_lock lock(mutex_);
-  if (stub_ == failed) stub_ = nullptr;
-}
-
-void Connection::Retry(const std::function<grpc::Status(Stub&, grpc::ClientContext&)>& attempt,
-                       const std::stop_token& stop) {
-  Backoff backoff;
-  std::optional<std::chrono::steady_clock::time_point> first_failure;
-  for (std::size_t failures = 1;; ++failures) {
-    const std::shared_ptr<Stub> stub = Current();
-    grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + kAttemptTimeout);
-    const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
-    const grpc::Status status = attempt(*stub, context);
-    if (status.ok()) return;
-    if (!WorthRepeating(status.error_code())) throw ToRpcError(status);
-
-    if (status.error_code() != grpc::RESOURCE_EXHAUSTED) Abandon(stub);
-    const auto now = std::chrono::steady_clock::now();
-    if (!first_failure) first_failure = now;
-    const bool tried_all = failures % addresses_.size() == 0;
-    if (stop.stop_requested() || (tried_all && now - *first_failure >= options_.patience)) {
-      if (status.error_code() == grpc::RESOURCE_EXHAUSTED) throw ToRpcError(status);
-      throw RpcError(
-          RpcError::Code::kUnavailable,
-          std::format(
-              "no server is ready at {} ({}); start one with `swarmflow-server dev --data-dir DIR`, or "
-              "give its address with --address or SWARMFLOW_ADDRESS",
-              Addresses(), ShortReason(status)));
-    }
-    if (tried_all) backoff.Pause(stop);
+RpcError ToRpcError(int code, const std::string& message) {
+  switch (static_cast<Code>(code)) {
+    case Code::kInvalidArgument: return {RpcError::Code::kInvalidArgument, message};
+    case Code::kNotFound: return {RpcError::Code::kNotFound, message};
+    case Code::kAlreadyExists: return {RpcError::Code::kAlreadyExists, message};
+    case Code::kFailedPrecondition: return {RpcError::Code::kFailedPrecondition, message};
+    default: return {RpcError::Code::kUnavailable, message};
   }
 }
 

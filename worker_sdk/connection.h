@@ -1,64 +1,56 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <mutex>
 #include <stop_token>
 
-#include "common/address.h"
-#include "common/protocol.h"
+#include "common/calls.h"
 #include "swarmflow/client.h"
-#include "swarmflow/v1/api.grpc.pb.h"
 
 namespace swarmflow::internal {
 
-// Pauses that double from 25 ms to 1 s, with jitter so that clients do not return all at once.
-class Backoff {
- public:
-  // Returns early if a stop is requested.
-  void Pause(const std::stop_token& stop);
-
- private:
-  Duration ceiling_{25};
-};
-
-RpcError ToRpcError(const grpc::Status& status);
-
-// The way to the servers, shared by a client's copies and its workers. Safe on any thread.
+// The way to an engine, shared by a client's copies. Its calls throw RpcError.
 class Connection {
  public:
-  using Stub = pb::Engine::Stub;
+  explicit Connection(std::string space) : space_(std::move(space)) {}
+  virtual ~Connection() = default;
 
-  explicit Connection(const ClientOptions& options);
+  [[nodiscard]] const std::string& Namespace() const { return space_; }
+  [[nodiscard]] virtual TimePoint Now() const = 0;
+  virtual std::string NewId() = 0;
 
-  [[nodiscard]] const std::string& Namespace() const { return options_.namespace_name; }
-  [[nodiscard]] std::string Addresses() const;
-
-  std::shared_ptr<Stub> Current();
-  // Moves on to the next address, with a new channel, unless another caller has already.
-  void Abandon(const std::shared_ptr<Stub>& failed);
-
-  // Repeats the call while the servers are unavailable, for the client's patience. Throws RpcError.
-  template <class Request, class Response>
-  Response Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
-                Request request, const std::stop_token& stop = {}) {
-    if constexpr (requires { request.set_namespace_(""); }) request.set_namespace_(Namespace());
-    Response response;
-    Retry([&](Stub& stub,
-              grpc::ClientContext& context) { return (stub.*method)(&context, request, &response); },
-          stop);
-    return response;
+  // Fills in the namespace and a request id.
+  template <class Request>
+  auto Call(Request request, const std::stop_token& stop = {}) {
+    if constexpr (requires { request.set_namespace_(""); }) request.set_namespace_(space_);
+    if constexpr (requires { request.set_request_id(""); }) request.set_request_id(NewId());
+    return Send(request, stop);
   }
 
  private:
-  void Retry(const std::function<grpc::Status(Stub&, grpc::ClientContext&)>& attempt,
-             const std::stop_token& stop);
+#define SWARMFLOW_DECLARE(name, Response) \
+  virtual pb::Response Send(const pb::name##Request&, const std::stop_token&) = 0;
+  SWARMFLOW_CALLS(SWARMFLOW_DECLARE)
+#undef SWARMFLOW_DECLARE
 
-  const ClientOptions options_;
-  const std::vector<Address> addresses_;
-  std::mutex mutex_;
-  std::size_t next_address_ = 0;
-  std::shared_ptr<Stub> stub_;
+  const std::string space_;
 };
+
+// The server could not even parse a request with these two kinds of mistake, so they are refused here.
+std::string CheckedText(std::string_view what, std::string_view text);
+pb::Payload CheckedPayload(std::string_view what, Payload payload);
+pb::WorkflowSpec CheckedSpec(const StartSpec& start);
+
+// `code` is gRPC's.
+RpcError ToRpcError(int code, const std::string& message);
+
+template <class Request>
+Request RequestFor(const std::string& workflow_id) {
+  Request request;
+  request.set_workflow_id(CheckedText("the workflow id", workflow_id));
+  return request;
+}
+
+inline std::optional<TimePoint> TimeIfSet(std::int64_t millis) {
+  return millis == 0 ? std::nullopt : std::optional(TimePoint(Duration(millis)));
+}
 
 }  // namespace swarmflow::internal

@@ -8,62 +8,14 @@
 namespace swarmflow::internal {
 namespace {
 
-using OrderedJson = nlohmann::ordered_json;
-using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
-
-const FieldDescriptor* KindField(const pb::Event& event) {
-  return pb::Event::GetDescriptor()->FindFieldByNumber(event.kind_case());
-}
-
-OrderedJson PayloadToJson(const pb::Payload& payload) {
-  if (payload.encoding() == pb::Payload::JSON) {
-    try {
-      return {{"json", ParseJson(FromProto(payload))}};
-    } catch (const DecodeError&) {
-      return {{"bytes", absl::Base64Escape(payload.data())}};
-    }
-  }
-  return {{payload.encoding() == pb::Payload::PROTOBUF ? "protobuf" : "bytes",
-           absl::Base64Escape(payload.data())}};
-}
-
-OrderedJson MessageToJson(const Message& message);
-
-// Events use few of Protobuf's types. An index below 0 means a field that is not repeated.
-OrderedJson ValueToJson(const Message& message, const FieldDescriptor* field, int index) {
-  const google::protobuf::Reflection& fields = *message.GetReflection();
-  switch (field->cpp_type()) {
-    case FieldDescriptor::CPPTYPE_MESSAGE:
-      return MessageToJson(index < 0 ? fields.GetMessage(message, field)
-                                     : fields.GetRepeatedMessage(message, field, index));
-    case FieldDescriptor::CPPTYPE_STRING:
-      return index < 0 ? fields.GetString(message, field) : fields.GetRepeatedString(message, field, index);
-    case FieldDescriptor::CPPTYPE_INT64: return fields.GetInt64(message, field);
-    case FieldDescriptor::CPPTYPE_UINT32: return fields.GetUInt32(message, field);
-    // A session id, which is too long for many readers of JSON numbers.
-    case FieldDescriptor::CPPTYPE_UINT64: return std::format("{:016x}", fields.GetUInt64(message, field));
-    case FieldDescriptor::CPPTYPE_DOUBLE: return fields.GetDouble(message, field);
-    case FieldDescriptor::CPPTYPE_BOOL: return fields.GetBool(message, field);
-    case FieldDescriptor::CPPTYPE_ENUM: return fields.GetEnum(message, field)->name();
-    default: return nullptr;
-  }
-}
-
-OrderedJson MessageToJson(const Message& message) {
-  if (const auto* payload = google::protobuf::DynamicCastMessage<pb::Payload>(&message))
-    return PayloadToJson(*payload);
-  OrderedJson object = OrderedJson::object();
-  std::vector<const FieldDescriptor*> present;
-  message.GetReflection()->ListFields(message, &present);
-  for (const FieldDescriptor* field : present) {
-    OrderedJson& value = object[std::string(field->name())];
-    if (!field->is_repeated()) value = ValueToJson(message, field, -1);
-    for (int i = 0; field->is_repeated() && i < message.GetReflection()->FieldSize(message, field); ++i) {
-      value.push_back(ValueToJson(message, field, i));
-    }
-  }
-  return object;
+pb::RetryPolicy PolicyToProto(const RetryPolicy& policy) {
+  pb::RetryPolicy retry;
+  retry.set_initial_interval_ms(policy.initial_interval.count());
+  retry.set_backoff_coefficient(policy.backoff_coefficient);
+  retry.set_maximum_interval_ms(policy.maximum_interval.count());
+  retry.set_maximum_attempts(policy.maximum_attempts);
+  for (const std::string& type : policy.non_retryable_types) retry.add_non_retryable_types(ValidUtf8(type));
+  return retry;
 }
 
 }  // namespace
@@ -135,15 +87,48 @@ pb::ActivityScheduled ToProto(const ActivityOptions& options) {
   request.set_start_to_close_ms(options.start_to_close.count());
   request.set_heartbeat_ms(options.heartbeat.count());
 
-  pb::RetryPolicy retry;
-  retry.set_initial_interval_ms(options.retry.initial_interval.count());
-  retry.set_backoff_coefficient(options.retry.backoff_coefficient);
-  retry.set_maximum_interval_ms(options.retry.maximum_interval.count());
-  retry.set_maximum_attempts(options.retry.maximum_attempts);
-  for (const std::string& type : options.retry.non_retryable_types)
-    retry.add_non_retryable_types(ValidUtf8(type));
-  if (retry.ByteSizeLong() > 0) *request.mutable_retry() = std::move(retry);
+  if (pb::RetryPolicy retry = PolicyToProto(options.retry); retry.ByteSizeLong() > 0)
+    *request.mutable_retry() = std::move(retry);
   return request;
+}
+
+pb::WorkflowSpec ToProto(const StartSpec& start) {
+  const StartOptions& options = start.options;
+  pb::WorkflowSpec spec;
+  spec.set_workflow_type(ValidUtf8(start.type));
+  spec.set_task_queue(ValidUtf8(options.task_queue));
+  *spec.mutable_input() = ToProto(start.input);
+  spec.set_id_reuse(static_cast<pb::WorkflowSpec::IdReuse>(options.id_reuse));
+  spec.set_id_conflict(static_cast<pb::WorkflowSpec::IdConflict>(options.id_conflict));
+  spec.set_start_delay_ms(options.delay.count());
+  spec.set_run_timeout_ms(options.run_timeout.count());
+  spec.set_execution_timeout_ms(options.execution_timeout.count());
+  spec.set_task_timeout_ms(options.task_timeout.count());
+  if (options.retry) *spec.mutable_retry() = PolicyToProto(*options.retry);
+  for (const auto& [key, value] : options.memo) (*spec.mutable_memo())[ValidUtf8(key)] = ToProto(value);
+  for (const auto& [key, value] : options.attributes)
+    (*spec.mutable_attributes())[ValidUtf8(key)] = ValidUtf8(value);
+  return spec;
+}
+
+StartSpec FromProto(const pb::WorkflowSpec& spec) {
+  StartOptions options{.task_queue = spec.task_queue(),
+                       .id_reuse = static_cast<IdReuse>(spec.id_reuse()),
+                       .id_conflict = static_cast<IdConflict>(spec.id_conflict()),
+                       .delay = Duration(spec.start_delay_ms()),
+                       .run_timeout = Duration(spec.run_timeout_ms()),
+                       .execution_timeout = Duration(spec.execution_timeout_ms()),
+                       .task_timeout = Duration(spec.task_timeout_ms()),
+                       .attributes = {spec.attributes().begin(), spec.attributes().end()}};
+  if (const pb::RetryPolicy& retry = spec.retry(); spec.has_retry()) {
+    options.retry = {Duration(retry.initial_interval_ms()),
+                     retry.backoff_coefficient(),
+                     Duration(retry.maximum_interval_ms()),
+                     retry.maximum_attempts(),
+                     {retry.non_retryable_types().begin(), retry.non_retryable_types().end()}};
+  }
+  for (const auto& [key, value] : spec.memo()) options.memo[key] = FromProto(value);
+  return {Workflow<void(Payload)>{spec.workflow_type()}, FromProto(spec.input()), std::move(options)};
 }
 
 std::optional<Failure> CheckSize(std::string_view what, const Payload& payload) {
@@ -151,16 +136,6 @@ std::optional<Failure> CheckSize(std::string_view what, const Payload& payload) 
   return Failure{.type = std::string(kPayloadTooLarge),
                  .message = TooLargeMessage(what, payload.data.size()),
                  .non_retryable = true};
-}
-
-std::string EventType(const pb::Event& event) {
-  const FieldDescriptor* field = KindField(event);
-  return field == nullptr ? "Unknown" : std::string(field->message_type()->name());
-}
-
-OrderedJson EventAttributes(const pb::Event& event) {
-  const FieldDescriptor* field = KindField(event);
-  return field == nullptr ? OrderedJson::object() : ValueToJson(event, field, -1);
 }
 
 }  // namespace swarmflow::internal

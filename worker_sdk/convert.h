@@ -7,7 +7,7 @@
 
 #include "common/protocol.h"
 #include "swarmflow/failure.h"
-#include "swarmflow/workflow.h"
+#include "swarmflow/options.h"
 
 namespace swarmflow::internal {
 
@@ -23,13 +23,11 @@ pb::Failure ToProto(const std::exception_ptr& error);
 // All but the number, type and input.
 pb::ActivityScheduled ToProto(const ActivityOptions& options);
 
+// All but the id.
+pb::WorkflowSpec ToProto(const StartSpec& start);
+StartSpec FromProto(const pb::WorkflowSpec& spec);
+
 // The failure, not to be retried, of a call whose payload is over the limit; nothing if it fits.
 std::optional<Failure> CheckSize(std::string_view what, const Payload& payload);
-
-// "ActivityScheduled", and the like.
-std::string EventType(const pb::Event& event);
-
-// The fields of the event's one kind, as HistoryEvent::attributes has them.
-nlohmann::ordered_json EventAttributes(const pb::Event& event);
 
 }  // namespace swarmflow::internal

@@ -1,5 +1,6 @@
 #include "swarmflow/failure.h"
 
+#include <array>
 #include <format>
 
 namespace swarmflow {
@@ -14,5 +15,18 @@ ActivityError::ActivityError(std::string_view activity_type, Failure cause, Retr
                     .message = std::format("activity {} failed: {}", activity_type, cause.message),
                     .cause = std::make_shared<const Failure>(std::move(cause))}),
       retry_state_(retry_state) {}
+
+ChildError::ChildError(std::string_view workflow_id, RunStatus status, Failure cause)
+    : WorkflowError(status,
+                    {.type = "ChildError",
+                     .message = std::format("child workflow '{}' failed: {}", workflow_id, cause.message),
+                     .cause = std::make_shared<const Failure>(std::move(cause))}) {}
+
+std::string_view ToString(RunStatus status) {
+  constexpr std::array kNames = {"running",    "completed",        "failed",   "canceled",
+                                 "terminated", "continued_as_new", "timed_out"};
+  const auto index = static_cast<std::size_t>(status);
+  return index < kNames.size() ? kNames[index] : "unknown";
+}
 
 }  // namespace swarmflow

@@ -3,11 +3,22 @@
 #include <algorithm>
 #include <utility>
 
+#include "worker_sdk/scope.h"
+
 namespace swarmflow::internal {
 namespace {
 
 bool SettledEarlier(const std::shared_ptr<Slot>& left, const std::shared_ptr<Slot>& right) {
   return left->order < right->order;
+}
+
+// A long wait may be raced again and again, and a scope may see any number of operations.
+void AddPruning(std::vector<std::weak_ptr<Slot>>& slots, const std::shared_ptr<Slot>& slot) {
+  if (slots.size() == slots.capacity()) {
+    std::erase_if(slots, std::mem_fn(&std::weak_ptr<Slot>::expired));
+    slots.reserve(2 * slots.size());
+  }
+  slots.push_back(slot);
 }
 
 // Only a WhenAll of nothing has none, and nobody ever waits for that.
@@ -70,7 +81,7 @@ void Slot::Settle(std::exception_ptr failure) {
   if (Settled()) return;
   error = std::move(failure);
   order = queue == nullptr ? 1 : ++queue->settled_count;
-  for (const std::coroutine_handle<> waiter : std::exchange(waiters, {})) queue->ready.push_back(waiter);
+  for (Waiter& waiter : std::exchange(waiters, {})) queue->ready.push_back(std::move(waiter));
   for (const std::weak_ptr<Slot>& dependent : std::exchange(dependents_, {})) {
     if (const std::shared_ptr<Slot> alive = dependent.lock()) alive->OnInputSettled(*this);
   }
@@ -80,11 +91,24 @@ void Slot::Cancel() {
   if (!Settled() && on_cancel) std::exchange(on_cancel, nullptr)();
 }
 
-void Slot::Notify(const std::shared_ptr<Slot>& dependent) {
-  // A long wait may be raced again and again.
-  if (dependents_.size() == dependents_.capacity())
-    std::erase_if(dependents_, std::mem_fn(&std::weak_ptr<Slot>::expired));
-  dependents_.push_back(dependent);
+void Slot::Notify(const std::shared_ptr<Slot>& dependent) { AddPruning(dependents_, dependent); }
+
+Scope::Scope(RunQueue* run_queue) : Slot(run_queue) {
+  on_cancel = [this] {
+    Settle();
+    for (const std::weak_ptr<Slot>& member : std::exchange(members_, {})) {
+      if (const std::shared_ptr<Slot> alive = member.lock()) alive->Cancel();
+    }
+  };
+}
+
+void Scope::Add(const std::shared_ptr<Slot>& member) {
+  member->scope = shared_from_this();
+  if (Settled()) {
+    member->Cancel();
+  } else {
+    AddPruning(members_, member);
+  }
 }
 
 std::shared_ptr<ValueSlot<void>> AllOf(Slots inputs) {

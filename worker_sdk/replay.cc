@@ -1,8 +1,8 @@
 #include "worker_sdk/replay.h"
 
-#include <algorithm>
-
+#include "common/text.h"
 #include "worker_sdk/convert.h"
+#include "worker_sdk/event_json.h"
 
 namespace swarmflow::internal {
 namespace {
@@ -10,62 +10,132 @@ namespace {
 // What must stay the same about a command. Inputs, timeouts and lengths may change with the code.
 std::string Signature(const pb::Event& command) {
   std::string type = EventType(command);
-  if (command.has_activity_scheduled()) {
-    return std::format("{} #{} ({})", type, command.activity_scheduled().seq(),
-                       command.activity_scheduled().activity_type());
+  const auto numbered = [&](const auto& body) { return std::format("{} #{}", type, body.seq()); };
+  const auto named = [](const std::string& head, const std::string& name) {
+    return std::format("{} ({})", head, name);
+  };
+  using enum pb::Event::KindCase;
+  switch (command.kind_case()) {
+    case kActivityScheduled:
+      return named(numbered(command.activity_scheduled()), command.activity_scheduled().activity_type());
+    case kActivityCancelRequested: return numbered(command.activity_cancel_requested());
+    case kTimerStarted: return numbered(command.timer_started());
+    case kTimerCanceled: return numbered(command.timer_canceled());
+    case kChildRequested:
+      return named(numbered(command.child_requested()), command.child_requested().spec().workflow_type() +
+                                                            ", " + command.child_requested().workflow_id());
+    case kChildCancelRequested: return numbered(command.child_cancel_requested());
+    case kSignalSent: return named(numbered(command.signal_sent()), command.signal_sent().signal().name());
+    case kCancelSent: return numbered(command.cancel_sent());
+    case kUpdateAccepted: return named(type, command.update_accepted().update().name());
+    case kUpdateCompleted: return named(type, command.update_completed().id());
+    case kPatchMarked: return named(type, command.patch_marked().id());
+    case kMemoUpdated: return named(type, command.memo_updated().key());
+    case kAttributeUpdated: return named(type, command.attribute_updated().key());
+    default: return type;
   }
-  if (command.has_activity_cancel_requested())
-    return std::format("{} #{}", type, command.activity_cancel_requested().seq());
-  if (command.has_timer_started()) return std::format("{} #{}", type, command.timer_started().seq());
-  if (command.has_timer_canceled()) return std::format("{} #{}", type, command.timer_canceled().seq());
-  if (command.has_memo_updated()) return std::format("{} ({})", type, command.memo_updated().key());
-  return type;
+}
+
+// Tells two executions of one task apart. The code is deterministic, but these two bring values into it.
+std::string Fingerprint(const pb::Event& command) {
+  if (command.has_side_effect_recorded()) return command.side_effect_recorded().SerializeAsString();
+  return command.has_update_accepted() ? command.update_accepted().SerializeAsString() : Signature(command);
+}
+
+const pb::Payload& InputOf(const pb::Event& command) {
+  return command.has_child_requested() ? command.child_requested().spec().input()
+                                       : command.activity_scheduled().input();
+}
+
+std::string WithInput(const pb::Event& command) {
+  const pb::Payload& input = InputOf(command);
+  constexpr std::size_t kShown = 400;
+  return std::format(
+      "{} with input {}", Signature(command),
+      Abbreviate(input.encoding() == pb::Payload::JSON ? input.data() : Printable(input.data()), kShown));
 }
 
 }  // namespace
 
 bool Replayer::Feed(const pb::Event& event) {
   last_event_id_ = event.id();
-  if (WakesWorkflow(event)) {
-    unseen_.push_back(event);
-  } else if (event.has_workflow_task_completed()) {
-    const std::int64_t through = event.workflow_task_completed().through_event_id();
-    if (!live_through_) {
-      RunThrough(through);
-    } else if (std::exchange(live_through_, std::nullopt) != through) {
-      return false;
-    }
-    recorded_left_ = event.workflow_task_completed().command_count();
-  } else if (IsCommand(event)) {
-    if (issued_.empty() || issued_.front() != Signature(event)) Diverge(event.id(), Signature(event));
-    issued_.pop_front();
-    --recorded_left_;
+  sizes_.emplace_back(event.id(), sizes_.back().second + event.ByteSizeLong());
+  if (WakesWorkflow(event)) unseen_.push_back(event);
+  if (event.has_workflow_task_completed()) reading_.emplace(event);
+  if (!reading_) return true;
+  if (IsCommand(event)) reading_->commands.push_back(event);
+  const pb::WorkflowTaskCompleted& completion = reading_->completion.workflow_task_completed();
+  if (reading_->commands.size() < completion.command_count()) return true;
+
+  bool same = true;
+  if (const std::optional<LiveTask> live = std::exchange(live_, std::nullopt)) {
+    same = live->through == completion.through_event_id() &&
+           std::ranges::equal(live->commands, reading_->commands, {}, {}, Fingerprint);
+  } else {
+    Replay(*reading_);
   }
-  if (!live_through_ && recorded_left_ == 0 && !issued_.empty())
-    Diverge(event.id() + 1, "no further command");
-  return true;
+  reading_.reset();
+  return same;
 }
 
-std::vector<pb::Event> Replayer::RunLive() {
-  live_through_ = last_event_id_;
-  return RunThrough(last_event_id_);
-}
-
-std::vector<pb::Event> Replayer::RunThrough(std::int64_t event_id) {
-  const auto end = std::ranges::upper_bound(unseen_, event_id, {}, &pb::Event::id);
-  std::vector<pb::Event> commands = runtime_.Advance({unseen_.begin(), end});
+void Replayer::BeginTask(std::int64_t through, const std::vector<pb::Event>* recorded) {
+  while (sizes_.size() > 1 && sizes_.front().first < through) sizes_.pop_front();
+  const auto end = std::ranges::upper_bound(unseen_, through, {}, &pb::Event::id);
+  const std::vector<pb::Event> events(std::move_iterator(unseen_.begin()), std::move_iterator(end));
   unseen_.erase(unseen_.begin(), end);
-  for (const pb::Event& command : commands) issued_.push_back(Signature(command));
-  return commands;
+  runtime_.BeginTask({events, through, sizes_.front().second, recorded});
 }
 
-void Replayer::Diverge(std::int64_t event_id, std::string_view recorded) const {
+void Replayer::Replay(const RecordedTask& task) {
+  BeginTask(task.completion.workflow_task_completed().through_event_id(), &task.commands);
+  for (const pb::Event& command : task.commands) {
+    if (command.has_update_accepted()) runtime_.Accept(command.update_accepted().update());
+  }
+  const std::vector<pb::Event> issued = runtime_.EndTask();
+
+  auto next = issued.begin();
+  for (const pb::Event& recorded : task.commands) {
+    if (next != issued.end() && Signature(*next) == Signature(recorded)) {
+      if (compare_inputs_ && FromProto(InputOf(*next)) != FromProto(InputOf(recorded)))
+        Diverge(recorded.id(), WithInput(recorded), WithInput(*next));
+      ++next;
+    } else if (!recorded.patch_marked().deprecated()) {
+      Diverge(recorded.id(), Signature(recorded), next == issued.end() ? "nothing" : Signature(*next));
+    }
+  }
+  if (next != issued.end()) Diverge(last_event_id_ + 1, "no further command", Signature(*next));
+}
+
+pb::WorkflowTaskResult Replayer::RunLive(const pb::WorkflowTask& task) {
+  pb::WorkflowTaskResult result;
+  if (task.advance() || !task.updates().empty()) {
+    BeginTask(last_event_id_, nullptr);
+    for (const pb::Update& update : task.updates()) {
+      if (runtime_.Closed()) break;
+      if (std::optional<pb::Failure> rejection = runtime_.Validate(update)) {
+        (*result.mutable_rejections())[update.id()] = std::move(*rejection);
+      } else {
+        runtime_.Accept(update);
+      }
+    }
+    for (pb::Event& command : runtime_.EndTask()) *result.add_commands() = std::move(command);
+  }
+  if (task.advance() || !result.commands().empty()) {
+    live_.emplace(last_event_id_,
+                  result.commands() | std::views::transform(Fingerprint) | std::ranges::to<std::vector>());
+  }
+  for (const pb::Query& query : task.queries()) *result.add_answers() = runtime_.Answer(query);
+  return result;
+}
+
+void Replayer::Diverge(std::int64_t event_id, std::string_view recorded, std::string_view issued) const {
   throw FailureError(
       {.type = "Nondeterminism",
-       .message = std::format("run {} diverged at event {}: history has {}, but the workflow issued {}; "
-                              "deploy the code that started this run, or move clock, random and I/O "
-                              "calls into activities",
-                              run_id_, event_id, recorded, issued_.empty() ? "nothing" : issued_.front())});
+       .message = std::format(
+           "run {} diverged at event {}: history has {}, but the workflow issued {}; deploy the code that "
+           "started this run, guard the change with Patched, or move clock, random and I/O calls into "
+           "activities",
+           runtime_.Info().run_id, event_id, recorded, issued)});
 }
 
 }  // namespace swarmflow::internal

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <optional>
-#include <vector>
 
 #include "worker_sdk/runtime.h"
 
@@ -12,33 +10,45 @@ namespace swarmflow::internal {
 // that it first saw, and its commands are compared with the recorded ones.
 class Replayer {
  public:
-  Replayer(const WorkflowFunctions& functions, const WorkflowInfo& info)
-      : runtime_(functions, info), run_id_(info.run_id) {}
+  // A worker does not `compare_inputs`, so that an upgrade can add a field to an activity's input.
+  explicit Replayer(const WorkflowFunctions& functions, bool compare_inputs = false)
+      : runtime_(functions), compare_inputs_(compare_inputs) {}
 
   // Takes the event after LastEventId. Returns false if it shows that the task which this replayer ran
   // live was not the one recorded: the replayer is then useless, but a new one will do.
   // Throws a FailureError of type "Nondeterminism" if code and history disagree.
   [[nodiscard]] bool Feed(const pb::Event& event);
 
-  // Runs a new task on all the events fed so far, and returns its commands.
-  std::vector<pb::Event> RunLive();
+  // Does a new task, all of whose events have been fed.
+  pb::WorkflowTaskResult RunLive(const pb::WorkflowTask& task);
 
   [[nodiscard]] std::int64_t LastEventId() const { return last_event_id_; }
   // Whether the last live task has not yet appeared in history.
-  [[nodiscard]] bool AheadOfHistory() const { return live_through_.has_value(); }
-  Runtime& GetRuntime() { return runtime_; }
+  [[nodiscard]] bool AheadOfHistory() const { return live_.has_value(); }
+  [[nodiscard]] bool Closed() const { return runtime_.Closed(); }
 
  private:
-  std::vector<pb::Event> RunThrough(std::int64_t event_id);
-  [[noreturn]] void Diverge(std::int64_t event_id, std::string_view recorded) const;
+  struct RecordedTask {
+    pb::Event completion;
+    std::vector<pb::Event> commands;
+  };
+  struct LiveTask {
+    std::int64_t through;
+    std::vector<std::string> commands;
+  };
+
+  void BeginTask(std::int64_t through, const std::vector<pb::Event>* recorded);
+  void Replay(const RecordedTask& task);
+  [[noreturn]] void Diverge(std::int64_t event_id, std::string_view recorded, std::string_view issued) const;
 
   Runtime runtime_;
-  std::string run_id_;
+  bool compare_inputs_;
   std::int64_t last_event_id_ = 0;
   std::vector<pb::Event> unseen_;
-  std::optional<std::int64_t> live_through_;
-  std::deque<std::string> issued_;  // The last task's commands that history has not shown yet.
-  std::uint32_t recorded_left_ = 0;
+  // The history's size at each event since the last that a task saw.
+  std::deque<std::pair<std::int64_t, std::int64_t>> sizes_{{0, 0}};
+  std::optional<RecordedTask> reading_;  // One whose commands are still to come.
+  std::optional<LiveTask> live_;
 };
 
 }  // namespace swarmflow::internal

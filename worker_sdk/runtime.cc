@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "common/time.h"
+#include "swarmflow/client.h"
 #include "worker_sdk/convert.h"
 
 namespace swarmflow::internal {
@@ -15,35 +16,35 @@ std::string NamesIn(const Map& map) {
                      : Join(map | std::views::keys | std::ranges::to<std::vector<std::string>>(), ", ");
 }
 
-std::exception_ptr Canceled() { return std::make_exception_ptr(CanceledError()); }
-
-std::exception_ptr ErrorOf(const std::string& activity_type, const pb::ActivityFailed& failed) {
-  if (failed.failure().kind() == pb::Failure::CANCELED) return Canceled();
-  return std::make_exception_ptr(ActivityError(activity_type, FromProto(failed.failure()),
-                                               static_cast<RetryState>(failed.retry_state())));
-}
-
 }  // namespace
 
 Runtime::~Runtime() {
-  closed_ = true;
+  closed_ = evicting_ = true;
   // Newest first, since a spawned task may refer to the locals of the one that spawned it.
   while (!tasks_.empty()) std::ignore = tasks_.extract(std::prev(tasks_.end()));
 }
 
-std::vector<pb::Event> Runtime::Advance(std::span<const pb::Event> events) {
+void Runtime::BeginTask(const TaskView& task) {
+  task_ = task;
+  next_recorded_ = 0;
   // Signals come first, so that code which is about to close or to continue as new can see them all.
-  for (const pb::Event& event : events) {
+  for (const pb::Event& event : task.events) {
     if (event.has_workflow_signaled()) signals_.push_back(event.workflow_signaled());
+    // What a reset does again must not repeat the other run's ids, even before that event's turn.
+    if (event.has_workflow_started()) NameRun(event.workflow_started().run_id());
+    if (event.has_workflow_reset()) NameRun(event.workflow_reset().run_id());
   }
-  // One event at a time: a cancellation then always finds the workflow waiting for something.
-  for (const pb::Event& event : events) {
-    now_ = FromMillis(event.time_ms());
-    history_length_ = event.id();
+  for (const pb::Event& event : task.events) {
     if (closed_) break;
+    now_ = std::max(now_, FromMillis(event.time_ms()));
     Deliver(event);
     RunUntilBlocked();
   }
+}
+
+std::vector<pb::Event> Runtime::EndTask() {
+  task_.events = {};
+  task_.recorded = nullptr;
   unsent_.clear();
   return std::exchange(commands_, {}) | std::views::as_rvalue | std::ranges::to<std::vector>();
 }
@@ -52,30 +53,44 @@ void Runtime::Deliver(const pb::Event& event) {
   if (event.has_workflow_started()) {
     Begin(event.workflow_started());
   } else if (event.has_workflow_cancel_requested()) {
-    CancelAll();
-  } else if (event.has_timer_fired()) {
-    EndOperation(event.timer_fired().seq(), [](Operation& timer) { timer.slot->Settle(); });
-  } else if (event.has_activity_completed()) {
-    EndOperation(event.activity_completed().seq(), [&](Operation& activity) {
-      activity.decode(FromProto(event.activity_completed().result()));
-      activity.slot->Settle();
-    });
-  } else if (event.has_activity_failed()) {
-    EndOperation(event.activity_failed().seq(), [&](Operation& activity) {
-      activity.slot->Settle(ErrorOf(activity.activity_type, event.activity_failed()));
-    });
+    root_->Cancel();
+  } else {
+    SettleOperation(event);
   }
 }
 
+void Runtime::NameRun(const std::string& run_id) {
+  info_.run_id = run_id;
+  random_state_ = 0xcbf29ce484222325;  // FNV-1a
+  for (const char byte : run_id)
+    random_state_ = (random_state_ ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
+}
+
 void Runtime::Begin(const pb::WorkflowStarted& started) {
-  workflow_type_ = started.workflow_type();
-  info_.task_queue = started.task_queue();
-  const auto function = functions_.find(workflow_type_);
+  info_.workflow_id = started.workflow_id();
+  info_.workflow_type = started.spec().workflow_type();
+  info_.task_queue = started.spec().task_queue();
+  info_.parent_id = started.parent().workflow_id();
+  info_.attempt = started.attempt();
+  if (started.has_last_failure()) info_.last_failure = FromProto(started.last_failure());
+  // A cancellation in the same task has cut the delay short.
+  if (std::ranges::none_of(task_.events, &pb::Event::has_workflow_cancel_requested))
+    now_ += Duration(started.spec().start_delay_ms());
+
+  const auto function = functions_.find(info_.workflow_type);
   if (function == functions_.end()) {
-    throw std::runtime_error(std::format("this worker has no workflow type '{}'; it has: {}", workflow_type_,
-                                         NamesIn(functions_)));
+    throw std::runtime_error(std::format("this worker has no workflow type '{}'; it has: {}",
+                                         info_.workflow_type, NamesIn(functions_)));
   }
-  Adopt(RunMain(function->second(context_, FromProto(started.input()))), std::make_shared<Slot>(&queue_));
+  try {
+    Adopt(RunMain(function->second(context_, FromProto(started.spec().input()))),
+          std::make_shared<Slot>(&queue_), root_.get());
+  } catch (const DecodeError& error) {
+    throw DecodeError(
+        std::format("the input does not fit workflow {} ({}); correct the code, or terminate the run and "
+                    "start it with other input",
+                    info_.workflow_type, error.what()));
+  }
 }
 
 Task<> Runtime::RunMain(Task<Payload> main) {
@@ -87,7 +102,7 @@ Task<> Runtime::RunMain(Task<Payload> main) {
       throw std::runtime_error(too_large->message);
     *command.mutable_workflow_completed()->mutable_result() = ToProto(std::move(result));
   } catch (const FailureError& error) {
-    if (cancel_requested_ && error.GetFailure().kind == Failure::Kind::kCanceled) {
+    if (root_->Settled() && error.GetFailure().kind == Failure::Kind::kCanceled) {
       command.mutable_workflow_canceled();
     } else {
       *command.mutable_workflow_failed()->mutable_failure() = ToProto(error.GetFailure());
@@ -96,25 +111,55 @@ Task<> Runtime::RunMain(Task<Payload> main) {
   Issue(std::move(command));
 }
 
-// An operation that was canceled may still end afterwards, and nobody waits for it then.
-void Runtime::EndOperation(std::uint32_t seq, const std::function<void(Operation&)>& settle) {
-  if (auto node = operations_.extract(seq)) settle(node.mapped());
+std::optional<pb::Failure> Runtime::Validate(const pb::Update& update) {
+  const auto handler = update_handlers_.find(update.name());
+  if (handler == update_handlers_.end()) {
+    return MakeFailure(pb::Failure::APPLICATION, "UnknownUpdate",
+                       std::format("the workflow has no update '{}'; it has: {}", update.name(),
+                                   ValidUtf8(NamesIn(update_handlers_))));
+  }
+  try {
+    ReadOnly([&] { handler->second.validate(FromProto(update.input())); });
+    return std::nullopt;
+  } catch (...) {
+    return ToProto(std::current_exception());
+  }
 }
 
-void Runtime::CancelAll() {
-  cancel_requested_ = true;
-  Slots waits;
-  for (const auto& [seq, operation] : operations_) waits.push_back(operation.slot);
-  for (const Condition& condition : conditions_) waits.push_back(condition.slot.lock());
-  for (const std::shared_ptr<Slot>& slot : waits) {
-    if (slot) slot->Cancel();
+void Runtime::Accept(const pb::Update& update) {
+  const auto handler = update_handlers_.find(update.name());
+  if (closed_ || handler == update_handlers_.end())
+    return;  // Only in a replay, which will find the command missing.
+  now_ = std::max(now_, FromMillis(update.time_ms()));
+  pb::Event command;
+  *command.mutable_update_accepted()->mutable_update() = update;
+  Issue(std::move(command));
+  ++updates_running_;
+  Adopt(RunUpdate(update.id(), handler->second.run(FromProto(update.input()))),
+        std::make_shared<Slot>(&queue_), root_.get());
+  RunUntilBlocked();
+}
+
+Task<> Runtime::RunUpdate(std::string id, Task<Payload> handler) {
+  pb::Event command;
+  command.mutable_update_completed()->set_id(id);
+  pb::Outcome& outcome = *command.mutable_update_completed()->mutable_outcome();
+  try {
+    Payload result = co_await std::move(handler);
+    if (auto too_large = CheckSize("the update's result", result)) throw FailureError(std::move(*too_large));
+    *outcome.mutable_result() = ToProto(std::move(result));
+  } catch (const FailureError& error) {
+    *outcome.mutable_failure() = ToProto(error.GetFailure());
   }
+  --updates_running_;
+  Issue(std::move(command));
 }
 
 void Runtime::RunUntilBlocked() {
   while (!closed_ && (!queue_.ready.empty() || SettleOneCondition())) {
     if (queue_.ready.empty()) continue;
-    const std::coroutine_handle<> next = queue_.ready.front();
+    const std::coroutine_handle<> next = queue_.ready.front().handle;
+    queue_.scope = std::move(queue_.ready.front().scope);
     queue_.ready.pop_front();
     next.resume();
     for (const std::uint64_t id : std::exchange(finished_tasks_, {})) tasks_.erase(id);
@@ -138,12 +183,16 @@ bool Runtime::SettleOneCondition() {
   return false;
 }
 
-void Runtime::Adopt(Task<> task, std::shared_ptr<Slot> slot) {
-  CheckNotInQuery();
+void Runtime::Adopt(Task<> task, std::shared_ptr<Slot> slot, Scope* parent) {
+  CheckMayChange();
   if (closed_) return;
+  auto scope = std::make_shared<Scope>(&queue_);
+  if (parent != nullptr) parent->Add(scope);
+  slot->on_cancel = [scope] { scope->Cancel(); };
   const std::uint64_t id = ++tasks_made_;
-  queue_.ready.push_back(
-      tasks_.emplace(id, Supervise(id, std::move(task), std::move(slot))).first->second.Handle());
+  const Task<>& supervised =
+      tasks_.emplace(id, Supervise(id, std::move(task), std::move(slot))).first->second;
+  queue_.ready.push_back({supervised.Handle(), std::move(scope)});
 }
 
 Task<> Runtime::Supervise(std::uint64_t id, Task<> task, std::shared_ptr<Slot> slot) {
@@ -158,61 +207,54 @@ Task<> Runtime::Supervise(std::uint64_t id, Task<> task, std::shared_ptr<Slot> s
   finished_tasks_.push_back(id);
 }
 
-void Runtime::StartOperation(pb::Event command, Operation operation) {
-  Issue(std::move(command));
-  if (closed_) return;
-  const std::uint32_t seq = next_seq_++;
-  unsent_[seq] = std::prev(commands_.end());
-  operation.slot->on_cancel = [this, seq] { CancelOperation(seq); };
-  operations_[seq] = std::move(operation);
-}
-
-void Runtime::CancelOperation(std::uint32_t seq) {
-  CheckNotInQuery();
-  if (closed_) return;
-  const Operation& operation = operations_.at(seq);
-  if (const auto unsent = unsent_.extract(seq)) {
-    commands_.erase(unsent.mapped());
-  } else {
-    pb::Event command;
-    if (operation.activity_type.empty()) {
-      command.mutable_timer_canceled()->set_seq(seq);
-    } else {
-      command.mutable_activity_cancel_requested()->set_seq(seq);
-    }
-    Issue(std::move(command));
-    if (operation.wait_for_cancellation) return;
-  }
-  EndOperation(seq, [](Operation& canceled) { canceled.slot->Settle(Canceled()); });
-}
-
 void Runtime::Issue(pb::Event command) {
-  CheckNotInQuery();
+  CheckMayChange();
   if (closed_) return;
   closed_ = IsClosingCommand(command);
   commands_.push_back(std::move(command));
 }
 
-void Runtime::CheckNotInQuery() const {
-  if (in_query_) throw std::logic_error("a query handler may only read");
+void Runtime::ReadOnly(const std::function<void()>& read) {
+  const std::shared_ptr<void> restore(
+      nullptr, [this, before = std::exchange(read_only_, true)](void*) { read_only_ = before; });
+  read();
+}
+
+void Runtime::CheckMayChange() const {
+  if (read_only_)
+    throw std::logic_error("a query, a validator or a side effect may only read the workflow's state");
+}
+
+std::vector<std::string> Runtime::Waits() const {
+  constexpr std::size_t kMaxWaits = 100;
+  std::vector<std::string> waits;
+  for (const Condition& condition : conditions_) {
+    const std::shared_ptr<Slot> slot = condition.slot.lock();
+    if (closed_ || !slot || slot->Settled() || waits.size() == kMaxWaits ||
+        std::ranges::contains(waits, condition.what))
+      continue;
+    waits.push_back(condition.what);
+  }
+  return waits;
 }
 
 pb::QueryAnswer Runtime::Answer(const pb::Query& query) {
   pb::QueryAnswer answer;
-  in_query_ = true;
   try {
-    const auto handler = query_handlers_.find(query.name());
-    if (handler == query_handlers_.end()) {
+    Payload result;
+    if (const auto handler = query_handlers_.find(query.name()); handler != query_handlers_.end()) {
+      ReadOnly([&] { result = handler->second(FromProto(query.input())); });
+    } else if (query.name() == kWaits.name) {
+      result = Encode(Waits());
+    } else {
       throw std::runtime_error(
           std::format("the workflow has no query '{}'; it has: {}", query.name(), NamesIn(query_handlers_)));
     }
-    Payload result = handler->second(FromProto(query.input()));
     if (const auto too_large = CheckSize("the query's answer", result)) throw FailureError(*too_large);
     *answer.mutable_result() = ToProto(std::move(result));
   } catch (...) {
     answer.set_error(ToProto(std::current_exception()).message());
   }
-  in_query_ = false;
   return answer;
 }
 

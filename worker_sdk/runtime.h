@@ -1,75 +1,103 @@
 #pragma once
 
-#include <deque>
 #include <list>
 #include <map>
 #include <span>
 
 #include "common/protocol.h"
-#include "swarmflow/worker.h"
+#include "swarmflow/registry.h"
+#include "worker_sdk/scope.h"
 
 namespace swarmflow::internal {
 
-// Runs one workflow's coroutines: events go in, commands come out. It cannot tell live events from
-// replayed ones, which is what makes replay exact. It does no I/O, and belongs to one thread at a time.
+enum class OperationKind : std::uint8_t { kActivity, kTimer, kChild, kMessage };
+
+// Runs one workflow's coroutines: events go in, commands come out. Only side effects, patches and the log
+// can tell a live task from a replayed one, which is what makes replay exact. It does no I/O, and belongs
+// to one thread at a time. After it has thrown, it is of no further use.
 class Runtime {
  public:
-  Runtime(const WorkflowFunctions& functions, WorkflowInfo info)
-      : functions_(functions), info_(std::move(info)) {}
+  struct TaskView {
+    std::span<const pb::Event> events;  // Those that are new to the workflow.
+    std::int64_t history_length = 0;
+    std::int64_t history_bytes = 0;
+    // In a replay, the commands that history has for the task.
+    const std::vector<pb::Event>* recorded = nullptr;
+  };
+
+  explicit Runtime(const WorkflowFunctions& functions) : functions_(functions) {}
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   // Destroys the frames. What their destructors ask for is dropped.
   ~Runtime();
 
-  // Shows the workflow one task's events, runs it until it can only wait, and returns its commands.
-  // Throws what its code threw, unless that ends the run; the runtime is then of no further use.
-  std::vector<pb::Event> Advance(std::span<const pb::Event> events);
+  // A task is one BeginTask, any number of updates, and one EndTask. BeginTask and Accept run the workflow
+  // until it can only wait, and throw what its code threw, unless that ends the run.
+  void BeginTask(const TaskView& task);
+  // Why the update is rejected, if it is.
+  std::optional<pb::Failure> Validate(const pb::Update& update);
+  void Accept(const pb::Update& update);
+  std::vector<pb::Event> EndTask();
 
   pb::QueryAnswer Answer(const pb::Query& query);
 
   [[nodiscard]] bool Closed() const { return closed_; }
+  [[nodiscard]] const WorkflowInfo& Info() const { return info_; }
 
  private:
   friend class swarmflow::WorkflowContext;
 
-  // An activity or a timer.
+  // What history will settle.
   struct Operation {
+    OperationKind kind;
     std::shared_ptr<Slot> slot;
-    std::string activity_type;  // Empty for a timer.
+    std::string name;  // An activity's type, or a child's id.
     std::function<void(const Payload&)> decode;
-    bool wait_for_cancellation = false;
+    OnCancel on_cancel = OnCancel::kTry;
+    std::shared_ptr<Slot> started;  // Of a child.
+    bool cancel_requested = false;
+
+    void Succeed(const pb::Payload& result) const;
+    void Fail(const std::exception_ptr& error) const;
   };
 
   struct Condition {
     std::weak_ptr<Slot> slot;
     std::function<bool()> holds;
+    std::string what;
   };
 
+  // In runtime.cc: running the coroutines.
   void Deliver(const pb::Event& event);
   void Begin(const pb::WorkflowStarted& started);
+  void NameRun(const std::string& run_id);
   Task<> RunMain(Task<Payload> main);
-  void EndOperation(std::uint32_t seq, const std::function<void(Operation&)>& settle);
-  void CancelAll();
-
+  Task<> RunUpdate(std::string id, Task<Payload> handler);
   void RunUntilBlocked();
   bool SettleOneCondition();
-
-  void Adopt(Task<> task, std::shared_ptr<Slot> slot);
+  // `parent` is null for a shielded task.
+  void Adopt(Task<> task, std::shared_ptr<Slot> slot, Scope* parent);
   Task<> Supervise(std::uint64_t id, Task<> task, std::shared_ptr<Slot> slot);
-  // The command must have `next_seq_` as its number.
+  [[nodiscard]] std::vector<std::string> Waits() const;
+  void Issue(pb::Event command);
+  // Runs code that may only read.
+  void ReadOnly(const std::function<void()>& read);
+  void CheckMayChange() const;
+
+  // In operations.cc. The command must have `next_seq_` as its number.
   void StartOperation(pb::Event command, Operation operation);
   void CancelOperation(std::uint32_t seq);
-  void Issue(pb::Event command);
-  void CheckNotInQuery() const;
+  void SettleOperation(const pb::Event& event);
 
   const WorkflowFunctions& functions_;
   WorkflowInfo info_;
-  std::string workflow_type_;
   WorkflowContext context_{*this};
+  TaskView task_;
   TimePoint now_;
-  std::int64_t history_length_ = 0;
+  std::uint64_t random_state_ = 0;
 
   RunQueue queue_;
+  std::shared_ptr<Scope> root_ = std::make_shared<Scope>(&queue_);
   std::map<std::uint64_t, Task<>> tasks_;
   std::uint64_t tasks_made_ = 0;
   std::vector<std::uint64_t> finished_tasks_;
@@ -80,13 +108,19 @@ class Runtime {
   std::list<Condition> conditions_;
   std::list<pb::WorkflowSignaled> signals_;
   std::map<std::string, std::function<Payload(const Payload&)>> query_handlers_;
+  std::map<std::string, UpdateHandler> update_handlers_;
+  int updates_running_ = 0;
+  std::map<std::string, bool> patches_;
+  std::size_t next_recorded_ = 0;  // Where to look for this task's next side effect.
 
   std::list<pb::Event> commands_;
   // Those of `commands_` that start an operation. Canceling one in the same task takes it back.
   std::map<std::uint32_t, std::list<pb::Event>::iterator> unsent_;
-  bool cancel_requested_ = false;
   bool closed_ = false;
-  bool in_query_ = false;
+  bool read_only_ = false;
+  bool evicting_ = false;
 };
+
+inline std::exception_ptr Canceled() { return std::make_exception_ptr(CanceledError()); }
 
 }  // namespace swarmflow::internal

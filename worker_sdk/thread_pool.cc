@@ -14,6 +14,12 @@ void ThreadPool::Submit(Callback<> job) {
   if (jobs_.size() == 1) Recruit();
 }
 
+void ThreadPool::SetLimit(std::size_t limit) {
+  const std::scoped_lock lock(mutex_);
+  limit_ = limit;
+  if (!jobs_.empty() && !stopping_) Recruit();
+}
+
 // One thread is called for the first job in line, and calls another for the next as it takes its own.
 void ThreadPool::Recruit() {
   if (idle_ > 0) {
@@ -27,7 +33,7 @@ void ThreadPool::Recruit() {
 void ThreadPool::Work() {
   std::unique_lock lock(mutex_);
   while (true) {
-    wake_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
+    wake_.wait(lock, [this] { return stopping_ || (!jobs_.empty() && threads_.size() - idle_ < limit_); });
     if (stopping_) return;
     --idle_;
     {

@@ -19,12 +19,14 @@ class ThreadPool {
   ~ThreadPool();
 
   void Submit(Callback<> job);
+  // Jobs that are running go on, even past a lower limit.
+  void SetLimit(std::size_t limit);
 
  private:
   void Work();
   void Recruit();
 
-  const std::size_t limit_;
+  std::size_t limit_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<Callback<>> jobs_;

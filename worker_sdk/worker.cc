@@ -5,87 +5,70 @@
 #include "common/stop_signal.h"
 #include "common/text.h"
 #include "worker_sdk/attempt.h"
-#include "worker_sdk/convert.h"
-#include "worker_sdk/thread_pool.h"
-#include "worker_sdk/workflow_cache.h"
+#include "worker_sdk/worker_session.h"
+#include "worker_sdk/workflow_threads.h"
 
 namespace swarmflow {
 namespace {
 
-// Tasks are done one at a time. Holding many lets the server send, and commit, them in batches.
-constexpr std::uint32_t kWorkflowSlots = 128;
-
-template <class Map>
-void AddOnce(Map& functions, std::string_view name, typename Map::mapped_type function) {
-  if (!functions.emplace(name, std::move(function)).second) {
-    throw std::invalid_argument(std::format("'{}' is registered twice", name));
-  }
-}
-
-void RunAttempt(const internal::ActivityFunction& function,
-                const std::shared_ptr<internal::Attempt>& attempt) {
-  try {
-    ActivityContext(attempt).ThrowIfCanceled();
-    function.run(attempt, internal::FromProto(attempt->Body().input()));
-  } catch (...) {
-    attempt->Fail(internal::ToProto(std::current_exception()));
-  }
+pb::Registration RegistrationOf(const WorkerOptions& options, const internal::Functions& functions,
+                                const std::string& space) {
+  // The types are only for people to read, so a great many must not get the worker refused.
+  constexpr std::size_t kMaxListedTypes = 100;
+  pb::Registration registration;
+  registration.set_namespace_(space);
+  registration.set_name(
+      ValidUtf8(options.name.empty() ? std::format("{}:{}", HostName(), getpid()) : options.name));
+  registration.set_task_queue(ValidUtf8(options.task_queue));
+  registration.set_workflow_slots(functions.workflows.empty() ? 0 : options.workflow_slots);
+  registration.set_activity_slots(functions.activities.empty() ? 0 : options.activity_slots);
+  for (const auto& [key, value] : options.labels)
+    (*registration.mutable_labels())[ValidUtf8(key)] = ValidUtf8(value);
+  for (const std::string& type : functions.workflows | std::views::keys | std::views::take(kMaxListedTypes))
+    registration.add_workflow_types(ValidUtf8(type));
+  for (const std::string& type : functions.activities | std::views::keys | std::views::take(kMaxListedTypes))
+    registration.add_activity_types(ValidUtf8(type));
+  return registration;
 }
 
 }  // namespace
 
-void Worker::AddWorkflow(std::string_view name, internal::WorkflowFunction function) {
-  AddOnce(workflows_, name, std::move(function));
-}
-
-void Worker::AddActivity(std::string_view name, internal::ActivityFunction function) {
-  AddOnce(activities_, name, std::move(function));
-}
-
 void Worker::Run(const std::stop_token& stop) {
-  internal::Connection& connection = *client_.connection_;
-  pb::Registration registration;
-  registration.set_namespace_(connection.Namespace());
-  registration.set_name(
-      ValidUtf8(options_.name.empty() ? std::format("{}:{}", HostName(), getpid()) : options_.name));
-  registration.set_task_queue(ValidUtf8(options_.task_queue));
-  registration.set_workflow_slots(workflows_.empty() ? 0 : kWorkflowSlots);
-  registration.set_activity_slots(activities_.empty() ? 0 : options_.activity_slots);
-  for (const auto& [key, value] : options_.labels)
-    (*registration.mutable_labels())[ValidUtf8(key)] = ValidUtf8(value);
-  const auto session = std::make_shared<internal::WorkerSession>(client_.connection_, registration);
+  auto* connection = dynamic_cast<internal::GrpcConnection*>(client_.connection_.get());
+  if (connection == nullptr)
+    throw std::invalid_argument("a TestEnvironment is its own worker; register the code with it");
 
+  std::stop_source ended;
   internal::WorkflowCache cache(
-      workflows_, options_.cached_runs, [&](const pb::TaskToken& token, std::int64_t after) {
+      Registered().workflows, options_.cached_runs, [&](const pb::TaskToken& token, std::int64_t after) {
         pb::GetHistoryRequest request;
         request.set_workflow_id(token.workflow_id());
         request.set_run_id(token.run_id());
         request.set_after_event_id(after);
-        return std::move(
-            *connection.Call(&internal::Connection::Stub::GetHistory, request, stop).mutable_events());
+        return std::move(*connection->Call(request, ended.get_token()).mutable_events());
       });
-  internal::ThreadPool workflow_thread(1);
+  const auto tasks = std::make_shared<internal::HeldTasks>();
+  internal::WorkflowThreads workflow_threads(cache, *tasks, options_.blocked_after);
   internal::ThreadPool activity_threads(std::max(options_.activity_slots, 1U));
 
-  session->Run(stop, [&](pb::Task task, std::stop_token canceled) {
+  const auto handle = [&](pb::Task task, std::stop_token canceled) {
     if (task.has_workflow()) {
-      workflow_thread.Submit([&, task = std::move(task)] { session->Report(cache.Execute(task)); });
+      workflow_threads.Submit(std::move(task));
       return;
     }
-    auto attempt = std::make_shared<internal::Attempt>(session, std::move(task), std::move(canceled));
-    const std::string& type = attempt->Body().activity_type();
-    const auto found = activities_.find(type);
-    if (found == activities_.end()) {
-      attempt->Fail(
-          MakeFailure(pb::Failure::APPLICATION, "UnknownActivity",
-                      std::format("worker {} has no activity type '{}'", registration.name(), type)));
-    } else if (found->second.blocks) {
+    auto attempt = std::make_shared<internal::Attempt>(tasks, std::move(task), std::move(canceled));
+    const internal::ActivityFunction* function = internal::FindActivity(Registered(), *attempt);
+    if (function != nullptr && function->blocks) {
       activity_threads.Submit(
-          [&function = found->second, attempt = std::move(attempt)] { RunAttempt(function, attempt); });
-    } else {
-      RunAttempt(found->second, attempt);
+          [function, attempt = std::move(attempt)] { internal::RunAttempt(*function, attempt); });
+    } else if (function != nullptr) {
+      internal::RunAttempt(*function, attempt);
     }
-  });
+  };
+  internal::WorkerSession(*connection, RegistrationOf(options_, Registered(), connection->Namespace()),
+                          *tasks, handle)
+      .Run(stop, options_.shutdown_grace);
+  ended.request_stop();
 }
 
 void Worker::Run() {

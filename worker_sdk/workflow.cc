@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "common/log.h"
 #include "common/text.h"
 #include "worker_sdk/convert.h"
 #include "worker_sdk/runtime.h"
@@ -12,55 +11,54 @@ namespace swarmflow {
 using internal::ToProto;
 
 const WorkflowInfo& WorkflowContext::Info() const { return runtime_.info_; }
-TimePoint WorkflowContext::Now() const { return runtime_.now_; }
-std::int64_t WorkflowContext::HistoryLength() const { return runtime_.history_length_; }
 internal::RunQueue* WorkflowContext::Queue() { return &runtime_.queue_; }
+bool WorkflowContext::Canceled() const { return runtime_.queue_.scope->Settled(); }
 
-void WorkflowContext::ScheduleActivity(std::string_view type, Payload input, const ActivityOptions& options,
-                                       std::shared_ptr<internal::Slot> slot, Decoder decode) {
-  if (auto too_large = internal::CheckSize("its input", input)) {
-    slot->Settle(
-        std::make_exception_ptr(ActivityError(type, std::move(*too_large), RetryState::kNonRetryable)));
-    return;
-  }
-  pb::Event command;
-  pb::ActivityScheduled& request = *command.mutable_activity_scheduled();
-  request = ToProto(options);
-  request.set_seq(runtime_.next_seq_);
-  request.set_activity_type(ValidUtf8(type));
-  *request.mutable_input() = ToProto(std::move(input));
-  runtime_.StartOperation(std::move(command), {.slot = std::move(slot),
-                                               .activity_type = std::string(type),
-                                               .decode = std::move(decode),
-                                               .wait_for_cancellation = options.wait_for_cancellation});
+void WorkflowContext::Adopt(Task<> task, std::shared_ptr<internal::Slot> slot, bool shielded) {
+  runtime_.Adopt(std::move(task), std::move(slot), shielded ? nullptr : runtime_.queue_.scope.get());
 }
 
-Future<void> WorkflowContext::Sleep(Duration duration) {
-  pb::Event command;
-  command.mutable_timer_started()->set_seq(runtime_.next_seq_);
-  command.mutable_timer_started()->set_duration_ms(std::max(duration, Duration(1)).count());
+Future<void> WorkflowContext::NewWait() {
+  runtime_.CheckMayChange();
   auto slot = std::make_shared<internal::ValueSlot<void>>(Queue());
-  runtime_.StartOperation(std::move(command), {.slot = slot});
+  slot->on_cancel = [&self = *slot] { self.Settle(internal::Canceled()); };
+  runtime_.queue_.scope->Add(slot);
   return Future<void>(std::move(slot));
 }
 
-Future<void> WorkflowContext::Until(std::function<bool()> condition) {
-  auto slot = std::make_shared<internal::ValueSlot<void>>(Queue());
+Future<void> WorkflowContext::WaitFor(std::string what, std::function<bool()> condition) {
   if (condition()) {
+    auto slot = std::make_shared<internal::ValueSlot<void>>(Queue());
     slot->Settle();
-  } else {
-    slot->on_cancel = [&self = *slot] { self.Settle(std::make_exception_ptr(CanceledError())); };
-    runtime_.conditions_.push_back({slot, std::move(condition)});
+    return Future<void>(std::move(slot));
   }
-  return Future<void>(std::move(slot));
+  Future<void> wait = NewWait();
+  runtime_.conditions_.push_back({wait.SharedSlot(), std::move(condition), ValidUtf8(what)});
+  return wait;
 }
 
-void WorkflowContext::Adopt(Task<> task, std::shared_ptr<internal::Slot> slot) {
-  runtime_.Adopt(std::move(task), std::move(slot));
+Future<void> WorkflowContext::Until(std::function<bool()> condition, std::source_location where) {
+  const std::string_view file = where.file_name();
+  return WaitFor(std::format("the condition at {}:{}", file.substr(file.rfind('/') + 1), where.line()),
+                 std::move(condition));
+}
+
+Task<bool> WorkflowContext::Until(std::function<bool()> condition, Duration timeout,
+                                  std::source_location where) {
+  const Future<void> met = Until(std::move(condition), where);
+  const Future<void> timer = Sleep(timeout);
+  const bool in_time = co_await WhenAny(met, timer) == 0;
+  timer.Cancel();
+  (in_time ? met : timer).Get();  // Throws if it was canceled.
+  co_return in_time;
+}
+
+Future<void> WorkflowContext::HandlersFinished() {
+  return WaitFor("its updates' handlers to finish", [this] { return runtime_.updates_running_ == 0; });
 }
 
 void WorkflowContext::TakeSignal(std::string_view name, const Decoder& decode) {
-  runtime_.CheckNotInQuery();
+  runtime_.CheckMayChange();
   std::list<pb::WorkflowSignaled>& signals = runtime_.signals_;
   while (true) {
     const auto found =
@@ -73,19 +71,30 @@ void WorkflowContext::TakeSignal(std::string_view name, const Decoder& decode) {
       return;
     } catch (const DecodeError& error) {
       // Failing the task instead would let any sender stop the run for good.
-      Log().warn("workflow {} drops a signal '{}': {}", Info().workflow_id, name, error.what());
+      Log(LogLevel::kWarning, "dropping a signal '{}': {}", name, error.what());
     }
   }
 }
 
 Future<void> WorkflowContext::UntilSignal(std::string_view name) {
-  return Until([&signals = runtime_.signals_, name = std::string(name)] {
+  return WaitFor(std::format("signal '{}'", name), [&signals = runtime_.signals_, name = std::string(name)] {
     return std::ranges::any_of(signals, [&](const auto& signal) { return signal.name() == name; });
   });
 }
 
 void WorkflowContext::SetQueryHandler(std::string_view name, std::function<Payload(const Payload&)> handler) {
   runtime_.query_handlers_[std::string(name)] = std::move(handler);
+}
+
+void WorkflowContext::SetUpdateHandler(std::string_view name, internal::UpdateHandler handler) {
+  runtime_.update_handlers_[std::string(name)] = std::move(handler);
+}
+
+void WorkflowContext::SetAttribute(std::string_view key, std::string_view value) {
+  pb::Event command;
+  command.mutable_attribute_updated()->set_key(ValidUtf8(key));
+  command.mutable_attribute_updated()->set_value(ValidUtf8(value));
+  runtime_.Issue(std::move(command));
 }
 
 void WorkflowContext::SetMemoPayload(std::string_view key, Payload value) {
@@ -97,14 +106,13 @@ void WorkflowContext::SetMemoPayload(std::string_view key, Payload value) {
 }
 
 Future<void> WorkflowContext::Continue(std::string_view type, Payload input, const ContinueOptions& options) {
-  if (type != runtime_.workflow_type_) {
-    throw std::logic_error(std::format("workflow {} cannot continue as {}", runtime_.workflow_type_, type));
-  }
   if (auto too_large = internal::CheckSize("the next run's input", input))
     throw std::length_error(too_large->message);
   pb::Event command;
   pb::WorkflowContinuedAsNew& continued = *command.mutable_workflow_continued_as_new();
   *continued.mutable_input() = ToProto(std::move(input));
+  if (type != Info().workflow_type) continued.set_workflow_type(ValidUtf8(type));
+  continued.set_task_queue(ValidUtf8(options.task_queue));
   continued.set_discard_history(options.discard_history);
   continued.mutable_unread_signals()->Add(runtime_.signals_.begin(), runtime_.signals_.end());
   runtime_.Issue(std::move(command));

@@ -7,27 +7,26 @@
 
 namespace swarmflow::internal {
 
-pb::Report WorkflowCache::Execute(const pb::Task& task) {
+pb::Report WorkflowCache::Execute(const pb::Task& task, Pulse* pulse) {
+  Pulse unwatched;
+  Pulse& beat = pulse != nullptr ? *pulse : unwatched;
   const pb::TaskToken& token = task.token();
   pb::Report report;
   *report.mutable_token() = token;
   try {
     std::unique_ptr<Replayer> run = Take(token.run_id());
-    if (!run || !CatchUp(*run, task)) {
-      run = std::make_unique<Replayer>(functions_, WorkflowInfo{token.workflow_id(), token.run_id()});
-      SWARMFLOW_CHECK(CatchUp(*run, task));
+    if (!run || !CatchUp(*run, task, beat)) {
+      run = std::make_unique<Replayer>(functions_);
+      SWARMFLOW_CHECK(CatchUp(*run, task, beat));
     }
-    pb::WorkflowTaskResult& result = *report.mutable_workflow();
-    if (task.workflow().advance()) {
-      for (pb::Event& command : run->RunLive()) *result.add_commands() = std::move(command);
-    }
-    for (const pb::Query& query : task.workflow().queries())
-      *result.add_answers() = run->GetRuntime().Answer(query);
+    ++beat;
+    const pb::WorkflowTaskResult& result = *report.mutable_workflow() = run->RunLive(task.workflow());
+    ++beat;
     if (const std::size_t size = result.ByteSizeLong(); size > kMaxTaskResultBytes) {
       throw std::length_error(
           TooLargeMessage("what the workflow asks for at one time", size, kMaxTaskResultBytes));
     }
-    if (!run->GetRuntime().Closed()) Keep(token.run_id(), std::move(run));
+    if (!run->Closed()) Keep(token.run_id(), std::move(run));
   } catch (...) {
     *report.mutable_failure() = ToProto(std::current_exception());
     Log().warn("a task of workflow {} failed: {}", token.workflow_id(), report.failure().message());
@@ -35,7 +34,7 @@ pb::Report WorkflowCache::Execute(const pb::Task& task) {
   return report;
 }
 
-bool WorkflowCache::CatchUp(Replayer& run, const pb::Task& task) const {
+bool WorkflowCache::CatchUp(Replayer& run, const pb::Task& task, Pulse& pulse) const {
   const std::int64_t through = task.workflow().through_event_id();
   const Events& at_hand = task.workflow().events();
   while (run.LastEventId() < through) {
@@ -43,7 +42,11 @@ bool WorkflowCache::CatchUp(Replayer& run, const pb::Task& task) const {
     const bool reach = !at_hand.empty() && at_hand.begin()->id() <= before + 1;
     const Events page = reach ? Events() : read_history_(task.token(), before);
     for (const pb::Event& event : reach ? at_hand : page) {
-      if (event.id() == run.LastEventId() + 1 && event.id() <= through && !run.Feed(event)) return false;
+      if (event.id() != run.LastEventId() + 1 || event.id() > through) continue;
+      ++pulse;
+      const bool in_step = run.Feed(event);
+      ++pulse;
+      if (!in_step) return false;
     }
     if (run.LastEventId() == before)
       throw std::runtime_error(std::format("the server has no event {}", before + 1));
@@ -52,6 +55,7 @@ bool WorkflowCache::CatchUp(Replayer& run, const pb::Task& task) const {
 }
 
 std::unique_ptr<Replayer> WorkflowCache::Take(const std::string& run_id) {
+  const std::scoped_lock lock(mutex_);
   const auto node = by_run_id_.extract(run_id);
   if (!node) return nullptr;
   std::unique_ptr<Replayer> run = std::move(node.mapped()->second);
@@ -60,8 +64,19 @@ std::unique_ptr<Replayer> WorkflowCache::Take(const std::string& run_id) {
 }
 
 void WorkflowCache::Keep(const std::string& run_id, std::unique_ptr<Replayer> run) {
+  std::list<Entry> evicted;  // Destroyed without the lock, since that runs users' destructors.
+  const std::scoped_lock lock(mutex_);
+  if (by_run_id_.contains(run_id)) return;
   by_run_id_[run_id] = runs_.emplace(runs_.end(), run_id, std::move(run));
-  if (runs_.size() > capacity_) Take(std::string(runs_.front().first));
+  if (runs_.size() <= capacity_) return;
+  by_run_id_.erase(runs_.front().first);
+  evicted.splice(evicted.end(), runs_, runs_.begin());
+}
+
+void WorkflowCache::Clear() {
+  const std::scoped_lock lock(mutex_);
+  by_run_id_.clear();
+  runs_.clear();
 }
 
 }  // namespace swarmflow::internal

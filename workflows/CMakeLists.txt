@@ -1,7 +1,8 @@
 # The model's shape needs only the standard library, because the arithmetic builds on it.
 add_library(model_shape STATIC model_shape.cc)
-target_link_libraries(model_shape PUBLIC swarmflow_options)
+target_link_libraries(model_shape PRIVATE $<BUILD_LOCAL_INTERFACE:swarmflow_options>)
+swarmflow_public_headers(model_shape)
 
-swarmflow_library(training
-  SOURCES config_json.cc decide.cc ledger.cc placement.cc progress.cc round.cc trainer.cc
-  LINKS model_shape sdk_runtime stage_messages)
+swarmflow_library(training_workflow
+  SOURCES config_json.cc decide.cc ledger.cc messages.cc placement.cc progress.cc round.cc trainer.cc
+  LINKS model_shape sdk_core stage_messages)

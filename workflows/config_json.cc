@@ -95,6 +95,7 @@ Key Choice(const char* name, Enum& field, const std::vector<std::string>& choice
     if (found == choices.end()) {
       RefuseValue(name, value,
                   choices.size() == 1 ? choices.front()
+                  : given.empty()     ? "one of " + Join(choices, ", ")
                                       : std::format("one of {}; did you mean {}?", Join(choices, ", "),
                                                     Nearest(given, choices)));
     }

@@ -7,15 +7,9 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "workflows/config.h"
+#include "swarmflow/training/workflow.h"
 
 namespace swarmflow::training {
-
-// Names the key, what is wrong with it, and the nearest valid choice.
-class ConfigError : public std::invalid_argument {
- public:
-  using std::invalid_argument::invalid_argument;
-};
 
 // Keys and choices are read without regard to letter case. These throw ConfigError.
 

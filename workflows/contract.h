@@ -32,6 +32,10 @@ inline constexpr std::string_view kNeedsOperator = "NeedsOperator";  // Trying a
 inline constexpr std::string_view kDamagedCheckpoint = "DamagedCheckpoint";
 inline constexpr std::string_view kNotHeld = "NotHeld";  // The worker lacks the weights that were named.
 
+// The memo's keys. Starting the run with its configuration there lets it be read before any worker has.
+inline constexpr std::string_view kProgressMemo = "progress";
+inline constexpr std::string_view kConfigMemo = "config";
+
 // The labels of a worker that runs stages.
 inline constexpr std::string_view kAddressLabel = "stages.address";
 inline constexpr std::string_view kArithmeticLabel = "stages.arithmetic";

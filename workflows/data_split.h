@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "workflows/config.h"
+#include "swarmflow/training/config.h"
 
 namespace swarmflow::training {
 

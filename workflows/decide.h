@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "swarmflow/training/config.h"
 #include "swarmflow/v1/stage.pb.h"
-#include "workflows/config.h"
 
 namespace swarmflow::training {
 

@@ -44,11 +44,13 @@ bool Ledger::EvaluationDue() const {
 bool Ledger::CheckpointDue() const {
   const std::int64_t since = state.step() - CheckpointStep();
   return since > 0 &&
-         (state.step() == config.steps || IsMultiple(state.step(), config.checkpoint.every_steps) ||
-          since >= kMaxStepsBetweenCheckpoints);
+         (state.checkpoint_asked() || state.step() == config.steps ||
+          IsMultiple(state.step(), config.checkpoint.every_steps) || since >= kMaxStepsBetweenCheckpoints);
 }
 
 std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict) {
+  // Two recomputations agree, with an operator's resume between them, so it is the record that is wrong.
+  if (state.has_disputed_loss() && state.disputed_loss() == verdict.loss) progress.reproducible = false;
   const std::int64_t behind = state.furthest_step() - state.step();
   if (behind == 0) {
     state.add_recent_losses(verdict.loss);
@@ -59,6 +61,7 @@ std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict) {
     if (progress.reproducible && behind <= state.recent_losses_size()) {
       const double recorded = *(state.recent_losses().end() - behind);
       if (recorded != verdict.loss) {
+        state.set_disputed_loss(verdict.loss);
         return std::unexpected(
             std::format("step {} was computed again with a loss of {}, and had {} before; a worker's "
                         "hardware or copy of the data may be faulty, so replace it",
@@ -109,6 +112,7 @@ std::string Ledger::Log() const {
 }
 
 void Ledger::RecordCheckpoint(const v1::SealResult& sealed) {
+  state.set_checkpoint_asked(false);
   state.mutable_discarded_folders()->RemoveLast();
   *state.add_checkpoints() = sealed.checkpoint();
   for (int i = 0; i + config.checkpoint.keep < state.checkpoints_size(); ++i) {
@@ -139,6 +143,7 @@ void Ledger::BeginPlacement(const std::vector<v1::StageWorker>& workers) {
   }
   // Its neighbours usually notice first, and know only an address.
   const auto lost = std::ranges::find_if_not(state.stages(), present);
+  if (lost != state.stages().end() && state.failures() > 0) state.set_failures(state.failures() - 1);
   if (lost != state.stages().end() && state.step() > CheckpointStep()) {
     progress.last_recovery = std::format("worker {} was lost at step {}, so the run went back to step {}",
                                          lost->worker().name(), state.step(), CheckpointStep());

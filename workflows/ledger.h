@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "swarmflow/definitions.h"
+#include "swarmflow/training/progress.h"
 #include "workflows/decide.h"
-#include "workflows/progress.h"
 
 namespace swarmflow::training {
 
@@ -21,6 +21,8 @@ class Ledger {
   [[nodiscard]] bool Prepared() const { return state.run().has_data(); }
   [[nodiscard]] bool EvaluationDue() const;
   [[nodiscard]] bool CheckpointDue() const;
+  // Whether the stages hold steps that no checkpoint has.
+  [[nodiscard]] bool HasUnsavedSteps() const { return state.placed() && state.step() > CheckpointStep(); }
   [[nodiscard]] bool Finished() const { return progress.weights_sha256.has_value(); }
   [[nodiscard]] std::int64_t ValidationBatches() const;
 

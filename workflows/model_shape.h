@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "workflows/config.h"
+#include "swarmflow/training/config.h"
 
 namespace swarmflow::training {
 

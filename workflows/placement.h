@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "swarmflow/training/config.h"
 #include "swarmflow/v1/stage.pb.h"
-#include "workflows/config.h"
 
 namespace swarmflow::training {
 

@@ -1,4 +1,4 @@
-#include "workflows/progress.h"
+#include "swarmflow/training/progress.h"
 
 #include "workflows/json_fields.h"
 
@@ -24,6 +24,7 @@ void VisitProgress(auto& progress, auto field) {
   field("reconstruction_error", progress.reconstruction_error);
   field("seconds_left", progress.seconds_left);
   field("recoveries", progress.recoveries);
+  field("pauses", progress.pauses);
   field("last_recovery", progress.last_recovery);
   field("reproducible", progress.reproducible);
   field("message", progress.message);

@@ -1,4 +1,4 @@
-#include "workflows/trainer.h"
+#include "swarmflow/training/workflow.h"
 
 #include <absl/strings/escaping.h>
 
@@ -6,6 +6,7 @@
 
 #include "common/text.h"
 #include "common/time.h"
+#include "swarmflow/cleanup.h"
 #include "workflows/config_json.h"
 #include "workflows/contract.h"
 #include "workflows/ledger.h"
@@ -28,6 +29,9 @@ constexpr std::uint32_t kMaxFailures = 8;
 // A longer gap is a fresh start-up, as when a stopped run is resumed, and is left out of the speed.
 constexpr Duration kLongestTimedRecovery = 1min;
 
+// kTrain, as its code sees it: the input is a Request, or what SaveLedger wrote.
+constexpr Workflow<Progress(nlohmann::json)> kTrainOrGoOn{kTrain.name};
+
 // For the activities that any worker can do, and do twice.
 ActivityOptions OnAnyWorker() {
   return {.start_to_close = 1h, .retry = {.initial_interval = 50ms, .maximum_interval = 5s}};
@@ -40,14 +44,21 @@ FailureError NeedsOperator(std::string message) {
 class Trainer {
  public:
   Trainer(WorkflowContext& context, Ledger& ledger)
-      : context_(context), ledger_(ledger), state_(ledger.state) {}
+      : context_(context),
+        ledger_(ledger),
+        state_(ledger.state),
+        published_(std::make_shared<Progress>(ledger.progress)) {
+    context.OnQuery(kProgress, published_, [](const Progress& progress) { return progress; });
+  }
 
   // Does rounds until the run is finished, or its history is long. No activity is pending between rounds.
   Task<> Run() {
     while (!ledger_.Finished() && context_.HistoryLength() < kEventsPerRun) {
+      co_await ObeyControls();
       std::optional<Failure> failure;
       try {
-        co_await NextRound();
+        // A cancellation lets the stages finish their round, so that they can be checkpointed.
+        co_await (state_.placed() ? context_.Shield(NextRound()) : context_.Spawn(NextRound()));
       } catch (const CanceledError&) {
         throw;
       } catch (const ActivityError& error) {
@@ -68,6 +79,21 @@ class Trainer {
   }
 
  private:
+  Task<> ObeyControls() {
+    while (const std::optional<Control> control = context_.TryReceive(kControl)) {
+      if (control == Control::kCheckpoint) {
+        state_.set_checkpoint_asked(true);
+      } else {
+        state_.set_pause_asked(control == Control::kPause);
+      }
+    }
+    const bool stopping = state_.pause_asked() || context_.Canceled();
+    state_.set_checkpoint_asked(ledger_.HasUnsavedSteps() && (stopping || state_.checkpoint_asked()));
+    if (!stopping || state_.checkpoint_asked()) co_return;
+    if (context_.Canceled()) throw CanceledError();
+    co_await Pause("an operator has paused it");
+  }
+
   Task<> NextRound() {
     if (!ledger_.Prepared()) return Prepare();
     if (!state_.placed()) return Place();
@@ -124,9 +150,12 @@ class Trainer {
     input.set_end_batch(static_cast<std::uint32_t>(
         std::min(input.first_batch() + kBatchesPerRound, ledger_.ValidationBatches())));
     const Future<v1::EvaluateResult> result = round.AddToAll(kEvaluate, input).back();
-    co_await round.Finish(Stall());
+    co_await round.Finish(Stall() *
+                          (input.end_batch() - input.first_batch()));  // One activity does them all.
     ledger_.RecordEvaluation(result.Get());
     ledger_.Mark(context_.Now(), /*counts=*/false);
+    if (!ledger_.EvaluationDue() && !state_.notify().empty())
+      context_.Send(state_.notify(), kEvaluated, ledger_.progress);
   }
 
   Task<> Checkpoint() {
@@ -151,8 +180,13 @@ class Trainer {
       v1::PruneInput prune;
       *prune.mutable_run() = state_.run();
       *prune.mutable_folders() = state_.discarded_folders();
-      co_await context_.Execute(kPrune, prune, OnAnyWorker());
-      state_.clear_discarded_folders();
+      // What cannot be deleted now is tried again after the next checkpoint.
+      if (const auto pruned = co_await Try(context_.Execute(kPrune, prune, OnAnyWorker()))) {
+        state_.clear_discarded_folders();
+      } else {
+        context_.Log(LogLevel::kWarning, "{}", pruned.error().message);
+        ledger_.RecordEvent(context_.Now(), "failure", pruned.error().message);
+      }
     }
     // Moving layers costs no recomputation just now.
     if (!ledger_.Finished() && ledger_.WouldSpread(co_await FindWorkers(0ms))) {
@@ -236,15 +270,16 @@ class Trainer {
   }
 
   Task<> Pause(std::string reason) {
-    while (context_.TryReceive(kResume)) {
+    while (context_.TryReceive(kControl)) {
       // These were sent before there was anything to resume.
     }
     ledger_.progress.status = "paused";
+    ++ledger_.progress.pauses;
     Publish(std::move(reason));
-    co_await context_.Receive(kResume);
+    while (co_await context_.Receive(kControl) != Control::kResume) {
+    }
     ledger_.progress.status = "running";
-    ++ledger_.progress.recoveries;
-    ledger_.progress.last_recovery = std::format("at step {}, resumed after a pause", state_.step());
+    state_.set_pause_asked(false);
     state_.set_failures(0);
     ledger_.RecordEvent(context_.Now(), "resume", "resumed by an operator");
     ledger_.Mark(context_.Now(), /*counts=*/false);
@@ -256,7 +291,7 @@ class Trainer {
 
   void Publish(std::optional<std::string> message = std::nullopt) {
     ledger_.progress.message = std::move(message);
-    context_.SetMemo(kProgressMemo, ledger_.progress);
+    context_.SetMemo(kProgressMemo, *published_ = ledger_.progress);
   }
 
   [[nodiscard]] Duration Stall() const {
@@ -266,18 +301,22 @@ class Trainer {
   WorkflowContext& context_;
   Ledger& ledger_;
   v1::TrainingState& state_;
+  std::shared_ptr<Progress> published_;
 };
 
 Ledger BeginLedger(WorkflowContext& context, const nlohmann::json& input) {
-  Config config;
+  Request request;
+  const Config& config = request.config;
   try {
-    config = ParseConfig(input.contains("config") ? input["config"] : nlohmann::json());
+    input.get_to(request);
+    ValidateConfig(config);
     if (config.checkpoint.dir.empty()) throw ConfigError("checkpoint.dir is not set");
-  } catch (const ConfigError& error) {
-    throw ApplicationError({.type = "InvalidConfig", .message = error.what()});
+  } catch (const std::exception& error) {
+    throw ApplicationError({.type = "InvalidConfig", .message = error.what(), .non_retryable = true});
   }
   context.SetMemo(kConfigMemo, ConfigToJson(config));
   v1::TrainingState state;
+  state.set_notify(request.notify);
   state.mutable_run()->set_training_id(context.Info().run_id);
   state.mutable_run()->set_workflow_id(context.Info().workflow_id);
   state.mutable_run()->set_config(ConfigToJson(config).dump());
@@ -300,17 +339,20 @@ Ledger RestoreLedger(const nlohmann::json& input) {
           input.at("progress").get<Progress>()};
 }
 
-}  // namespace
-
 Task<Progress> Train(WorkflowContext& context, nlohmann::json input) {
   Ledger ledger = input.contains("state") ? RestoreLedger(input) : BeginLedger(context, input);
   Trainer trainer(context, ledger);
-  co_await trainer.Run();
-  if (!ledger.Finished())
-    co_await context.ContinueAsNew(kTrain, SaveLedger(ledger), {.discard_history = true});
-  co_await trainer.Release();
+  const auto outcome = co_await Try(trainer.Run());
+  if (outcome && !ledger.Finished())
+    co_await context.ContinueAsNew(kTrainOrGoOn, SaveLedger(ledger), {.discard_history = true});
+  co_await context.Shield(trainer.Release());
+  if (!outcome) throw FailureError(outcome.error());
   ledger.progress.status = "completed";
   co_return ledger.progress;
 }
+
+}  // namespace
+
+void RegisterWorkflow(Registry& registry) { registry.Register(kTrainOrGoOn, Train); }
 
 }  // namespace swarmflow::training

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "activities/arithmetic/values.h"
-#include "workflows/config.h"
+#include "swarmflow/training/config.h"
 
 namespace swarmflow::training {
 

@@ -7,8 +7,8 @@
 #include <optional>
 
 #include "activities/storage/safetensors.h"
+#include "swarmflow/training/config.h"
 #include "swarmflow/v1/stage.pb.h"
-#include "workflows/config.h"
 
 namespace swarmflow::training {
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "common/files.h"
-#include "workflows/config.h"
+#include "swarmflow/training/config.h"
 
 namespace swarmflow::training {
 
@@ -15,9 +15,9 @@ class Roots {
   // Throws InputError unless every path in `config` is absolute and, with links followed, under a root.
   void Check(const Config& config) const;
 
- private:
   void CheckPath(std::string_view key, const fs::path& path) const;
 
+ private:
   std::vector<fs::path> roots_;
 };
 

@@ -60,7 +60,8 @@ void RunFolder::CheckAvailable(const v1::RunIdentity& run) const {
   const std::optional<v1::RunIdentity> owner = Owner();
   if (!Checkpoints().empty() && (!owner || owner->training_id() != run.training_id())) {
     throw InputError(
-        "{} holds the checkpoints of another run ({}); choose another checkpoint.dir, or delete that one",
+        "{} holds the checkpoints of another run ({}); choose another checkpoint.dir. To go on from those "
+        "weights, `swarmctl train export --dir` them and set model.init_weights",
         path_.string(), owner ? DescribeOtherRun(*owner, run) : "which left no run.json");
   }
   try {

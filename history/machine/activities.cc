@@ -19,10 +19,6 @@ struct Timeout {
   std::string_view type;
 };
 
-TimePoint After(TimePoint start, std::int64_t timeout_ms) {
-  return timeout_ms == 0 ? kNever : start + Duration(timeout_ms);
-}
-
 TimePoint FinalDeadline(const Activity& activity) {
   return After(activity.scheduled_at, activity.request.schedule_to_close_ms());
 }
@@ -47,6 +43,12 @@ Activity* FindAttempt(Run& run, const pb::TaskToken& token) {
   const auto found = run.activities.find(token.seq());
   const bool current = found != run.activities.end() && found->second.attempt.number() == token.attempt();
   return current ? &found->second : nullptr;
+}
+
+Activity* FindRunningAttempt(Run& run, const pb::TaskToken& token, std::optional<SessionId> session) {
+  Activity* activity = FindAttempt(run, token);
+  if (activity == nullptr || !activity->Running()) return nullptr;
+  return !session || session == activity->attempt.session() ? activity : nullptr;
 }
 
 pb::TaskToken CurrentToken(const Run& run, const Activity& activity) {
@@ -84,6 +86,10 @@ pb::Failure TimeoutFailure(const Activity& activity, std::string_view type) {
   return failure;
 }
 
+pb::Failure CanceledUnstarted() {
+  return MakeFailure(pb::Failure::CANCELED, "", "it was canceled before it started");
+}
+
 void FailAttempt(Transition& change, Activity& activity, pb::Failure failure) {
   if (activity.cancel_requested) {
     FailActivity(change, activity, std::move(failure), pb::RETRY_STATE_CANCEL_REQUESTED);
@@ -103,6 +109,7 @@ void FailAttempt(Transition& change, Activity& activity, pb::Failure failure) {
   pb::Attempt& attempt = activity.attempt;
   attempt.set_number(attempt.number() + 1);
   attempt.clear_session();
+  attempt.clear_deferred();
   attempt.set_ready_time_ms(ToMillis(change.now + *delay));
   *attempt.mutable_last_failure() = std::move(failure);
   StoreAttempt(change, activity);
@@ -132,15 +139,14 @@ Result<> ValidateActivity(const pb::ActivityScheduled& request) {
     return Refuse(Code::kInvalidArgument, "activity {} needs a start_to_close or a schedule_to_close timeout",
                   Abbreviate(request.activity_type(), kMaxNameBytes));
   }
-  return FirstError(
-      {ValidateName("the activity type", request.activity_type()),
-       request.task_queue().empty() ? Result<>() : ValidateName("the task queue", request.task_queue()),
-       ValidatePayload("the activity's input", request.input()),
-       ValidateDuration("schedule_to_close", request.schedule_to_close_ms()),
-       ValidateDuration("schedule_to_start", request.schedule_to_start_ms()),
-       ValidateDuration("start_to_close", request.start_to_close_ms()),
-       ValidateDuration("the heartbeat timeout", request.heartbeat_ms()),
-       ValidateRetryPolicy(request.retry())});
+  return FirstError({ValidateName("the activity type", request.activity_type()),
+                     ValidateNameIfSet("the task queue", request.task_queue()),
+                     ValidatePayload("the activity's input", request.input()),
+                     ValidateDuration("schedule_to_close", request.schedule_to_close_ms()),
+                     ValidateDuration("schedule_to_start", request.schedule_to_start_ms()),
+                     ValidateDuration("start_to_close", request.start_to_close_ms()),
+                     ValidateDuration("the heartbeat timeout", request.heartbeat_ms()),
+                     ValidateRetryPolicy(request.retry())});
 }
 
 void ScheduleActivity(Transition& change, pb::Event command) {
@@ -157,8 +163,7 @@ void CancelActivity(Transition& change, pb::Event command) {
   if (activity.Running()) {
     change.Revoke(CurrentToken(change.run, activity));
   } else {
-    FailAttempt(change, activity,
-                MakeFailure(pb::Failure::CANCELED, "", "it was canceled before it started"));
+    FailAttempt(change, activity, CanceledUnstarted());
   }
 }
 
@@ -191,19 +196,24 @@ std::optional<pb::Task> StartActivity(Transition& change, const pb::TaskToken& t
   return task;
 }
 
-bool ReportActivity(Transition& change, SessionId session, pb::Report report) {
-  Activity* activity = FindAttempt(change.run, report.token());
-  if (activity == nullptr || activity->attempt.session() != session) {
+bool ReportActivity(Transition& change, std::optional<SessionId> session, pb::Report report) {
+  Activity* activity = FindRunningAttempt(change.run, report.token(), session);
+  if (activity == nullptr) {
     const auto closed = change.run.final_attempts.find(report.token().seq());
     return closed != change.run.final_attempts.end() && closed->second == report.token().attempt();
   }
-  activity->offered = false;  // The report came through matching, which has let go of the task.
+  if (session) activity->offered = false;  // The report came through matching, which has let go of the task.
   if (report.has_result()) {
     CompleteActivity(change, *activity, std::move(*report.mutable_result()));
     return true;
   }
   if (report.has_heartbeat_details() && ValidatePayload("", report.heartbeat_details())) {
     *activity->attempt.mutable_heartbeat_details() = std::move(*report.mutable_heartbeat_details());
+  }
+  if (report.has_deferred()) {
+    activity->attempt.set_deferred(true);
+    StoreAttempt(change, *activity);
+    return true;
   }
   pb::Failure failure = BoundedFailure(std::move(*report.mutable_failure()));
   const bool canceled = failure.kind() == pb::Failure::CANCELED && activity->cancel_requested;
@@ -212,14 +222,17 @@ bool ReportActivity(Transition& change, SessionId session, pb::Report report) {
   return true;
 }
 
-void HeartbeatActivity(Transition& change, SessionId session, pb::Heartbeat heartbeat) {
-  Activity* activity = FindAttempt(change.run, heartbeat.token());
-  if (activity == nullptr || activity->attempt.session() != session) return;
+const Activity* HeartbeatActivity(Transition& change, std::optional<SessionId> session,
+                                  pb::Heartbeat heartbeat) {
+  Activity* activity = FindRunningAttempt(change.run, heartbeat.token(), session);
+  if (activity == nullptr) return nullptr;
   activity->heartbeat_at = change.now;
   change.Touch(activity->request.seq());
-  if (!heartbeat.has_details() || !ValidatePayload("", heartbeat.details())) return;
-  *activity->attempt.mutable_heartbeat_details() = std::move(*heartbeat.mutable_details());
-  StoreAttempt(change, *activity);
+  if (heartbeat.has_details() && ValidatePayload("", heartbeat.details())) {
+    *activity->attempt.mutable_heartbeat_details() = std::move(*heartbeat.mutable_details());
+    StoreAttempt(change, *activity);
+  }
+  return activity;
 }
 
 void LoseActivity(Transition& change, const pb::TaskToken& token, std::string_view reason) {
@@ -229,6 +242,23 @@ void LoseActivity(Transition& change, const pb::TaskToken& token, std::string_vi
   pb::Failure failure = MakeFailure(pb::Failure::WORKER_LOST, "", reason);
   failure.set_non_retryable(activity->request.session() != 0);
   FailAttempt(change, *activity, std::move(failure));
+}
+
+void RestartActivityClock(Transition& change, const pb::TaskToken& token) {
+  Activity* activity = FindRunningAttempt(change.run, token, std::nullopt);
+  if (activity == nullptr) return;
+  activity->attempt.set_start_time_ms(ToMillis(change.now));
+  activity->heartbeat_at = change.now;
+  StoreAttempt(change, *activity);
+  change.Touch(token.seq());
+}
+
+void DropCanceledActivities(Transition& change) {
+  std::vector<Seq> canceled;
+  for (const auto& [seq, activity] : change.run.activities) {
+    if (activity.cancel_requested) canceled.push_back(seq);
+  }
+  for (const Seq seq : canceled) FailAttempt(change, change.run.activities.at(seq), CanceledUnstarted());
 }
 
 void OnActivityDeadline(Transition& change, Activity& activity) {
@@ -250,7 +280,7 @@ void ReleaseActivity(Transition& change, Activity& activity) {
 TimePoint SettleActivity(Transition& change, Activity& activity) {
   const TimePoint timeout = NextTimeout(activity).time;
   const TimePoint ready = FromMillis(activity.attempt.ready_time_ms());
-  if (activity.offered) return timeout;
+  if (activity.offered || activity.attempt.deferred()) return timeout;
   if (!activity.Running() && ready > change.now) return std::min(ready, timeout);
 
   activity.offered = true;
@@ -260,13 +290,14 @@ TimePoint SettleActivity(Transition& change, Activity& activity) {
   offer.set_task_queue(QueueOf(change.run, activity));
   offer.set_pinned_session(activity.request.session());
   offer.set_running_session(activity.attempt.session());
+  offer.set_time_ms(ToMillis(ready));
   if (activity.cancel_requested) change.Revoke(offer.token());
   change.Offer(std::move(offer));
   return timeout;
 }
 
 const std::string& QueueOf(const Run& run, const Activity& activity) {
-  return activity.request.task_queue().empty() ? run.task_queue : activity.request.task_queue();
+  return activity.request.task_queue().empty() ? run.Spec().task_queue() : activity.request.task_queue();
 }
 
 }  // namespace swarmflow::history

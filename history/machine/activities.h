@@ -21,11 +21,18 @@ Result<> ValidateActivity(const pb::ActivityScheduled& request);
 void ScheduleActivity(Transition& change, pb::Event command);
 void CancelActivity(Transition& change, pb::Event command);
 
-// These follow TaskSource, in common/dispatch.h.
+// These follow TaskSource, in common/dispatch.h. Without a session, the caller has only the token.
 std::optional<pb::Task> StartActivity(Transition& change, const pb::TaskToken& token, SessionId session);
-bool ReportActivity(Transition& change, SessionId session, pb::Report report);
-void HeartbeatActivity(Transition& change, SessionId session, pb::Heartbeat heartbeat);
+bool ReportActivity(Transition& change, std::optional<SessionId> session, pb::Report report);
+// Returns the activity, or null if that attempt is not running.
+const Activity* HeartbeatActivity(Transition& change, std::optional<SessionId> session,
+                                  pb::Heartbeat heartbeat);
 void LoseActivity(Transition& change, const pb::TaskToken& token, std::string_view reason);
+
+// The task has only now been handed to its worker.
+void RestartActivityClock(Transition& change, const pb::TaskToken& token);
+// After a reset, when no attempt is running that could confirm its cancellation.
+void DropCanceledActivities(Transition& change);
 
 void OnActivityDeadline(Transition& change, Activity& activity);
 

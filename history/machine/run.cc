@@ -8,31 +8,66 @@
 namespace swarmflow::history {
 namespace {
 
-void ApplyStart(Run& run, const pb::WorkflowStarted& started) {
-  run.chain_id = started.chain_id();
-  run.workflow_type = started.workflow_type();
-  run.task_queue = started.task_queue();
-  run.task_timeout = Duration(started.task_timeout_ms());
+void StartClocks(Run& run, Duration delay) {
   run.started_at = run.last_event_at;
-  run.memo.insert(started.memo().begin(), started.memo().end());
+  run.first_task_at = run.started_at + delay;
+  run.run_deadline = After(run.first_task_at, run.Spec().run_timeout_ms());
 }
 
-void ApplyClose(Run& run, const pb::Event& event, pb::RunStatus status) {
-  run.status = status;
+void ApplyStart(Run& run, const pb::WorkflowStarted& started) {
+  const pb::WorkflowSpec& spec = started.spec();
+  run.started = started;
+  if (!spec.has_retry()) run.started.mutable_spec()->clear_input();
+  run.memo.insert(spec.memo().begin(), spec.memo().end());
+  run.attributes.insert(spec.attributes().begin(), spec.attributes().end());
+  StartClocks(run, Duration(spec.start_delay_ms()));
+  if (started.deadline_time_ms() != 0) run.chain_deadline = FromMillis(started.deadline_time_ms());
+}
+
+void ApplyClose(Run& run, const pb::Event& event) {
+  run.status = StatusAfter(event);
   run.closing_event = event;
   run.activities.clear();
   run.timers.clear();
+  run.children.clear();
+  run.messages.clear();
+  run.updates.clear();
   run.deadlines = {};
   run.task.failures.Clear();
+}
+
+void BeginFirstAttempt(const Run& run, Activity& activity) {
+  activity.scheduled_at = run.last_event_at;
+  activity.attempt.Clear();
+  activity.attempt.set_number(1);
+  activity.attempt.set_ready_time_ms(ToMillis(run.last_event_at));
 }
 
 void ApplySchedule(Run& run, const pb::ActivityScheduled& request) {
   run.last_seq = request.seq();
   Activity& activity = run.activities[request.seq()];
   activity.request = request;
-  activity.scheduled_at = run.last_event_at;
-  activity.attempt.set_number(1);
-  activity.attempt.set_ready_time_ms(ToMillis(run.last_event_at));
+  BeginFirstAttempt(run, activity);
+}
+
+// Timeouts start afresh, and so do activities: their attempts belonged to the other run.
+void ApplyReset(Run& run) {
+  StartClocks(run, Duration(0));
+  run.chain_deadline = After(run.started_at, run.Spec().execution_timeout_ms());
+  for (auto& [seq, activity] : run.activities) BeginFirstAttempt(run, activity);
+}
+
+void ApplyChildRequest(Run& run, const pb::ChildRequested& request) {
+  run.last_seq = request.seq();
+  Child& child = run.children[request.seq()];
+  child.shown.set_workflow_id(request.workflow_id());
+  child.shown.set_workflow_type(request.spec().workflow_type());
+  child.parent_close = request.parent_close();
+}
+
+void ApplyAttribute(Run& run, const pb::AttributeUpdated& update) {
+  run.attributes.erase(update.key());
+  if (!update.value().empty()) run.attributes[update.key()] = update.value();
 }
 
 void ApplyFirstAttempt(Run& run, const pb::ActivityStarted& started) {
@@ -96,9 +131,18 @@ pb::TaskToken Run::Token(Seq seq, std::uint64_t attempt) const {
   return token;
 }
 
+const pb::WorkflowRetry& Run::Retry() const {
+  return closing_event.has_workflow_failed() ? closing_event.workflow_failed().retry()
+                                             : closing_event.workflow_timed_out().retry();
+}
+
+bool Run::Continues() const {
+  return status == pb::RUN_STATUS_CONTINUED_AS_NEW || Retry().state() == pb::RETRY_STATE_IN_PROGRESS;
+}
+
 TimePoint Run::WakeTime() const {
   if (!Open()) return kNever;
-  return HasUnseenEvents() || !activities.empty() ? TimePoint() : deadlines.Next();
+  return (HasUnseenEvents() && !task.delayed) || !activities.empty() ? TimePoint() : deadlines.Next();
 }
 
 void Apply(Run& run, const pb::Event& event) {
@@ -114,6 +158,8 @@ void Apply(Run& run, const pb::Event& event) {
   using enum pb::Event::KindCase;
   switch (event.kind_case()) {
     case kWorkflowStarted: ApplyStart(run, event.workflow_started()); break;
+    case kWorkflowReset: ApplyReset(run); break;
+    case kAttributeUpdated: ApplyAttribute(run, event.attribute_updated()); break;
     case kWorkflowSignaled: run.unseen_signals.push_back(event); break;
     case kWorkflowCancelRequested: run.cancel_reason = event.workflow_cancel_requested().reason(); break;
     case kMemoUpdated: run.memo[event.memo_updated().key()] = event.memo_updated().value(); break;
@@ -122,7 +168,6 @@ void Apply(Run& run, const pb::Event& event) {
       run.seen_through = event.workflow_task_completed().through_event_id();
       run.task.failures.Clear();
       break;
-    case kWorkflowTaskFailed: break;
 
     case kActivityScheduled: ApplySchedule(run, event.activity_scheduled()); break;
     case kActivityStarted: ApplyFirstAttempt(run, event.activity_started()); break;
@@ -139,12 +184,35 @@ void Apply(Run& run, const pb::Event& event) {
     case kTimerFired: run.timers.erase(event.timer_fired().seq()); break;
     case kTimerCanceled: run.timers.erase(event.timer_canceled().seq()); break;
 
-    case kWorkflowCompleted: ApplyClose(run, event, pb::RUN_STATUS_COMPLETED); break;
-    case kWorkflowFailed: ApplyClose(run, event, pb::RUN_STATUS_FAILED); break;
-    case kWorkflowCanceled: ApplyClose(run, event, pb::RUN_STATUS_CANCELED); break;
-    case kWorkflowTerminated: ApplyClose(run, event, pb::RUN_STATUS_TERMINATED); break;
-    case kWorkflowContinuedAsNew: ApplyClose(run, event, pb::RUN_STATUS_CONTINUED_AS_NEW); break;
+    case kChildRequested: ApplyChildRequest(run, event.child_requested()); break;
+    case kChildStarted:
+      run.children.at(event.child_started().seq()).shown.set_run_id(event.child_started().run_id());
+      break;
+    case kChildClosed: run.children.erase(event.child_closed().seq()); break;
+    case kSignalSent: run.messages.insert(run.last_seq = event.signal_sent().seq()); break;
+    case kCancelSent: run.messages.insert(run.last_seq = event.cancel_sent().seq()); break;
+    case kMessageDelivered: run.messages.erase(event.message_delivered().seq()); break;
+    case kMessageRefused:
+      run.messages.erase(event.message_refused().seq());
+      run.children.erase(event.message_refused().seq());
+      break;
 
+    case kUpdateAccepted:
+      (run.updates[event.update_accepted().update().id()] = event.update_accepted().update()).clear_input();
+      break;
+    case kUpdateCompleted: run.updates.erase(event.update_completed().id()); break;
+
+    case kWorkflowCompleted:
+    case kWorkflowFailed:
+    case kWorkflowCanceled:
+    case kWorkflowTerminated:
+    case kWorkflowTimedOut:
+    case kWorkflowContinuedAsNew: ApplyClose(run, event); break;
+
+    case kWorkflowTaskFailed:
+    case kChildCancelRequested:
+    case kSideEffectRecorded:
+    case kPatchMarked: break;
     case KIND_NOT_SET: CheckFailed("an event of a kind that this schema version has");
   }
   ForgetSeenEvents(run);

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <limits>
 #include <map>
 #include <optional>
 #include <set>
@@ -17,8 +18,10 @@
 
 namespace swarmflow::history {
 
-// An activity's or a timer's number within its run.
+// The number of an activity, timer, child or message within its run.
 using Seq = std::uint32_t;
+// Stands for the run itself, among its deadlines.
+inline constexpr Seq kRunSeq = std::numeric_limits<Seq>::max();
 
 struct WorkflowKey {
   std::string space;  // The namespace.
@@ -40,6 +43,11 @@ struct Activity {
   [[nodiscard]] bool Running() const { return attempt.session() != 0; }
 };
 
+struct Child {
+  pb::PendingChild shown;
+  pb::ChildRequested::ParentClose parent_close{};
+};
+
 // Workflow code has no effects of its own, so only a task's completion is stored. A task that is lost
 // in a crash is simply offered again.
 struct WorkflowTask {
@@ -55,8 +63,9 @@ struct WorkflowTask {
   TimePoint started_at;
   std::int64_t through = 0;
   bool advance = false;
-  bool queries_wait = false;
-  bool closing = false;  // A close was refused for unseen signals, so new signals must wait.
+  bool callers_wait = false;  // With queries or updates.
+  bool delayed = false;       // By the run's start delay.
+  bool closing = false;       // A close was refused for unseen signals, so new signals must wait.
 };
 
 // When each activity, timer and the workflow task next needs attention.
@@ -76,12 +85,13 @@ struct Run {
   std::string run_id;
   std::int64_t generation = 0;  // 1 for the first run with this workflow id.
 
-  std::string chain_id;
-  std::string workflow_type;
-  std::string task_queue;
-  Duration task_timeout{};
+  pb::WorkflowStarted started;  // Its input is kept only if a retry may need it.
   TimePoint started_at;
+  TimePoint first_task_at;
+  TimePoint run_deadline = kNever;
+  TimePoint chain_deadline = kNever;
   std::map<std::string, pb::Payload> memo;
+  std::map<std::string, std::string> attributes;
   std::optional<std::string> cancel_reason;
   pb::RunStatus status = pb::RUN_STATUS_RUNNING;
   pb::Event closing_event;
@@ -99,9 +109,21 @@ struct Run {
   std::map<Seq, Activity> activities;
   std::unordered_map<Seq, std::uint32_t> final_attempts;  // To recognise a repeated report.
   std::map<Seq, TimePoint> timers;
+  std::map<Seq, Child> children;
+  std::set<Seq> messages;  // Signals and cancellations that have been sent, and not yet answered.
+  std::map<std::string, pb::Update> updates;  // Accepted and unfinished, by id, without their inputs.
   WorkflowTask task;
   Deadlines deadlines;
 
+  [[nodiscard]] const pb::WorkflowSpec& Spec() const { return started.spec(); }
+  [[nodiscard]] const std::string& ChainId() const { return started.chain_id(); }
+  // The server's verdict on retrying a run that has failed or timed out.
+  [[nodiscard]] const pb::WorkflowRetry& Retry() const;
+  // Whether it has closed in a way that starts another run of its chain.
+  [[nodiscard]] bool Continues() const;
+  [[nodiscard]] bool ChainEnded() const {
+    return !Open() && !Continues() && !closing_event.workflow_terminated().replaced();
+  }
   [[nodiscard]] bool Open() const { return status == pb::RUN_STATUS_RUNNING; }
   [[nodiscard]] bool HasUnseenEvents() const { return Open() && last_waking_event_id > seen_through; }
   [[nodiscard]] pb::TaskToken Token(Seq seq, std::uint64_t attempt) const;
@@ -109,6 +131,11 @@ struct Run {
   // When the run next needs a server that does not have it in memory: the epoch while it has tasks.
   [[nodiscard]] TimePoint WakeTime() const;
 };
+
+// When a timeout that began at `start` runs out. One of 0 never does.
+inline TimePoint After(TimePoint start, std::int64_t timeout_ms) {
+  return timeout_ms == 0 ? kNever : start + Duration(timeout_ms);
+}
 
 void Apply(Run& run, const pb::Event& event);
 

@@ -1,6 +1,7 @@
 #include "history/machine/transition.h"
 
 #include "history/machine/activities.h"
+#include "history/machine/lifecycle.h"
 #include "history/machine/timers.h"
 #include "history/machine/workflow_task.h"
 
@@ -9,6 +10,10 @@ namespace swarmflow::history {
 void Transition::Record(pb::Event event) {
   event.set_id(run.last_event_id + 1);
   event.set_time_ms(ToMillis(now));
+  Copy(std::move(event));
+}
+
+void Transition::Copy(pb::Event event) {
   Apply(run, event);
   effects_.events.push_back(std::move(event));
 }
@@ -20,6 +25,8 @@ Effects Transition::Finish() && {
       deadline = SettleActivity(*this, activity->second);
     } else if (const auto timer = run.timers.find(seq); timer != run.timers.end()) {
       deadline = timer->second;
+    } else if (seq == kRunSeq && run.Open()) {
+      deadline = std::min(run.run_deadline, run.chain_deadline);
     }
     run.deadlines.Set(seq, deadline);
   }
@@ -33,6 +40,7 @@ void Resume(Transition& change) {
     change.Touch(seq);
   }
   for (const auto& [seq, due] : change.run.timers) change.Touch(seq);
+  change.Touch(kRunSeq);
 }
 
 void HandleDeadlines(Transition& change) {
@@ -40,6 +48,8 @@ void HandleDeadlines(Transition& change) {
   while (const std::optional<Seq> seq = run.deadlines.PopDue(change.now)) {
     if (*seq == kWorkflowTaskSeq) {
       OnWorkflowTaskDeadline(change);
+    } else if (*seq == kRunSeq) {
+      TimeOutRun(change);
     } else if (run.timers.contains(*seq)) {
       FireTimer(change, *seq);
     } else {

@@ -8,12 +8,19 @@
 
 namespace swarmflow::history {
 
+// An update was accepted, or has an outcome.
+struct UpdateNews {
+  std::string id;
+  std::optional<pb::Outcome> outcome;
+};
+
 // What the caller of a transition must do: store, and only then let anything be seen.
 struct Effects {
   std::vector<pb::Event> events;
   std::map<Seq, std::optional<pb::Attempt>> attempts;  // An empty one is to be deleted.
   std::vector<pb::TaskOffer> offers;
   std::vector<pb::TaskToken> revocations;
+  std::vector<pb::Message> messages;
 };
 
 // One change to a run, at one instant. It does no I/O, and costs the same however much is pending.
@@ -26,17 +33,21 @@ class Transition {
 
   // Numbers the event, stamps it and applies it.
   void Record(pb::Event event);
+  // Applies an event of another run as it is.
+  void Copy(pb::Event event);
 
   void StoreAttempt(Seq seq, const pb::Attempt& attempt) { effects_.attempts[seq] = attempt; }
   void DeleteAttempt(Seq seq) { effects_.attempts[seq] = std::nullopt; }
   void Offer(pb::TaskOffer offer) { effects_.offers.push_back(std::move(offer)); }
   void Revoke(pb::TaskToken token) { effects_.revocations.push_back(std::move(token)); }
+  void Send(pb::Message message) { effects_.messages.push_back(std::move(message)); }
   void Touch(Seq seq) { touched_.push_back(seq); }
 
   [[nodiscard]] Effects Finish() &&;
 
   Run& run;
   const TimePoint now;
+  std::vector<UpdateNews> updates;  // The caller stores these too.
 
  private:
   Effects effects_;

@@ -15,6 +15,10 @@ Result<> ValidateName(std::string_view what, std::string_view name, std::size_t 
   return {};
 }
 
+Result<> ValidateNameIfSet(std::string_view what, std::string_view name, std::size_t limit) {
+  return name.empty() ? Result<>() : ValidateName(what, name, limit);
+}
+
 Result<> ValidateSize(std::string_view what, std::size_t size, std::size_t limit) {
   if (size <= limit) return {};
   return std::unexpected(Error{Code::kInvalidArgument, TooLargeMessage(what, size, limit)});
@@ -27,6 +31,33 @@ Result<> ValidatePayload(std::string_view what, const pb::Payload& payload) {
 Result<> ValidateDuration(std::string_view what, std::int64_t millis) {
   if (millis >= 0 && millis <= kMaxDuration.count()) return {};
   return Refuse(Code::kInvalidArgument, "{} is {} ms, and must be between 0 and 100 years", what, millis);
+}
+
+Result<> ValidateAttribute(std::string_view key, std::string_view value) {
+  return FirstError({ValidateName("an attribute's key", key), ValidateName("an attribute's value", value)});
+}
+
+Result<> ValidateAttributeCount(std::size_t count) {
+  if (count <= kMaxAttributes) return {};
+  return Refuse(Code::kInvalidArgument, "a run may have {} attributes; keep other values in its memo",
+                kMaxAttributes);
+}
+
+Result<> ValidateAttributes(const google::protobuf::Map<std::string, std::string>& attributes) {
+  for (const auto& [key, value] : attributes) {
+    if (Result<> valid = ValidateAttribute(key, value); !valid) return valid;
+  }
+  return ValidateAttributeCount(attributes.size());
+}
+
+Result<> ValidateWorkflowId(std::string_view id) {
+  return ValidateName("the workflow id", id, kMaxWorkflowIdBytes);
+}
+
+Result<> ValidateUpdate(const pb::Update& update) {
+  return FirstError({ValidateName("the update's id", update.id()),
+                     ValidateName("the update's name", update.name()),
+                     ValidatePayload("the update's input", update.input())});
 }
 
 Result<> ValidateRunId(std::string_view run_id) {

@@ -12,9 +12,15 @@ namespace swarmflow::history {
 
 // Not empty, not too long and without NUL, which PostgreSQL cannot keep in text.
 Result<> ValidateName(std::string_view what, std::string_view name, std::size_t limit = kMaxNameBytes);
+Result<> ValidateNameIfSet(std::string_view what, std::string_view name, std::size_t limit = kMaxNameBytes);
 Result<> ValidateSize(std::string_view what, std::size_t size, std::size_t limit = kMaxPayloadBytes);
 Result<> ValidatePayload(std::string_view what, const pb::Payload& payload);
 Result<> ValidateDuration(std::string_view what, std::int64_t millis);
+Result<> ValidateAttribute(std::string_view key, std::string_view value);
+Result<> ValidateAttributeCount(std::size_t count);
+Result<> ValidateAttributes(const google::protobuf::Map<std::string, std::string>& attributes);
+Result<> ValidateWorkflowId(std::string_view id);
+Result<> ValidateUpdate(const pb::Update& update);
 // An empty id is accepted.
 Result<> ValidateRunId(std::string_view run_id);
 

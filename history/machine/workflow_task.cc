@@ -44,12 +44,15 @@ bool WouldDropSignals(const Run& run, const Commands& commands) {
          run.unseen_signals.back().id() > run.task.through;
 }
 
-TaskOutcome CompleteWorkflowTask(Transition& change, Commands commands) {
+TaskOutcome CompleteWorkflowTask(Transition& change, pb::Report& report) {
   Run& run = change.run;
-  if (!run.task.advance) return TaskOutcome::kCompleted;
+  Commands commands = std::move(*report.mutable_workflow()->mutable_commands());
+  if (!run.task.advance && commands.empty()) return TaskOutcome::kCompleted;
   if (!run.Open()) return TaskOutcome::kDiscarded;
   if (const Result<> valid = ValidateCommands(run, commands); !valid) {
-    FailWorkflowTask(change, MakeFailure(pb::Failure::APPLICATION, "InvalidCommand", valid.error().message));
+    *report.mutable_failure() =
+        MakeFailure(pb::Failure::APPLICATION, "InvalidCommand", valid.error().message);
+    FailWorkflowTask(change, report.failure());
     return TaskOutcome::kFailed;
   }
   run.task.closing = WouldDropSignals(run, commands);
@@ -94,9 +97,7 @@ TaskOutcome ReportWorkflowTask(Transition& change, SessionId session, pb::Report
     return TaskOutcome::kStale;
   }
   task.phase = Phase::kNone;
-  if (report.has_workflow()) {
-    return CompleteWorkflowTask(change, std::move(*report.mutable_workflow()->mutable_commands()));
-  }
+  if (report.has_workflow()) return CompleteWorkflowTask(change, report);
   FailWorkflowTask(change, BoundedFailure(report.failure()));
   return TaskOutcome::kFailed;
 }
@@ -107,9 +108,13 @@ void LoseWorkflowTask(Transition& change, const pb::TaskToken& token) {
   change.run.task.session = 0;
 }
 
+void RestartWorkflowTaskClock(Transition& change, const pb::TaskToken& token) {
+  if (IsCurrentTask(change.run, token)) change.run.task.started_at = change.now;
+}
+
 void OnWorkflowTaskDeadline(Transition& change) {
   Run& run = change.run;
-  if (run.task.phase != Phase::kRunning) return;  // The deadline was the end of a backoff.
+  if (run.task.phase != Phase::kRunning) return;  // The deadline was the end of a backoff or a delay.
   const pb::TaskToken token = run.Token(kWorkflowTaskSeq, run.task.serial);
   change.Revoke(token);
   LoseWorkflowTask(change, token);
@@ -117,15 +122,17 @@ void OnWorkflowTaskDeadline(Transition& change) {
                    MakeFailure(pb::Failure::TIMEOUT, "StartToClose",
                                std::format("no answer came from the worker within {}; workflow code must "
                                            "not block its thread",
-                                           FormatDuration(run.task_timeout))));
+                                           FormatDuration(Duration(run.Spec().task_timeout_ms())))));
 }
 
 TimePoint SettleWorkflowTask(Transition& change) {
   Run& run = change.run;
   WorkflowTask& task = run.task;
-  if (task.phase == Phase::kRunning) return task.started_at + run.task_timeout;
+  if (task.phase == Phase::kRunning) return After(task.started_at, run.Spec().task_timeout_ms());
+  task.delayed = run.Open() && run.first_task_at > change.now && !run.cancel_reason;
+  if (task.delayed) return run.first_task_at;
 
-  const bool due = run.HasUnseenEvents() || task.queries_wait;
+  const bool due = run.HasUnseenEvents() || task.callers_wait;
   if (task.phase == Phase::kOffered && !due) {
     change.Revoke(run.Token(kWorkflowTaskSeq, task.serial));
     task.phase = Phase::kNone;
@@ -137,7 +144,8 @@ TimePoint SettleWorkflowTask(Transition& change) {
   pb::TaskOffer offer;
   offer.set_namespace_(run.key.space);
   *offer.mutable_token() = run.Token(kWorkflowTaskSeq, ++task.serial);
-  offer.set_task_queue(run.task_queue);
+  offer.set_task_queue(run.Spec().task_queue());
+  offer.set_time_ms(ToMillis(change.now));
   // A worker that failed the task may have old code, so another gets its chance.
   if (task.failures.number() == 0) offer.set_preferred_session(task.session);
   change.Offer(std::move(offer));

@@ -1,6 +1,6 @@
 #pragma once
 
-// A run has at most one workflow task, which is due while it has unseen events or waiting queries:
+// A run has at most one workflow task, which is due while it has unseen events, queries or updates:
 //
 //   none -> offered -> running -> none, with its commands recorded
 //              ^          |
@@ -15,17 +15,19 @@ namespace swarmflow::history {
 enum class TaskOutcome : std::uint8_t {
   kStale,      // The token is not the running task's.
   kDiscarded,  // The run moved on in a way that the task did not know; another task follows if need be.
-  kFailed,     // The failure is in `run.task.failures`, unless the task only asked queries.
+  kFailed,     // The failure is in the report, and counts against the run only if it had unseen events.
   kCompleted,
 };
 
-// The task has no queries yet; the caller adds them.
+// The task has no queries or updates yet; the caller adds them.
 std::optional<pb::Task> StartWorkflowTask(Transition& change, const pb::TaskToken& token, SessionId session);
 
 // Takes the commands out of `report`, and leaves the rest.
 TaskOutcome ReportWorkflowTask(Transition& change, SessionId session, pb::Report& report);
 
 void LoseWorkflowTask(Transition& change, const pb::TaskToken& token);
+// The task has only now been handed to its worker.
+void RestartWorkflowTaskClock(Transition& change, const pb::TaskToken& token);
 void OnWorkflowTaskDeadline(Transition& change);
 
 // Offers or withdraws the task as the state asks, and returns its next deadline.

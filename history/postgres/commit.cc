@@ -1,5 +1,7 @@
 #include "history/postgres/commit.h"
 
+#include "history/postgres/fields.h"
+
 #include <pqxx/pqxx>
 
 #include <bit>
@@ -98,12 +100,15 @@ struct Parts {
               {kText, kBigint, kBytea}};
   Part runs{R"sql(
     INSERT INTO swarmflow.runs (run_id, namespace, workflow_id, generation, chain_id, shard, workflow_type,
-                                task_queue, status, start_ms, close_ms, wake_ms)
-    SELECT run::uuid, space, id, generation, chain::uuid, shard, type, queue, status, started, closed, nullif(wake, -1)
-    FROM {0} AS u(run, space, id, generation, chain, shard, type, queue, status, started, closed, wake) WHERE {1}
-    ON CONFLICT (run_id) DO UPDATE
-    SET status = excluded.status, close_ms = excluded.close_ms, wake_ms = excluded.wake_ms)sql",
-            {kText, kText, kText, kBigint, kText, kBigint, kText, kText, kBigint, kBigint, kBigint, kBigint}};
+                                task_queue, status, start_ms, close_ms, wake_ms, attributes)
+    SELECT run::uuid, space, id, generation, chain::uuid, shard, type, queue, status, started, closed,
+           nullif(wake, -1), nullif(attributes, '')::jsonb
+    FROM {0} AS u(run, space, id, generation, chain, shard, type, queue, status, started, closed, wake, attributes)
+    WHERE {1} ON CONFLICT (run_id) DO UPDATE
+    SET status = excluded.status, close_ms = excluded.close_ms, wake_ms = excluded.wake_ms,
+        attributes = excluded.attributes)sql",
+            {kText, kText, kText, kBigint, kText, kBigint, kText, kText, kBigint, kBigint, kBigint, kBigint,
+             kText}};
   Part attempts{R"sql(
     INSERT INTO swarmflow.attempts SELECT run::uuid, seq, attempt FROM {0} AS u(run, seq, attempt) WHERE {1}
     ON CONFLICT (run_id, seq) DO UPDATE SET attempt = excluded.attempt)sql",
@@ -113,9 +118,27 @@ struct Parts {
     WHERE a.run_id = run::uuid AND a.seq = u.seq AND {1})sql",
                       {kText, kBigint}};
   Part requests{R"sql(
-    INSERT INTO swarmflow.requests (namespace, workflow_id, request_id, run_id)
-    SELECT space, id, request, run::uuid FROM {0} AS u(space, id, request, run) WHERE {1})sql",
-                {kText, kText, kText, kText}};
+    INSERT INTO swarmflow.requests (namespace, workflow_id, request_id, answer) SELECT * FROM {0} WHERE {1}
+    ON CONFLICT (namespace, workflow_id, request_id) DO UPDATE SET answer = excluded.answer)sql",
+                {kText, kText, kText, kBytea}};
+  Part sent{"INSERT INTO swarmflow.messages (id, shard, message) SELECT * FROM {0} WHERE {1}",
+            {kText, kBigint, kBytea}};
+  Part delivered{"DELETE FROM swarmflow.messages m USING {0} AS u(id) WHERE m.id = u.id AND {1}", {kText}};
+  Part schedules{R"sql(
+    INSERT INTO swarmflow.schedules SELECT * FROM {0} WHERE {1}
+    ON CONFLICT (namespace, id) DO UPDATE SET schedule = excluded.schedule)sql",
+                 {kText, kText, kBigint, kBytea}};
+  Part deleted_schedules{R"sql(
+    DELETE FROM swarmflow.schedules s USING {0} AS u(space, id) WHERE namespace = space AND s.id = u.id AND {1})sql",
+                         {kText, kText}};
+  Part deleted_runs{R"sql(
+    DELETE FROM swarmflow.runs USING {0} AS u(space, id, last)
+    WHERE namespace = space AND workflow_id = id AND generation <= last AND {1})sql",
+                    {kText, kText, kBigint}};
+  Part deleted_events{R"sql(
+    DELETE FROM swarmflow.history h USING swarmflow.runs r, {0} AS u(space, id, last)
+    WHERE namespace = space AND workflow_id = id AND generation <= last AND h.run_id = r.run_id AND {1})sql",
+                      {kText, kText, kBigint}};
   Part discarded_runs{"DELETE FROM swarmflow.runs USING {0} AS u(run) WHERE run_id = run::uuid AND {1}",
                       {kText}};
   Part discarded_events{"DELETE FROM swarmflow.history USING {0} AS u(run) WHERE run_id = run::uuid AND {1}",
@@ -141,7 +164,8 @@ struct Parts {
     runs.AddRow(run_id, change.key.space, change.key.id, row.generation, row.chain_id, shard,
                 row.summary.workflow_type(), row.summary.task_queue(), std::int64_t{row.summary.status()},
                 row.summary.start_time_ms(), row.summary.close_time_ms(),
-                row.wake_time == kNever ? std::int64_t{-1} : ToMillis(row.wake_time));
+                row.wake_time == kNever ? std::int64_t{-1} : ToMillis(row.wake_time),
+                AttributesJson(row.summary.attributes()));
   }
 };
 
@@ -150,12 +174,32 @@ struct Parts {
 bool WriteBatch(Connection& connection, const Epochs& epochs, const Batch& batch) {
   Parts parts;
   std::set<std::int64_t> shards;
-  for (const auto& [run_id, change] : batch.runs) {
-    parts.AddRun(run_id, change, *shards.insert(ShardOf(change.key, epochs.size())).first);
+  const auto fenced = [&](const WorkflowKey& key) {
+    return *shards.insert(ShardOf(key, epochs.size())).first;
+  };
+  for (const auto& [run_id, change] : batch.runs) parts.AddRun(run_id, change, fenced(change.key));
+  for (const auto& [key, generation] : batch.deleted_workflows) {
+    fenced(key);
+    for (Part* part : {&parts.deleted_runs, &parts.deleted_events})
+      part->AddRow(key.space, key.id, generation);
   }
-  for (const AnsweredRequest& request : batch.requests) {
-    shards.insert(ShardOf(request.key, epochs.size()));
-    parts.requests.AddRow(request.key.space, request.key.id, request.request_id, request.run_id);
+  for (const auto& [key, answer] : batch.requests) {
+    fenced(key.workflow);
+    parts.requests.AddRow(key.workflow.space, key.workflow.id, key.id, answer.SerializeAsString());
+  }
+  for (const pb::Message& message : batch.sent)
+    parts.sent.AddRow(message.id(), fenced(SenderOf(message)), message.SerializeAsString());
+  for (const auto& [id, sender] : batch.delivered) {
+    fenced(sender);
+    parts.delivered.AddRow(id);
+  }
+  for (const auto& [key, schedule] : batch.schedules) {
+    const std::int64_t shard = fenced(key);
+    if (schedule) {
+      parts.schedules.AddRow(key.space, key.id, shard, schedule->SerializeAsString());
+    } else {
+      parts.deleted_schedules.AddRow(key.space, key.id);
+    }
   }
   for (const std::int64_t shard : shards) parts.fence.AddRow(shard, epochs[shard]);
 
@@ -163,8 +207,9 @@ bool WriteBatch(Connection& connection, const Epochs& epochs, const Batch& batch
   std::vector<std::string> arrays;
   parts.fence.AppendTo(statement, arrays, "fence");
   for (const Part* part :
-       {&parts.events, &parts.runs, &parts.attempts, &parts.ended_attempts, &parts.requests,
-        &parts.discarded_runs, &parts.discarded_events, &parts.discarded_attempts}) {
+       {&parts.events, &parts.runs, &parts.attempts, &parts.ended_attempts, &parts.requests, &parts.sent,
+        &parts.delivered, &parts.schedules, &parts.deleted_schedules, &parts.deleted_runs,
+        &parts.deleted_events, &parts.discarded_runs, &parts.discarded_events, &parts.discarded_attempts}) {
     part->AppendTo(statement, arrays, std::format("write{}", arrays.size()));
   }
   statement += " SELECT count(*) FROM fence";

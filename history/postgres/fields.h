@@ -1,5 +1,8 @@
 #pragma once
 
+#include <google/protobuf/map.h>
+
+#include <nlohmann/json.hpp>
 #include <pqxx/pqxx>
 
 #include <stdexcept>
@@ -15,6 +18,14 @@ Message ParseField(const Field& field) {
     throw std::runtime_error("the database holds a damaged " + std::string(message.GetTypeName()));
   }
   return message;
+}
+
+// For the `attributes` column. None make an empty string.
+inline std::string AttributesJson(const google::protobuf::Map<std::string, std::string>& attributes) {
+  return attributes.empty()
+             ? ""
+             : nlohmann::json(std::map<std::string, std::string>(attributes.begin(), attributes.end()))
+                   .dump();
 }
 
 }  // namespace swarmflow::history

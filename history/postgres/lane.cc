@@ -20,11 +20,9 @@ constexpr const char* kSessionSettings = R"sql(
 
 std::unique_ptr<pqxx::connection> Connect(const std::string& url) {
   try {
-    std::vector<std::pair<const char*, const char*>> defaults = {{"connect_timeout", "5"},
-                                                                 {"keepalives_idle", "5"},
-                                                                 {"keepalives_interval", "2"},
-                                                                 {"keepalives_count", "3"},
-                                                                 {"fallback_application_name", "swarmflow"}};
+    std::vector<std::pair<const char*, const char*>> defaults = {
+        {"connect_timeout", "5"},  {"keepalives_idle", "5"},      {"keepalives_interval", "2"},
+        {"keepalives_count", "3"}, {"tcp_user_timeout", "10000"}, {"fallback_application_name", "swarmflow"}};
     std::erase_if(defaults, [&](const auto& setting) { return url.contains(setting.first); });
     return std::make_unique<pqxx::connection>(url, defaults);
   } catch (const pqxx::broken_connection& error) {

@@ -5,6 +5,7 @@
 #include "common/limits.h"
 #include "history/postgres/commit.h"
 #include "history/postgres/fields.h"
+#include "history/postgres/list.h"
 
 namespace swarmflow::history {
 namespace {
@@ -67,6 +68,13 @@ std::optional<Run> LoadRun(Connection& connection, const RunFilter& filter) {
   return run;
 }
 
+template <class Message>
+std::vector<Message> ParseColumn(const pqxx::result& rows) {
+  std::vector<Message> messages;
+  for (const auto& row : rows) messages.push_back(ParseField<Message>(row[0]));
+  return messages;
+}
+
 }  // namespace
 
 void PostgresStore::Commit(Batch batch, Callback<> done) {
@@ -82,13 +90,25 @@ void PostgresStore::Load(RunFilter filter, Callback<std::optional<Run>> done) {
         [filter = std::move(filter)](Connection& connection) { return LoadRun(connection, filter); });
 }
 
-void PostgresStore::FindRequest(WorkflowKey key, std::string request_id,
-                                Callback<std::optional<std::string>> done) {
-  Fetch(writes_, std::move(done), [key = std::move(key), id = std::move(request_id)](Connection& connection) {
+void PostgresStore::FindRequest(RequestKey key, Callback<std::optional<pb::Answer>> done) {
+  Fetch(writes_, std::move(done), [key = std::move(key)](Connection& connection) {
     const pqxx::result rows = connection.Execute(
-        "SELECT run_id FROM swarmflow.requests WHERE namespace = $1 AND workflow_id = $2 AND request_id = $3",
-        pqxx::params(key.space, key.id, id));
-    return rows.empty() ? std::nullopt : std::optional(rows[0][0].as<std::string>());
+        "SELECT answer FROM swarmflow.requests WHERE namespace = $1 AND workflow_id = $2 AND request_id = $3",
+        pqxx::params(key.workflow.space, key.workflow.id, key.id));
+    return rows.empty() ? std::nullopt : std::optional(ParseField<pb::Answer>(rows[0][0]));
+  });
+}
+
+void PostgresStore::LoadMessages(Callback<std::vector<pb::Message>> done) {
+  Fetch(writes_, std::move(done), [](Connection& connection) {
+    return ParseColumn<pb::Message>(
+        connection.Execute("SELECT message FROM swarmflow.messages ORDER BY position", {}));
+  });
+}
+
+void PostgresStore::LoadSchedules(Callback<std::vector<pb::Schedule>> done) {
+  Fetch(writes_, std::move(done), [](Connection& connection) {
+    return ParseColumn<pb::Schedule>(connection.Execute("SELECT schedule FROM swarmflow.schedules", {}));
   });
 }
 
@@ -113,34 +133,49 @@ void PostgresStore::ReadHistory(RunFilter filter, std::int64_t after_event_id,
   });
 }
 
-void PostgresStore::List(std::string space, std::optional<ListPosition> before, std::uint32_t count,
-                         Callback<std::vector<pb::RunSummary>> done) {
-  ListPosition position = std::move(before).value_or(ListPosition{ToMillis(kNever), std::string(32, '0')});
+void PostgresStore::List(std::string space, pb::ListFilter filter, std::optional<ListPosition> before,
+                         std::uint32_t count, Callback<std::vector<pb::RunSummary>> done) {
   Fetch(reads_, std::move(done),
-        [space = std::move(space), position = std::move(position), count](Connection& connection) {
-          std::vector<pb::RunSummary> runs;
-          for (const auto& row :
-               connection.Execute(R"sql(
-           SELECT workflow_id, run_id, workflow_type, task_queue, status, start_ms, close_ms FROM swarmflow.runs
-           WHERE namespace = $1 AND (start_ms, run_id) < ($2, $3) ORDER BY start_ms DESC, run_id DESC LIMIT $4)sql",
-                                  pqxx::params(space, position.start_time_ms, position.run_id, count))) {
-            pb::RunSummary& run = runs.emplace_back();
-            run.set_workflow_id(row[0].view());
-            run.set_run_id(row[1].view());
-            run.set_workflow_type(row[2].view());
-            run.set_task_queue(row[3].view());
-            run.set_status(static_cast<pb::RunStatus>(row[4].as<int>()));
-            run.set_start_time_ms(row[5].as<std::int64_t>());
-            run.set_close_time_ms(row[6].as<std::int64_t>());
-          }
-          return runs;
+        [space = std::move(space), filter = std::move(filter), before = std::move(before),
+         count](Connection& connection) { return ListRuns(connection, space, filter, before, count); });
+}
+
+void PostgresStore::Count(std::string space, pb::ListFilter filter, Callback<std::int64_t> done) {
+  Fetch(reads_, std::move(done),
+        [space = std::move(space), filter = std::move(filter)](Connection& connection) {
+          return CountRuns(connection, space, filter);
         });
 }
 
+void PostgresStore::FindClosed(std::string space, TimePoint before, std::uint32_t count,
+                               Callback<std::vector<RunFilter>> done) {
+  Fetch(reads_, std::move(done), [space = std::move(space), before, count](Connection& connection) {
+    std::vector<RunFilter> runs;
+    for (const auto& row : connection.Execute(R"sql(
+           SELECT workflow_id, run_id FROM swarmflow.runs WHERE namespace = $1 AND close_ms > 0 AND close_ms < $2
+           ORDER BY close_ms, generation LIMIT $3)sql",
+                                              pqxx::params(space, ToMillis(before), count))) {
+      runs.push_back({.key = {space, row[0].as<std::string>()}, .run_id = row[1].as<std::string>()});
+    }
+    return runs;
+  });
+}
+
+void PostgresStore::ListSchedules(WorkflowKey from, std::uint32_t count,
+                                  Callback<std::vector<pb::Schedule>> done) {
+  Fetch(reads_, std::move(done), [from = std::move(from), count](Connection& connection) {
+    return ParseColumn<pb::Schedule>(connection.Execute(
+        "SELECT schedule FROM swarmflow.schedules WHERE namespace = $1 AND id >= $2 ORDER BY id LIMIT $3",
+        pqxx::params(from.space, from.id, count)));
+  });
+}
+
 void ForgetOldRequests(Connection& connection) {
+  // A message that is still stored may be delivered again, however long the outage was.
   connection.Execute(R"sql(
     DELETE FROM swarmflow.requests WHERE ctid = ANY (ARRAY(
-      SELECT ctid FROM swarmflow.requests WHERE made_at < now() - $1 * interval '1 hour' LIMIT 20000)))sql",
+      SELECT ctid FROM swarmflow.requests WHERE made_at < now() - $1 * interval '1 hour'
+        AND NOT EXISTS (SELECT FROM swarmflow.messages WHERE id = request_id) LIMIT 20000)))sql",
                      pqxx::params(kRequestIdRetention.count()));
 }
 

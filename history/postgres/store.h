@@ -14,13 +14,19 @@ class PostgresStore final : public Store {
 
   void Commit(Batch batch, Callback<> done) override;
   void Load(RunFilter filter, Callback<std::optional<Run>> done) override;
-  void FindRequest(WorkflowKey key, std::string request_id,
-                   Callback<std::optional<std::string>> done) override;
+  void FindRequest(RequestKey key, Callback<std::optional<pb::Answer>> done) override;
   void FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) override;
+  void LoadMessages(Callback<std::vector<pb::Message>> done) override;
+  void LoadSchedules(Callback<std::vector<pb::Schedule>> done) override;
   void ReadHistory(RunFilter filter, std::int64_t after_event_id,
                    Callback<std::optional<pb::GetHistoryResponse>> done) override;
-  void List(std::string space, std::optional<ListPosition> before, std::uint32_t count,
+  void List(std::string space, pb::ListFilter filter, std::optional<ListPosition> before, std::uint32_t count,
             Callback<std::vector<pb::RunSummary>> done) override;
+  void Count(std::string space, pb::ListFilter filter, Callback<std::int64_t> done) override;
+  void FindClosed(std::string space, TimePoint before, std::uint32_t count,
+                  Callback<std::vector<RunFilter>> done) override;
+  void ListSchedules(WorkflowKey from, std::uint32_t count,
+                     Callback<std::vector<pb::Schedule>> done) override;
 
  private:
   Lane& writes_;

@@ -51,6 +51,65 @@ class Database : public ::testing::Test {
   history::Connection connection{url};
 };
 
+constexpr Activity<void()> kFlaky{"Flaky"};
+constexpr Update<void()> kPoke{"poke"};
+constexpr Workflow<void(int)> kFamily{"Family"};
+
+// Uses every table: a retry, an update, a child that it leaves running, and a second run.
+Task<> Family(WorkflowContext& context, int part) {
+  const auto poked = std::make_shared<bool>(part != 0);
+  context.OnUpdate(kPoke, poked, [](WorkflowContext&, std::shared_ptr<bool> flag) -> Task<> {
+    *flag = true;
+    co_return;
+  });
+  co_await context.Execute(kFlaky, {.start_to_close = 1h, .retry = {.initial_interval = 1ms}});
+  co_await context.Until([&] { return *poked; });
+  if (part == 1) co_return;
+  if (part == 2) co_await context.Sleep(1h);
+  co_await context.StartChild(kFamily, 2).started;
+  co_await context.ContinueAsNew(kFamily, 1);
+}
+
+TEST_F(Database, AfterRetentionTheTablesReturnToTheirFormerRowCounts) {
+  history::Migrate(connection);
+  const Started server = StartServer("server");
+  const Client& client = server.client;
+  const WorkerThread worker(client, {.task_queue = "queue"}, [](Registry& each) {
+    each.Register(kFamily, Family);
+    each.Register(kFlaky, [](ActivityContext& context) {
+      if (context.Info().attempt == 1) throw std::runtime_error("once");
+    });
+  });
+  client.Start(kFamily, 0, {.id = "open", .task_queue = "nobody"});
+  WaitUntil([&] { return !client.Workers().empty(); });
+  const auto row_counts = [&] {
+    // A request id is kept for a day, whatever the retention.
+    connection.Execute(
+        "UPDATE swarmflow.requests SET made_at = now() - interval '25 hours' WHERE workflow_id <> 'open'",
+        {});
+    std::map<std::string, int> counts;
+    for (const auto& table :
+         connection.Execute("SELECT tablename FROM pg_tables WHERE schemaname = 'swarmflow'", {})) {
+      counts[table[0].as<std::string>()] =
+          ValueOf<int>("SELECT count(*) FROM swarmflow." + table[0].as<std::string>());
+    }
+    return counts;
+  };
+  const std::map<std::string, int> before = row_counts();
+
+  for (int i = 0; i < 50; ++i)
+    client.CallWithStart({kFamily, 0, {.id = std::to_string(i), .task_queue = "queue"}}, kPoke);
+  WaitUntil([&] { return client.Count() == 151 && client.Count({.statuses = {RunStatus::kRunning}}) == 1; });
+  client.UpdateNamespace({"default", 1h});
+  EXPECT_EQ(client.Describe("7").status, RunStatus::kCompleted);
+  EXPECT_GT(row_counts().at("history"), before.at("history") + 150);
+
+  client.UpdateNamespace({"default", 1ms});
+  WaitUntil([&] { return row_counts() == before; });
+  EXPECT_THAT(MessageOf<RpcError>([&] { std::ignore = client.Describe("7"); }), HasSubstr("has no workflow"));
+  EXPECT_EQ(client.Describe("open").status, RunStatus::kRunning);
+}
+
 TEST_F(Database, IsDurableAndMigratesOnceHoweverOftenItIsAsked) {
   EXPECT_EQ(ValueOf<std::string>("SELECT current_setting('fsync') || current_setting('synchronous_commit')"),
             "onon");

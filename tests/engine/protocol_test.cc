@@ -91,8 +91,8 @@ class Protocol : public ::testing::Test {
   [[nodiscard]] pb::StartWorkflowRequest StartRequest() const {
     pb::StartWorkflowRequest request;
     request.set_request_id("start");
-    request.set_workflow_type("Raw");
-    request.set_task_queue(id);
+    request.mutable_spec()->set_workflow_type("Raw");
+    request.mutable_spec()->set_task_queue(id);
     return request;
   }
 
@@ -133,8 +133,8 @@ TEST_F(Protocol, ARepeatedRequestGetsTheFirstAnswerAcrossClosingAndACrash) {
   const std::string run_id = Call(cluster, &Stub::StartWorkflow, StartRequest()).second.run_id();
   pb::SignalWorkflowRequest signal;
   signal.set_request_id("signal");
-  signal.set_name("name");
-  pb::StopWorkflowRequest stop;
+  signal.mutable_signal()->set_name("name");
+  pb::TerminateWorkflowRequest stop;
   stop.set_request_id("stop");
   {
     std::vector<std::jthread> at_once(8);
@@ -150,6 +150,11 @@ TEST_F(Protocol, ARepeatedRequestGetsTheFirstAnswerAcrossClosingAndACrash) {
   }
   EXPECT_THAT(EventTypes(cluster.MakeClient(), id),
               ElementsAre("WorkflowStarted", "WorkflowSignaled", "WorkflowTerminated"));
+
+  cluster.MakeClient().Start(Workflow<void()>{"Newer"}, {.id = id, .task_queue = id});
+  const pb::RunReference repeated = Call(cluster, &Stub::StartWorkflow, StartRequest()).second;
+  EXPECT_EQ(repeated.run_id(), run_id);
+  EXPECT_TRUE(repeated.started());
 }
 
 TEST_F(Protocol, AfterACrashATaskThatNeverArrivedComesAgainAndAHeldOneDoesNot) {
@@ -206,7 +211,7 @@ TEST_F(Protocol, WhatPostgresCouldNotStoreIsRefusedBeforeItGetsThere) {
   history.set_run_id("'; --");
   EXPECT_EQ(Call(cluster, &Stub::GetHistory, history).first, grpc::INVALID_ARGUMENT);
   pb::StartWorkflowRequest large = StartRequest();
-  large.mutable_input()->set_data(std::string((2 << 20) + 1, 'x'));
+  large.mutable_spec()->mutable_input()->set_data(std::string((2 << 20) + 1, 'x'));
   EXPECT_EQ(Call(cluster, &Stub::StartWorkflow, large).first, grpc::INVALID_ARGUMENT);
   EXPECT_EQ(RawStream(cluster, {}).AwaitEnd().error_code(), grpc::INVALID_ARGUMENT);
 
@@ -217,7 +222,7 @@ TEST_F(Protocol, WhatPostgresCouldNotStoreIsRefusedBeforeItGetsThere) {
     *longest.mutable_workflow_id() += static_cast<char>('!' + (SystemRandom() % 90));
   longest.set_request_id(longest.workflow_id().substr(745));
   EXPECT_EQ(Call(cluster, &Stub::StartWorkflow, longest).first, grpc::OK);
-  EXPECT_EQ(cluster.MakeClient().List(1).at(0).workflow_id, longest.workflow_id());
+  EXPECT_EQ(cluster.MakeClient().List().runs.at(0).workflow_id, longest.workflow_id());
 }
 
 }  // namespace

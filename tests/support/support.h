@@ -78,7 +78,7 @@ inline bool Gone(pid_t pid) { return ProcessState(pid) == 0 || ProcessState(pid)
 class WorkerThread {
  public:
   WorkerThread(const Client& client, const WorkerOptions& options,
-               const std::function<void(Worker&)>& register_all)
+               const std::function<void(Registry&)>& register_all)
       : worker_(client, options) {
     register_all(worker_);
     thread_ = std::jthread([this](const std::stop_token& stop) { worker_.Run(stop); });

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "common/text.h"
+#include "swarmflow/training/workflow.h"
 #include "workflows/config_json.h"
-#include "workflows/trainer.h"
 
 namespace swarmflow::test {
 
@@ -53,12 +53,12 @@ void StartWorkers(TestCluster& cluster, int count) {
 }
 
 void StartTraining(TestCluster& cluster, const std::string& id, const training::Config& config) {
-  cli::StartOrAttach(cluster.MakeClient(), id, std::string(training::kDefaultTaskQueue), config,
-                     /*check_files=*/false);
+  training::StartOrAttach(cluster.MakeClient(), id, std::string(training::kDefaultTaskQueue), config,
+                          /*check_files=*/false);
 }
 
 training::Progress ProgressOf(TestCluster& cluster, const std::string& id) {
-  return cli::DescribeTraining(cluster.MakeClient(), id).progress;
+  return training::DescribeTraining(cluster.MakeClient(), id).progress;
 }
 
 training::Progress AwaitStatus(TestCluster& cluster, const std::string& id, const std::string& status) {
@@ -66,8 +66,8 @@ training::Progress AwaitStatus(TestCluster& cluster, const std::string& id, cons
   training::Progress progress;
   WaitUntil([&] {
     std::this_thread::sleep_for(20ms);
-    progress = cli::DescribeTraining(client, id).progress;
-    return progress.status == status || cli::HasEnded(progress);
+    progress = training::DescribeTraining(client, id).progress;
+    return progress.status == status || training::HasEnded(progress);
   });
   EXPECT_EQ(progress.status, status) << progress.message.value_or("");
   return progress;

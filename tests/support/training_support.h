@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cli/training_client.h"
 #include "tests/support/support.h"
+#include "training_sdk/training_client.h"
 
 namespace swarmflow::test {
 

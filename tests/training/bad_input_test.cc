@@ -35,6 +35,7 @@ TEST_F(BadInput, DataAndConfigurationAreRefusedBeforeAnythingStarts) {
   ExpectRefusal(with_data(200), "set data.validation_fraction higher or to 0");
   ExpectRefusal(Local({"--data", config.data.path, "--set", "model.vocab=100"}), "and model.vocab is 100");
   ExpectRefusal(Local({"--data", config.data.path, "--set", "stpes=5"}), "did you mean steps?");
+  ExpectRefusal(Local({config.data.path}), "put --data before it");
   WriteFile(folder / "broken.json", "{\n\"steps\": }");
   ExpectRefusal(Local({folder / "broken.json"}), "broken.json: parse error at line 2");
   EXPECT_FALSE(fs::exists(folder / "run"));

@@ -124,6 +124,25 @@ TEST(Training, CtrlCLeavesNoProcessAndTheSameCommandResumes) {
   EXPECT_EQ(SwarmctlJson({"train", "local", "--dir", folder / "run"}), end);
 }
 
+TEST(Training, CtrlCSavesACheckpointAndACopyOfTheFolderIsOnlyRead) {
+  const TempFolder folder;
+  training::Config config = TinyConfig(folder.Path(), 1'000'000);
+  config.checkpoint = {.every_steps = 0};
+  Process local({.command = {ProgramPath("swarmctl"), "train", "local", SaveConfig(folder.Path(), config),
+                             "--dir", folder / "run"},
+                 .errors = folder / "err"});
+  WaitUntil([&] { return ReadFile(folder / "err").contains("  loss "); });
+  local.Stop(SIGINT, 1min);
+  fs::rename(folder / "run", folder / "moved");
+  EXPECT_GT(SwarmctlJson({"train", "export", "--dir", folder / "moved", "--to", folder / "weights"})["step"],
+            0);
+  EXPECT_THAT(Swarmctl({"train", "local", "--dir", folder / "moved"}).errors,
+              HasSubstr("can go on only there"));
+  EXPECT_THAT(Swarmctl({"train", "export", "--dir", folder / "moved", "--to", config.data.path}).errors,
+              HasSubstr("is not an earlier export"));
+  EXPECT_EQ(Swarmctl({"train", "export", "--dir", folder / "moved", "--to", folder / "weights"}).status, 0);
+}
+
 TEST(Training, AnExportCanBeARunsInitialWeights) {
   const TempFolder folder;
   training::Config config = TinyConfig(folder.Path(), 3);

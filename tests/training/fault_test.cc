@@ -5,8 +5,8 @@
 
 #include "activities/storage/run_folder.h"
 #include "common/text.h"
+#include "swarmflow/training/workflow.h"
 #include "tests/support/training_support.h"
-#include "workflows/trainer.h"
 
 namespace swarmflow::test {
 namespace {
@@ -117,7 +117,7 @@ TEST_P(Faults, SeededKillsChangeNoWeight) {
   EXPECT_EQ(training::RunFolder(config.checkpoint.dir).Checkpoints().size(), config.checkpoint.keep);
   // The run has continued as new, and only its last history is left.
   const Client client = cluster.MakeClient();
-  EXPECT_EQ(client.List(10).size(), 1);
+  EXPECT_EQ(client.Count(), 1);
   EXPECT_NE(client.History(kRun).front().attributes["chain_id"], client.Describe(kRun).run_id);
 }
 
@@ -164,8 +164,7 @@ TEST_F(Setbacks, AWorkerFrozenInACheckpointIsReplacedAndDoesNoHarmOnWaking) {
 TEST_F(Setbacks, AStallLeadsToANewPlacementThatKeepsTheWeights) {
   // The workflow runs here, so that it goes on while a stage's process is stopped.
   TestCluster cluster("3600", {"--roles", "stages"});
-  const WorkerThread workflows(cluster.MakeClient(), {.task_queue = "training"},
-                               [](Worker& worker) { worker.Register(training::kTrain, training::Train); });
+  const WorkerThread workflows(cluster.MakeClient(), {.task_queue = "training"}, training::RegisterWorkflow);
   config.placement.stall_seconds = 2;
   const Process& slow = RunUntil(cluster, "update-15");
   WaitUntil(
@@ -191,6 +190,33 @@ TEST_F(Setbacks, DamagedCheckpointsAreNamedAndPassedOver) {
   EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, 25);
   EXPECT_THAT(ReadFile(fs::path(config.checkpoint.dir) / "log/00000020.jsonl"),
               HasSubstr("checkpoint step-00000030-p1 is damaged"));
+}
+
+TEST_F(Setbacks, APauseSavesACheckpointSoThatItsWorkersCanGo) {
+  TestCluster cluster("3600");
+  const Process& held = RunUntil(cluster, "update-15");
+  SwarmctlJson({"--address", cluster.ServerAddress(), "train", "pause", kRun});
+  held.Signal(SIGCONT);
+  const training::Progress paused = AwaitStatus(cluster, kRun, "paused");
+  EXPECT_EQ(paused.checkpoint_step, paused.step);
+  EXPECT_EQ(cluster.MakeClient().Ask(kRun, training::kProgress).step, paused.step);
+  cluster.Workers().clear();
+  SwarmctlJson({"--address", cluster.ServerAddress(), "train", "resume", kRun});
+  StartWorkers(cluster, 1);
+  EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, 0);
+}
+
+TEST_F(Setbacks, CancelingSavesACheckpointFirst) {
+  TestCluster cluster("3600");
+  const Process& held = RunUntil(cluster, "update-15");
+  SwarmctlJson({"--address", cluster.ServerAddress(), "train", "cancel", kRun});
+  held.Signal(SIGCONT);
+  const training::Progress end = AwaitStatus(cluster, kRun, "canceled");
+  EXPECT_NE(end.step % config.checkpoint.every_steps, 0);
+  EXPECT_EQ(end.checkpoint_step, end.step);
+  const std::string saved = ExportedBytes(config.checkpoint.dir);
+  config.steps = end.step;
+  EXPECT_TRUE(saved == UndisturbedWeights(config));
 }
 
 TEST_F(Setbacks, AWorkerThatJoinsGetsLayersAtTheNextCheckpoint) {

@@ -142,6 +142,34 @@ TEST_F(ActivityMachine, GivesUpEarlyWhenTheRetryWouldComeTooLate) {
   ExpectEnd(pb::Failure::APPLICATION, "Boom", pb::RETRY_STATE_TIMEOUT);
 }
 
+TEST_F(ActivityMachine, ScheduleToCloseWithNoWorkerIsReportedAsScheduleToStart) {
+  Schedule([](auto& request) {
+    request.clear_start_to_close_ms();
+    request.set_schedule_to_close_ms(100);
+  });
+  Pass(100ms);
+  ExpectEnd(pb::Failure::TIMEOUT, "ScheduleToStart", pb::RETRY_STATE_TIMEOUT);
+}
+
+TEST_F(ActivityMachine, ATimeoutWhoseRetryWouldComeTooLateEndsAsScheduleToClose) {
+  Schedule([](auto& request) {
+    request.set_start_to_close_ms(4100);
+    request.set_schedule_to_close_ms(5000);
+  });
+  Start(1);
+  Pass(4100ms);
+  ExpectEnd(pb::Failure::TIMEOUT, "ScheduleToClose", pb::RETRY_STATE_TIMEOUT);
+}
+
+TEST_F(ActivityMachine, AnOversizedResultFailsWithoutRetry) {
+  Schedule();
+  pb::Report report;
+  *report.mutable_token() = Start(1).token();
+  report.mutable_result()->set_data(std::string(3 << 20, 'x'));
+  Do([&](history::Transition& change) { EXPECT_TRUE(history::ReportActivity(change, kWorker, report)); });
+  ExpectEnd(pb::Failure::APPLICATION, "PayloadTooLarge", pb::RETRY_STATE_NON_RETRYABLE);
+}
+
 TEST_F(ActivityMachine, CancelingOneThatWaitsEndsItAtOnce) {
   Schedule();
   Report(Start(1), Boom());

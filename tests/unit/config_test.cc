@@ -1,5 +1,5 @@
-#include "cli/config_file.h"
 #include "tests/support/support.h"
+#include "training_sdk/config_file.h"
 #include "workflows/config_json.h"
 
 namespace swarmflow::test {
@@ -46,8 +46,8 @@ TEST(ConfigFile, PathsStartFromTheFilesFolderAndInSettingsFromTheWorkingDirector
   const TempFolder folder;
   MakeDirectories(folder / "configs");
   WriteFile(folder / "configs/run.json", R"({"data": {"path": "../text.txt"}, "steps": 5} // comment)");
-  const Config config =
-      cli::LoadConfig({.file = folder / "configs/run.json", .settings = {"checkpoint.dir=123/", "steps=6"}});
+  const Config config = training::LoadConfig(
+      {.file = folder / "configs/run.json", .settings = {"checkpoint.dir=123/", "steps=6"}});
   EXPECT_EQ(config.data.path, folder / "text.txt");
   EXPECT_EQ(config.checkpoint.dir, fs::current_path() / "123");
   EXPECT_EQ(config.steps, 6);

@@ -87,6 +87,10 @@ TEST(Bookkeeping, ARecomputedLossMustRepeatTheRecordedOne) {
   EXPECT_THAT(ledger.RecordStep({.loss = 4.5}).error(),
               HasSubstr("step 2 was computed again with a loss of 4.5, and had 4"));
   EXPECT_EQ(ledger.progress.steps_recomputed, 1);
+  EXPECT_FALSE(ledger.RecordStep({.loss = 4.6}));
+  EXPECT_TRUE(ledger.progress.reproducible);
+  EXPECT_TRUE(ledger.RecordStep({.loss = 4.6}));  // Twice the same, so the record was the faulty one.
+  EXPECT_FALSE(ledger.progress.reproducible);
 }
 
 TEST(Bookkeeping, AnotherKindOfArithmeticIsReported) {

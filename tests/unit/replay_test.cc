@@ -53,7 +53,7 @@ Task<> WithCleanUp(WorkflowContext& context) {
 }
 
 // The SDK's runtime against the real state machine, with no I/O between.
-class Replay : public ::testing::Test, public Scenario {
+class Replaying : public ::testing::Test, public Scenario {
  protected:
   void Deploy(Task<> (*code)(WorkflowContext&), std::size_t capacity = 10) {
     functions_["Test"] = [code](WorkflowContext& context, const Payload&) {
@@ -87,7 +87,7 @@ class Replay : public ::testing::Test, public Scenario {
   std::optional<internal::WorkflowCache> cache_;
 };
 
-TEST_F(Replay, ChangedCodeFailsTheTaskWithBothSidesAndTheOldCodeStillFinishes) {
+TEST_F(Replaying, ChangedCodeFailsTheTaskWithBothSidesAndTheOldCodeStillFinishes) {
   Deploy(FirstThenSecond);
   EXPECT_EQ(DoTask(), "");
   Report(Start(1));
@@ -103,7 +103,7 @@ TEST_F(Replay, ChangedCodeFailsTheTaskWithBothSidesAndTheOldCodeStillFinishes) {
   EXPECT_EQ(run.status, pb::RUN_STATUS_COMPLETED);
 }
 
-TEST_F(Replay, ACachedRunNeedsNoHistoryUntilOneOfItsTasksIsLost) {
+TEST_F(Replaying, ACachedRunNeedsNoHistoryUntilOneOfItsTasksIsLost) {
   Deploy(LongChain);
   for (history::Seq seq = 1; seq <= 3; ++seq) {
     EXPECT_EQ(DoTask(), "");
@@ -117,7 +117,26 @@ TEST_F(Replay, ACachedRunNeedsNoHistoryUntilOneOfItsTasksIsLost) {
   EXPECT_EQ(events.back().activity_scheduled().seq(), 4);
 }
 
-TEST_F(Replay, ALongHistoryDoesNotGrowTheStack) {
+Task<> Draws(WorkflowContext& context) {
+  static int draws = 0;
+  const int drawn = context.SideEffect([] { return ++draws; });
+  co_await context.Execute(kFirst, {.start_to_close = 1s});
+  context.SetMemo("drawn", drawn);
+}
+
+TEST_F(Replaying, ACachedRunIsDroppedIfAnotherWorkersTryAtItsTaskWasRecorded) {
+  Deploy(Draws);
+  const pb::Task task = Start(kWorkflowTaskSeq);
+  const pb::Report ours = Execute(task);
+  std::vector<pb::Event> theirs(ours.workflow().commands().begin(), ours.workflow().commands().end());
+  theirs.front().mutable_side_effect_recorded()->mutable_value()->set_data("77");
+  Answer(task, theirs);
+  Report(Start(1));
+  EXPECT_EQ(DoTask(), "");
+  EXPECT_EQ(run.memo.at("drawn").data(), "77");
+}
+
+TEST_F(Replaying, ALongHistoryDoesNotGrowTheStack) {
   Deploy(LongChain);
   for (history::Seq seq = 1; seq <= 30'000; ++seq) {
     DoTask();
@@ -127,7 +146,7 @@ TEST_F(Replay, ALongHistoryDoesNotGrowTheStack) {
   EXPECT_EQ(events.back().activity_scheduled().seq(), 30'001);
 }
 
-TEST_F(Replay, EvictionDestroysFramesWithoutIssuingCommands) {
+TEST_F(Replaying, EvictionDestroysFramesWithoutIssuingCommands) {
   frames_destroyed = 0;
   Deploy(WithCleanUp, /*capacity=*/0);
   EXPECT_EQ(DoTask(), "");

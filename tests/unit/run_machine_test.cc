@@ -36,6 +36,21 @@ TEST_F(RunMachine, ATimerFiresToTheMillisecondAndSetsTheWakeTime) {
   EXPECT_EQ(run.WakeTime(), TimePoint());
 }
 
+TEST_F(RunMachine, ATimerOfNoLengthFiresAtOnce) {
+  Command({TimerCommand(1, 0)});
+  Pass(0ms);
+  EXPECT_TRUE(events.back().has_timer_fired());
+}
+
+TEST_F(RunMachine, AnActivitysResultDoesNotHoldUpAClose) {
+  Command({ScheduleCommand(1)});
+  const pb::Task activity = Start(1);
+  EXPECT_TRUE(Signal());
+  const pb::Task closing = Start(kWorkflowTaskSeq);
+  Report(activity);
+  EXPECT_EQ(Answer(closing, {Complete()}), TaskOutcome::kCompleted);
+}
+
 TEST_F(RunMachine, InvalidCommandsFailTheWholeTaskAndOnlyTheFirstFailureIsAnEvent) {
   const auto no_timeout = [](auto& request) { request.clear_start_to_close_ms(); };
   EXPECT_THAT(RefusalOf({ScheduleCommand(1), ScheduleCommand(2, no_timeout)}),
@@ -69,11 +84,20 @@ TEST_F(RunMachine, ATaskThatTimedOutOrPredatesACrashIsStale) {
 TEST_F(RunMachine, ACloseWaitsForAnUnseenSignalAndCannotBeStarvedByMore) {
   const pb::Task task = Start(kWorkflowTaskSeq);
   EXPECT_TRUE(Signal());
-  EXPECT_EQ(Answer(task, {Complete()}), TaskOutcome::kDiscarded);
+  pb::Event fail;
+  fail.mutable_workflow_failed();
+  EXPECT_EQ(Answer(task, {fail}), TaskOutcome::kDiscarded);
   const pb::Task again = Start(kWorkflowTaskSeq);
   EXPECT_EQ(Signal().error().code, Code::kResourceExhausted);
   EXPECT_EQ(Answer(again, {Complete()}), TaskOutcome::kCompleted);
   EXPECT_EQ(Signal().error().code, Code::kNotFound);
+}
+
+TEST_F(RunMachine, ACompletionWaitsForAnUnseenSignalToo) {
+  const pb::Task task = Start(kWorkflowTaskSeq);
+  EXPECT_TRUE(Signal());
+  EXPECT_EQ(Answer(task, {Complete()}), TaskOutcome::kDiscarded);
+  EXPECT_EQ(events.size(), 2);
 }
 
 TEST_F(RunMachine, ContinuingCarriesUnreadThenUnseenSignalsAndACancellation) {

@@ -14,10 +14,10 @@ class Scenario {
   static constexpr SessionId kWorker = 7;
 
   Scenario() {
-    pb::WorkflowStarted started;
-    started.set_workflow_type("Test");
-    started.set_task_queue("queue");
-    Do([&](history::Transition& change) { history::StartRun(change, started); });
+    pb::WorkflowSpec spec;
+    spec.set_workflow_type("Test");
+    spec.set_task_queue("queue");
+    Do([&](history::Transition& change) { history::StartRun(change, spec); });
   }
 
   void Do(const std::function<void(history::Transition&)>& decide) {
@@ -81,7 +81,9 @@ class Scenario {
 
   Result<> Signal(const std::string& name = "wake") {
     Result<> result;
-    Do([&](history::Transition& change) { result = history::SignalRun(change, name, {}); });
+    pb::WorkflowSignaled signal;
+    signal.set_name(name);
+    Do([&](history::Transition& change) { result = history::SignalRun(change, signal); });
     return result;
   }
 

@@ -18,6 +18,7 @@ class Attempt;
 struct ActivityInfo {
   std::string workflow_id;
   std::string run_id;
+  std::string activity_type;
   // With `run_id`, the same for every attempt: use the two as an idempotency key.
   std::uint32_t activity_number = 0;
   std::uint32_t attempt = 0;
@@ -31,10 +32,12 @@ class ActivityContext {
   [[nodiscard]] const ActivityInfo& Info() const;
 
   // A stop is requested, without any need for heartbeats, when the activity is canceled, when the
-  // attempt has timed out, and when the worker stops.
+  // attempt has timed out, and when a stopping worker's grace has run out.
   [[nodiscard]] std::stop_token StopToken() const;
   // Throws CanceledError once a stop has been requested.
   void ThrowIfCanceled() const;
+  // Whether the worker's grace has begun. A long activity might save its place with a heartbeat, and fail.
+  [[nodiscard]] bool WorkerStopping() const;
 
   // Shows that the attempt is alive. The newest details go to the next attempt, if there is one.
   // Cheap to call often: at most ten a second are sent.
@@ -47,6 +50,12 @@ class ActivityContext {
   [[nodiscard]] std::optional<T> EarlierHeartbeat() const {
     return EarlierDetails().transform(Decode<T>);
   }
+
+  // Names this attempt to Client::Complete, Fail and Heartbeat, in any process. It is safe in a URL.
+  [[nodiscard]] std::string Token() const;
+  // Ends the worker's part, once the token has been handed on. The attempt goes on, through any restart,
+  // until a client ends it or it times out. What the function returns afterwards is ignored.
+  void CompleteLater() const;
 
  protected:
   void CompleteWith(Payload result) const;

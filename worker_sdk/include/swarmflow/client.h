@@ -1,14 +1,15 @@
 #pragma once
 
-#include <functional>
-#include <map>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "swarmflow/definitions.h"
+#include "swarmflow/descriptions.h"
 #include "swarmflow/failure.h"
+#include "swarmflow/options.h"
 #include "swarmflow/payload.h"
 
 namespace swarmflow {
@@ -25,7 +26,8 @@ struct ClientOptions {
   Duration patience = std::chrono::seconds(30);
 };
 
-// The server refused a call, or could not be reached. After kUnavailable the call may have taken effect.
+// The server refused a call, or could not be reached. After kUnavailable or kTimedOut, the call may
+// have taken effect.
 class RpcError : public std::runtime_error {
  public:
   enum class Code : std::uint8_t {
@@ -33,7 +35,8 @@ class RpcError : public std::runtime_error {
     kNotFound,
     kAlreadyExists,
     kFailedPrecondition,
-    kUnavailable
+    kUnavailable,
+    kTimedOut
   };
 
   RpcError(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
@@ -44,91 +47,25 @@ class RpcError : public std::runtime_error {
   Code code_;
 };
 
-enum class RunStatus : std::uint8_t {
-  kRunning,
-  kCompleted,
-  kFailed,
-  kCanceled,
-  kTerminated,
-  kContinuedAsNew
-};
-
-// "running", "completed", "failed", "canceled", "terminated" or "continued_as_new".
-std::string_view ToString(RunStatus status);
-
-// A workflow ended without a result.
-class WorkflowError : public FailureError {
- public:
-  WorkflowError(RunStatus status, Failure failure) : FailureError(std::move(failure)), status_(status) {}
-
-  [[nodiscard]] RunStatus Status() const { return status_; }
-
- private:
-  RunStatus status_;
-};
-
-struct StartOptions {
-  std::string id;
-  std::string task_queue;
-  // How long a worker may take over one workflow task. Zero means 10 s.
-  Duration task_timeout{};
-  std::map<std::string, Payload> memo;
-};
-
 // Names a started workflow, through all the runs that continue it. With an empty `first_run_id` it
 // names the newest workflow that has the id.
 template <class R>
 struct WorkflowHandle {
   std::string id;
   std::string first_run_id;
+  bool started = false;  // False if the call found it running.
 };
 
-struct RunSummary {
-  std::string workflow_id;
-  std::string run_id;
-  std::string workflow_type;
-  std::string task_queue;
-  RunStatus status = RunStatus::kRunning;
-  TimePoint start_time;
-  std::optional<TimePoint> close_time;
+struct UpdateOptions {
+  // Calls with one id take effect once, and all get its outcome, for 24 hours after it. Empty means a new
+  // one.
+  std::string id;
+  // Zero waits for as long as it takes. After kTimedOut, call again with the same id to wait on.
+  Duration timeout{};
 };
 
-struct PendingActivity {
-  enum class State : std::uint8_t { kQueued, kRunning, kBackingOff };
-
-  std::uint32_t number = 0;
-  std::string type;
-  State state = State::kQueued;
-  std::uint32_t attempt = 0;
-  std::optional<Failure> last_failure;
-};
-
-struct RunDescription : RunSummary {
-  std::int64_t history_events = 0;
-  std::int64_t history_bytes = 0;
-  std::map<std::string, Payload> memo;
-  std::optional<Payload> result;
-  std::optional<Failure> failure;  // Also says why a run was canceled or terminated.
-  std::uint32_t pending_activity_count = 0;
-  std::vector<PendingActivity> pending_activities;  // The oldest 100.
-  std::optional<TimePoint> next_timer;
-  std::vector<std::string> obstacles;  // What keeps the run from moving, in sentences.
-};
-
-struct HistoryEvent {
-  std::int64_t id = 0;
-  TimePoint time;
-  std::string type;  // The message's name in events.proto, such as "ActivityScheduled".
-  // That message's fields. A payload is {"json": value}, {"protobuf": base64} or {"bytes": base64}.
-  nlohmann::ordered_json attributes;
-};
-
-struct WorkerInfo {
-  SessionId session = 0;
-  std::string name;
-  std::string task_queue;
-  std::map<std::string, std::string> labels;
-};
+// Every workflow answers this with the signals and conditions that its code waits for.
+inline constexpr Query<std::vector<std::string>()> kWaits{"swarmflow.waits"};
 
 // Safe to share between threads, and cheap to copy. Calls block, and throw RpcError. A call that is
 // repeated after a lost connection takes effect once.
@@ -137,15 +74,17 @@ class Client {
   // Does not connect yet. Throws std::invalid_argument for a malformed address.
   explicit Client(const ClientOptions& options = {});
 
-  // kAlreadyExists while a workflow with that id is running.
+  // Workflows
+
+  // kAlreadyExists if the id policies forbid it.
   template <class R, class A>
   WorkflowHandle<R> Start(Workflow<R(A)> workflow, const std::type_identity_t<A>& input,
                           const StartOptions& options) const {
-    return {options.id, StartRun(workflow.name, Encode(input), options)};
+    return Typed<R>(StartRun({workflow, input, options}));
   }
   template <class R>
   WorkflowHandle<R> Start(Workflow<R()> workflow, const StartOptions& options) const {
-    return {options.id, StartRun(workflow.name, {}, options)};
+    return Typed<R>(StartRun({workflow, options}));
   }
 
   // Waits for the workflow to end. Throws WorkflowError unless it completed.
@@ -157,7 +96,34 @@ class Client {
   // Returns once the signal is durable. kNotFound if the workflow has closed.
   template <class T>
   void Send(const std::string& id, Signal<T> signal, const std::type_identity_t<T>& value) const {
-    SendSignal(id, signal.name, Encode(value));
+    SendSignal(id, nullptr, signal.name, Encode(value));
+  }
+  // Starts the workflow first, in the same commit, unless it is running.
+  template <class T>
+  WorkflowHandle<Payload> SendWithStart(const StartSpec& start, Signal<T> signal,
+                                        const std::type_identity_t<T>& value) const {
+    return SendSignal(start.options.id, &start, signal.name, Encode(value));
+  }
+
+  // Waits for the update's result. Throws UpdateError; kNotFound if the workflow has closed.
+  template <class R, class A>
+  R Call(const std::string& id, Update<R(A)> update, const std::type_identity_t<A>& input,
+         const UpdateOptions& options = {}) const {
+    return Decode<R>(CallUpdate(id, nullptr, update.name, Encode(input), options));
+  }
+  template <class R>
+  R Call(const std::string& id, Update<R()> update, const UpdateOptions& options = {}) const {
+    return Decode<R>(CallUpdate(id, nullptr, update.name, {}, options));
+  }
+  // Starts the workflow first unless it is running, and again if it closes before it takes the update.
+  template <class R, class A>
+  R CallWithStart(const StartSpec& start, Update<R(A)> update, const std::type_identity_t<A>& input,
+                  const UpdateOptions& options = {}) const {
+    return Decode<R>(CallUpdate(start.options.id, &start, update.name, Encode(input), options));
+  }
+  template <class R>
+  R CallWithStart(const StartSpec& start, Update<R()> update, const UpdateOptions& options = {}) const {
+    return Decode<R>(CallUpdate(start.options.id, &start, update.name, {}, options));
   }
 
   // The answer reflects every call that had returned before this one.
@@ -174,30 +140,88 @@ class Client {
   void Cancel(const std::string& id, const std::string& reason = "") const;
   void Terminate(const std::string& id, const std::string& reason = "") const;
 
-  // An empty `run_id` means the newest run.
-  [[nodiscard]] RunDescription Describe(const std::string& id, const std::string& run_id = "") const;
-  [[nodiscard]] std::vector<HistoryEvent> History(const std::string& id,
-                                                  const std::string& run_id = "") const;
+  // Terminates the workflow if it is open, and deletes all its runs.
+  void Delete(const std::string& id) const;
 
-  // The newest `limit` runs in the namespace, newest first.
-  [[nodiscard]] std::vector<RunSummary> List(std::size_t limit) const;
+  // Here and below, an empty `run_id` means the newest run.
+  // Starts a run that does again the task of `event_id`, a WorkflowTaskCompleted, and all after it, with
+  // the signals that came since. Terminates the run that is open. Returns the new run's id.
+  std::string Reset(const std::string& id, std::int64_t event_id, const std::string& reason = "",
+                    const std::string& run_id = "") const;
+
+  [[nodiscard]] RunDescription Describe(const std::string& id, const std::string& run_id = "") const;
+  [[nodiscard]] std::vector<HistoryEvent> History(const std::string& id, const std::string& run_id = "",
+                                                  std::int64_t after_event_id = 0) const;
+  // A page has at most 1,000 runs. Both see every call that had returned before them.
+  [[nodiscard]] RunPage List(const RunFilter& filter = {}, std::uint32_t page_size = 100,
+                             const std::string& page_token = "") const;
+  [[nodiscard]] std::int64_t Count(const RunFilter& filter = {}) const;
+
+  // Attempts that are ended by ActivityContext::Token. kNotFound if one has timed out or ended otherwise.
+
+  template <class R, class... A>
+    requires(!std::is_void_v<R>)
+  void Complete(Activity<R(A...)> /*activity*/, const std::string& token,
+                const std::type_identity_t<R>& result) const {
+    CompleteAttempt(token, Encode(result));
+  }
+  template <class... A>
+  void Complete(Activity<void(A...)> /*activity*/, const std::string& token) const {
+    CompleteAttempt(token, {});
+  }
+  // The retry policy applies. A failure of kind kCanceled confirms a cancellation.
+  void Fail(const std::string& token, const Failure& failure) const;
+  // Says whether the activity has been asked to stop.
+  bool Heartbeat(const std::string& token, std::optional<Payload> details = std::nullopt) const;
+
+  // Schedules
+
+  void CreateSchedule(const std::string& id, const ScheduleSpec& spec) const;
+  void UpdateSchedule(const std::string& id, const ScheduleSpec& spec) const;
+  // The times that pass during a pause are skipped.
+  void PauseSchedule(const std::string& id, const std::string& note = "") const;
+  void ResumeSchedule(const std::string& id) const;
+  // Fires it now, paused or not.
+  void TriggerSchedule(const std::string& id) const;
+  // Leaves the workflows that it has started.
+  void DeleteSchedule(const std::string& id) const;
+  [[nodiscard]] ScheduleInfo DescribeSchedule(const std::string& id) const;
+  [[nodiscard]] std::vector<ScheduleInfo> Schedules() const;
+
+  // The cluster
 
   // The connected workers of a queue, or of all queues.
   [[nodiscard]] std::vector<WorkerInfo> Workers(const std::string& task_queue = "") const;
+  [[nodiscard]] TaskQueueInfo DescribeTaskQueue(const std::string& task_queue) const;
 
-  // Does nothing if it exists.
-  void CreateNamespace(const std::string& name) const;
+  // Does nothing if it exists with that retention; kAlreadyExists if with another.
+  void CreateNamespace(const NamespaceInfo& settings) const;
+  void UpdateNamespace(const NamespaceInfo& settings) const;
+  [[nodiscard]] std::vector<NamespaceInfo> Namespaces() const;
 
   // Returns the server's version once it can take work.
   std::string CheckHealth() const;
 
  private:
   friend class Worker;
+  friend class TestEnvironment;
 
-  [[nodiscard]] std::string StartRun(std::string_view type, Payload input, const StartOptions& options) const;
+  Client(std::in_place_t /*tag*/, std::shared_ptr<internal::Connection> connection)
+      : connection_(std::move(connection)) {}
+
+  template <class R>
+  static WorkflowHandle<R> Typed(WorkflowHandle<Payload> handle) {
+    return {std::move(handle.id), std::move(handle.first_run_id), handle.started};
+  }
+
+  [[nodiscard]] WorkflowHandle<Payload> StartRun(const StartSpec& start) const;
   [[nodiscard]] Payload AwaitResult(const std::string& id, const std::string& first_run_id) const;
-  void SendSignal(const std::string& id, std::string_view name, Payload input) const;
+  WorkflowHandle<Payload> SendSignal(const std::string& id, const StartSpec* start, std::string_view name,
+                                     Payload input) const;
+  [[nodiscard]] Payload CallUpdate(const std::string& id, const StartSpec* start, std::string_view name,
+                                   Payload input, const UpdateOptions& options) const;
   [[nodiscard]] Payload AskQuery(const std::string& id, std::string_view name, Payload input) const;
+  void CompleteAttempt(const std::string& token, Payload result) const;
 
   std::shared_ptr<internal::Connection> connection_;
 };

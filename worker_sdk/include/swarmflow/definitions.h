@@ -33,6 +33,12 @@ struct Query {
   std::string_view name;
 };
 
+// A call that may change a workflow, and has a result.
+template <class Signature>
+struct Update {
+  std::string_view name;
+};
+
 // Use std::nullptr_t for a signal that carries nothing.
 template <class T>
 struct Signal {

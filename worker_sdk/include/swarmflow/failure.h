@@ -20,13 +20,14 @@ struct Failure {
 
   Kind kind = Kind::kApplication;
   // For kApplication, your name for the error. For kTimeout, which one: "ScheduleToStart",
-  // "StartToClose", "ScheduleToClose" or "Heartbeat".
+  // "StartToClose", "ScheduleToClose" or "Heartbeat" of an activity, "Run" or "Execution" of a workflow,
+  // or "Scope" from WithTimeout.
   std::string type;
   std::string message;
   bool non_retryable = false;
   // Overrides the retry policy's next interval.
   Duration next_retry{};
-  // For kTimeout, the last heartbeat's details.
+  // Yours to set. For kTimeout, the last heartbeat's details.
   std::optional<Payload> details;
   std::shared_ptr<const Failure> cause;
 };
@@ -69,6 +70,49 @@ class ActivityError : public FailureError {
 
  private:
   RetryState retry_state_;
+};
+
+enum class RunStatus : std::uint8_t {
+  kRunning,
+  kCompleted,
+  kFailed,
+  kCanceled,
+  kTerminated,
+  kContinuedAsNew,
+  kTimedOut
+};
+
+// "running", "completed", "failed", "canceled", "terminated", "continued_as_new" or "timed_out".
+std::string_view ToString(RunStatus status);
+
+// A workflow that a client waited for has ended without a result.
+class WorkflowError : public FailureError {
+ public:
+  WorkflowError(RunStatus status, Failure failure) : FailureError(std::move(failure)), status_(status) {}
+
+  [[nodiscard]] RunStatus Status() const { return status_; }
+
+ private:
+  RunStatus status_;
+};
+
+// A child has ended without a result, other than by a cancellation that its parent asked for.
+class ChildError : public WorkflowError {
+ public:
+  ChildError(std::string_view workflow_id, RunStatus status, Failure cause);
+
+  [[nodiscard]] const Failure& Cause() const { return *GetFailure().cause; }
+};
+
+// An update was rejected, and so changed nothing, or its handler failed.
+class UpdateError : public FailureError {
+ public:
+  UpdateError(Failure failure, bool rejected) : FailureError(std::move(failure)), rejected_(rejected) {}
+
+  [[nodiscard]] bool Rejected() const { return rejected_; }
+
+ private:
+  bool rejected_;
 };
 
 }  // namespace swarmflow

@@ -16,9 +16,18 @@
 namespace swarmflow {
 namespace internal {
 
+class Scope;
+
+// A suspended coroutine, with the cancellation scope that it goes on in.
+struct Waiter {
+  std::coroutine_handle<> handle;
+  std::shared_ptr<Scope> scope;
+};
+
 // The one first-in, first-out queue from which a run's coroutines are resumed.
 struct RunQueue {
-  std::deque<std::coroutine_handle<>> ready;
+  std::deque<Waiter> ready;
+  std::shared_ptr<Scope> scope;  // Of the coroutine that is running.
   std::uint64_t settled_count = 0;
 };
 
@@ -41,7 +50,8 @@ class Slot {
   RunQueue* const queue;
   std::uint64_t order = 0;  // 1 for the run's first slot to settle, and so on.
   std::exception_ptr error;
-  std::vector<std::coroutine_handle<>> waiters;
+  std::vector<Waiter> waiters;
+  std::shared_ptr<Scope> scope;  // Cancels it, and so must live as long.
   std::function<void()> on_cancel;
 
  private:
@@ -76,8 +86,8 @@ class Future {
     if constexpr (!std::is_void_v<T>) return slot_->value.value();
   }
 
-  // Cancels an activity, timer or condition, or all the inputs of WhenAll or WhenAny. Awaiting it then
-  // throws CanceledError. Does nothing to a future that is ready, or that came from Spawn.
+  // Cancels an activity, child, timer or condition, the scope of a spawned task, or all the inputs of
+  // WhenAll or WhenAny. Does nothing to a future that is ready.
   void Cancel() const { slot_->Cancel(); }
 
   // For the SDK's use.

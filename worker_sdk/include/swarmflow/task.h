@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "swarmflow/future.h"
+#include "swarmflow/payload.h"
 
 namespace swarmflow {
 
@@ -21,7 +22,10 @@ struct FutureAwaiter {
   Future<T> future;
 
   [[nodiscard]] bool await_ready() const { return future.Ready(); }
-  void await_suspend(std::coroutine_handle<> waiter) const { future.SharedSlot()->waiters.push_back(waiter); }
+  void await_suspend(std::coroutine_handle<> waiter) const {
+    Slot& slot = *future.SharedSlot();
+    slot.waiters.push_back({waiter, slot.queue->scope});
+  }
   T await_resume() const { return future.Get(); }
 };
 
@@ -116,5 +120,19 @@ inline Task<void> internal::Promise<void>::get_return_object() {
   return Task<void>(std::coroutine_handle<Promise>::from_promise(*this));
 }
 // NOLINTEND(readability-identifier-naming, readability-convert-member-functions-to-static)
+
+namespace internal {
+
+template <class R>
+Task<Payload> EncodeResult(Task<R> task) {
+  if constexpr (std::is_void_v<R>) {
+    co_await std::move(task);
+    co_return Payload();
+  } else {
+    co_return Encode<R>(co_await std::move(task));
+  }
+}
+
+}  // namespace internal
 
 }  // namespace swarmflow

@@ -1,63 +1,62 @@
 #pragma once
 
+#include <format>
 #include <functional>
-#include <memory>
 #include <optional>
+#include <source_location>
 #include <string>
-#include <vector>
 
 #include "swarmflow/definitions.h"
 #include "swarmflow/failure.h"
 #include "swarmflow/future.h"
+#include "swarmflow/options.h"
 #include "swarmflow/payload.h"
 #include "swarmflow/task.h"
 
 namespace swarmflow {
 
-// Zero means the default: 1 s at first, doubling up to 100 times that, without a limit on attempts.
-struct RetryPolicy {
-  Duration initial_interval{};
-  double backoff_coefficient = 0;
-  Duration maximum_interval{};
-  std::uint32_t maximum_attempts = 0;
-  std::vector<std::string> non_retryable_types;
-};
-
-// Zero means no timeout. Set start_to_close or schedule_to_close, unless `worker` is set.
-struct ActivityOptions {
-  Duration start_to_close{};     // For one attempt. It is retried.
-  Duration schedule_to_close{};  // For all attempts together.
-  Duration schedule_to_start{};  // For an attempt to wait for a worker. It is not retried.
-  Duration heartbeat{};          // Between heartbeats. It is retried.
-  RetryPolicy retry;
-  // Empty means the workflow's own.
-  std::string task_queue;
-  // Runs the activity on this worker only, and fails it without retry when that worker is lost.
-  SessionId worker = 0;
-  // After a cancellation, wait for how the activity ends, instead of throwing CanceledError at once.
-  bool wait_for_cancellation = false;
-};
-
-struct ContinueOptions {
-  // Deletes the finished run's history, so that an endless workflow takes bounded space.
-  bool discard_history = false;
-};
-
 struct WorkflowInfo {
   std::string workflow_id;
   std::string run_id;
+  std::string workflow_type;
   std::string task_queue;
+  std::string parent_id;  // Empty unless it is a child.
+  std::uint32_t attempt = 1;
+  std::optional<Failure> last_failure;  // Of the attempt before.
 };
 
+template <class R>
+struct Child {
+  std::string id;
+  // If the id is taken, both throw an ApplicationError of type "AlreadyExists".
+  Future<void> started;
+  // May also throw ChildError or CanceledError. Cancel it to cancel the child.
+  Future<R> result;
+};
+
+enum class LogLevel : std::uint8_t { kDebug, kInfo, kWarning, kError };
+
 namespace internal {
+
 class Runtime;
-}
+
+struct UpdateHandler {
+  std::function<void(const Payload&)> validate;
+  std::function<Task<Payload>(const Payload&)> run;
+};
+
+// Handlers may run when the workflow's locals are gone, so they share its state and capture nothing.
+template <class Function>
+concept Captureless = std::is_empty_v<Function> || std::is_scalar_v<Function>;
+
+}  // namespace internal
 
 // A workflow's only way to the world. Its code is run again from history after a crash, and must then
 // make the same calls in the same order: no clocks, random numbers, threads or I/O but through this.
 //
-// When the run is canceled, all that it waits for is canceled and throws CanceledError. What it starts
-// after that runs normally, so it can clean up. If the CanceledError leaves it, the run is canceled.
+// Code runs in a cancellation scope: the run's own, or that of a spawned task. Once a scope is canceled,
+// every activity, child, timer and wait that was or will be started in it is canceled. If the
+// CanceledError leaves a workflow that was asked to stop, the run ends as canceled.
 class WorkflowContext {
  public:
   explicit WorkflowContext(internal::Runtime& runtime) : runtime_(runtime) {}
@@ -65,10 +64,8 @@ class WorkflowContext {
   WorkflowContext& operator=(const WorkflowContext&) = delete;
 
   [[nodiscard]] const WorkflowInfo& Info() const;
-  // When the newest event that the workflow has been shown was recorded.
-  [[nodiscard]] TimePoint Now() const;
-  // That event's number. Continue as new well before it reaches the limit of 200,000.
-  [[nodiscard]] std::int64_t HistoryLength() const;
+
+  // Activities and other workflows
 
   // Schedules the activity now. Awaiting the result may throw ActivityError or CanceledError.
   template <class R, class A>
@@ -81,20 +78,57 @@ class WorkflowContext {
     return Schedule<R>(activity.name, {}, options);
   }
 
+  // The child is started even if this run closes at once.
+  template <class R, class A>
+  Child<R> StartChild(Workflow<R(A)> workflow, const std::type_identity_t<A>& input,
+                      const StartOptions& start = {}, const ChildOptions& options = {}) {
+    return Beget<R>({workflow, input, start}, options);
+  }
+  template <class R>
+  Child<R> StartChild(Workflow<R()> workflow, const StartOptions& start = {},
+                      const ChildOptions& options = {}) {
+    return Beget<R>({workflow, start}, options);
+  }
+
+  // For any workflow in the namespace. Each arrives once, in order with this workflow's other messages to
+  // that id, even if this run closes. A future throws an ApplicationError of type "NotFound" if there is
+  // no such workflow, or if a signal finds it closed.
+  template <class T>
+  Future<void> Send(const std::string& workflow_id, Signal<T> signal, const std::type_identity_t<T>& value) {
+    return SendSignal(workflow_id, signal.name, Encode(value));
+  }
+  Future<void> Cancel(const std::string& workflow_id);
+
+  // Waiting
+
   // A durable timer, of at least 1 ms.
   [[nodiscard]] Future<void> Sleep(Duration duration);
 
   // Ready once `condition` holds. It is checked whenever the workflow has nothing else to run, for as
-  // long as the future exists, and must have no effects.
-  [[nodiscard]] Future<void> Until(std::function<bool()> condition);
+  // long as the future exists, and must have no effects. `swarmctl workflow describe` shows `where`.
+  [[nodiscard]] Future<void> Until(std::function<bool()> condition,
+                                   std::source_location where = std::source_location::current());
+  // False if the timeout comes first.
+  Task<bool> Until(std::function<bool()> condition, Duration timeout,
+                   std::source_location where = std::source_location::current());
 
-  // Runs `task` beside the caller, from when the caller next waits.
+  // Scopes
+
+  // Runs `task` beside the caller, from when the caller next waits, in a scope within the caller's.
+  // Cancel the future to cancel that scope alone.
   template <class T>
   Future<T> Spawn(Task<T> task) {
-    auto slot = std::make_shared<internal::ValueSlot<T>>(Queue());
-    Adopt(Fill(std::move(task), slot), slot);
-    return Future<T>(std::move(slot));
+    return Fork(std::move(task), /*shielded=*/false);
   }
+  // The same, in a scope that no outer cancellation reaches. Use it to clean up.
+  template <class T>
+  Future<T> Shield(Task<T> task) {
+    return Fork(std::move(task), /*shielded=*/true);
+  }
+  // Whether the caller's scope has been canceled.
+  [[nodiscard]] bool Canceled() const;
+
+  // Signals, queries and updates
 
   // Signals wait, in order, until they are received. One that is not of type T is logged and dropped.
   template <class T>
@@ -110,47 +144,152 @@ class WorkflowContext {
       co_await Signaled(signal);
     }
   }
+  // Nothing if the timeout comes first.
+  template <class T>
+  Task<std::optional<T>> Receive(Signal<T> signal, Duration timeout) {
+    std::optional<T> value = TryReceive(signal);
+    if (value) co_return value;
+    const Future<void> timer = Sleep(timeout);
+    while (!(value = TryReceive(signal)) && !timer.Ready()) co_await WhenAny(Signaled(signal), timer);
+    if (!value) timer.Get();  // Throws if it was canceled.
+    timer.Cancel();
+    co_return value;
+  }
   // Ready once such a signal waits. It takes none, so it can lose a WhenAny without losing the signal.
   template <class T>
   [[nodiscard]] Future<void> Signaled(Signal<T> signal) {
     return UntilSignal(signal.name);
   }
 
-  // Answers a query with `answer(*state)` or `answer(*state, input)`. Queries are answered even after
-  // the workflow's locals are gone, which is why the state is shared and `answer` cannot capture.
-  template <class State, class Answer, class R, class... A>
+  // Answers a query with `answer(*state)` or `answer(*state, input)`, even after the run has closed.
+  template <class State, internal::Captureless Answer, class R, class... A>
   void OnQuery(Query<R(A...)> query, std::shared_ptr<State> state, Answer answer) {
-    static_assert(std::is_empty_v<Answer> || std::is_scalar_v<Answer>, "a query handler must not capture");
     SetQueryHandler(query.name, [state = std::move(state), answer]([[maybe_unused]] const Payload& input) {
       return Encode<R>(std::invoke(answer, std::as_const(*state), Decode<A>(input)...));
     });
   }
+
+  // Serves an update with the coroutine `handler(context, state, input)`, beside the rest of the workflow.
+  // A FailureError from it goes to the caller, and the run goes on. First, `validator(*state, input)` may
+  // reject the update by throwing anything, which leaves no trace in history. An update that comes before
+  // this call is rejected.
+  template <class State, internal::Captureless Handler, internal::Captureless Validator = std::nullptr_t,
+            class R, class... A>
+  void OnUpdate(Update<R(A...)> update, std::shared_ptr<State> state, Handler handler,
+                Validator validator = nullptr) {
+    SetUpdateHandler(update.name,
+                     {.validate =
+                          [state, validator]([[maybe_unused]] const Payload& input) {
+                            if constexpr (std::is_null_pointer_v<Validator>) {
+                              std::ignore = std::tuple(validator, Decode<A>(input)...);
+                            } else {
+                              std::invoke(validator, std::as_const(*state), Decode<A>(input)...);
+                            }
+                          },
+                      .run =
+                          [this, state, handler]([[maybe_unused]] const Payload& input) {
+                            return internal::EncodeResult<R>(handler(*this, state, Decode<A>(input)...));
+                          }});
+  }
+  // Ready once no update's handler is running. Await it before ending or continuing as new.
+  [[nodiscard]] Future<void> HandlersFinished();
+
+  // Values that are the same in every replay
+
+  // When the newest event that the workflow has been shown was recorded.
+  [[nodiscard]] TimePoint Now() const;
+  // Uniform in [0, bound), and in [0, 1). They follow from the run's id, so they are no secrets.
+  std::uint64_t RandomBelow(std::uint64_t bound);
+  double RandomFraction();
+  // A UUID.
+  std::string NewId();
+
+  // Calls `function` and records its value, which a replay gets instead. It must be quick, must not throw
+  // and must not change the workflow's state. It may run again if its task is lost.
+  template <class Function, class T = std::invoke_result_t<Function>>
+  T SideEffect(Function function) {
+    return Decode<T>(RecordSideEffect([&] { return Encode<T>(function()); }));
+  }
+
+  // For changing the code of running workflows: false in a run that passed this point before the check
+  // was added, and otherwise true. Once no such run is left, put DeprecatePatch in its place; once no run
+  // that made the check is left, remove that.
+  bool Patched(const std::string& id);
+  void DeprecatePatch(const std::string& id);
+
+  // Being seen
+
+  // Writes to the worker's log, except while replaying.
+  template <class... Args>
+  void Log(LogLevel level, std::format_string<Args...> format, Args&&... args) const {
+    if (!Replaying()) WriteLog(level, std::format(format, std::forward<Args>(args)...));
+  }
+  // For logs and metrics of your own. Nothing that the workflow does may depend on it.
+  [[nodiscard]] bool Replaying() const;
 
   // Records a value that clients can read with Describe, with no worker alive.
   template <class T>
   void SetMemo(std::string_view key, const T& value) {
     SetMemoPayload(key, Encode(value));
   }
+  // Records a value that clients can list runs by. An empty one removes it.
+  void SetAttribute(std::string_view key, std::string_view value);
 
-  // Ends this run and starts another with an empty history. It keeps the memo and the signals that
-  // were not received; pending activities and timers are dropped. Awaiting the result never returns.
+  // Long lives
+
+  // The history's size when the current workflow task began.
+  [[nodiscard]] std::int64_t HistoryLength() const;
+  [[nodiscard]] std::int64_t HistoryBytes() const;
+  // True from 10,000 events or 16 MiB, when replays begin to be slow.
+  [[nodiscard]] bool ShouldContinueAsNew() const;
+
+  // Ends this run and starts another with an empty history. It keeps the memo, the attributes and the
+  // signals that were not received; activities and timers are dropped. Awaiting the result never returns.
   template <class R, class A>
-  [[nodiscard]] Future<void> ContinueAsNew(Workflow<R(A)> self, const std::type_identity_t<A>& input,
+  [[nodiscard]] Future<void> ContinueAsNew(Workflow<R(A)> workflow, const std::type_identity_t<A>& input,
                                            const ContinueOptions& options = {}) {
-    return Continue(self.name, Encode(input), options);
+    return Continue(workflow.name, Encode(input), options);
+  }
+  template <class R>
+  [[nodiscard]] Future<void> ContinueAsNew(Workflow<R()> workflow, const ContinueOptions& options = {}) {
+    return Continue(workflow.name, {}, options);
   }
 
  private:
+  friend class Semaphore;
   using Decoder = std::function<void(const Payload&)>;
+
+  template <class R>
+  static Decoder DecoderInto(internal::ValueSlot<R>& slot) {
+    return [&slot]([[maybe_unused]] const Payload& result) {
+      if constexpr (std::is_void_v<R>) {
+        slot.value.emplace();
+      } else {
+        slot.value = Decode<R>(result);
+      }
+    };
+  }
 
   template <class R>
   Future<R> Schedule(std::string_view type, Payload input, const ActivityOptions& options) {
     auto slot = std::make_shared<internal::ValueSlot<R>>(Queue());
-    ScheduleActivity(type, std::move(input), options, slot,
-                     [&target = *slot]([[maybe_unused]] const Payload& result) {
-                       if constexpr (!std::is_void_v<R>) target.value = Decode<R>(result);
-                     });
+    ScheduleActivity(type, std::move(input), options, slot, DecoderInto(*slot));
     return Future<R>(std::move(slot));
+  }
+
+  template <class R>
+  Child<R> Beget(StartSpec spec, const ChildOptions& options) {
+    auto started = std::make_shared<internal::ValueSlot<void>>(Queue());
+    auto result = std::make_shared<internal::ValueSlot<R>>(Queue());
+    std::string id = RequestChild(std::move(spec), options, started, result, DecoderInto(*result));
+    return {std::move(id), Future<void>(std::move(started)), Future<R>(std::move(result))};
+  }
+
+  template <class T>
+  Future<T> Fork(Task<T> task, bool shielded) {
+    auto slot = std::make_shared<internal::ValueSlot<T>>(Queue());
+    Adopt(Fill(std::move(task), slot), slot, shielded);
+    return Future<T>(std::move(slot));
   }
 
   template <class T>
@@ -163,12 +302,22 @@ class WorkflowContext {
   }
 
   internal::RunQueue* Queue();
+  // A wait that its caller settles, or its scope cancels.
+  Future<void> NewWait();
   void ScheduleActivity(std::string_view type, Payload input, const ActivityOptions& options,
                         std::shared_ptr<internal::Slot> slot, Decoder decode);
-  void Adopt(Task<> task, std::shared_ptr<internal::Slot> slot);
+  std::string RequestChild(StartSpec spec, const ChildOptions& options,
+                           std::shared_ptr<internal::Slot> started, std::shared_ptr<internal::Slot> result,
+                           Decoder decode);
+  Future<void> SendSignal(const std::string& workflow_id, std::string_view name, Payload input);
+  void Adopt(Task<> task, std::shared_ptr<internal::Slot> slot, bool shielded);
+  Future<void> WaitFor(std::string what, std::function<bool()> condition);
   void TakeSignal(std::string_view name, const Decoder& decode);
   Future<void> UntilSignal(std::string_view name);
   void SetQueryHandler(std::string_view name, std::function<Payload(const Payload&)> handler);
+  void SetUpdateHandler(std::string_view name, internal::UpdateHandler handler);
+  Payload RecordSideEffect(const std::function<Payload()>& function);
+  void WriteLog(LogLevel level, const std::string& message) const;
   void SetMemoPayload(std::string_view key, Payload value);
   Future<void> Continue(std::string_view type, Payload input, const ContinueOptions& options);
 

@@ -1,0 +1,62 @@
+#include "activities/storage/export.h"
+
+#include "activities/storage/errors.h"
+#include "activities/storage/run_folder.h"
+#include "common/log.h"
+#include "common/text.h"
+
+namespace swarmflow::training {
+namespace {
+
+void CheckReplaceable(const fs::path& file) {
+  if (!fs::exists(file)) return;
+  // The export is renamed into place, which would replace a device or a pipe instead of writing to it.
+  if (!fs::is_regular_file(file))
+    throw InputError("{} is not a regular file; give the name of one", file.string());
+  if (file.extension() == ".safetensors" || fs::file_size(file) == 0) return;
+  try {
+    std::ignore = SafetensorsFile(file);
+  } catch (const InputError&) {
+    throw InputError("{} exists, and is not an earlier export; delete it, or choose another name",
+                     file.string());
+  }
+}
+
+}  // namespace
+
+void WithCheckpoint(const fs::path& checkpoint_dir, std::optional<std::int64_t> step,
+                    const std::function<void(const Checkpoint&)>& use) {
+  std::vector<std::string> steps;
+  for (const auto& [its_step, folder] : RunFolder(checkpoint_dir).Checkpoints()) {
+    if (step && *step != its_step) {
+      steps.push_back(std::to_string(its_step));
+      continue;
+    }
+    try {
+      use(Checkpoint(folder));
+      return;
+    } catch (const DamagedCheckpoint& error) {
+      Log().warn("{}", error.what());
+    }
+  }
+  if (steps.empty()) {
+    throw InputError(
+        "{} has no whole checkpoint; the run must have made one, in a folder that this machine can see",
+        checkpoint_dir.string());
+  }
+  throw InputError("{} has no whole checkpoint of step {}; it has steps {}", checkpoint_dir.string(),
+                   step.value_or(0), Join(steps, ", "));
+}
+
+Exported WriteExport(const ExportRequest& request) {
+  CheckReplaceable(request.to);
+  Exported exported;
+  WithCheckpoint(request.checkpoint_dir, request.step, [&](const Checkpoint& checkpoint) {
+    AtomicFile out(request.to);
+    exported = {checkpoint.Step(), checkpoint.Export([&](std::string_view bytes) { out.Append(bytes); })};
+    out.Commit();
+  });
+  return exported;
+}
+
+}  // namespace swarmflow::training

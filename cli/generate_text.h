@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/files.h"
+
+namespace swarmflow::cli {
+
+struct GenerateOptions {
+  std::string prompt;
+  std::int64_t length = 200;
+  double temperature = 0.8;
+  std::int64_t seed = 1;
+};
+
+struct Generated {
+  std::int64_t step = 0;
+  std::string text;  // What follows the prompt. It need not be UTF-8.
+};
+
+// Runs the model in a swarmflow-worker process of its own, from the checkpoint of `step` or the newest
+// whole one.
+Generated GenerateText(const fs::path& checkpoint_dir, std::optional<std::int64_t> step,
+                       const GenerateOptions& options);
+
+}  // namespace swarmflow::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <bitset>
+#include <string_view>
+
+#include "common/result.h"
+#include "common/time.h"
+
+namespace swarmflow::history {
+
+// The times at which a schedule fires.
+class Cron {
+ public:
+  // Takes crontab's five fields and its names such as "@daily", or "@every 90s". An empty zone is UTC.
+  // Refuses an expression that never fires.
+  static Result<Cron> Parse(std::string_view expression, std::string_view time_zone);
+
+  // The first time after `time`. A local time that the clocks skip counts as the moment that they skip
+  // it, and one that they repeat counts once.
+  [[nodiscard]] TimePoint Next(TimePoint time) const;
+
+ private:
+  using Values = std::bitset<64>;
+
+  [[nodiscard]] bool FiresOn(std::chrono::local_days day) const;
+
+  Duration interval_{};  // If not zero, it fires at multiples of this since 1970.
+  const std::chrono::time_zone* zone_ = nullptr;
+  Values minutes_, hours_, days_, months_, weekdays_;
+  bool either_day_ =
+      false;  // As in crontab: with both restricted, a day of the month or of the week will do.
+};
+
+}  // namespace swarmflow::history

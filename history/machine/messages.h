@@ -1,0 +1,29 @@
+// What runs tell each other: children's starts and ends, signals and cancellations. A message is stored
+// with the event that causes it, and from then on does not need its run, which may close or be deleted.
+#pragma once
+
+#include "common/result.h"
+#include "history/machine/transition.h"
+
+namespace swarmflow::history {
+
+Result<> ValidateChild(const pb::ChildRequested& request);
+
+// Records a ChildRequested, ChildCancelRequested, SignalSent or CancelSent command.
+void RecordMessageCommand(Transition& change, pb::Event command);
+
+// Whether the run that sent `message` waits to hear how it fared.
+inline bool WantsReceipt(const pb::Message& message) {
+  return message.has_start() || message.has_signal() || message.has_cancel();
+}
+
+// Both ignore news that the run has had, or no longer waits for.
+void RecordReceipt(Transition& change, Seq seq, const Result<pb::RunReference>& receipt);
+void RecordChildReport(Transition& change, const pb::Message::ChildReport& report);
+
+// Applies each child's parent-close policy, before the event that closes the run.
+void ReleaseChildren(Transition& change);
+// After the event that ends the chain.
+void ReportToParent(Transition& change);
+
+}  // namespace swarmflow::history

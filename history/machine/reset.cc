@@ -1,0 +1,42 @@
+#include "history/machine/reset.h"
+
+#include "history/machine/activities.h"
+
+namespace swarmflow::history {
+
+Result<std::string> ValidateReset(const std::vector<pb::Event>& history, std::int64_t event_id) {
+  if (event_id < 1 || event_id > std::ssize(history) ||
+      !history[event_id - 1].has_workflow_task_completed()) {
+    return Refuse(Code::kInvalidArgument,
+                  "event {} is not a WorkflowTaskCompleted; `swarmctl workflow show` lists those that a run "
+                  "can be reset to",
+                  event_id);
+  }
+  Run run;
+  for (const pb::Event& event : std::span(history).first(event_id - 1)) Apply(run, event);
+  // Their answers have gone to the other run, and asking again would do the thing twice.
+  if (!run.children.empty() || !run.messages.empty()) {
+    return Refuse(Code::kFailedPrecondition,
+                  "at event {} the run waited for another workflow; reset to before it started that child or "
+                  "sent that message, or to after the answer",
+                  event_id);
+  }
+  return run.ChainId();
+}
+
+void ResetRun(Transition& change, std::vector<pb::Event> history, const pb::ResetWorkflowRequest& request) {
+  const auto point = history.begin() + (request.event_id() - 1);
+  for (pb::Event& event : std::ranges::subrange(history.begin(), point)) change.Copy(std::move(event));
+  pb::Event event;
+  event.mutable_workflow_reset()->set_run_id(change.run.run_id);
+  event.mutable_workflow_reset()->set_from_run_id(request.run_id());
+  event.mutable_workflow_reset()->set_reason(request.reason());
+  change.Record(std::move(event));
+  DropCanceledActivities(change);
+  for (pb::Event& later : std::ranges::subrange(point, history.end())) {
+    if (later.has_workflow_signaled()) change.Record(std::move(later));
+  }
+  Resume(change);
+}
+
+}  // namespace swarmflow::history

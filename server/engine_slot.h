@@ -1,0 +1,21 @@
+#pragma once
+
+#include "common/threaded_loop.h"
+#include "server/engine.h"
+
+namespace swarmflow::server {
+
+// What the gRPC side holds on to while engines come and go.
+struct EngineSlot {
+  ThreadedLoop loop;
+  // These belong to the loop's turns.
+  Engine* engine = nullptr;
+  std::string why_absent = "it is starting";
+  TimePoint lease_until;  // By our clock. Past it, the database has stopped answering.
+
+  [[nodiscard]] Error Absence() const {
+    return {Code::kUnavailable, "the server cannot take work: " + why_absent};
+  }
+};
+
+}  // namespace swarmflow::server

@@ -1,0 +1,59 @@
+// tests/histories holds runs as they were recorded. Today's code must still replay every one.
+#include "swarmflow/testing.h"
+#include "swarmflow/training/workflow.h"
+#include "tests/support/support.h"
+#include "worker_sdk/event_json.h"
+#include "worker_sdk/examples/examples.h"
+
+namespace swarmflow::test {
+namespace {
+
+Registry OurWorkflows() {
+  Registry code;
+  examples::RegisterAll(code);
+  training::RegisterWorkflow(code);
+  return code;
+}
+
+TEST(RecordedHistories, AllReplay) {
+  std::set<std::string> types;
+  for (const auto& entry : fs::directory_iterator(SourcePath("tests/histories"))) {
+    const fs::path& file = entry.path();
+    if (file.extension() != ".json") continue;
+    const std::vector<HistoryEvent> history = ReadHistory(file);
+    EXPECT_NO_THROW(Replay(OurWorkflows(), history)) << file;
+    types.insert(history.front().attributes["spec"]["workflow_type"]);
+  }
+  EXPECT_THAT(types, ElementsAre("Account", "Expense", "Sweep", "Train", "Trip"));
+}
+
+TEST(RecordedHistories, OneThatTheCodeWouldNotWriteIsReported) {
+  std::vector<HistoryEvent> history = ReadHistory(SourcePath("tests/histories/saga.json"));
+  history.front().attributes["spec"]["input"]["json"][1] = "boat";
+  EXPECT_THAT(MessageOf<ReplayError>([&] { Replay(OurWorkflows(), history); }),
+              HasSubstr(R"(with input "boat")"));
+  EXPECT_NO_THROW(Replay(OurWorkflows(), history, {.compare_inputs = false}));
+  history.erase(history.begin() + 3);
+  EXPECT_THAT(MessageOf<ReplayError>([&] { Replay(OurWorkflows(), history); }), HasSubstr("has no event 4"));
+  EXPECT_THAT(MessageOf([] { ReadHistory(SourcePath("README.md")); }), HasSubstr("is not a history"));
+}
+
+TEST(RecordedHistories, AnEventComesBackFromItsJsonWhole) {
+  pb::Event event;
+  pb::WorkflowSpec& spec = *event.mutable_workflow_started()->mutable_spec();
+  spec.mutable_retry()->add_non_retryable_types("Declined");
+  spec.mutable_retry()->set_backoff_coefficient(1.5);
+  spec.set_id_reuse(pb::WorkflowSpec::REJECT_DUPLICATE);
+  (*spec.mutable_attributes())["key"] = "value";
+  for (const char* data : {"", "null", R"({"b": 1,"a":2})", "not JSON \xff"}) {
+    for (const auto encoding : {pb::Payload::JSON, pb::Payload::BYTES}) {
+      spec.mutable_input()->set_data(data);
+      spec.mutable_input()->set_encoding(encoding);
+      EXPECT_EQ(internal::ToProto(internal::FromProto(event)).SerializeAsString(), event.SerializeAsString())
+          << data;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace swarmflow::test

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/files.h"
+#include "swarmflow/training/config.h"
+
+namespace swarmflow::training {
+
+// Where a run's configuration comes from. Each overrides the one before.
+struct ConfigSources {
+  fs::path file;
+  fs::path data;
+  std::vector<std::string> settings;  // KEY=VALUE
+};
+
+// Lays the sources over `base`, makes every path absolute and validates the result.
+Config LoadConfig(const ConfigSources& sources, Config base = {});
+
+// With links followed as far as the path exists, so that two spellings of one path compare equal.
+std::string ResolvePath(const fs::path& path, const fs::path& from = fs::current_path());
+
+}  // namespace swarmflow::training

@@ -1,0 +1,97 @@
+#include "training_sdk/training_client.h"
+
+#include "activities/storage/corpus.h"
+#include "activities/storage/errors.h"
+#include "activities/storage/run_folder.h"
+#include "common/text.h"
+#include "swarmflow/training/workflow.h"
+#include "workflows/config_json.h"
+#include "workflows/contract.h"
+
+namespace swarmflow::training {
+namespace {
+
+const Payload* MemoOf(const RunDescription& run, std::string_view key) {
+  const auto found = run.memo.find(std::string(key));
+  return found == run.memo.end() ? nullptr : &found->second;
+}
+
+void Attach(const Training& existing, const Config& config, bool check_files) {
+  const std::vector<std::string> differences = ConfigDifferences(existing.config, config);
+  if (!differences.empty()) {
+    throw InputError(
+        "run '{}' exists with another configuration ({}); give the same one to go on with it, or start "
+        "another run. To train its model further, export it and set model.init_weights",
+        existing.progress.id, Join(differences, ", "));
+  }
+  if (!check_files) return;
+  if (const auto owner = RunFolder(config.checkpoint.dir).Owner())
+    std::ignore = Corpus(config, &owner->data());
+}
+
+}  // namespace
+
+Training DescribeTraining(const Client& client, const std::string& id) {
+  const RunDescription run = client.Describe(id);
+  if (run.workflow_type != kTrain.name) {
+    throw std::runtime_error(
+        std::format("'{}' is a workflow of type {}, and not a training run", id, run.workflow_type));
+  }
+  Training result{.progress = {.id = id}};
+  Progress& progress = result.progress;
+  if (const Payload* config = MemoOf(run, kConfigMemo)) {
+    result.config = ParseConfig(Decode<nlohmann::json>(*config));
+    progress.steps = result.config.steps;
+  }
+  if (const Payload* recorded = MemoOf(run, kProgressMemo)) progress = Decode<Progress>(*recorded);
+  if (run.status != RunStatus::kRunning) {
+    progress.status = ToString(run.status);
+    progress.message = run.failure.transform([](const Failure& failure) { return failure.message; });
+    progress.seconds_left.reset();
+  } else if (!run.obstacles.empty() && progress.status != "paused") {
+    progress.message = "waiting: " + Join(run.obstacles, "; ");
+  }
+  return result;
+}
+
+std::optional<Training> FindTraining(const Client& client, const std::string& id) {
+  try {
+    Training found = DescribeTraining(client, id);
+    if (found.progress.status != "failed") return found;
+  } catch (const RpcError& error) {
+    if (error.GetCode() != RpcError::Code::kNotFound) throw;
+  }
+  return std::nullopt;
+}
+
+void CheckInputs(const Config& config) {
+  Corpus(config).CheckVocabulary();
+  if (!config.model.init_weights.empty()) OpenInitialWeights(config.model);
+}
+
+bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
+                   const Config& config, bool check_files) {
+  if (const std::optional<Training> existing = FindTraining(client, id)) {
+    Attach(*existing, config, check_files);
+    return false;
+  }
+  const nlohmann::json json = ConfigToJson(config);
+  if (check_files) {
+    CheckInputs(config);
+    v1::RunIdentity run;
+    run.set_config(json.dump());
+    *run.mutable_data() = Corpus(config).GetFingerprint();
+    RunFolder(config.checkpoint.dir).CheckAvailable(run);
+  }
+  try {
+    client.Start(kTrain, {config},
+                 {.id = id, .task_queue = task_queue, .memo = {{std::string(kConfigMemo), Encode(json)}}});
+    return true;
+  } catch (const RpcError& error) {
+    if (error.GetCode() != RpcError::Code::kAlreadyExists) throw;
+  }
+  Attach(DescribeTraining(client, id), config, check_files);  // Somebody else has just started it.
+  return false;
+}
+
+}  // namespace swarmflow::training

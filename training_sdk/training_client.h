@@ -1,0 +1,38 @@
+#pragma once
+
+// Training runs, as a client of the engine sees them. None of this needs a worker.
+
+#include <optional>
+#include <string>
+
+#include "swarmflow/client.h"
+#include "swarmflow/training/config.h"
+#include "swarmflow/training/progress.h"
+
+namespace swarmflow::training {
+
+struct Training {
+  Config config;
+  Progress progress;  // With the engine's word on its status, and on what it waits for.
+};
+
+// Throws RpcError, or std::runtime_error for a workflow of another type.
+Training DescribeTraining(const Client& client, const std::string& id);
+
+// The run with this id, unless there is none or it failed, which a run does only before it begins.
+std::optional<Training> FindTraining(const Client& client, const std::string& id);
+
+// Checks on this machine what a worker will check: the data and the initial weights.
+void CheckInputs(const Config& config);
+
+// Starts the run, or attaches to it if it exists, and says whether it was started. Refuses a run that
+// has another configuration. With `check_files`, it also refuses data that has changed, and a
+// checkpoint directory that cannot be used.
+bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
+                   const Config& config, bool check_files);
+
+inline bool HasEnded(const Progress& progress) {
+  return progress.status != "running" && progress.status != "paused";
+}
+
+}  // namespace swarmflow::training

@@ -1,0 +1,32 @@
+// Each example registers its code, and plays a scene that uses it. main.cc runs one against a server.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "swarmflow/client.h"
+#include "swarmflow/registry.h"
+
+namespace swarmflow::examples {
+
+inline constexpr const char* kQueue = "examples";
+
+using Arguments = std::vector<std::string>;
+
+void RegisterSaga(Registry& registry);
+void PlaySaga(const Client& client, const Arguments& arguments);
+
+void RegisterApproval(Registry& registry);
+void PlayApproval(const Client& client, const Arguments& arguments);
+
+void RegisterActor(Registry& registry);
+void PlayActor(const Client& client, const Arguments& arguments);
+
+void RegisterSweep(Registry& registry);
+void PlaySweep(const Client& client, const Arguments& arguments);
+
+inline void RegisterAll(Registry& registry) {
+  for (const auto add : {RegisterSaga, RegisterApproval, RegisterActor, RegisterSweep}) add(registry);
+}
+
+}  // namespace swarmflow::examples

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.29)
+project(hello CXX)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+find_package(swarmflow REQUIRED)
+add_executable(hello hello.cc)
+target_link_libraries(hello PRIVATE swarmflow::sdk)

@@ -1,0 +1,106 @@
+#include "worker_sdk/grpc_connection.h"
+
+#include <condition_variable>
+
+#include "common/random.h"
+#include "common/rpc.h"
+#include "common/text.h"
+
+namespace swarmflow::internal {
+namespace {
+
+// Well above the 10 s for which the server holds a long poll or a query.
+constexpr std::chrono::seconds kAttemptTimeout{25};
+
+bool WorthRepeating(grpc::StatusCode code) {
+  return code == grpc::UNAVAILABLE || code == grpc::DEADLINE_EXCEEDED || code == grpc::RESOURCE_EXHAUSTED ||
+         code == grpc::CANCELLED;
+}
+
+// gRPC wraps the reason for a failed connection in several layers of its own.
+std::string ShortReason(const grpc::Status& status) {
+  const std::string& message = status.error_message();
+  if (status.error_code() == grpc::DEADLINE_EXCEEDED) return "it does not answer";
+  if (status.error_code() != grpc::UNAVAILABLE) return message;
+  if (message.contains("Connection refused")) return "connection refused";
+  if (message.starts_with("errors resolving")) return "the host name is not known";
+  if (!message.starts_with("failed to connect")) return message;
+  return std::string(Trim(message.substr(message.rfind(": ") + 1)));
+}
+
+}  // namespace
+
+void Backoff::Pause(const std::stop_token& stop) {
+  const Duration pause = ceiling_ / 2 + Duration(SystemRandom() % (ceiling_.count() / 2));
+  ceiling_ = std::min(2 * ceiling_, Duration(1000));
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, pause, [] { return false; });
+}
+
+RpcError ToRpcError(const grpc::Status& status) {
+  if (status.error_code() != grpc::UNIMPLEMENTED) return ToRpcError(status.error_code(), ShortReason(status));
+  return {RpcError::Code::kFailedPrecondition,
+          "what answers at that address is not a Swarmflow server that knows this call"};
+}
+
+GrpcConnection::GrpcConnection(const ClientOptions& options)
+    : Connection(options.namespace_name), options_(options), addresses_(ServerAddresses(options.address)) {
+  if (ValidUtf8(Namespace()) != Namespace()) throw std::invalid_argument("the namespace is not valid UTF-8");
+}
+
+std::string GrpcConnection::Addresses() const {
+  std::vector<std::string> texts;
+  for (const Address& address : addresses_) texts.push_back(address.ToString());
+  return Join(texts, " or ");
+}
+
+std::shared_ptr<GrpcConnection::Stub> GrpcConnection::Current() {
+  const std::scoped_lock lock(mutex_);
+  if (!stub_) stub_ = pb::Engine::NewStub(OpenChannel(addresses_[next_address_++ % addresses_.size()]));
+  return stub_;
+}
+
+void GrpcConnection::Abandon(const std::shared_ptr<Stub>& failed) {
+  const std::scoped_lock lock(mutex_);
+  if (stub_ == failed) stub_ = nullptr;
+}
+
+void GrpcConnection::Retry(const std::function<grpc::Status(Stub&, grpc::ClientContext&)>& attempt,
+                           const std::stop_token& stop) {
+  Backoff backoff;
+  std::optional<std::chrono::steady_clock::time_point> first_failure;
+  for (std::size_t failures = 1;; ++failures) {
+    const std::shared_ptr<Stub> stub = Current();
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + kAttemptTimeout);
+    const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
+    const grpc::Status status = attempt(*stub, context);
+    if (status.ok()) return;
+    if (!WorthRepeating(status.error_code())) throw ToRpcError(status);
+
+    if (status.error_code() != grpc::RESOURCE_EXHAUSTED) Abandon(stub);
+    const auto now = std::chrono::steady_clock::now();
+    if (!first_failure) first_failure = now;
+    const bool tried_all = failures % addresses_.size() == 0;
+    if (stop.stop_requested() || (tried_all && now - *first_failure >= options_.patience)) {
+      if (status.error_code() == grpc::RESOURCE_EXHAUSTED) throw ToRpcError(status);
+      throw RpcError(
+          RpcError::Code::kUnavailable,
+          std::format(
+              "no server is ready at {} ({}); start one with `swarmflow-server dev --data-dir DIR`, or "
+              "give its address with --address or SWARMFLOW_ADDRESS",
+              Addresses(), ShortReason(status)));
+    }
+    if (tried_all) backoff.Pause(stop);
+  }
+}
+
+}  // namespace swarmflow::internal
+
+namespace swarmflow {
+
+Client::Client(const ClientOptions& options)
+    : connection_(std::make_shared<internal::GrpcConnection>(options)) {}
+
+}  // namespace swarmflow

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "swarmflow/activity.h"
+#include "swarmflow/workflow.h"
+
+namespace swarmflow {
+namespace internal {
+
+using WorkflowFunction = std::function<Task<Payload>(WorkflowContext&, const Payload&)>;
+using WorkflowFunctions = std::map<std::string, WorkflowFunction, std::less<>>;
+
+struct ActivityFunction {
+  std::function<void(const std::shared_ptr<Attempt>&, const Payload&)> run;
+  bool blocks = false;
+};
+
+struct Functions {
+  WorkflowFunctions workflows;
+  std::map<std::string, ActivityFunction, std::less<>> activities;
+};
+
+}  // namespace internal
+
+// The code behind workflows' and activities' names. A Worker and a TestEnvironment are each one, so one
+// function can register yours with either. Registering a name twice throws std::invalid_argument.
+class Registry {
+ public:
+  Registry() = default;
+
+  // The input is taken by value, so that it lives in the coroutine's frame.
+  template <class R, class... A>
+  void Register(Workflow<R(A...)> workflow,
+                std::type_identity_t<Task<R> (*)(WorkflowContext&, A...)> function) {
+    AddWorkflow(workflow.name, [function](WorkflowContext& context, [[maybe_unused]] const Payload& input) {
+      return internal::EncodeResult(function(context, Decode<A>(input)...));
+    });
+  }
+
+  // `function` runs on a thread of the worker's, several calls at once. It may be attempted more than
+  // once for one activity. An exception fails the attempt.
+  template <class R, class... A>
+  void Register(Activity<R(A...)> activity,
+                std::type_identity_t<std::function<R(ActivityContext&, A...)>> function) {
+    auto run = [function = std::move(function)](const std::shared_ptr<internal::Attempt>& attempt,
+                                                [[maybe_unused]] const Payload& input) {
+      AsyncActivity<Payload> context(attempt);
+      context.Complete(internal::EncodeCall<R>([&] { return function(context, Decode<A>(input)...); }));
+    };
+    AddActivity(activity.name, {.run = std::move(run), .blocks = true});
+  }
+
+  // `function` runs on the thread that receives tasks, in their order. It must hand the attempt on and
+  // return at once.
+  template <class R, class... A>
+  void RegisterAsync(Activity<R(A...)> activity,
+                     std::type_identity_t<std::function<void(AsyncActivity<R>, A...)>> function) {
+    auto run = [function = std::move(function)](const std::shared_ptr<internal::Attempt>& attempt,
+                                                [[maybe_unused]] const Payload& input) {
+      function(AsyncActivity<R>(attempt), Decode<A>(input)...);
+    };
+    AddActivity(activity.name, {.run = std::move(run), .blocks = false});
+  }
+
+  // For the SDK's use.
+  [[nodiscard]] const internal::Functions& Registered() const { return functions_; }
+
+ protected:
+  explicit Registry(bool later_replaces) : later_replaces_(later_replaces) {}
+
+ private:
+  void AddWorkflow(std::string_view name, internal::WorkflowFunction function);
+  void AddActivity(std::string_view name, internal::ActivityFunction function);
+
+  internal::Functions functions_;
+  bool later_replaces_ = false;
+};
+
+}  // namespace swarmflow

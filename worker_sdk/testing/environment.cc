@@ -1,0 +1,231 @@
+#include <random>
+
+#include "common/limits.h"
+#include "common/manual_loop.h"
+#include "common/text.h"
+#include "history/memory/store.h"
+#include "server/engine.h"
+#include "server/memory_catalog.h"
+#include "swarmflow/testing.h"
+#include "worker_sdk/attempt.h"
+#include "worker_sdk/connection.h"
+#include "worker_sdk/workflow_cache.h"
+
+namespace swarmflow {
+namespace internal {
+namespace {
+
+// Beyond every timer that a workflow can set, so only a wait that nothing else will end gets this far.
+constexpr Duration kEndlessPoll = std::chrono::years(1000);
+// Ends a wait for something that retries, or loops, for ever.
+constexpr int kMaxSkipsInWait = 200'000;
+
+// The worker of one task queue.
+struct TestWorker final : matching::Link {
+  void Send(pb::ToWorker message) override { inbox.push_back(std::move(message)); }
+  void Close(const Error& /*reason*/) override {}
+
+  std::deque<pb::ToWorker> inbox;
+  std::shared_ptr<HeldTasks> tasks = std::make_shared<HeldTasks>();
+};
+
+}  // namespace
+
+class TestRig final : public Connection {
+ public:
+  TestRig(const Functions& functions, TestOptions options)
+      : Connection("default"),
+        functions_(functions),
+        options_(std::move(options)),
+        random_(options_.seed),
+        loop_(options_.start_time),
+        store_(tables_, Later()),
+        catalog_(catalog_tables_, Later()),
+        cache_(functions.workflows, options_.cached_runs,
+               [this](const pb::TaskToken& token, std::int64_t after) {
+                 const std::vector<pb::Event>& events = tables_.runs.at(token.run_id()).events;
+                 return WorkflowCache::Events(events.begin() + after, events.end());
+               }) {
+    loop_.Turn([this] {
+      engine_.emplace(loop_, store_, catalog_,
+                      server::EngineOptions{.history = {.random = std::ref(random_),
+                                                        .long_poll = kEndlessPoll,
+                                                        .idle_workflows = std::nullopt}});
+      engine_->Recover([] {});
+    });
+    RunWhatIsReady();
+  }
+
+  [[nodiscard]] TimePoint Now() const override { return loop_.Now(); }
+  std::string NewId() override { return MakeUuid(Now(), std::ref(random_)); }
+  [[nodiscard]] const TestOptions& Options() const { return options_; }
+  void ClearCache() { cache_.Clear(); }
+
+  void Skip(Duration duration) {
+    const TimePoint end = Now() + duration;
+    for (RunWhatIsReady(); Now() < end; RunWhatIsReady()) {
+      ThrowOnBugs();
+      loop_.AdvanceTo(std::min(end, loop_.NextTimer()));
+    }
+  }
+
+ private:
+#define SWARMFLOW_SEND(name, Response)                                                   \
+  pb::Response Send(const pb::name##Request& request, const std::stop_token&) override { \
+    return Ask<pb::Response>(request);                                                   \
+  }
+  SWARMFLOW_CALLS(SWARMFLOW_SEND)
+#undef SWARMFLOW_SEND
+
+  template <class Response, class Request>
+  Response Ask(const Request& request) {
+    // Shared, because the engine still has the reply after a wait has thrown.
+    const auto answer = std::make_shared<std::optional<Result<Response>>>();
+    RunWhatIsReady();
+    loop_.Turn([&] {
+      engine_->Handle(request,
+                      Reply<Response>([answer](Result<Response> result) { *answer = std::move(result); }));
+    });
+    Await([&] { return answer->has_value(); });
+    if (Result<Response>& result = **answer) return std::move(*result);
+    throw ToRpcError(std::to_underlying((*answer)->error().code), (*answer)->error().message);
+  }
+
+  void Await(const std::function<bool()>& answered) {
+    int skips = 0;
+    for (RunWhatIsReady(); !answered(); RunWhatIsReady()) {
+      ThrowOnBugs();
+      if (loop_.NextTimer() - Now() > kMaxDuration)
+        throw StuckError("the wait cannot end: no timer is set, and nothing is left to run" + OpenRuns());
+      if (++skips > kMaxSkipsInWait)
+        throw StuckError(std::format("the wait has not ended after {} timers", kMaxSkipsInWait) + OpenRuns());
+      loop_.AdvanceTo(loop_.NextTimer());
+    }
+  }
+
+  history::MemoryStore::Executor Later() {
+    return [this](Callback<> job) { loop_.At(loop_.Now(), std::move(job)); };
+  }
+
+  void RunWhatIsReady() {
+    while (loop_.RunDueTimer() || ServeOneWorker() || AddWorker()) {
+    }
+  }
+
+  // An activity may call the client, and so come here again.
+  bool ServeOneWorker() {
+    for (const std::shared_ptr<TestWorker>& worker : workers_) {
+      if (!worker->inbox.empty()) {
+        pb::ToWorker message = std::move(worker->inbox.front());
+        worker->inbox.pop_front();
+        worker->tasks->Take(std::move(message), [&](pb::Task task, std::stop_token stop) {
+          RunTask(worker->tasks, std::move(task), std::move(stop));
+        });
+        return true;
+      }
+      if (const HeldTasks::State state = worker->tasks->Peek(); state.has_reports || state.has_heartbeats) {
+        loop_.Turn([&] {
+          engine_->Matching().Receive(*worker, worker->tasks->NextMessage(/*with_heartbeats=*/true));
+        });
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void RunTask(const std::shared_ptr<HeldTasks>& tasks, pb::Task task, std::stop_token stop) {
+    if (task.has_workflow()) {
+      tasks->Report(cache_.Execute(task));
+      return;
+    }
+    const auto attempt = std::make_shared<Attempt>(tasks, std::move(task), std::move(stop));
+    if (const ActivityFunction* function = FindActivity(functions_, *attempt)) RunAttempt(*function, attempt);
+  }
+
+  bool AddWorker() {
+    const auto queue = engine_->Matching().Queues().FindUnpolled([this](const std::string& name) {
+      return options_.task_queues.empty() || std::ranges::contains(options_.task_queues, name);
+    });
+    if (!queue) return false;
+    pb::Hello hello;
+    pb::Registration& registration = *hello.mutable_registration();
+    registration.set_session(workers_.size() + 1);
+    registration.set_namespace_(queue->first);
+    registration.set_name("test");
+    registration.set_task_queue(queue->second);
+    registration.set_workflow_slots(std::numeric_limits<std::uint32_t>::max());
+    registration.set_activity_slots(std::numeric_limits<std::uint32_t>::max());
+    loop_.Turn(
+        [&] { engine_->Connect(workers_.emplace_back(std::make_shared<TestWorker>()), std::move(hello)); });
+    return true;
+  }
+
+  void ThrowOnBugs() const {
+    if (!options_.throw_on_bugs) return;
+    for (const std::string& run_id : tables_.with_attempts) {
+      const history::MemoryTables::StoredRun& run = tables_.runs.at(run_id);
+      for (const auto& [seq, attempt] : run.attempts) {
+        if (seq != kWorkflowTaskSeq && attempt.last_failure().type() != kUnknownActivity) continue;
+        throw StuckError(
+            std::format("workflow '{}' cannot go on: {}", run.key.id, attempt.last_failure().message()));
+      }
+    }
+  }
+
+  // What each open run waits for, as the end of a sentence.
+  std::string OpenRuns() {
+    constexpr std::uint32_t kMaxShown = 5;
+    pb::ListWorkflowsRequest list;
+    list.set_page_size(kMaxShown);
+    list.mutable_filter()->add_statuses(pb::RUN_STATUS_RUNNING);
+    const pb::ListWorkflowsResponse open = Call(list);
+    std::string text;
+    for (const pb::RunSummary& run : open.runs()) {
+      const pb::DescribeWorkflowResponse described =
+          Call(RequestFor<pb::DescribeWorkflowRequest>(run.workflow_id()));
+      std::vector<std::string> reasons(described.obstacles().begin(), described.obstacles().end());
+      if (reasons.empty() && described.delayed_until_time_ms() == 0) {
+        auto query = RequestFor<pb::QueryWorkflowRequest>(run.workflow_id());
+        query.mutable_query()->set_name(kWaits.name);
+        for (const std::string wait : nlohmann::json::parse(Call(query).data()))
+          reasons.push_back("it waits for " + wait);
+      }
+      if (!reasons.empty())
+        text += std::format("; workflow '{}': {}", run.workflow_id(), Join(reasons, ", "));
+    }
+    return text;
+  }
+
+  const Functions& functions_;
+  const TestOptions options_;
+  std::mt19937_64 random_;
+  ManualLoop loop_;
+  history::MemoryTables tables_;
+  history::MemoryStore store_;
+  server::MemoryCatalog::Tables catalog_tables_;
+  server::MemoryCatalog catalog_;
+  WorkflowCache cache_;
+  std::list<std::shared_ptr<TestWorker>> workers_;
+  std::optional<server::Engine> engine_;
+};
+
+}  // namespace internal
+
+TestEnvironment::TestEnvironment(TestOptions options)
+    : Registry(/*later_replaces=*/true),
+      rig_(std::make_shared<internal::TestRig>(Registered(), std::move(options))),
+      client_(std::in_place, rig_) {}
+
+TestEnvironment::~TestEnvironment() = default;
+
+TimePoint TestEnvironment::Now() const { return rig_->Now(); }
+void TestEnvironment::Skip(Duration duration) { rig_->Skip(duration); }
+void TestEnvironment::RestartWorker() { rig_->ClearCache(); }
+
+StartOptions TestEnvironment::NextStart() {
+  const std::vector<std::string>& queues = rig_->Options().task_queues;
+  return {.id = std::format("test-{}", ++executions_),
+          .task_queue = queues.empty() ? "test" : queues.front()};
+}
+
+}  // namespace swarmflow

@@ -1,0 +1,77 @@
+// The training workflow, as its callers see it.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "swarmflow/registry.h"
+#include "swarmflow/training/config.h"
+#include "swarmflow/training/progress.h"
+
+namespace swarmflow::training {
+
+inline constexpr std::string_view kDefaultTaskQueue = "training";
+
+struct Request {
+  // With absolute paths, and with checkpoint.dir set.
+  Config config;
+  // The id of a workflow to send kEvaluated to, if any.
+  std::string notify;
+};
+
+// The run fails only if it cannot begin; later trouble that it cannot mend pauses it. Canceling it saves a
+// checkpoint first, unless it is between placements.
+inline constexpr Workflow<Progress(Request)> kTrain{"Train"};
+
+enum class Control : std::uint8_t {
+  kPause,       // Saves a checkpoint, and waits.
+  kResume,      // Ends a pause, whatever caused it.
+  kCheckpoint,  // Saves a checkpoint after the current step.
+};
+// In JSON: "pause", "resume" or "checkpoint".
+inline constexpr Signal<Control> kControl{"control"};
+
+inline constexpr Query<Progress()> kProgress{"progress"};
+// Sent after each validation. A step may be reported again after a recovery.
+inline constexpr Signal<Progress> kEvaluated{"evaluated"};
+
+struct ExportRequest {
+  std::string checkpoint_dir;
+  std::string to;
+  std::optional<std::int64_t> step;  // Empty means the newest that is whole.
+};
+
+struct Exported {
+  std::int64_t step = 0;
+  std::string sha256;
+};
+
+// ExportWeights, done by any worker of the run's task queue. Paths must be absolute.
+inline constexpr Activity<Exported(ExportRequest)> kExport{"Export"};
+
+// Adds kTrain's code, which swarmflow-worker has too. Its activities are only there.
+void RegisterWorkflow(Registry& registry);
+
+// Names the key, what is wrong with it, and the nearest valid choice.
+class ConfigError : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+// A Config is as docs/training.md has it, and reading one may throw ConfigError.
+// NOLINTBEGIN(readability-identifier-naming)
+void to_json(nlohmann::json& json, const Config& config);
+void from_json(const nlohmann::json& json, Config& config);
+void to_json(nlohmann::json& json, const Request& request);
+void from_json(const nlohmann::json& json, Request& request);
+void to_json(nlohmann::json& json, Control control);
+void from_json(const nlohmann::json& json, Control& control);
+void to_json(nlohmann::json& json, const ExportRequest& request);
+void from_json(const nlohmann::json& json, ExportRequest& request);
+void to_json(nlohmann::json& json, const Exported& exported);
+void from_json(const nlohmann::json& json, Exported& exported);
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace swarmflow::training
