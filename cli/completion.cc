@@ -49,7 +49,8 @@ std::vector<std::string> Completions(const CLI::App& app, const std::vector<std:
     if (!named.empty()) command = named.front();
   }
   std::vector<std::string> choices;
-  for (const CLI::App* next : command->get_subcommands([](const CLI::App*) { return true; }))
+  for (const CLI::App* next :
+       command->get_subcommands([](const CLI::App* each) { return !each->get_group().empty(); }))
     choices.push_back(next->get_name());
   for (const CLI::App* level = command; words.back().starts_with('-') && level != nullptr;
        level = level->get_parent()) {

@@ -68,7 +68,8 @@ Payload InputFlags::Read() const {
     return Encode(ReadTypedJson(file.empty() ? text : ReadFile(file, 8 * kMaxPayloadBytes)));
   } catch (const std::invalid_argument& error) {
     throw CLI::ValidationError(
-        std::format("the input is not JSON (a string needs double quotes): {}", error.what()));
+        file.empty() ? std::format("the input is not JSON (a string needs double quotes): {}", error.what())
+                     : std::format("{} is not JSON: {}", file.string(), error.what()));
   }
 }
 

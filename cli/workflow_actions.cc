@@ -1,5 +1,6 @@
 #include "cli/workflow_actions.h"
 
+#include <condition_variable>
 #include <iostream>
 #include <thread>
 
@@ -35,7 +36,25 @@ Client PatientClient(const Globals& globals) {
   return Client(options);
 }
 
+// Warns once if the workflow is held up, at whatever point of the wait.
+void ExplainWait(const Globals& globals, const std::string& id, const std::stop_token& done) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::vector<std::string> obstacles;
+  while (obstacles.empty() &&
+         !std::condition_variable_any().wait_for(lock, done, std::chrono::seconds(1),
+                                                 [&] { return done.stop_requested(); })) {
+    try {
+      obstacles = globals.Connect().Describe(id).obstacles;
+    } catch (const RpcError& error) {
+      obstacles = {error.what()};
+    }
+  }
+  for (const std::string& obstacle : obstacles) Tell("warning: " + obstacle);
+}
+
 void PrintResult(const Globals& globals, const WorkflowHandle<Payload>& handle) {
+  const std::jthread explainer([&](const std::stop_token& done) { ExplainWait(globals, handle.id, done); });
   try {
     PrintValue(globals, PatientClient(globals).Await(handle));
   } catch (const WorkflowError& error) {
@@ -43,12 +62,6 @@ void PrintResult(const Globals& globals, const WorkflowHandle<Payload>& handle) 
                                  ? "the workflow failed: " + ShowFailure(error.GetFailure())
                                  : error.what());
   }
-}
-
-RunDescription DescribeAndWarn(const Client& client, const WorkflowFlags& flags) {
-  RunDescription run = client.Describe(flags.id, flags.run_id);
-  for (const std::string& obstacle : run.obstacles) Tell("warning: " + obstacle);
-  return run;
 }
 
 void FollowHistory(const Globals& globals, const WorkflowFlags& flags) {
@@ -65,6 +78,7 @@ void FollowHistory(const Globals& globals, const WorkflowFlags& flags) {
     } catch (const RpcError& error) {
       // A run that continues as new may discard its history.
       if (error.GetCode() != RpcError::Code::kNotFound) throw;
+      Tell("the rest of this run's history has been deleted");
       closed = true;
     }
     if (!closed) {
@@ -102,7 +116,7 @@ void ExecuteWorkflow(const Globals& globals, const WorkflowFlags& flags) {
 }
 
 void AwaitWorkflow(const Globals& globals, const WorkflowFlags& flags) {
-  PrintResult(globals, {flags.id, DescribeAndWarn(globals.Connect(), flags).first_run_id});
+  PrintResult(globals, {flags.id, globals.Connect().Describe(flags.id, flags.run_id).first_run_id});
 }
 
 void ListWorkflows(const Globals& globals, const WorkflowFlags& flags) {
@@ -139,6 +153,13 @@ void DescribeWorkflow(const Globals& globals, const WorkflowFlags& flags) {
     }
     const std::string unpolled = std::format("no worker polls task queue '{}' for workflows", run.task_queue);
     if (!polled && !std::ranges::contains(run.obstacles, unpolled)) run.obstacles.push_back(unpolled);
+  }
+  constexpr std::size_t kChildrenLookedAt = 10;
+  for (const PendingChild& child : run.pending_children | std::views::take(kChildrenLookedAt)) {
+    if (client.Count({.workflow_id = child.workflow_id}) == 0) continue;  // Its start is on its way.
+    const std::vector<std::string> obstacles = client.Describe(child.workflow_id).obstacles;
+    if (!obstacles.empty())
+      run.obstacles.push_back(std::format("child '{}': {}", child.workflow_id, obstacles.front()));
   }
   PrintDescription(globals, run, code_waits);
 }
@@ -195,7 +216,9 @@ void UpdateWorkflow(const Globals& globals, const WorkflowFlags& flags) {
 
 void CancelWorkflow(const Globals& globals, const WorkflowFlags& flags) {
   const Client client = globals.Connect();
-  const RunStatus status = DescribeAndWarn(client, flags).status;
+  const RunDescription run = client.Describe(flags.id);
+  const RunStatus status = run.status;
+  for (const std::string& obstacle : run.obstacles) Tell("warning: " + obstacle);
   client.Cancel(flags.id, flags.reason);
   globals.Print({{"id", flags.id}},
                 {{status == RunStatus::kRunning

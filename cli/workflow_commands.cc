@@ -75,6 +75,12 @@ void AddWorkflowCommands(CLI::App& app, const Globals& globals) {
   CLI::App* show =
       add_with_id("show", "Print a run's history", ShowHistory,
                   {"workflow show order-1 --follow", "workflow show order-1 --output json > history.json"});
+  add_with_id("observe", "As show --follow",
+              [](const Globals& all, const WorkflowFlags& given) {
+                ShowHistory(all, {.id = given.id, .follow = true});
+              },
+              {})
+      ->group("");
   CLI::App* result = add_with_id("result", "Wait for a workflow to end, and print its result", AwaitWorkflow,
                                  {"workflow result order-1"});
   CLI::App* signal =

@@ -185,12 +185,12 @@ std::string ShowFailure(const Failure& failure) {
 
 void PrintRuns(const Globals& globals, const std::vector<RunSummary>& runs) {
   OrderedJson json = OrderedJson::array();
-  Rows rows = {{"ID", "TYPE", "STATUS", "STARTED", "TOOK", "ATTRIBUTES"}};
+  Rows rows = {{"ID", "TYPE", "STATUS", "STARTED", "TOOK", "RUN ID", "ATTRIBUTES"}};
   for (const RunSummary& run : runs) {
     json.push_back(SummaryJson(run));
     rows.push_back({Abbreviate(run.workflow_id, kMaxCell), run.workflow_type,
                     std::string(ToString(run.status)), ShowTime(run.start_time),
-                    run.close_time ? FormatDuration(*run.close_time - run.start_time) : "-",
+                    run.close_time ? FormatDuration(*run.close_time - run.start_time) : "-", run.run_id,
                     run.attributes.empty() ? "-" : Abbreviate(ShowPairs(run.attributes), kMaxCell)});
   }
   globals.Print(json, rows);

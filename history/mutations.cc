@@ -214,7 +214,8 @@ Result<Updates::Call> Mutations::AdmitUpdate(Workflow& workflow, pb::UpdateWorkf
     const Reference run = Start(workflow, JoiningByDefault(std::move(*request.mutable_start())));
     if (!run) return std::unexpected(run.error());
     // A workflow that ends without ever accepting the update must not be started over and over.
-    call.may_start_again = !run->started();
+    call.started = run->started();
+    call.may_start_again = !call.started;
   }
   if (!workflow.run) return NoSuchRun({workflow.key});
   const Run& run = *workflow.run;

@@ -10,6 +10,7 @@ void Updates::Add(Call call, Reply<Response> reply, Callback<> on_expiry) {
   added->expiry.Set(added->call.expiry, [this, added, then = std::move(on_expiry)] mutable {
     Response response;
     response.set_accepted(added->call.accepted);
+    response.set_started(added->call.started);
     committer_.AnswerAfterCommit(std::move(added->reply), response);
     waiting_.erase(added);
     then();

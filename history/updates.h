@@ -15,6 +15,7 @@ class Updates {
   struct Call {
     pb::Update update;
     bool accepted = false;
+    bool started = false;  // The chain was started for it.
     // If the chain ends before accepting it, the caller should ask again, and so start another.
     bool may_start_again = false;
     TimePoint expiry;

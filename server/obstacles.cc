@@ -31,7 +31,8 @@ std::vector<std::string> ObstaclesOf(const pb::PendingTask& task, const std::str
   if (task.has_last_failure()) {
     const std::string retry =
         task.state() == pb::PendingTask::BACKING_OFF
-            ? "; the next attempt is due at " + FormatTime(FromMillis(task.retry_time_ms()))
+            ? "; the next attempt is due in " +
+                  FormatDuration(std::max(FromMillis(task.retry_time_ms()) - now, Duration(0)))
             : "";
     obstacles.push_back(std::format("{} failed attempt {}: {}{}",
                                     workflow ? "the workflow task" : "activity " + task.activity_type(),

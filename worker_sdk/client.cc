@@ -69,6 +69,7 @@ Payload Client::CallUpdate(const std::string& id, const StartSpec* start, std::s
     if (response.outcome().has_result()) return FromProto(response.outcome().result());
     if (response.outcome().has_failure())
       throw UpdateError(FromProto(response.outcome().failure()), !response.accepted());
+    if (response.started()) request.clear_start();
     if (connection_->Now() < deadline) continue;
     throw RpcError(
         RpcError::Code::kTimedOut,

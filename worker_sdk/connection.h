@@ -19,7 +19,8 @@ class Connection {
 
   // Fills in the namespace and a request id.
   template <class Request>
-  auto Call(Request request, const std::stop_token& stop = {}) {
+  auto Call(Request request,
+            const std::stop_token& stop = {}) {  // NOLINT(performance-unnecessary-value-param)
     if constexpr (requires { request.set_namespace_(""); }) request.set_namespace_(space_);
     if constexpr (requires { request.set_request_id(""); }) request.set_request_id(NewId());
     return Send(request, stop);

@@ -11,6 +11,8 @@ namespace {
 // Histories depend on all that follows here, so none of it may ever change.
 constexpr std::int64_t kSuggestedEvents = 10'000;
 constexpr std::int64_t kSuggestedBytes = std::int64_t{16} << 20;
+constexpr std::int64_t kUrgentEvents = 150'000;
+constexpr std::int64_t kUrgentBytes = std::int64_t{96} << 20;
 
 std::uint64_t SplitMix64(std::uint64_t& state) {
   std::uint64_t bits = state += 0x9e3779b97f4a7c15;
@@ -39,7 +41,11 @@ TimePoint WorkflowContext::Now() const { return runtime_.now_; }
 std::int64_t WorkflowContext::HistoryLength() const { return runtime_.task_.history_length; }
 std::int64_t WorkflowContext::HistoryBytes() const { return runtime_.task_.history_bytes; }
 bool WorkflowContext::ShouldContinueAsNew() const {
-  return HistoryLength() >= kSuggestedEvents || HistoryBytes() >= kSuggestedBytes;
+  // What a run begins with is signals that it has to read, and continuing would only hand them on.
+  const auto [first_length, first_bytes] = runtime_.first_task_size_;
+  if (HistoryLength() == first_length) return false;
+  return HistoryLength() >= std::min(first_length + kSuggestedEvents, kUrgentEvents) ||
+         HistoryBytes() >= std::min(first_bytes + kSuggestedBytes, kUrgentBytes);
 }
 
 std::uint64_t WorkflowContext::RandomBelow(std::uint64_t bound) {

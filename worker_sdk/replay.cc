@@ -97,7 +97,8 @@ void Replayer::Replay(const RecordedTask& task) {
   for (const pb::Event& recorded : task.commands) {
     if (next != issued.end() && Signature(*next) == Signature(recorded)) {
       if (compare_inputs_ && FromProto(InputOf(*next)) != FromProto(InputOf(recorded)))
-        Diverge(recorded.id(), WithInput(recorded), WithInput(*next));
+        Diverge(recorded.id(), WithInput(recorded),
+                WithInput(*next) + " (if that is meant, turn compare_inputs off)");
       ++next;
     } else if (!recorded.patch_marked().deprecated()) {
       Diverge(recorded.id(), Signature(recorded), next == issued.end() ? "nothing" : Signature(*next));

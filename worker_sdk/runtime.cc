@@ -25,6 +25,7 @@ Runtime::~Runtime() {
 }
 
 void Runtime::BeginTask(const TaskView& task) {
+  if (task_.history_length == 0) first_task_size_ = {task.history_length, task.history_bytes};
   task_ = task;
   next_recorded_ = 0;
   // Signals come first, so that code which is about to close or to continue as new can see them all.
@@ -82,6 +83,7 @@ void Runtime::Begin(const pb::WorkflowStarted& started) {
     throw std::runtime_error(std::format("this worker has no workflow type '{}'; it has: {}",
                                          info_.workflow_type, NamesIn(functions_)));
   }
+  queue_.scope = root_;  // A function that is not a coroutine runs at once.
   try {
     Adopt(RunMain(function->second(context_, FromProto(started.spec().input()))),
           std::make_shared<Slot>(&queue_), root_.get());
@@ -135,6 +137,7 @@ void Runtime::Accept(const pb::Update& update) {
   *command.mutable_update_accepted()->mutable_update() = update;
   Issue(std::move(command));
   ++updates_running_;
+  queue_.scope = root_;
   Adopt(RunUpdate(update.id(), handler->second.run(FromProto(update.input()))),
         std::make_shared<Slot>(&queue_), root_.get());
   RunUntilBlocked();
@@ -173,11 +176,12 @@ bool Runtime::SettleOneCondition() {
     const std::shared_ptr<Slot> slot = condition->slot.lock();
     if (!slot || slot->Settled()) {
       condition = conditions_.erase(condition);
-    } else if (condition->holds()) {
+      continue;
+    }
+    queue_.scope = slot->scope;
+    if ((condition++)->holds()) {
       slot->Settle();
       return true;
-    } else {
-      ++condition;
     }
   }
   return false;
@@ -228,12 +232,16 @@ void Runtime::CheckMayChange() const {
 std::vector<std::string> Runtime::Waits() const {
   constexpr std::size_t kMaxWaits = 100;
   std::vector<std::string> waits;
-  for (const Condition& condition : conditions_) {
-    const std::shared_ptr<Slot> slot = condition.slot.lock();
-    if (closed_ || !slot || slot->Settled() || waits.size() == kMaxWaits ||
-        std::ranges::contains(waits, condition.what))
-      continue;
-    waits.push_back(condition.what);
+  // One of them may be a misspelling of the signal that is waited for.
+  std::set<std::string> unread;
+  for (const pb::WorkflowSignaled& signal : signals_ | std::views::take(kMaxWaits))
+    unread.insert(signal.name());
+  for (auto [weak, what] : waits_) {
+    const std::shared_ptr<Slot> slot = weak.lock();
+    if (closed_ || !slot || slot->Settled() || waits.size() == kMaxWaits) continue;
+    if (what.starts_with("signal") && !unread.empty())
+      what += std::format(", and has not read '{}'", Join({unread.begin(), unread.end()}, "', '"));
+    if (!std::ranges::contains(waits, what)) waits.push_back(std::move(what));
   }
   return waits;
 }

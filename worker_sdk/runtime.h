@@ -64,7 +64,6 @@ class Runtime {
   struct Condition {
     std::weak_ptr<Slot> slot;
     std::function<bool()> holds;
-    std::string what;
   };
 
   // In runtime.cc: running the coroutines.
@@ -93,6 +92,7 @@ class Runtime {
   WorkflowInfo info_;
   WorkflowContext context_{*this};
   TaskView task_;
+  std::pair<std::int64_t, std::int64_t> first_task_size_;  // The history's events and bytes.
   TimePoint now_;
   std::uint64_t random_state_ = 0;
 
@@ -106,6 +106,7 @@ class Runtime {
   std::uint32_t next_seq_ = 1;
   std::map<std::uint32_t, Operation> operations_;
   std::list<Condition> conditions_;
+  std::vector<std::pair<std::weak_ptr<Slot>, std::string>> waits_;  // With what each is for.
   std::list<pb::WorkflowSignaled> signals_;
   std::map<std::string, std::function<Payload(const Payload&)>> query_handlers_;
   std::map<std::string, UpdateHandler> update_handlers_;

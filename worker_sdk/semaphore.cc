@@ -17,7 +17,7 @@ Task<Semaphore::Permit> Semaphore::AcquireFrom(std::shared_ptr<State> state) {
   if (state->free > 0) {
     --state->free;
   } else {
-    co_await state->waiting.emplace_back(state->context.NewWait());
+    co_await state->waiting.emplace_back(state->context.NewWait("a semaphore's permit"));
   }
   co_return Permit(state.get(), {state});
 }

@@ -21,7 +21,7 @@ SessionId NewSessionId() { return SystemRandom() | 1; }
 void WorkerSession::Run(const std::stop_token& stop, Duration grace) {
   std::stop_source leaving;  // Requested once `leave_at_` is set.
   const std::stop_callback on_stop(stop, [&] {
-    leave_at_ = SteadyClock::now() + (tasks_.Peek().empty ? std::min(grace, kGoodbyePatience) : grace);
+    leave_at_ = SteadyClock::now() + grace;
     tasks_.stopping = true;
     tasks_.Wake();
     leaving.request_stop();
@@ -71,8 +71,13 @@ grpc::Status WorkerSession::Converse(GrpcConnection::Stub& stub, const std::stop
     const std::stop_callback on_stop(stop, [&] { either.request_stop(); });
     const std::stop_callback on_close(closed, [&] { either.request_stop(); });
     wake.wait(lock, either.get_token(), [] { return false; });
-    if (stop.stop_requested())
-      wake.wait_until(lock, closed, leave_at_.load() + kGoodbyePatience, [] { return false; });
+    // A server that does not answer is waited for only while there are tasks to finish.
+    for (bool last = false; !last && !closed.stop_requested();) {
+      const bool idle = tasks_.Peek().empty;
+      const bool late = SteadyClock::now() >= leave_at_.load();
+      wake.wait_for(lock, closed, kGoodbyePatience, [] { return false; });
+      last = late || (idle && tasks_.Peek().empty);
+    }
     context.TryCancel();
   });
 

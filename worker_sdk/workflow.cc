@@ -18,22 +18,28 @@ void WorkflowContext::Adopt(Task<> task, std::shared_ptr<internal::Slot> slot, b
   runtime_.Adopt(std::move(task), std::move(slot), shielded ? nullptr : runtime_.queue_.scope.get());
 }
 
-Future<void> WorkflowContext::NewWait() {
+Future<void> WorkflowContext::NewWait(std::string_view what) {
   runtime_.CheckMayChange();
   auto slot = std::make_shared<internal::ValueSlot<void>>(Queue());
   slot->on_cancel = [&self = *slot] { self.Settle(internal::Canceled()); };
   runtime_.queue_.scope->Add(slot);
+  auto& waits = runtime_.waits_;
+  if (waits.size() == waits.capacity()) {
+    std::erase_if(waits, [](const auto& wait) { return wait.first.expired(); });
+    waits.reserve(2 * waits.size());
+  }
+  waits.emplace_back(slot, ValidUtf8(what));
   return Future<void>(std::move(slot));
 }
 
-Future<void> WorkflowContext::WaitFor(std::string what, std::function<bool()> condition) {
+Future<void> WorkflowContext::WaitFor(std::string_view what, std::function<bool()> condition) {
   if (condition()) {
     auto slot = std::make_shared<internal::ValueSlot<void>>(Queue());
     slot->Settle();
     return Future<void>(std::move(slot));
   }
-  Future<void> wait = NewWait();
-  runtime_.conditions_.push_back({wait.SharedSlot(), std::move(condition), ValidUtf8(what)});
+  Future<void> wait = NewWait(what);
+  runtime_.conditions_.push_back({wait.SharedSlot(), std::move(condition)});
   return wait;
 }
 
@@ -105,7 +111,7 @@ void WorkflowContext::SetMemoPayload(std::string_view key, Payload value) {
   runtime_.Issue(std::move(command));
 }
 
-Future<void> WorkflowContext::Continue(std::string_view type, Payload input, const ContinueOptions& options) {
+void WorkflowContext::Continue(std::string_view type, Payload input, const ContinueOptions& options) {
   if (auto too_large = internal::CheckSize("the next run's input", input))
     throw std::length_error(too_large->message);
   pb::Event command;
@@ -116,7 +122,6 @@ Future<void> WorkflowContext::Continue(std::string_view type, Payload input, con
   continued.set_discard_history(options.discard_history);
   continued.mutable_unread_signals()->Add(runtime_.signals_.begin(), runtime_.signals_.end());
   runtime_.Issue(std::move(command));
-  return Future<void>(std::make_shared<internal::ValueSlot<void>>(Queue()));
 }
 
 }  // namespace swarmflow

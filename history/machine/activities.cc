@@ -200,7 +200,8 @@ bool ReportActivity(Transition& change, std::optional<SessionId> session, pb::Re
   Activity* activity = FindRunningAttempt(change.run, report.token(), session);
   if (activity == nullptr) {
     const auto closed = change.run.final_attempts.find(report.token().seq());
-    return closed != change.run.final_attempts.end() && closed->second == report.token().attempt();
+    return closed != change.run.final_attempts.end() &&
+           closed->second == std::pair(report.token().attempt(), report.has_result());
   }
   if (session) activity->offered = false;  // The report came through matching, which has let go of the task.
   if (report.has_result()) {

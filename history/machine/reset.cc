@@ -21,6 +21,12 @@ Result<std::string> ValidateReset(const std::vector<pb::Event>& history, std::in
                   "sent that message, or to after the answer",
                   event_id);
   }
+  if (!run.updates.empty()) {  // It would get a second outcome.
+    return Refuse(Code::kFailedPrecondition,
+                  "at event {} an update's handler was running; reset to before it was accepted, or to after "
+                  "it completed",
+                  event_id);
+  }
   return run.ChainId();
 }
 

@@ -76,16 +76,16 @@ void ApplyFirstAttempt(Run& run, const pb::ActivityStarted& started) {
   attempt.set_start_time_ms(ToMillis(run.last_event_at));
 }
 
-void ApplyOutcome(Run& run, Seq seq, std::uint32_t reporting_attempt) {
+void ApplyOutcome(Run& run, Seq seq, std::uint32_t reporting_attempt, bool succeeded) {
   SWARMFLOW_CHECK(run.activities.erase(seq) == 1);
-  run.final_attempts[seq] = reporting_attempt;
+  run.final_attempts[seq] = {reporting_attempt, succeeded};
 }
 
 void ApplyFailure(Run& run, const pb::ActivityFailed& failed) {
   // Timeouts and lost workers are the server's verdicts, and not a report that could be repeated.
   const pb::Failure::Kind kind = failed.failure().kind();
   const bool reported = kind == pb::Failure::APPLICATION || kind == pb::Failure::CANCELED;
-  ApplyOutcome(run, failed.seq(), reported ? failed.attempt() : 0);
+  ApplyOutcome(run, failed.seq(), reported ? failed.attempt() : 0, /*succeeded=*/false);
 }
 
 void ApplyCancelRequest(Run& run, Seq seq) {
@@ -174,7 +174,8 @@ void Apply(Run& run, const pb::Event& event) {
     case kActivityCancelRequested: ApplyCancelRequest(run, event.activity_cancel_requested().seq()); break;
     case kActivityFailed: ApplyFailure(run, event.activity_failed()); break;
     case kActivityCompleted:
-      ApplyOutcome(run, event.activity_completed().seq(), event.activity_completed().attempt());
+      ApplyOutcome(run, event.activity_completed().seq(), event.activity_completed().attempt(),
+                   /*succeeded=*/true);
       break;
 
     case kTimerStarted:

@@ -107,7 +107,8 @@ struct Run {
 
   Seq last_seq = 0;
   std::map<Seq, Activity> activities;
-  std::unordered_map<Seq, std::uint32_t> final_attempts;  // To recognise a repeated report.
+  // To recognise a repeated report: each ended activity's attempt, and whether it succeeded.
+  std::unordered_map<Seq, std::pair<std::uint64_t, bool>> final_attempts;
   std::map<Seq, TimePoint> timers;
   std::map<Seq, Child> children;
   std::set<Seq> messages;  // Signals and cancellations that have been sent, and not yet answered.

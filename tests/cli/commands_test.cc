@@ -89,8 +89,8 @@ TEST_F(Commands, SteerAWorkflowFromStartToDeletion) {
                   "1h"})["count"],
             2);
   const ProgramOutput page = Run({"workflow", "list", "--id", id, "--limit", "1"});
-  EXPECT_THAT(page.output, ::testing::MatchesRegex("ID +TYPE +STATUS +STARTED +TOOK +ATTRIBUTES\n" + id +
-                                                   " +Parrot +failed .*"));
+  EXPECT_THAT(page.output, ::testing::MatchesRegex("ID +TYPE +STATUS +STARTED +TOOK +RUN ID +ATTRIBUTES\n" +
+                                                   id + " +Parrot +failed .*"));
   EXPECT_EQ(
       Json({"workflow", "list", "--id", id, "--page-token", Split(Trim(page.errors), ' ').back()}).size(), 1);
   Json({"workflow", "delete", id});

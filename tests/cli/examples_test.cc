@@ -80,8 +80,8 @@ TEST_F(Examples, AProjectElsewhereBuildsTheGuidesFirstWorkflowAgainstTheInstalle
 
   Run({SWARMFLOW_CMAKE, "--install", ProgramPath(".."), "--prefix", folder / "installed"});
   Run({SWARMFLOW_CMAKE, "-S", "project", "-B", "build",
-       "-DCMAKE_PREFIX_PATH=" + (folder / "installed").string(), "-DCMAKE_CXX_COMPILER=" SWARMFLOW_CXX,
-       "-GNinja"});
+       "-DCMAKE_PREFIX_PATH=" + (folder / "installed").string(),
+       std::string("-DCMAKE_CXX_COMPILER=") + SWARMFLOW_CXX, "-GNinja"});
   Run({SWARMFLOW_CMAKE, "--build", "build"});
   EXPECT_EQ(Run({folder / "build/hello"}), "Hello, world!\n");
   Run({folder / "build/others"});

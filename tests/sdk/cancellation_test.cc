@@ -213,6 +213,7 @@ TEST_P(SdkTokens, AnAttemptOutlivesItsWorkerAndOnlyTheCurrentTokenCounts) {
             RpcError::Code::kInvalidArgument);
   client.Complete(kHold, second, "current");
   client.Complete(kHold, second, "a repeat");
+  EXPECT_EQ(RefusalOf([&] { client.Fail(second, {}); }), RpcError::Code::kNotFound);
   EXPECT_EQ(client.Await(handle), "current");
 }
 

@@ -111,6 +111,8 @@ TEST_P(SdkUpdates, ARunCanWaitForItsHandlersWhileOthersAreServed) {
   const std::string token = BeginSlowUpdate();
   client.Send(id, kEnd, "politely");
   EXPECT_EQ(client.Call(id, kAdd, 3), 3);
+  EXPECT_THAT(MessageOf<RpcError>([&] { client.Reset(id, EventId("WorkflowTaskCompleted", 2)); }),
+              HasSubstr("handler was running"));
   EXPECT_THAT(client.Ask(id, kWaits), ElementsAre(HasSubstr("handlers")));
   client.Complete(kHold, token, "at last");
   EXPECT_EQ(client.Call(id, kSlow, {.id = "slow"}), "at last");

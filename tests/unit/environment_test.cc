@@ -1,5 +1,6 @@
 // The test environment, as a user would use it. No server runs here.
 #include "common/time.h"
+#include "swarmflow/semaphore.h"
 #include "swarmflow/testing.h"
 #include "tests/support/support.h"
 
@@ -63,6 +64,20 @@ TEST_F(Environment, AWaitThatCannotEndSaysWhy) {
               AllOf(HasSubstr("has not ended after"), HasSubstr("always")));
 }
 
+TEST_F(Environment, ADeadlockOnASemaphoreAndAMisspeltSignalAreNamed) {
+  client.SendWithStart({kTrial, -1, {.id = "id", .task_queue = "any"}}, Signal<int>{"prise"}, 1);
+  environment.Skip(1s);
+  EXPECT_THAT(client.Ask("id", kWaits), ElementsAre("signal 'price', and has not read 'prise'"));
+  environment.Register(kTrial, [](WorkflowContext& context, int) -> Task<int> {
+    const Semaphore mutex(context, 1);
+    const Semaphore::Permit first = co_await mutex.Acquire();
+    const Semaphore::Permit second = co_await mutex.Acquire();
+    co_return 0;
+  });
+  EXPECT_THAT(MessageOf<StuckError>([&] { environment.Execute(kTrial, 0); }),
+              HasSubstr("it waits for a semaphore's permit"));
+}
+
 TEST_F(Environment, AnActivityMayUseTheClient) {
   environment.Register(kBill, [&](ActivityContext& context, int) {
     return static_cast<int>(client.Describe(context.Info().workflow_id).pending_activity_count);
@@ -75,7 +90,38 @@ TEST_F(Environment, ContinuingAsNewIsSuggestedAtTenThousandEvents) {
     while (!context.ShouldContinueAsNew()) co_await context.Sleep(1h);
     co_return static_cast<int>(context.HistoryLength());
   });
-  EXPECT_EQ(environment.Execute(kTrial, 0), 10'000);
+  EXPECT_EQ(environment.Execute(kTrial, 0), 10'003);
+}
+
+TEST_F(Environment, ABacklogOfSignalsDoesNotMakeARunContinueAsNewForEver) {
+  environment.Register(kTrial, [](WorkflowContext& context, int read) -> Task<int> {
+    for (; read < 12'000; ++read) {
+      if (context.ShouldContinueAsNew()) co_return co_await context.ContinueAsNew(kTrial, read);
+      co_await context.Receive(kPrice);
+    }
+    co_return read;
+  });
+  const auto handle = client.Start(kTrial, 0, {.id = "id", .task_queue = "any", .delay = 1h});
+  for (int i = 0; i < 12'000; ++i) client.Send("id", kPrice, i);
+  EXPECT_EQ(client.Await(handle), 12'000);
+}
+
+Task<int> AfterWaiting(Future<void> wait) {
+  co_await wait;
+  co_return 1;
+}
+
+TEST_F(Environment, AWorkflowNeedNotItselfBeACoroutineAndAConditionHasItsOwnScope) {
+  environment.Register(kTrial, [](WorkflowContext& context, int) {
+    context.Spawn(Trial(context, 1)).Cancel();
+    return AfterWaiting(context.Until(
+        [&context, start = context.Now()] { return context.Canceled() || context.Now() > start; }));
+  });
+  const auto handle = client.Start(kTrial, 0, {.id = "id", .task_queue = "any"});
+  environment.Skip(1s);
+  EXPECT_EQ(client.Describe("id").status, RunStatus::kRunning);
+  client.Send("id", kPrice, 0);
+  EXPECT_EQ(client.Await(handle), 1);
 }
 
 TEST_F(Environment, AScheduleFiresAtEachOfItsTimesExceptWhilePaused) {

@@ -49,7 +49,8 @@ Task<T> WithTimeout(WorkflowContext& context, Duration timeout, Task<T> body) {
     if (!late) throw;
     throw FailureError({.kind = Failure::Kind::kTimeout,
                         .type = "Scope",
-                        .message = std::format("it did not finish within {}", timeout)});
+                        .message = std::format("it did not finish within {} s",
+                                               static_cast<double>(timeout.count()) / 1000)});
   }
 }
 

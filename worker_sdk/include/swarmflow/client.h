@@ -145,7 +145,7 @@ class Client {
 
   // Here and below, an empty `run_id` means the newest run.
   // Starts a run that does again the task of `event_id`, a WorkflowTaskCompleted, and all after it, with
-  // the signals that came since. Terminates the run that is open. Returns the new run's id.
+  // the signals that this run got since. Terminates the run that is open. Returns the new run's id.
   std::string Reset(const std::string& id, std::int64_t event_id, const std::string& reason = "",
                     const std::string& run_id = "") const;
 

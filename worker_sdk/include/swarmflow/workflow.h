@@ -175,7 +175,7 @@ class WorkflowContext {
   // this call is rejected.
   template <class State, internal::Captureless Handler, internal::Captureless Validator = std::nullptr_t,
             class R, class... A>
-  void OnUpdate(Update<R(A...)> update, std::shared_ptr<State> state, Handler handler,
+  void OnUpdate(Update<R(A...)> update, const std::shared_ptr<State>& state, Handler handler,
                 Validator validator = nullptr) {
     SetUpdateHandler(update.name,
                      {.validate =
@@ -240,19 +240,22 @@ class WorkflowContext {
   // The history's size when the current workflow task began.
   [[nodiscard]] std::int64_t HistoryLength() const;
   [[nodiscard]] std::int64_t HistoryBytes() const;
-  // True from 10,000 events or 16 MiB, when replays begin to be slow.
+  // True once it has grown by 10,000 events or 16 MiB since the first task, when replays begin to be slow.
   [[nodiscard]] bool ShouldContinueAsNew() const;
 
   // Ends this run and starts another with an empty history. It keeps the memo, the attributes and the
-  // signals that were not received; activities and timers are dropped. Awaiting the result never returns.
+  // signals that were not received; activities and timers are dropped. The result is never ready, and has
+  // a type only so that you can write `co_return co_await`.
   template <class R, class A>
-  [[nodiscard]] Future<void> ContinueAsNew(Workflow<R(A)> workflow, const std::type_identity_t<A>& input,
-                                           const ContinueOptions& options = {}) {
-    return Continue(workflow.name, Encode(input), options);
+  [[nodiscard]] Future<R> ContinueAsNew(Workflow<R(A)> workflow, const std::type_identity_t<A>& input,
+                                        const ContinueOptions& options = {}) {
+    Continue(workflow.name, Encode(input), options);
+    return Future<R>(std::make_shared<internal::ValueSlot<R>>(Queue()));
   }
   template <class R>
-  [[nodiscard]] Future<void> ContinueAsNew(Workflow<R()> workflow, const ContinueOptions& options = {}) {
-    return Continue(workflow.name, {}, options);
+  [[nodiscard]] Future<R> ContinueAsNew(Workflow<R()> workflow, const ContinueOptions& options = {}) {
+    Continue(workflow.name, {}, options);
+    return Future<R>(std::make_shared<internal::ValueSlot<R>>(Queue()));
   }
 
  private:
@@ -302,8 +305,8 @@ class WorkflowContext {
   }
 
   internal::RunQueue* Queue();
-  // A wait that its caller settles, or its scope cancels.
-  Future<void> NewWait();
+  // A wait that its caller settles, or its scope cancels. `what` is for kWaits.
+  Future<void> NewWait(std::string_view what);
   void ScheduleActivity(std::string_view type, Payload input, const ActivityOptions& options,
                         std::shared_ptr<internal::Slot> slot, Decoder decode);
   std::string RequestChild(StartSpec spec, const ChildOptions& options,
@@ -311,7 +314,7 @@ class WorkflowContext {
                            Decoder decode);
   Future<void> SendSignal(const std::string& workflow_id, std::string_view name, Payload input);
   void Adopt(Task<> task, std::shared_ptr<internal::Slot> slot, bool shielded);
-  Future<void> WaitFor(std::string what, std::function<bool()> condition);
+  Future<void> WaitFor(std::string_view what, std::function<bool()> condition);
   void TakeSignal(std::string_view name, const Decoder& decode);
   Future<void> UntilSignal(std::string_view name);
   void SetQueryHandler(std::string_view name, std::function<Payload(const Payload&)> handler);
@@ -319,7 +322,7 @@ class WorkflowContext {
   Payload RecordSideEffect(const std::function<Payload()>& function);
   void WriteLog(LogLevel level, const std::string& message) const;
   void SetMemoPayload(std::string_view key, Payload value);
-  Future<void> Continue(std::string_view type, Payload input, const ContinueOptions& options);
+  void Continue(std::string_view type, Payload input, const ContinueOptions& options);
 
   internal::Runtime& runtime_;
 };
