@@ -19,8 +19,8 @@ class Connection {
 
   // Fills in the namespace and a request id.
   template <class Request>
-  auto Call(Request request,
-            const std::stop_token& stop = {}) {  // NOLINT(performance-unnecessary-value-param)
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): most requests are changed below.
+  auto Call(Request request, const std::stop_token& stop = {}) {
     if constexpr (requires { request.set_namespace_(""); }) request.set_namespace_(space_);
     if constexpr (requires { request.set_request_id(""); }) request.set_request_id(NewId());
     return Send(request, stop);
