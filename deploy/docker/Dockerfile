@@ -1,0 +1,21 @@
+# From the repository's root:  docker build -f deploy/docker/Dockerfile -t swarmflow .
+FROM mambaorg/micromamba:2 AS build
+USER root
+ENV SWARMFLOW_CACHE=/opt/swarmflow
+WORKDIR /src
+# The environment has its own layer, which a change to the sources leaves alone.
+COPY dev environment.yml ./
+COPY scripts/environment.sh scripts/
+RUN ./dev run true
+COPY . .
+RUN ./dev install /image/usr/local && deploy/docker/copy-libraries.sh "$(cat build/environment)" /image
+
+FROM debian:13-slim
+RUN useradd --uid 10001 --user-group --no-create-home swarmflow \
+  && install -d -o swarmflow -g swarmflow /shared
+COPY --from=build /image/opt/swarmflow /opt/swarmflow
+COPY --from=build /image/usr/local/bin /usr/local/bin
+USER 10001:10001
+WORKDIR /shared
+EXPOSE 7433
+CMD ["swarmctl", "--help"]
