@@ -13,10 +13,15 @@ dependencies:
   - openssl=3
   - cli11=2.7
   - spdlog=1.17
+  - prometheus-cpp=1.3
+  - aws-sdk-cpp=1.11
   - gtest=1.17
   - gmock=1.17
   # The private database of `swarmflow-server dev`
   - postgresql=18
+  # Servers that the tests run against
+  - prometheus=2.34
+  - seaweedfs=4
   # Toolchain
   - clangxx=22
   - clang-tools=22

@@ -12,7 +12,8 @@ swarmflow_library(storage
   LINKS training_workflow OpenSSL::Crypto)
 
 swarmflow_library(stages PRECOMPILED grpc
-  SOURCES fault_point.cc generate.cc grpc_transport.cc held_stage.cc run_activities.cc stage_host.cc stage_runner.cc
-  LINKS arithmetic storage swarmflow::sdk tensor_stubs)
+  SOURCES fault_point.cc generate.cc grpc_transport.cc held_stage.cc run_activities.cc run_gauges.cc
+    stage_host.cc stage_runner.cc
+  LINKS arithmetic storage swarmflow::sdk training tensor_stubs)
 
 swarmflow_program(swarmflow-worker SOURCES main.cc LINKS common_cli stages)

@@ -18,8 +18,10 @@ constexpr int kSendAttempts = 2;
 
 class GrpcPeer final : public Peer {
  public:
-  explicit GrpcPeer(Address address)
-      : address_(std::move(address)), thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+  GrpcPeer(Address address, const Credentials& credentials)
+      : address_(std::move(address)),
+        credentials_(credentials),
+        thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
   void Send(Parcel parcel, Sent sent) override {
     {
@@ -43,7 +45,7 @@ class GrpcPeer final : public Peer {
       if (next == nullptr) return;
       grpc::ClientContext context;
       const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
-      const auto stub = v1::Tensors::NewStub(OpenChannel(address_));
+      const auto stub = v1::Tensors::NewStub(OpenChannel(address_, credentials_));
       const std::unique_ptr<Stream> stream = stub->Deliver(&context);
       for (v1::Receipt receipt; next != nullptr && Write(*stream, next->parcel) && stream->Read(&receipt);
            next = WaitForParcel(stop)) {
@@ -90,6 +92,7 @@ class GrpcPeer final : public Peer {
   }
 
   const Address address_;
+  const Credentials& credentials_;
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::deque<Outgoing> queue_;
@@ -98,12 +101,14 @@ class GrpcPeer final : public Peer {
 
 class GrpcTransport final : public Transport, public v1::Tensors::Service {
  public:
-  GrpcTransport(Address& address, Receiver receiver)
-      : receiver_(std::move(receiver)), server_(Listen(address, *this)) {}
+  GrpcTransport(Address& address, const Credentials& credentials, Receiver receiver)
+      : credentials_(credentials.cert.empty() ? Credentials() : credentials),
+        receiver_(std::move(receiver)),
+        server_(Listen(address, {this}, credentials_, !credentials_.cert.empty())) {}
   ~GrpcTransport() override { server_->Shutdown(std::chrono::system_clock::now()); }
 
   std::unique_ptr<Peer> Connect(const std::string& address) override {
-    return std::make_unique<GrpcPeer>(Address::Parse(address));
+    return std::make_unique<GrpcPeer>(Address::Parse(address), credentials_);
   }
 
  private:
@@ -133,14 +138,16 @@ class GrpcTransport final : public Transport, public v1::Tensors::Service {
     return true;
   }
 
+  const Credentials credentials_;
   const Receiver receiver_;
   const std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> MakeGrpcTransport(Address& address, Transport::Receiver receiver) {
-  return std::make_unique<GrpcTransport>(address, std::move(receiver));
+std::unique_ptr<Transport> MakeGrpcTransport(Address& address, const Credentials& credentials,
+                                             Transport::Receiver receiver) {
+  return std::make_unique<GrpcTransport>(address, credentials, std::move(receiver));
 }
 
 }  // namespace swarmflow::training

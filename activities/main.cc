@@ -3,8 +3,9 @@
 #include "activities/arithmetic/host.h"
 #include "activities/generate.h"
 #include "activities/run_activities.h"
+#include "activities/run_gauges.h"
 #include "activities/stage_host.h"
-#include "common/command_line.h"
+#include "common/operator_flags.h"
 #include "swarmflow/training/workflow.h"
 #include "workflows/contract.h"
 
@@ -20,6 +21,9 @@ struct WorkerFlags {
   std::string advertise;
   std::vector<std::string> roles{"workflows", "stages"};
   std::vector<fs::path> roots;
+  CredentialFiles credentials;
+  bool allow_unauthenticated = false;
+  MetricsEndpoint metrics;
 };
 
 std::vector<fs::path> AllowedRoots(const WorkerFlags& flags) {
@@ -29,11 +33,17 @@ std::vector<fs::path> AllowedRoots(const WorkerFlags& flags) {
   return {local ? fs::path("/") : fs::current_path()};
 }
 
-std::string AdvertisedAddress(const WorkerFlags& flags, const Address& listening) {
-  Address address = flags.advertise.empty() ? listening : Address::Parse(flags.advertise);
-  if (address.IsWildcard()) address.host = HostName();
-  if (address.port == 0) address.port = listening.port;
-  return address.ToString();
+void CheckTensorPort(const WorkerFlags& flags, const Credentials& credentials) {
+  if (!credentials.cert.empty() && credentials.ca.empty())
+    throw CLI::ValidationError("--tls-cert",
+                               "give --tls-ca too, by which other workers' certificates are checked");
+  if (Address::Parse(flags.listen).IsLoopback() || !credentials.cert.empty() || flags.allow_unauthenticated)
+    return;
+  throw CLI::ValidationError(
+      std::format("{} is beyond loopback, so give --tls-ca, --tls-cert and --tls-key; or, on a network that "
+                  "you trust, add "
+                  "--allow-unauthenticated",
+                  flags.listen));
 }
 
 void RunWorker(WorkerFlags flags) {
@@ -41,13 +51,16 @@ void RunWorker(WorkerFlags flags) {
     throw std::runtime_error(
         std::format("there is no device '{}' in this build; the devices found are: cpu", flags.device));
   }
+  UseCredentials(flags.client, flags.credentials);
   const Client client(flags.client);
   const Roots roots(AllowedRoots(flags));
   std::optional<StageHost> stages;
   if (std::ranges::contains(flags.roles, "stages")) {
     Address listen = Address::Parse(flags.listen);
-    stages.emplace(listen, roots);
-    flags.worker.labels = {{std::string(kAddressLabel), AdvertisedAddress(flags, listen)},
+    const Credentials credentials = Credentials::Read(flags.credentials);
+    CheckTensorPort(flags, credentials);
+    stages.emplace(listen, credentials, roots);
+    flags.worker.labels = {{std::string(kAddressLabel), Advertised(flags.advertise, listen).ToString()},
                            {std::string(kArithmeticLabel), KindOfArithmetic()}};
   }
 
@@ -57,6 +70,8 @@ void RunWorker(WorkerFlags flags) {
     stages->Serve(worker);
     ServeRunActivities(worker, client, flags.worker.task_queue, roots);
   }
+  std::jthread gauges;
+  if (flags.metrics.Start()) gauges = ShowRunGauges(flags.client, flags.worker.task_queue);
   worker.Run();
 }
 
@@ -90,6 +105,11 @@ int WorkerMain(int argc, char** argv) {
          "server is on loopback)")
       ->check(CLI::ExistingDirectory)
       ->default_str("");
+  flags.metrics.AddFlags(app);
+  AddCredentialFlags(app, flags.credentials);
+  app.add_flag("--allow-unauthenticated", flags.allow_unauthenticated,
+               "Take tensors beyond loopback without TLS")
+      ->group("Credentials");
 
   // For `swarmctl train generate`, which does not link LibTorch.
   fs::path checkpoint;

@@ -17,9 +17,9 @@ Activity<Payload(Input)> Untyped(Activity<R(Input)> activity) {
 
 }  // namespace
 
-StageHost::StageHost(Address& listen, const Roots& roots)
+StageHost::StageHost(Address& listen, const Credentials& credentials, const Roots& roots)
     : roots_(roots),
-      transport_(MakeGrpcTransport(listen,
+      transport_(MakeGrpcTransport(listen, credentials,
                                    [this](Parcel parcel) {
                                      const auto runner = Find(parcel.header.training_id(), /*create=*/false);
                                      return runner ? runner->Receive(std::move(parcel))

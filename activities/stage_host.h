@@ -13,7 +13,7 @@ namespace swarmflow::training {
 class StageHost {
  public:
   // Takes tensors on `listen`, whose port is filled in if it is 0.
-  StageHost(Address& listen, const Roots& roots);
+  StageHost(Address& listen, const Credentials& credentials, const Roots& roots);
   ~StageHost();
 
   // Registers the stage activities. The host must outlive the worker's Run.

@@ -3,6 +3,7 @@
 #include "activities/failures.h"
 #include "activities/fault_point.h"
 #include "common/log.h"
+#include "common/metrics.h"
 #include "workflows/model_shape.h"
 
 namespace swarmflow::training {
@@ -13,6 +14,10 @@ using Kind = StageRunner::Kind;
 constexpr std::chrono::milliseconds kCancellationCheck{100};
 // The workflow sends a step's worth at most; this stops anything else from filling memory.
 constexpr std::size_t kMaxWaitingParcels = 10'000;
+
+const Counter kIdleSeconds("swarmflow_stage_idle_seconds_total",
+                           "Time for which a loaded stage had nothing to compute");
+const Counter kBusySeconds("swarmflow_stage_busy_seconds_total", "Time for which a stage computed");
 
 std::exception_ptr StaleError(std::uint32_t asked, std::uint32_t current) {
   return std::make_exception_ptr(
@@ -92,8 +97,10 @@ void StageRunner::Run() {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     const std::optional<Work> work = NextWork();
+    const Stopwatch watch;
     if (!work) {
       if (wake_.wait_for(lock, kCancellationCheck) == std::cv_status::timeout) AbandonIfCanceled();
+      if (position_) kIdleSeconds.Add({}, watch.Seconds());
       continue;
     }
     lock.unlock();
@@ -105,6 +112,7 @@ void StageRunner::Run() {
       Log().warn("a stage failed: {}", thrown.what());
       error = ClassifyCurrentError();
     }
+    kBusySeconds.Add({}, watch.Seconds());
     lock.lock();
     busy_at_ = std::chrono::steady_clock::now();
     if (work->placement != placement_ || abandoned_) continue;

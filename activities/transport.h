@@ -6,6 +6,7 @@
 
 #include "activities/arithmetic/values.h"
 #include "common/address.h"
+#include "common/credentials.h"
 #include "swarmflow/v1/tensor.pb.h"
 
 namespace swarmflow::training {
@@ -38,7 +39,9 @@ class Transport {
   virtual std::unique_ptr<Peer> Connect(const std::string& address) = 0;
 };
 
-// Listens on `address`, whose port is filled in if it is 0.
-std::unique_ptr<Transport> MakeGrpcTransport(Address& address, Transport::Receiver receiver);
+// Listens on `address`, whose port is filled in if it is 0. With a certificate in `credentials`, both sides
+// of every connection must show one that its authority signed.
+std::unique_ptr<Transport> MakeGrpcTransport(Address& address, const Credentials& credentials,
+                                             Transport::Receiver receiver);
 
 }  // namespace swarmflow::training

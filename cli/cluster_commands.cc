@@ -9,11 +9,42 @@ namespace {
 struct ClusterFlags {
   std::string task_queue;
   NamespaceInfo space;
+  bool this_server = false;
 };
 
-void CheckHealth(const Globals& globals, const ClusterFlags& /*flags*/) {
-  const std::string version = globals.Connect().CheckHealth();
+void CheckHealth(const Globals& globals, const ClusterFlags& flags) {
+  const std::string version = globals.Connect().CheckHealth(flags.this_server);
   globals.Print({{"status", "serving"}, {"version", version}}, {{"serving, version " + version}});
+}
+
+void DescribeCluster(const Globals& globals, const ClusterFlags& /*flags*/) {
+  const ClusterInfo cluster = globals.Connect().DescribeCluster();
+  OrderedJson json{{"schema_version", cluster.schema_version},
+                   {"shards", cluster.shards},
+                   {"servers", OrderedJson::array()}};
+  Rows rows = {{"SERVER", "VERSION", "STARTED", "HISTORY SHARDS", "MATCHING SHARDS"}};
+  std::uint32_t free_history = cluster.shards;
+  std::uint32_t free_matching = cluster.shards;
+  for (const ClusterInfo::Server& server : cluster.servers) {
+    json["servers"].push_back({{"name", server.name},
+                               {"address", server.address},
+                               {"version", server.version},
+                               {"services", server.services},
+                               {"start_time", TimeOrNull(server.start_time)},
+                               {"history_shards", server.history_shards},
+                               {"matching_shards", server.matching_shards}});
+    const auto held = [&](const char* service, std::uint32_t shards) {
+      return std::ranges::contains(server.services, service) ? std::format("{}/{}", shards, cluster.shards)
+                                                             : "-";
+    };
+    rows.push_back({server.name, server.version, ShowDistance(server.start_time),
+                    held("history", server.history_shards), held("matching", server.matching_shards)});
+    free_history -= server.history_shards;
+    free_matching -= server.matching_shards;
+  }
+  if (free_history + free_matching > 0)
+    rows.push_back({"(nobody)", "", "", std::to_string(free_history), std::to_string(free_matching)});
+  globals.Print(json, rows);
 }
 
 std::vector<WorkerInfo> SortedWorkers(const Client& client, const std::string& task_queue) {
@@ -161,8 +192,11 @@ void AddClusterCommands(CLI::App& app, const Globals& globals) {
   }
   update->get_option("--retention")->required();
 
-  add(group("cluster", "The servers", {"cluster health"}), "health",
-      "Exit with 0 if the server can take work", CheckHealth);
+  CLI::App* cluster = group("cluster", "The servers", {"cluster health", "cluster describe"});
+  add(cluster, "health", "Exit with 0 if the cluster can take work", CheckHealth)
+      ->add_flag("--this-server", flags->this_server,
+                 "Ask only whether the server at --address is a member of it");
+  add(cluster, "describe", "Show the servers and their shards", DescribeCluster)->alias("desc");
 }
 
 }  // namespace swarmflow::cli

@@ -47,6 +47,9 @@ std::unique_ptr<Process> LocalCluster::Launch(const std::string& name, std::stri
                                               std::vector<std::string> arguments,
                                               std::vector<std::string> environment) const {
   arguments.insert(arguments.begin(), options_.programs / program);
+  // The user's credentials are for another cluster.
+  for (const char* setting : {"TLS_CA", "TLS_CERT", "TLS_KEY", "TOKEN_FILE"})
+    environment.push_back(std::format("SWARMFLOW_{}=", setting));
   return std::make_unique<Process>(ProcessOptions{.command = std::move(arguments),
                                                   .output = LogOf(name),
                                                   .errors = LogOf(name),
@@ -73,6 +76,7 @@ void LocalCluster::AwaitWorkers() {
   for (;; PauseBriefly()) {
     Revive();
     try {
+      client.CheckHealth();
       const std::vector<WorkerInfo> listed = client.Workers();
       const auto connected = [&](const std::string& name) {
         return std::ranges::contains(listed, name, &WorkerInfo::name);

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "cli/commands.h"
+#include "common/operator_flags.h"
 
 int main(int argc, char** argv) {
   using namespace swarmflow;  // NOLINT(google-build-using-namespace)
@@ -9,7 +10,7 @@ int main(int argc, char** argv) {
   app.require_subcommand(1);
   app.fallthrough();
   app.get_formatter()->enable_footer_formatting(false);
-  app.footer("Every command also takes --address, --namespace and --output json.");
+  app.footer("Every command also takes --address, --namespace, --output json and the credentials.");
   app.add_option("--address,--ad", globals.client.address,
                  "The servers, with commas between (default 127.0.0.1:7433)")
       ->type_name("HOST:PORT")
@@ -19,6 +20,10 @@ int main(int argc, char** argv) {
   app.add_option("-o,--output", globals.output, "How to print results")
       ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case))
       ->capture_default_str();
+
+  CredentialFiles credentials;
+  AddCredentialFlags(app, credentials);
+  app.parse_complete_callback([&] { UseCredentials(globals.client, credentials); });
 
   cli::AddTrainCommands(app, globals);
   cli::AddWorkflowCommands(app, globals);

@@ -1,7 +1,8 @@
 swarmflow_library(common
-  SOURCES address.cc check.cc files.cc json.cc log.cc process.cc random.cc stop_signal.cc text.cc threaded_loop.cc time.cc
-  LINKS nlohmann_json::nlohmann_json spdlog::spdlog)
+  SOURCES address.cc check.cc credentials.cc files.cc json.cc log.cc metrics.cc
+    process.cc random.cc stop_signal.cc text.cc threaded_loop.cc time.cc
+  LINKS nlohmann_json::nlohmann_json OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog)
 swarmflow_library(common_rpc PRECOMPILED grpc SOURCES rpc.cc LINKS common gRPC::grpc++)
-swarmflow_library(common_cli SOURCES command_line.cc LINKS common CLI11::CLI11)
+swarmflow_library(common_cli SOURCES command_line.cc operator_flags.cc LINKS common CLI11::CLI11 prometheus-cpp::pull)
 # CLI11's implementation is compiled once, in command_line.cc.
 target_compile_definitions(common_cli PUBLIC CLI11_COMPILE)

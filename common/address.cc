@@ -44,6 +44,13 @@ std::vector<Address> ServerAddresses(std::string_view given) {
   return addresses;
 }
 
+Address Advertised(std::string_view given, const Address& listening) {
+  Address address = given.empty() ? listening : Address::Parse(given);
+  if (address.IsWildcard()) address.host = Lowercase(HostName());
+  if (address.port == 0) address.port = listening.port;
+  return address;
+}
+
 std::string HostName() {
   std::array<char, 256> name{};
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";

@@ -23,6 +23,9 @@ struct Address {
 // The comma-separated servers in `given`, or else in SWARMFLOW_ADDRESS, or else the default one.
 std::vector<Address> ServerAddresses(std::string_view given);
 
+// Where others reach a process that listens on `listening`. Port 0 in `given` stands for the one listened on.
+Address Advertised(std::string_view given, const Address& listening);
+
 std::string HostName();
 
 }  // namespace swarmflow

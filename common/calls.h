@@ -1,31 +1,36 @@
 // The API's unary calls, listed once for the code that treats them all alike. Each is
-// X(name, response), and takes a message called <name>Request.
+// X(name, response, right), takes a message called <name>Request, and needs that right in its namespace.
 #pragma once
 
 #include "common/protocol.h"
 #include "swarmflow/v1/api.pb.h"
 
-#define SWARMFLOW_CALLS(X)                        \
-  X(StartWorkflow, RunReference)                  \
-  X(SignalWorkflow, RunReference)                 \
-  X(UpdateWorkflow, UpdateWorkflowResponse)       \
-  X(CancelWorkflow, RunReference)                 \
-  X(TerminateWorkflow, RunReference)              \
-  X(ResetWorkflow, RunReference)                  \
-  X(DeleteWorkflow, RunReference)                 \
-  X(QueryWorkflow, Payload)                       \
-  X(AwaitWorkflow, AwaitWorkflowResponse)         \
-  X(DescribeWorkflow, DescribeWorkflowResponse)   \
-  X(GetHistory, GetHistoryResponse)               \
-  X(ListWorkflows, ListWorkflowsResponse)         \
-  X(CountWorkflows, CountWorkflowsResponse)       \
-  X(FinishActivity, RunReference)                 \
-  X(HeartbeatActivity, HeartbeatActivityResponse) \
-  X(ChangeSchedule, Empty)                        \
-  X(ListSchedules, ListSchedulesResponse)         \
-  X(ListWorkers, ListWorkersResponse)             \
-  X(DescribeTaskQueue, DescribeTaskQueueResponse) \
-  X(CreateNamespace, Empty)                       \
-  X(UpdateNamespace, Empty)                       \
-  X(ListNamespaces, ListNamespacesResponse)       \
-  X(CheckHealth, CheckHealthResponse)
+// Those that the history service answers.
+#define SWARMFLOW_HISTORY_CALLS(X)                        \
+  X(StartWorkflow, RunReference, kWrite)                  \
+  X(SignalWorkflow, RunReference, kWrite)                 \
+  X(UpdateWorkflow, UpdateWorkflowResponse, kWrite)       \
+  X(CancelWorkflow, RunReference, kWrite)                 \
+  X(TerminateWorkflow, RunReference, kWrite)              \
+  X(ResetWorkflow, RunReference, kWrite)                  \
+  X(DeleteWorkflow, RunReference, kAdmin)                 \
+  X(QueryWorkflow, Payload, kRead)                        \
+  X(AwaitWorkflow, AwaitWorkflowResponse, kRead)          \
+  X(DescribeWorkflow, DescribeWorkflowResponse, kRead)    \
+  X(GetHistory, GetHistoryResponse, kRead)                \
+  X(ListWorkflows, ListWorkflowsResponse, kRead)          \
+  X(CountWorkflows, CountWorkflowsResponse, kRead)        \
+  X(FinishActivity, RunReference, kWrite)                 \
+  X(HeartbeatActivity, HeartbeatActivityResponse, kWrite) \
+  X(ChangeSchedule, Empty, kWrite)                        \
+  X(ListSchedules, ListSchedulesResponse, kRead)
+
+#define SWARMFLOW_CALLS(X)                               \
+  SWARMFLOW_HISTORY_CALLS(X)                             \
+  X(ListWorkers, ListWorkersResponse, kRead)             \
+  X(DescribeTaskQueue, DescribeTaskQueueResponse, kRead) \
+  X(CreateNamespace, Empty, kAdmin)                      \
+  X(UpdateNamespace, Empty, kAdmin)                      \
+  X(ListNamespaces, ListNamespacesResponse, kNone)       \
+  X(DescribeCluster, DescribeClusterResponse, kRead)     \
+  X(CheckHealth, CheckHealthResponse, kNone)

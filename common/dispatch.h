@@ -2,7 +2,6 @@
 
 // How history and matching see each other. Neither calls back before it returns.
 
-#include <optional>
 #include <string>
 
 #include "common/protocol.h"
@@ -11,36 +10,45 @@
 
 namespace swarmflow {
 
+// A task queue's workflow tasks, or its activities.
+struct QueueKey {
+  std::string space;
+  std::string name;
+  bool workflow = false;
+
+  auto operator<=>(const QueueKey&) const = default;
+};
+
 // Matching, as history sees it. It remembers nothing durably: history offers a run's tasks again
-// whenever it loads the run.
+// whenever it loads the run, and whenever matching may have lost them.
 class Dispatcher {
  public:
   virtual ~Dispatcher() = default;
 
+  // A task may be offered more than once. Only one session can start it.
   virtual void Offer(pb::TaskOffer offer) = 0;
 
   // Takes a task off its queue, or tells the worker that has it to stop. Ignores an unknown token.
   virtual void Revoke(const pb::TaskToken& token) = 0;
+
+  // Only takes it off its queue. If a session is already asking to start it, that may still succeed.
+  virtual void Withdraw(const pb::TaskToken& token) = 0;
+
+  // False while the heartbeats of some queue's workers have no way to us.
+  [[nodiscard]] virtual bool ReachesAllQueues() const = 0;
 };
 
-// History, as matching sees it. A callback runs only when all that led to its answer is durable.
+// History, as matching sees it.
 class TaskSource {
  public:
   virtual ~TaskSource() = default;
 
-  // Records that `session` runs the task, and gives what to send it, or nothing if the offer is stale.
-  // Asking again for the same session gives the task again.
-  virtual void StartTask(const std::string& space, const pb::TaskToken& token, SessionId session,
-                         Callback<std::optional<pb::Task>> done) = 0;
+  // `done` runs only when all that led to the reply is durable. Requests about one workflow keep their
+  // order, and each is safe to repeat.
+  virtual void Ask(pb::TaskRequest request, Callback<pb::TaskReply> done) = 0;
 
-  // Tells `done` whether the report counted, now or when it was first made.
-  virtual void ReportTask(const std::string& space, SessionId session, pb::Report report,
-                          Callback<bool> done) = 0;
-
-  virtual void HeartbeatTask(const std::string& space, SessionId session, pb::Heartbeat heartbeat) = 0;
-
-  // The session that had the task, or that it is pinned to, has ended.
-  virtual void LoseTask(const std::string& space, const pb::TaskToken& token, std::string reason) = 0;
+  // Whether any worker takes tasks from the queue. History fetches a parked backlog only for those.
+  virtual void SetPolled(const QueueKey& queue, bool polled) = 0;
 };
 
 }  // namespace swarmflow

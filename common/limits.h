@@ -38,6 +38,10 @@ inline constexpr std::size_t kMaxAttributes = 64;
 // A server keeps its schedules in memory.
 inline constexpr std::size_t kMaxSchedules = 10'000;
 inline constexpr std::size_t kMaxScheduleBytes = 32'768;
+// What one server has in hand at once, by default. Waits for a result are counted apart, and may be more.
+inline constexpr std::size_t kMaxCallsInFlight = 4096;
+inline constexpr std::size_t kMaxCallBytesInFlight = 64 * kMiB;
+inline constexpr std::size_t kMaxWaitsInFlight = 10'000;
 // A run must stay quick to load and to replay.
 inline constexpr std::int64_t kMaxHistoryEvents = 200'000;
 inline constexpr std::int64_t kMaxHistoryBytes = 128 * kMiB;

@@ -15,16 +15,24 @@ enum class Code : std::uint8_t {
   kDeadlineExceeded = 4,
   kNotFound = 5,
   kAlreadyExists = 6,
+  kPermissionDenied = 7,
   kResourceExhausted = 8,
   kFailedPrecondition = 9,
   kAborted = 10,
+  kUnimplemented = 12,
   kUnavailable = 14,
+  kUnauthenticated = 16,
 };
 
 struct Error {
   Code code;
   std::string message;
 };
+
+// Whether the same call may succeed later.
+inline bool IsPassing(const Error& error) {
+  return error.code == Code::kUnavailable || error.code == Code::kResourceExhausted;
+}
 
 template <class T = void>
 using Result = std::expected<T, Error>;

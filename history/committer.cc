@@ -1,14 +1,30 @@
 #include "history/committer.h"
 
 #include "common/limits.h"
+#include "common/metrics.h"
 #include "history/machine/describe.h"
 
 namespace swarmflow::history {
+namespace {
+
+RunRow RowOf(const Run& run) { return {Summarize(run), run.generation, run.ChainId(), run.WakeTime()}; }
+
+const Histogram kCommitSeconds("swarmflow_commit_seconds", "Time from sending a batch to its being durable",
+                               Histogram::Seconds());
+const Histogram kCommitRuns("swarmflow_commit_batch_runs", "Runs changed by one commit",
+                            {1, 2, 4, 8, 16, 32, 64, 128, 256, 1024});
+const Counter kEvents("swarmflow_events_total", "Events added to histories");
+const Counter kRetries("swarmflow_retries_total", "Attempts that failed and are to be made again");
+
+}  // namespace
 
 void Committer::Stage(const Run& run, Effects& effects, bool row_changed) {
   if (effects.events.empty() && effects.attempts.empty() && !row_changed) return;
   RunChange& change = ChangeOf(run);
-  if (row_changed) change.row = RunRow{Summarize(run), run.generation, run.ChainId(), run.WakeTime()};
+  if (row_changed) change.row = RowOf(run);
+  if (!effects.events.empty()) kEvents.Add({}, static_cast<double>(effects.events.size()));
+  for (const Seq seq : effects.retried)
+    kRetries.Add({{"task", seq == kWorkflowTaskSeq ? "workflow" : "activity"}});
   for (auto& [seq, attempt] : effects.attempts) change.attempts[seq] = std::move(attempt);
 
   pb::EventBatch one;
@@ -22,6 +38,12 @@ void Committer::Stage(const Run& run, Effects& effects, bool row_changed) {
     // Serialized batches, one after another, parse as one batch.
     std::ignore = one.AppendToString(&chunk.events);
   }
+}
+
+void Committer::StageBacklog(const Run& run, QueueWaits waits) {
+  RunChange& change = ChangeOf(run);
+  change.row = RowOf(run);
+  change.backlog = std::move(waits);
 }
 
 void Committer::StageDiscard(const WorkflowKey& key, const std::string& run_id) {
@@ -67,7 +89,10 @@ void Committer::Flush() {
   if (open_.Empty()) return;
   sent_ = true;
   after_sent_ = std::exchange(after_open_, {});
-  store_.Commit(std::exchange(open_, {}), [this] {
+  const bool writes = !open_.WritesNothing();
+  if (writes) kCommitRuns.Observe({}, static_cast<double>(open_.runs.size()));
+  store_.Commit(std::exchange(open_, {}), [this, writes, watch = Stopwatch()] {
+    if (writes) kCommitSeconds.Observe({}, watch.Seconds());
     sent_ = false;
     for (Callback<>& done : std::exchange(after_sent_, {})) loop_.Defer(std::move(done));
     FlushSoon();

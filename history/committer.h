@@ -16,6 +16,8 @@ class Committer {
 
   // Adds the events and bookkeeping of `effects`, and the run's row if `row_changed`.
   void Stage(const Run& run, Effects& effects, bool row_changed);
+  // Adds the row of a run that has been parked or taken up again, and the queues that it is parked on.
+  void StageBacklog(const Run& run, QueueWaits waits);
   void StageDiscard(const WorkflowKey& key, const std::string& run_id);
   // Deletes `newest`, which has closed, and every run of its workflow before it.
   void StageDeletion(const Run& newest);
@@ -26,9 +28,17 @@ class Committer {
   // the order in which they were added.
   void AfterCommit(Callback<> done);
 
+  // The same, and the store has also found the shards to be ours at some time after this call. So a former
+  // owner cannot answer from what it remembers.
+  void AfterConfirmation(Callback<> done) {
+    OpenBatch().confirm = true;
+    AfterCommit(std::move(done));
+  }
+
   template <class T>
   void AnswerAfterCommit(Reply<T> reply, std::type_identity_t<Result<T>> answer) {
-    AfterCommit([reply = std::move(reply), answer = std::move(answer)] mutable { reply(std::move(answer)); });
+    AfterConfirmation(
+        [reply = std::move(reply), answer = std::move(answer)] mutable { reply(std::move(answer)); });
   }
 
  private:

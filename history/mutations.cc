@@ -333,12 +333,28 @@ void Mutations::Handle(const pb::HeartbeatActivityRequest& request,
   });
 }
 
-void Mutations::Deliver(const pb::Message& message, Reply<pb::RunReference> reply) {
+void Mutations::Handle(const pb::Message& message, Reply<pb::RunReference> reply) {
   if (WantsReceipt(message)) {
-    Once({KeyOf(message), message.id()}, std::move(reply),
-         [this, message = message](Workflow& workflow) mutable {
-           return Receive(workflow, std::move(message));
-         });
+    // A refusal is remembered too. A copy that comes late must not succeed after the sender was told no.
+    const RequestKey key{KeyOf(message), message.id()};
+    WithAnswer(key, [this, key, message = message, reply = std::move(reply)](
+                        Workflow& workflow, const std::optional<pb::Answer>& first) mutable {
+      if (first && first->refusal_code() != 0) {
+        committer_.AnswerAfterCommit(
+            std::move(reply),
+            std::unexpected(Error{static_cast<Code>(first->refusal_code()), first->refusal()}));
+        return;
+      }
+      requests_.Answer(key, first, std::move(reply), [&] {
+        Reference result = Receive(workflow, std::move(message));
+        if (result || IsPassing(result.error())) return result;
+        pb::Answer answer;
+        answer.set_refusal_code(std::to_underlying(result.error().code));
+        answer.set_refusal(result.error().message);
+        requests_.Record(key, std::move(answer));
+        return result;
+      });
+    });
     return;
   }
   // The receiver's state shows whether it has had one of these.

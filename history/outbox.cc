@@ -3,7 +3,8 @@
 namespace swarmflow::history {
 namespace {
 
-constexpr Duration kRedeliveryPause{50};
+constexpr Duration kFirstRedeliveryPause{50};
+constexpr Duration kLongestRedeliveryPause{800};
 
 }  // namespace
 
@@ -26,11 +27,13 @@ void Outbox::DeliverFirst(Lines::iterator line) {
 }
 
 void Outbox::OnAnswer(Lines::iterator line, Result<pb::RunReference> receipt) {
-  if (!receipt &&
-      (receipt.error().code == Code::kUnavailable || receipt.error().code == Code::kResourceExhausted)) {
-    line->second.retry.Set(loop_.Now() + kRedeliveryPause, [this, line] { DeliverFirst(line); });
+  Duration& pause = line->second.pause;
+  if (!receipt && IsPassing(receipt.error())) {
+    pause = std::clamp(2 * pause, kFirstRedeliveryPause, kLongestRedeliveryPause);
+    line->second.retry.Set(loop_.Now() + pause, [this, line] { DeliverFirst(line); });
     return;
   }
+  pause = {};
   const pb::Message& message = line->second.messages.front();
   post_.Acknowledge(message, std::move(receipt), [this, line, &message] {
     committer_.OpenBatch().delivered[message.id()] = SenderOf(message);

@@ -33,6 +33,7 @@ class Outbox {
   struct Line {
     explicit Line(Loop& loop) : retry(loop) {}
     std::deque<pb::Message> messages;  // The first is on its way.
+    Duration pause{};
     Alarm retry;
   };
   using Lines = std::map<std::pair<WorkflowKey, std::string>, Line>;

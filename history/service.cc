@@ -8,18 +8,21 @@ constexpr std::uint32_t kRunsExpiredAtOnce = 100;
 
 }  // namespace
 
-Service::Service(Loop& loop, Store& store, const ServiceOptions& options)
+Service::Service(Loop& loop, Store& store, Dispatcher& dispatcher, Courier courier,
+                 const ServiceOptions& options)
     : store_(store),
+      courier_(std::move(courier)),
       committer_(loop, store),
       requests_(store, committer_),
       outbox_(loop, committer_, *this),
-      workflows_(loop, store, committer_, requests_, outbox_, options.random, options.idle_workflows),
+      workflows_(loop, store, committer_, requests_, outbox_, dispatcher, options.random, options.cache),
+      backlog_(loop, store, committer_, workflows_),
       tasks_(loop, committer_, workflows_),
       mutations_(loop, store, committer_, requests_, workflows_, options.long_poll),
       reads_(loop, store, committer_, workflows_, options.long_poll),
       schedules_(loop, store, committer_, requests_, outbox_, options.random) {}
 
-void Service::Recover(Dispatcher& dispatcher, Callback<> done) {
+void Service::Recover(Callback<> done) {
   // The store calls back in this order, so no receipt finds its schedule missing, and no new message
   // overtakes a stored one.
   store_.LoadSchedules([this](std::vector<pb::Schedule> stored) {
@@ -28,7 +31,7 @@ void Service::Recover(Dispatcher& dispatcher, Callback<> done) {
   store_.LoadMessages([this](std::vector<pb::Message> stored) {
     for (pb::Message& message : stored) outbox_.Resume(std::move(message));
   });
-  workflows_.Recover(dispatcher, std::move(done));
+  workflows_.Recover(std::move(done));
 }
 
 void Service::Expire(const std::string& space, TimePoint before, Callback<> done) {
@@ -45,7 +48,7 @@ void Service::Expire(const std::string& space, TimePoint before, Callback<> done
 }
 
 void Service::Deliver(const pb::Message& message, Reply<pb::RunReference> reply) {
-  mutations_.Deliver(message, std::move(reply));
+  courier_(message, std::move(reply));
 }
 
 void Service::Acknowledge(const pb::Message& message, Result<pb::RunReference> receipt, Callback<> staged) {

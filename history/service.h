@@ -1,5 +1,6 @@
 #pragma once
 
+#include "history/backlog.h"
 #include "history/mutations.h"
 #include "history/reads.h"
 #include "history/schedules.h"
@@ -11,18 +12,20 @@ struct ServiceOptions {
   RandomSource random = SystemRandom;
   // How long a caller waits before it is told to ask again.
   Duration long_poll = std::chrono::seconds(10);
-  // How many workflows without tasks stay in memory. Empty means all.
-  std::optional<std::size_t> idle_workflows = 1000;
+  // Empty keeps every workflow in memory.
+  std::optional<CacheLimits> cache = CacheLimits();
 };
 
 // The history service: its parts, put together on one store.
-class Service final : private Outbox::Post {
+class Service final : public TaskSource, private Outbox::Post {
  public:
-  Service(Loop& loop, Store& store, const ServiceOptions& options);
+  // Brings a message to Handle, in whichever service has its receiver.
+  using Courier = std::function<void(const pb::Message&, Reply<pb::RunReference>)>;
 
-  // Takes up what is stored, offering its tasks to `dispatcher`, and then calls `done`. Calls may come
-  // only after that.
-  void Recover(Dispatcher& dispatcher, Callback<> done);
+  Service(Loop& loop, Store& store, Dispatcher& dispatcher, Courier courier, const ServiceOptions& options);
+
+  // Takes up what is stored, and then calls `done`. Calls may come only after that.
+  void Recover(Callback<> done);
 
   // Passes a client's call to the part that has a handler for it.
   template <class Request, class Response>
@@ -36,7 +39,11 @@ class Service final : private Outbox::Post {
     }
   }
 
-  TaskSource& GetTaskSource() { return tasks_; }
+  void Ask(pb::TaskRequest request, Callback<pb::TaskReply> done) override {
+    tasks_.Ask(std::move(request), std::move(done));
+  }
+  void SetPolled(const QueueKey& queue, bool polled) override { backlog_.SetPolled(queue, polled); }
+  Workflows& Cache() { return workflows_; }
 
   // Deletes the namespace's runs that closed before a time, and then calls `done`.
   void Expire(const std::string& space, TimePoint before, Callback<> done);
@@ -46,10 +53,12 @@ class Service final : private Outbox::Post {
   void Acknowledge(const pb::Message& message, Result<pb::RunReference> receipt, Callback<> staged) override;
 
   Store& store_;
+  Courier courier_;
   Committer committer_;
   Requests requests_;
   Outbox outbox_;
   Workflows workflows_;
+  Backlog backlog_;
   Tasks tasks_;
   Mutations mutations_;
   Reads reads_;

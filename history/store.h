@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/result.h"
-#include "history/machine/run.h"
+#include "history/machine/offers.h"
 #include "swarmflow/v1/api.pb.h"
 
 namespace swarmflow::history {
@@ -29,7 +29,8 @@ struct RunChange {
   std::optional<RunRow> row;  // Set if it is new or has changed.
   std::vector<Chunk> chunks;
   std::map<Seq, std::optional<pb::Attempt>> attempts;
-  bool discard = false;  // Delete all that is stored of the run instead.
+  std::optional<QueueWaits> backlog;  // Replaces what is stored.
+  bool discard = false;               // Delete all that is stored of the run instead.
 };
 
 struct RequestKey {
@@ -47,7 +48,11 @@ struct Batch {
   std::map<std::string, WorkflowKey> delivered;                  // Message ids, with their senders.
   std::map<WorkflowKey, std::optional<pb::Schedule>> schedules;  // An empty one is to be deleted.
 
-  [[nodiscard]] bool Empty() const {
+  // An answer waits to learn that the shards are still ours, even if there is nothing to write.
+  bool confirm = false;
+
+  [[nodiscard]] bool Empty() const { return !confirm && WritesNothing(); }
+  [[nodiscard]] bool WritesNothing() const {
     return runs.empty() && deleted_workflows.empty() && requests.empty() && sent.empty() &&
            delivered.empty() && schedules.empty();
   }
@@ -70,7 +75,8 @@ struct ListPosition {
   auto operator<=>(const ListPosition&) const = default;
 };
 
-// The durable record of every run. Callbacks run in a later turn of the loop.
+// The durable record of every run, as one tenure has it: what it finds for the service to work on is of
+// that tenure's shards. Callbacks run in a later turn of the loop.
 //
 // No call reports an error. After any failure, be it a lost shard or a commit of unknown outcome, the
 // store calls nothing back ever again and tells its owner, who discards it with all that was built on
@@ -85,6 +91,8 @@ class Store {
   virtual void FindRequest(RequestKey key, Callback<std::optional<pb::Answer>> done) = 0;
   // The workflows with a wake time in [from, to].
   virtual void FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) = 0;
+  // Parked runs that wait on the queue, the oldest first.
+  virtual void FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) = 0;
   // In the order in which they were sent.
   virtual void LoadMessages(Callback<std::vector<pb::Message>> done) = 0;
   virtual void LoadSchedules(Callback<std::vector<pb::Schedule>> done) = 0;

@@ -10,61 +10,95 @@ namespace {
 // A longer wait for the commit that starts a task is not held against its timeouts.
 constexpr Duration kSlowCommit{50};
 
+std::optional<pb::Task> StartTask(Workflow& workflow, Transition& change, const pb::TaskRequest& request) {
+  const pb::TaskToken& token = request.token();
+  if (!IsWorkflowTask(token)) {
+    // An offer is made before its commit. If that was lost, its number may now be another activity's.
+    const auto activity = change.run.activities.find(token.seq());
+    if (activity == change.run.activities.end() || QueueOf(change.run, activity->second) != request.start())
+      return std::nullopt;
+    return StartActivity(change, token, request.session());
+  }
+  std::optional<pb::Task> task = StartWorkflowTask(change, token, request.session());
+  if (!task) return task;
+  workflow.queries.Board(*task->mutable_workflow());
+  if (change.run.Open()) workflow.updates.Board(*task->mutable_workflow());
+  return task;
+}
+
 }  // namespace
 
-template <class T>
 void Tasks::ChangeRun(const std::string& space, const pb::TaskToken& token,
-                      std::move_only_function<T(Workflow&, Transition&)> decide, Callback<T> done) {
-  const auto finish = [this](Callback<T> tell, T value) {
-    committer_.AfterCommit(
-        [tell = std::move(tell), value = std::move(value)] mutable { tell(std::move(value)); });
-  };
+                      Callback<Workflow&, Transition&> decide, Callback<> done) {
   if (!ValidateWorkflowId(token.workflow_id())) {
-    finish(std::move(done), T());
+    done();
     return;
   }
-  workflows_.With(
-      {space, token.workflow_id()}, [this, finish, run_id = token.run_id(), decide = std::move(decide),
-                                     done = std::move(done)](Workflow& workflow) mutable {
-        T value{};
-        if (workflow.run && workflow.run->run_id == run_id) {
-          workflows_.Change(workflow, [&](Transition& change) { value = decide(workflow, change); });
-        }
-        finish(std::move(done), std::move(value));
+  workflows_.With({space, token.workflow_id()}, [this, run_id = token.run_id(), decide = std::move(decide),
+                                                 done = std::move(done)](Workflow& workflow) mutable {
+    if (workflow.run && workflow.run->run_id == run_id)
+      workflows_.Change(workflow, [&](Transition& change) { decide(workflow, change); });
+    done();
+  });
+}
+
+void Tasks::Ask(pb::TaskRequest request, Callback<pb::TaskReply> done) {
+  struct Exchange {
+    pb::TaskRequest request;
+    pb::TaskReply reply;
+    Callback<pb::TaskReply> done;
+  };
+  auto owned = std::make_unique<Exchange>(std::move(request), pb::TaskReply(), std::move(done));
+  Exchange& exchange = *owned;
+  const bool wants_reply = !exchange.request.has_heartbeat();
+  Callback<> answer = [this, owned = std::move(owned), asked_at = loop_.Now()] {
+    if (owned->reply.has_task() && loop_.Now() - asked_at > kSlowCommit) {
+      const auto restart = [started = owned->request.token()](Workflow&, Transition& change) {
+        (IsWorkflowTask(started) ? RestartWorkflowTaskClock : RestartActivityClock)(change, started);
+      };
+      ChangeRun(owned->request.namespace_(), owned->request.token(), restart, [] {});
+    }
+    owned->reply.set_id(owned->request.id());
+    owned->done(std::move(owned->reply));
+  };
+  ChangeRun(
+      exchange.request.namespace_(), exchange.request.token(),
+      [this, &exchange](Workflow& workflow, Transition& change) {
+        Decide(workflow, change, exchange.request, exchange.reply);
+      },
+      [this, wants_reply, answer = std::move(answer)] mutable {
+        if (wants_reply) committer_.AfterConfirmation(std::move(answer));
       });
 }
 
-void Tasks::StartTask(const std::string& space, const pb::TaskToken& token, SessionId session,
-                      Callback<std::optional<pb::Task>> done) {
-  const auto start = [token, session](Workflow& workflow, Transition& change) {
-    if (!IsWorkflowTask(token)) return StartActivity(change, token, session);
-    std::optional<pb::Task> task = StartWorkflowTask(change, token, session);
-    if (!task) return task;
-    workflow.queries.Board(*task->mutable_workflow());
-    if (change.run.Open()) workflow.updates.Board(*task->mutable_workflow());
-    return task;
-  };
-  auto hand_over = [this, space, asked_at = loop_.Now(),
-                    done = std::move(done)](std::optional<pb::Task> task) mutable {
-    if (task && loop_.Now() - asked_at > kSlowCommit) {
-      const auto restart = [started = task->token()](Workflow&, Transition& change) {
-        (IsWorkflowTask(started) ? RestartWorkflowTaskClock : RestartActivityClock)(change, started);
-        return true;
-      };
-      ChangeRun<bool>(space, task->token(), restart, [](bool) {});
-    }
-    done(std::move(task));
-  };
-  ChangeRun<std::optional<pb::Task>>(space, token, start, std::move(hand_over));
-}
-
-void Tasks::ReportTask(const std::string& space, SessionId session, pb::Report report, Callback<bool> done) {
-  const pb::TaskToken token = report.token();
-  auto record = [this, session, report = std::move(report)](Workflow& workflow, Transition& change) mutable {
-    return IsWorkflowTask(report.token()) ? OnWorkflowReport(workflow, change, session, report)
-                                          : ReportActivity(change, session, std::move(report));
-  };
-  ChangeRun<bool>(space, token, std::move(record), std::move(done));
+void Tasks::Decide(Workflow& workflow, Transition& change, pb::TaskRequest& request, pb::TaskReply& reply) {
+  const pb::TaskToken& token = request.token();
+  const SessionId session = request.session();
+  const bool of_workflow = IsWorkflowTask(token);
+  using enum pb::TaskRequest::KindCase;
+  switch (request.kind_case()) {
+    case kStart:
+      if (std::optional<pb::Task> task = StartTask(workflow, change, request))
+        *reply.mutable_task() = std::move(*task);
+      break;
+    case kCheck:
+      reply.set_yes(of_workflow ? WorkflowTaskShouldGoOn(change.run, token, session)
+                                : ActivityShouldGoOn(change.run, token, session));
+      break;
+    case kReport:
+      reply.set_yes(of_workflow ? OnWorkflowReport(workflow, change, session, *request.mutable_report())
+                                : ReportActivity(change, session, std::move(*request.mutable_report())));
+      break;
+    case kHeartbeat: HeartbeatActivity(change, session, std::move(*request.mutable_heartbeat())); break;
+    case kLoss:
+      if (of_workflow) {
+        LoseWorkflowTask(change, token, session);
+      } else {
+        LoseActivity(change, token, session, request.loss());
+      }
+      break;
+    case KIND_NOT_SET: break;
+  }
 }
 
 bool Tasks::OnWorkflowReport(Workflow& workflow, Transition& change, SessionId session, pb::Report& report) {
@@ -84,27 +118,6 @@ bool Tasks::OnWorkflowReport(Workflow& workflow, Transition& change, SessionId s
     });
   });
   return true;
-}
-
-void Tasks::HeartbeatTask(const std::string& space, SessionId session, pb::Heartbeat heartbeat) {
-  const pb::TaskToken token = heartbeat.token();
-  auto record = [session, heartbeat = std::move(heartbeat)](Workflow&, Transition& change) mutable {
-    HeartbeatActivity(change, session, std::move(heartbeat));
-    return true;
-  };
-  ChangeRun<bool>(space, token, std::move(record), [](bool) {});
-}
-
-void Tasks::LoseTask(const std::string& space, const pb::TaskToken& token, std::string reason) {
-  auto record = [token, reason = std::move(reason)](Workflow&, Transition& change) {
-    if (IsWorkflowTask(token)) {
-      LoseWorkflowTask(change, token);
-    } else {
-      LoseActivity(change, token, reason);
-    }
-    return true;
-  };
-  ChangeRun<bool>(space, token, std::move(record), [](bool) {});
 }
 
 }  // namespace swarmflow::history

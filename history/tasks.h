@@ -6,25 +6,20 @@
 namespace swarmflow::history {
 
 // The history service's face toward matching: it brings each task's news to the run that it is for.
-class Tasks final : public TaskSource {
+class Tasks {
  public:
   Tasks(Loop& loop, Committer& committer, Workflows& workflows)
       : loop_(loop), committer_(committer), workflows_(workflows) {}
 
-  void StartTask(const std::string& space, const pb::TaskToken& token, SessionId session,
-                 Callback<std::optional<pb::Task>> done) override;
-  void ReportTask(const std::string& space, SessionId session, pb::Report report,
-                  Callback<bool> done) override;
-  void HeartbeatTask(const std::string& space, SessionId session, pb::Heartbeat heartbeat) override;
-  void LoseTask(const std::string& space, const pb::TaskToken& token, std::string reason) override;
+  // Follows TaskSource::Ask.
+  void Ask(pb::TaskRequest request, Callback<pb::TaskReply> done);
 
  private:
-  // Runs `decide` if the token's run is still current, and gives `done` its value, or else a default
-  // one, after the commit.
-  template <class T>
+  // Runs `decide` if the token's run is still current, and then `done`.
   void ChangeRun(const std::string& space, const pb::TaskToken& token,
-                 std::move_only_function<T(Workflow&, Transition&)> decide, Callback<T> done);
+                 Callback<Workflow&, Transition&> decide, Callback<> done);
 
+  void Decide(Workflow& workflow, Transition& change, pb::TaskRequest& request, pb::TaskReply& reply);
   bool OnWorkflowReport(Workflow& workflow, Transition& change, SessionId session, pb::Report& report);
 
   Loop& loop_;

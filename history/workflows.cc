@@ -1,50 +1,35 @@
 #include "history/workflows.h"
 
-#include <memory>
-
+#include "common/metrics.h"
 #include "history/machine/lifecycle.h"
 
 namespace swarmflow::history {
 namespace {
 
-constexpr Duration kScanInterval{1000};
-// A scan loads what wakes this soon, so that its timers fire on time.
-constexpr Duration kScanHorizon = 2 * kScanInterval;
+const Counter kLoads("swarmflow_run_loads_total", "Runs rebuilt from their stored history");
 
 }  // namespace
 
 Workflows::Workflows(Loop& loop, Store& store, Committer& committer, Requests& requests, Outbox& outbox,
-                     RandomSource random, std::optional<std::size_t> idle_capacity)
+                     Dispatcher& dispatcher, RandomSource random, std::optional<CacheLimits> limits)
     : loop_(loop),
       store_(store),
       committer_(committer),
       requests_(requests),
       outbox_(outbox),
+      dispatcher_(dispatcher),
       random_(std::move(random)),
-      idle_capacity_(idle_capacity),
+      limits_(limits),
       scan_(loop) {}
 
-void Workflows::Recover(Dispatcher& dispatcher, Callback<> done) {
-  dispatcher_ = &dispatcher;
-  LoadWaking(TimePoint(), std::move(done));
-}
-
-void Workflows::LoadWaking(TimePoint from, Callback<> done) {
-  auto on_found = [this, done = std::move(done)](const std::vector<WorkflowKey>& keys) mutable {
-    struct Progress {
-      std::size_t left;
-      Callback<> done;
-    };
-    const auto progress = std::make_shared<Progress>(keys.size() + 1, std::move(done));
-    const auto count = [progress] {
-      if (--progress->left == 0) progress->done();
-    };
-    for (const WorkflowKey& key : keys) With(key, [count](Workflow&) { count(); });
-    count();
-    // Those with tasks, which wake at the epoch, are in memory from now on.
-    if (idle_capacity_) scan_.Set(loop_.Now() + kScanInterval, [this] { LoadWaking(FromMillis(1), [] {}); });
-  };
-  store_.FindWaking(from, idle_capacity_ ? loop_.Now() + kScanHorizon : kNever, std::move(on_found));
+void Workflows::OfferAgain(const std::function<bool(const std::string&, const std::string&)>& lost) {
+  for (auto& [key, workflow] : cached_) {
+    if (!workflow.run || workflow.run->parked) continue;
+    Transition change(*workflow.run, loop_.Now());
+    history::OfferAgain(change, [&](const std::string& queue) { return lost(key.space, queue); });
+    Dispatch(std::move(change).Finish());
+    SetAlarm(workflow);
+  }
 }
 
 void Workflows::With(const WorkflowKey& key, Callback<Workflow&> use) {
@@ -52,6 +37,7 @@ void Workflows::With(const WorkflowKey& key, Callback<Workflow&> use) {
   Workflow& workflow = entry->second;
   if (workflow.loaded) {
     Pin(workflow);
+    Unpark(workflow);
     use(workflow);
     Unpin(workflow);
     return;
@@ -69,16 +55,27 @@ void Workflows::OnLoaded(Workflow& workflow, std::optional<Run> run) {
   if (workflow.run) {
     workflow.generation = workflow.run->generation;
     workflow.run->task.serial = random_();
-    Transition change(*workflow.run, loop_.Now());
-    Resume(change);
-    Dispatch(std::move(change).Finish());
-    SetAlarm(workflow);
+    kLoads.Add();
+    TakeUp(workflow);
   }
   for (Callback<Workflow&>& use : std::exchange(workflow.awaiting_load, {})) use(workflow);
   Unpin(workflow);
 }
 
+void Workflows::TakeUp(Workflow& workflow) {
+  Run& run = workflow.run.value();
+  const bool was_parked = std::exchange(run.parked, false);
+  Transition change(run, loop_.Now());
+  Resume(change);
+  Dispatch(std::move(change).Finish());
+  SetAlarm(workflow);
+  if (!was_parked) return;
+  committer_.StageBacklog(run, {});
+  PinUntilCommit(workflow);
+}
+
 void Workflows::Change(Workflow& workflow, Callback<Transition&> decide) {
+  Unpark(workflow);
   Run& run = workflow.run.value();
   const bool is_new = run.last_event_id == 0;
   const bool was_open = run.Open();
@@ -145,7 +142,7 @@ void Workflows::Discard(const RunFilter& run) {
 
 void Workflows::DropRun(Workflow& workflow) {
   if (workflow.run && workflow.run->task.phase != WorkflowTask::Phase::kNone) {
-    dispatcher_->Revoke(workflow.run->Token(kWorkflowTaskSeq, workflow.run->task.serial));
+    dispatcher_.Revoke(workflow.run->Token(kWorkflowTaskSeq, workflow.run->task.serial));
   }
   workflow.run.reset();
 }
@@ -153,11 +150,11 @@ void Workflows::DropRun(Workflow& workflow) {
 void Workflows::Dispatch(Effects effects) {
   // An offer need not wait for the commit. It reaches a worker only through StartTask, which does; and
   // where a worker has room, that start joins the very commit that schedules the task.
-  for (pb::TaskOffer& offer : effects.offers) dispatcher_->Offer(std::move(offer));
+  for (pb::TaskOffer& offer : effects.offers) dispatcher_.Offer(std::move(offer));
   for (pb::Message& message : effects.messages) outbox_.Send(std::move(message));
   if (effects.revocations.empty()) return;
   committer_.AfterCommit([this, tokens = std::move(effects.revocations)] {
-    for (const pb::TaskToken& token : tokens) dispatcher_->Revoke(token);
+    for (const pb::TaskToken& token : tokens) dispatcher_.Revoke(token);
   });
 }
 
@@ -188,34 +185,15 @@ void Workflows::SetAlarm(Workflow& workflow) {
     Pin(workflow);
     committer_.AfterCommit([this, &workflow] {
       workflow.alarm_time = kNever;
-      if (workflow.run) Change(workflow, HandleDeadlines);
+      if (workflow.run) {
+        Change(workflow, [this](Transition& change) {
+          if (!dispatcher_.ReachesAllQueues()) ForgiveSilence(change);
+          HandleDeadlines(change);
+        });
+      }
       Unpin(workflow);
     });
   });
-}
-
-void Workflows::PinUntilCommit(Workflow& workflow) {
-  Pin(workflow);
-  committer_.AfterCommit([this, &workflow] { Unpin(workflow); });
-}
-
-void Workflows::Pin(Workflow& workflow) {
-  ++workflow.pins;
-  if (const auto position = std::exchange(workflow.idle_position, std::nullopt)) idle_.erase(*position);
-}
-
-void Workflows::Unpin(Workflow& workflow) {
-  if (--workflow.pins > 0 || !workflow.watchers.empty() || !workflow.queries.Empty() ||
-      workflow.updates.Size() > 0)
-    return;
-  if (workflow.run && (workflow.run->task.phase != WorkflowTask::Phase::kNone ||
-                       workflow.run->WakeTime() <= loop_.Now() + 2 * kScanHorizon)) {
-    return;
-  }
-  workflow.idle_position = idle_.insert(idle_.end(), &workflow);
-  if (!idle_capacity_ || idle_.size() <= *idle_capacity_) return;
-  cached_.erase(cached_.find(idle_.front()->key));
-  idle_.pop_front();
 }
 
 }  // namespace swarmflow::history

@@ -10,6 +10,7 @@
 #include "history/outbox.h"
 #include "history/queries.h"
 #include "history/requests.h"
+#include "history/shelf.h"
 #include "history/updates.h"
 
 namespace swarmflow::history {
@@ -41,22 +42,37 @@ struct Workflow {
   std::int64_t generation = 0;
   std::vector<Callback<Workflow&>> awaiting_load;
   int pins = 0;
-  std::optional<std::list<Workflow*>::iterator> idle_position;
+  Shelf<Workflow>::Place shelved;
   Alarm alarm;
   TimePoint alarm_time = kNever;
 };
 
-// The cache of workflows, and the one place where a transition's effects are carried out. A workflow
-// with tasks stays in memory. An idle one may be evicted, and is loaded again by its next call, or
-// shortly before its next timer.
+// What workflows that no worker is busy with may take of a server's memory, by Run::Footprint.
+struct CacheLimits {
+  std::size_t idle_bytes = 8 << 20;      // Those without tasks.
+  std::size_t waiting_bytes = 32 << 20;  // Those with tasks.
+};
+
+// The cache of workflows, and the one place where a transition's effects are carried out. An idle
+// workflow may be evicted, and is loaded again by its next call, or shortly before its next timer. One
+// whose tasks all wait for a worker may be parked, and is also loaded again for a worker: see Backlog.
 class Workflows {
  public:
-  // Without an `idle_capacity`, nothing is evicted, and so nothing need be looked for in the store.
+  // Without `limits`, nothing is evicted, and so nothing need be looked for in the store.
   Workflows(Loop& loop, Store& store, Committer& committer, Requests& requests, Outbox& outbox,
-            RandomSource random, std::optional<std::size_t> idle_capacity);
+            Dispatcher& dispatcher, RandomSource random, std::optional<CacheLimits> limits);
 
-  // Loads every workflow that has tasks, offers them to `dispatcher`, and then calls `done`.
-  void Recover(Dispatcher& dispatcher, Callback<> done);
+  // Loads every workflow that has tasks and is not parked, and then calls `done`.
+  void Recover(Callback<> done);
+
+  // Offers once more the tasks of the queues for which `lost` holds.
+  void OfferAgain(const std::function<bool(const std::string& space, const std::string& task_queue)>& lost);
+
+  [[nodiscard]] std::size_t Size() const { return cached_.size(); }
+  // Whether it is in memory with an unstarted task on the queue, and none started.
+  [[nodiscard]] bool WaitsOn(const WorkflowKey& key, const QueueKey& queue) const;
+  // Told of each queue that a run has been parked on, once that is stored.
+  std::function<void(const QueueKey&)> on_parked;
 
   // Calls `use` when the workflow is in memory, which may be at once. Calls keep their order.
   void With(const WorkflowKey& key, Callback<Workflow&> use);
@@ -79,23 +95,31 @@ class Workflows {
 
  private:
   void OnLoaded(Workflow& workflow, std::optional<Run> run);
+  void TakeUp(Workflow& workflow);
   void NoteUpdates(Workflow& workflow, const std::vector<UpdateNews>& updates);
   void Dispatch(Effects effects);
   void OnClosed(Workflow& workflow);
   void DropRun(Workflow& workflow);
   void SetAlarm(Workflow& workflow);
+
+  // In eviction.cc.
   void LoadWaking(TimePoint from, Callback<> done);
+  void LoadEach(std::deque<WorkflowKey> keys, Callback<> done);
+  [[nodiscard]] bool DueSoon(const Run& run) const;
+  void Park(Workflow& workflow);
+  void Unpark(Workflow& workflow);
 
   Loop& loop_;
   Store& store_;
   Committer& committer_;
   Requests& requests_;
   Outbox& outbox_;
+  Dispatcher& dispatcher_;
   RandomSource random_;
-  std::optional<std::size_t> idle_capacity_;
-  Dispatcher* dispatcher_ = nullptr;
+  std::optional<CacheLimits> limits_;
+  Shelf<Workflow> idle_;
+  Shelf<Workflow> waiting_;
   std::map<WorkflowKey, Workflow> cached_;
-  std::list<Workflow*> idle_;  // Least recently used first.
   Alarm scan_;
 };
 

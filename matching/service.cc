@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/log.h"
+#include "common/metrics.h"
 
 namespace swarmflow::matching {
 namespace {
@@ -11,17 +12,38 @@ namespace {
 constexpr Duration kReconnectGrace{1000};
 constexpr Duration kLeaseCheckInterval{100};
 
+const Counter kSessionsEnded("swarmflow_sessions_ended_total", "Worker sessions that have ended, by cause");
+
+pb::TaskRequest RequestAbout(const std::string& space, SessionId session, const pb::TaskToken& token) {
+  pb::TaskRequest request;
+  request.set_namespace_(space);
+  request.set_session(session);
+  *request.mutable_token() = token;
+  return request;
+}
+
+pb::TaskRequest RequestAbout(const Session& session, const pb::TaskToken& token) {
+  return RequestAbout(session.Space(), session.Id(), token);
+}
+
 }  // namespace
 
-Service::Service(Loop& loop, TaskSource& source, SessionStore& store, Duration lease,
+Service::Service(Loop& loop, Histories& source, SessionStore& store, Duration lease,
                  const std::vector<pb::Registration>& stored)
-    : loop_(loop), source_(source), store_(store), lease_(lease), lease_alarm_(loop) {
+    : loop_(loop),
+      source_(source),
+      store_(store),
+      lease_(lease),
+      queues_([this](const QueueKey& queue, bool polled) { source_.SetPolled(queue, polled); }),
+      lease_alarm_(loop) {
   for (const pb::Registration& registration : stored)
     sessions_.try_emplace(registration.session(), registration);
 }
 
 Service::~Service() {
-  for (auto& [id, session] : sessions_) DropLink(session, {Code::kUnavailable, "the server was interrupted"});
+  for (auto& [id, session] : sessions_) {
+    if (session.link) session.link->Close({Code::kUnavailable, "the task queue is moving to another server"});
+  }
 }
 
 void Service::Open() { CheckLeases(); }
@@ -43,8 +65,12 @@ void Service::CheckLeases() {
 
 void Service::Connect(std::shared_ptr<Link> link, pb::Hello hello) {
   const SessionId id = hello.registration().session();
-  const Session* known = Find(id);
-  if (known != nullptr ? known->Space() != hello.registration().namespace_() : hello.resume()) {
+  const auto known = sessions_.find(id);
+  const auto same_queue = [&](const Session& session) {
+    return session.Space() == hello.registration().namespace_() &&
+           session.Registration().task_queue() == hello.registration().task_queue();
+  };
+  if (known != sessions_.end() ? !same_queue(known->second) : hello.resume()) {
     link->Close({Code::kAborted, "the session has ended"});
     return;
   }
@@ -59,21 +85,23 @@ void Service::Connect(std::shared_ptr<Link> link, pb::Hello hello) {
 }
 
 void Service::Welcome(Session& session, const pb::Hello& hello) {
-  Log().info("worker {} {}", session.Registration().name(), hello.resume() ? "reconnected" : "connected");
+  source_.Forget(session.Id());
+  Log({{"worker", session.Registration().name()}})
+      .info("worker {} {}", session.Registration().name(), hello.resume() ? "reconnected" : "connected");
   session.welcomed = true;
   session.expires_after = {};
   Outbox(session, 0).mutable_welcome()->set_lease_ms(lease_.count());
   for (const pb::TaskToken& token : hello.held()) {
     // A task that history has written off takes a slot until the worker has stopped it.
-    const bool known = session.Assignments().contains(TaskKey(token));
-    Session::Assignment& assignment = session.Assign(token, /*uses_slot=*/true);
+    Session::Assignment& assignment = Assign(session, token, /*uses_slot=*/true);
     assignment.delivered = true;
-    assignment.revoked = assignment.revoked || !known;
-    if (assignment.revoked) *Outbox(session, token.ByteSizeLong()).add_cancellations() = token;
+    if (assignment.revoked) {
+      Stop(session, assignment);
+    } else {
+      Check(session, token);
+    }
   }
-  for (const auto& [key, assignment] : session.Assignments()) {
-    if (!assignment.delivered) Deliver(session, assignment.token);
-  }
+  for (auto& [key, assignment] : session.Assignments()) Deliver(session, assignment);
   if (!session.draining) queues_.AddPoller(session);
   MatchSoon();
 }
@@ -86,7 +114,9 @@ void Service::Receive(const Link& link, pb::FromWorker message) {
   if (!session.welcomed) return;
   if (message.draining() && !std::exchange(session.draining, true)) queues_.RemovePoller(session);
   for (pb::Heartbeat& heartbeat : *message.mutable_heartbeats()) {
-    source_.HeartbeatTask(session.Space(), session.Id(), std::move(heartbeat));
+    pb::TaskRequest request = RequestAbout(session, heartbeat.token());
+    *request.mutable_heartbeat() = std::move(heartbeat);
+    source_.Ask(std::move(request), nullptr);
   }
   for (pb::Report& report : *message.mutable_reports()) OnReport(session, std::move(report));
   if (message.draining()) TellIfDrained(session);
@@ -96,14 +126,16 @@ void Service::Receive(const Link& link, pb::FromWorker message) {
 void Service::OnReport(Session& session, pb::Report report) {
   Release(session, TaskKey(report.token()));
   auto acknowledge = [this, id = session.Id(), number = session.link_number,
-                      token = report.token()](bool accepted) {
+                      token = report.token()](const pb::TaskReply& reply) {
     Session* same = OnLink(id, number);
     if (same == nullptr) return;
     pb::Acknowledgement& acknowledgement = *Outbox(*same, token.ByteSizeLong()).add_acknowledgements();
     *acknowledgement.mutable_token() = token;
-    acknowledgement.set_accepted(accepted);
+    acknowledgement.set_accepted(reply.yes());
   };
-  source_.ReportTask(session.Space(), session.Id(), std::move(report), std::move(acknowledge));
+  pb::TaskRequest request = RequestAbout(session, report.token());
+  *request.mutable_report() = std::move(report);
+  source_.Ask(std::move(request), std::move(acknowledge));
 }
 
 void Service::Disconnect(const Link& link) {
@@ -124,12 +156,16 @@ void Service::DropLink(Session& session, const Error& reason) {
 
 void Service::End(Session& session, std::string_view cause) {
   const std::string reason = std::format("worker {} {}", session.Registration().name(), cause);
-  Log().info("{}", reason);
+  Log({{"worker", session.Registration().name()}}).info("{}", reason);
+  kSessionsEnded.Add({{"cause", std::string(cause)}});
   DropLink(session, {Code::kAborted, "the session has ended"});
   store_.Delete(session.Id());
   auto ended = sessions_.extract(session.Id());
   for (const auto& [key, assignment] : ended.mapped().Assignments()) {
-    if (ForgetHolder(ended.mapped(), key)) source_.LoseTask(ended.mapped().Space(), assignment.token, reason);
+    ForgetHolder(ended.mapped(), key);
+    pb::TaskRequest request = RequestAbout(ended.mapped(), assignment.token);
+    request.set_loss(reason);
+    source_.Ask(std::move(request), [](const pb::TaskReply&) {});
   }
 }
 
@@ -141,30 +177,60 @@ void Service::Offer(pb::TaskOffer offer) {
     return;
   }
   const auto found = sessions_.find(bound_to);
-  if (found == sessions_.end() || found->second.Space() != offer.namespace_()) {
-    loop_.Defer([this, offer = std::move(offer)] {
-      source_.LoseTask(offer.namespace_(), offer.token(), "its worker is gone");
-    });
+  if (found == sessions_.end() || found->second.Space() != offer.namespace_() ||
+      found->second.Registration().task_queue() != offer.task_queue()) {
+    pb::TaskRequest request = RequestAbout(offer.namespace_(), bound_to, offer.token());
+    request.set_loss(std::format("its worker is gone from task queue '{}'", offer.task_queue()));
+    source_.Ask(std::move(request), [](const pb::TaskReply&) {});
     return;
   }
   // A private queue is not held to the slots: there is no other worker to give its tasks to.
-  Assign(found->second, offer.token(), /*uses_slot=*/offer.pinned_session() == 0);
-  if (found->second.welcomed) Deliver(found->second, offer.token());
+  Deliver(found->second, Assign(found->second, offer.token(), /*uses_slot=*/offer.pinned_session() == 0));
 }
 
 void Service::Revoke(const pb::TaskToken& token) {
   const std::string key = TaskKey(token);
-  const auto holder = holders_.find(key);
-  if (queues_.Withdraw(key) || holder == holders_.end()) return;
-  Session& session = sessions_.at(holder->second);
-  Session::Assignment& assignment = session.Assignments().at(key);
-  assignment.revoked = true;
-  if (assignment.delivered) *Outbox(session, token.ByteSizeLong()).add_cancellations() = token;
+  queues_.Withdraw(key);
+  for (auto [holder, end] = holders_.equal_range(key); holder != end; ++holder) {
+    Session& session = sessions_.at(holder->second);
+    Stop(session, session.Assignments().at(key));
+  }
 }
 
-void Service::Assign(Session& session, const pb::TaskToken& token, bool uses_slot) {
-  holders_[TaskKey(token)] = session.Id();
-  session.Assign(token, uses_slot);
+void Service::Stop(Session& session, Session::Assignment& assignment) {
+  assignment.revoked = true;
+  if (assignment.delivered)
+    *Outbox(session, assignment.token.ByteSizeLong()).add_cancellations() = assignment.token;
+}
+
+void Service::DropOffers(const Selection& selected) {
+  queues_.WithdrawIf([&](const pb::TaskOffer& offer) { return selected(offer.namespace_(), offer.token()); });
+}
+
+void Service::CheckAgain(const Selection& selected) {
+  for (auto& [id, session] : sessions_) {
+    for (const auto& [key, assignment] : session.Assignments()) {
+      if (assignment.delivered && !assignment.revoked && selected(session.Space(), assignment.token))
+        Check(session, assignment.token);
+    }
+  }
+}
+
+void Service::Check(const Session& session, const pb::TaskToken& token) {
+  pb::TaskRequest request = RequestAbout(session, token);
+  request.mutable_check();
+  source_.Ask(std::move(request), [this, id = session.Id(), number = session.link_number,
+                                   key = TaskKey(token)](const pb::TaskReply& reply) {
+    Session* same = OnLink(id, number);
+    if (!reply.yes() && same != nullptr && same->Assignments().contains(key))
+      Stop(*same, same->Assignments().at(key));
+  });
+}
+
+Session::Assignment& Service::Assign(Session& session, const pb::TaskToken& token, bool uses_slot) {
+  if (std::string key = TaskKey(token); !session.Assignments().contains(key))
+    holders_.emplace(std::move(key), session.Id());
+  return session.Assign(token, uses_slot);
 }
 
 void Service::Release(Session& session, const std::string& task_key) {
@@ -179,11 +245,11 @@ void Service::TellIfDrained(Session& session) {
   if (session.draining && session.Assignments().empty()) Outbox(session, 0).set_drained(true);
 }
 
-bool Service::ForgetHolder(const Session& session, const std::string& task_key) {
-  const auto holder = holders_.find(task_key);
-  if (holder == holders_.end() || holder->second != session.Id()) return false;
-  holders_.erase(holder);
-  return true;
+void Service::ForgetHolder(const Session& session, const std::string& task_key) {
+  const auto [first, end] = holders_.equal_range(task_key);
+  const auto holder =
+      std::find_if(first, end, [&](const auto& entry) { return entry.second == session.Id(); });
+  if (holder != end) holders_.erase(holder);
 }
 
 void Service::MatchSoon() {
@@ -191,30 +257,34 @@ void Service::MatchSoon() {
   loop_.Defer([this] {
     match_planned_ = false;
     while (const std::optional<TaskQueues::Match> match = queues_.NextMatch()) {
-      Assign(*match->session, match->token, /*uses_slot=*/true);
-      Deliver(*match->session, match->token);
+      Deliver(*match->session, Assign(*match->session, match->token, /*uses_slot=*/true));
     }
   });
 }
 
-void Service::Deliver(Session& session, const pb::TaskToken& token) {
-  auto send = [this, id = session.Id(), number = session.link_number,
-               key = TaskKey(token)](std::optional<pb::Task> task) {
+void Service::Deliver(Session& session, Session::Assignment& assignment) {
+  // Starting a workflow task again would change what its first copy is taken to have seen. An activity is
+  // asked for again, because the reply that is on its way may be about an offer that was never committed.
+  if (!session.welcomed || assignment.delivered ||
+      (IsWorkflowTask(assignment.token) && assignment.starts > 0))
+    return;
+  ++assignment.starts;
+  pb::TaskRequest request = RequestAbout(session, assignment.token);
+  request.set_start(session.Registration().task_queue());
+  source_.Ask(std::move(request), [this, id = session.Id(), number = session.link_number,
+                                   key = TaskKey(assignment.token)](pb::TaskReply reply) {
     Session* same = OnLink(id, number);
-    if (same == nullptr || !same->Assignments().contains(key)) return;
-    if (!task) {
-      Release(*same, key);
+    if (same == nullptr) return;
+    const auto found = same->Assignments().find(key);
+    if (found == same->Assignments().end() || found->second.delivered) return;
+    if (!reply.has_task()) {
+      if (--found->second.starts <= 0) Release(*same, key);
       return;
     }
-    Session::Assignment& assignment = same->Assignments().at(key);
-    assignment.delivered = true;
-    pb::ToWorker& message = Outbox(*same, task->ByteSizeLong());
-    *message.add_tasks() = std::move(*task);
-    if (assignment.revoked) *message.add_cancellations() = assignment.token;
-  };
-  loop_.Defer([this, id = session.Id(), number = session.link_number, token, send = std::move(send)] mutable {
-    if (const Session* same = OnLink(id, number))
-      source_.StartTask(same->Space(), token, id, std::move(send));
+    found->second.delivered = true;
+    const std::size_t bytes = reply.ByteSizeLong();
+    *Outbox(*same, bytes).add_tasks() = std::move(*reply.mutable_task());
+    if (found->second.revoked) Stop(*same, found->second);
   });
 }
 
@@ -232,24 +302,24 @@ Session* Service::OnLink(SessionId id, std::uint64_t link_number) {
   return found != sessions_.end() && found->second.link_number == link_number ? &found->second : nullptr;
 }
 
-const Session* Service::Find(SessionId id) const {
-  const auto found = sessions_.find(id);
-  return found == sessions_.end() ? nullptr : &found->second;
-}
-
-std::vector<pb::WorkerStatus> Service::Workers(const std::string& space,
-                                               const std::string& task_queue) const {
-  std::vector<pb::WorkerStatus> workers;
+pb::QueueStatus Service::Status(const std::string& space, const std::string& task_queue) const {
+  pb::QueueStatus status;
+  *status.mutable_backlog()->mutable_workflows() = queues_.Describe(space, task_queue, /*workflow=*/true);
+  *status.mutable_backlog()->mutable_activities() = queues_.Describe(space, task_queue, /*workflow=*/false);
   for (const auto& [id, session] : sessions_) {
     const bool polls = task_queue.empty() || session.Registration().task_queue() == task_queue;
-    if (!session.welcomed || session.Space() != space || !polls) continue;
-    pb::WorkerStatus& worker = workers.emplace_back();
+    if (session.Space() != space || !polls) continue;
+    if (!session.welcomed) {
+      *status.add_absent() = session.Registration();
+      continue;
+    }
+    pb::WorkerStatus& worker = *status.add_workers();
     *worker.mutable_registration() = session.Registration();
     worker.set_workflow_tasks(session.SlotsInUse(/*workflow=*/true));
     worker.set_activities(session.SlotsInUse(/*workflow=*/false));
     worker.set_draining(session.draining);
   }
-  return workers;
+  return status;
 }
 
 }  // namespace swarmflow::matching

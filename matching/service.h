@@ -18,29 +18,46 @@ class SessionStore {
   virtual void Delete(SessionId session) = 0;
 };
 
-// Hands history's tasks to workers, and tells history when a worker is gone.
-class Service final : public Dispatcher {
+// History's side of every feed, as matching sees it.
+class Histories : public TaskSource {
  public:
+  // The session has a new link, on which it says again all that is unanswered. Drops the older requests.
+  virtual void Forget(SessionId session) = 0;
+};
+
+// Hands history's tasks to workers, and tells history when a worker is gone.
+class Service {
+ public:
+  using Selection = std::function<bool(const std::string& space, const pb::TaskToken&)>;
+
   // A session ends after `lease` of silence. Those in `stored` get a full lease to come back.
-  Service(Loop& loop, TaskSource& source, SessionStore& store, Duration lease,
+  Service(Loop& loop, Histories& source, SessionStore& store, Duration lease,
           const std::vector<pb::Registration>& stored);
-  ~Service() override;
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+  ~Service();
 
   // Begins counting leases. Call it once workers can connect.
   void Open();
 
-  void Offer(pb::TaskOffer offer) override;
-  void Revoke(const pb::TaskToken& token) override;
+  // These follow Dispatcher.
+  void Offer(pb::TaskOffer offer);
+  void Revoke(const pb::TaskToken& token);
+  void Withdraw(const pb::TaskToken& token) { queues_.Withdraw(TaskKey(token)); }
+
+  // The feed from the history service of these tasks has ended, and it will offer them again.
+  void DropOffers(const Selection& selected);
+  // That feed is back. Revocations may have been lost meanwhile.
+  void CheckAgain(const Selection& selected);
 
   // A link's first message, each later one, and its end. The registration must be valid.
   void Connect(std::shared_ptr<Link> link, pb::Hello hello);
   void Receive(const Link& link, pb::FromWorker message);
   void Disconnect(const Link& link);
 
-  // The connected workers of a queue, or of every queue if `task_queue` is empty.
-  [[nodiscard]] std::vector<pb::WorkerStatus> Workers(const std::string& space,
-                                                      const std::string& task_queue) const;
-  [[nodiscard]] const Session* Find(SessionId id) const;
+  // Of a queue, or of every queue's workers if `task_queue` is empty.
+  [[nodiscard]] pb::QueueStatus Status(const std::string& space, const std::string& task_queue) const;
+  [[nodiscard]] std::size_t Connected() const { return links_.size(); }
   [[nodiscard]] const TaskQueues& Queues() const { return queues_; }
 
  private:
@@ -50,22 +67,25 @@ class Service final : public Dispatcher {
   void End(Session& session, std::string_view cause);
   void CheckLeases();
 
-  void Assign(Session& session, const pb::TaskToken& token, bool uses_slot);
+  Session::Assignment& Assign(Session& session, const pb::TaskToken& token, bool uses_slot);
   void Release(Session& session, const std::string& task_key);
-  bool ForgetHolder(const Session& session, const std::string& task_key);
+  void ForgetHolder(const Session& session, const std::string& task_key);
   void TellIfDrained(Session& session);
   void MatchSoon();
-  void Deliver(Session& session, const pb::TaskToken& token);
+  void Deliver(Session& session, Session::Assignment& assignment);
+  void Check(const Session& session, const pb::TaskToken& token);
+  void Stop(Session& session, Session::Assignment& assignment);
   void OnReport(Session& session, pb::Report report);
   pb::ToWorker& Outbox(Session& session, std::size_t bytes);
 
   Loop& loop_;
-  TaskSource& source_;
+  Histories& source_;
   SessionStore& store_;
   Duration lease_;
   std::map<SessionId, Session> sessions_;
   std::unordered_map<const Link*, SessionId> links_;
-  std::unordered_map<std::string, SessionId> holders_;  // By TaskKey.
+  // By TaskKey. A task that was offered twice has two, until history has refused one.
+  std::unordered_multimap<std::string, SessionId> holders_;
   TaskQueues queues_;
   bool match_planned_ = false;
   TimePoint leases_checked_at_;

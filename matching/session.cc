@@ -7,6 +7,8 @@ namespace swarmflow::matching {
 Session::Assignment& Session::Assign(const pb::TaskToken& token, bool uses_slot) {
   const auto [entry, added] = assignments_.try_emplace(TaskKey(token), token, uses_slot);
   if (added && uses_slot) ++(IsWorkflowTask(token) ? workflow_tasks_ : activities_);
+  // A worker that reconnects cannot say which of its tasks are pinned. History's offer does.
+  if (!uses_slot && std::exchange(entry->second.uses_slot, false)) --activities_;
   return entry->second;
 }
 
@@ -34,7 +36,10 @@ void Session::SetLink(std::shared_ptr<Link> next) {
   ++link_number;
   welcomed = false;
   outbox_.clear();
-  for (auto& [key, assignment] : assignments_) assignment.delivered = false;
+  for (auto& [key, assignment] : assignments_) {
+    assignment.delivered = false;
+    assignment.starts = 0;
+  }
 }
 
 }  // namespace swarmflow::matching

@@ -4,18 +4,13 @@
 #include <memory>
 #include <string>
 
+#include "common/link.h"
 #include "common/loop.h"
 #include "common/protocol.h"
 
 namespace swarmflow::matching {
 
-// One stream to a worker. Neither method calls back into matching.
-class Link {
- public:
-  virtual ~Link() = default;
-  virtual void Send(pb::ToWorker message) = 0;
-  virtual void Close(const Error& reason) = 0;
-};
+using Link = swarmflow::Link<pb::ToWorker>;
 
 // One life of a worker process, which may span several links: the tasks that it has been given, and
 // what is to be sent to it.
@@ -26,6 +21,7 @@ class Session {
     bool uses_slot = false;
     bool delivered = false;  // On the current link, or named in its Hello.
     bool revoked = false;
+    int starts = 0;  // Requests to start it that await their replies.
   };
 
   explicit Session(pb::Registration registration) : registration_(std::move(registration)) {}

@@ -9,12 +9,26 @@ TaskQueues::Key TaskQueues::KeyOf(const Session& session, bool workflow) {
 }
 
 void TaskQueues::Push(pb::TaskOffer offer) {
+  std::string key = TaskKey(offer.token());
+  Withdraw(key);
   const Entry queue =
       queues_.try_emplace({offer.namespace_(), offer.task_queue(), IsWorkflowTask(offer.token())}).first;
-  std::list<pb::TaskOffer>& backlog = queue->second.backlog;
-  const auto position = backlog.insert(backlog.end(), std::move(offer));
-  waiting_[TaskKey(position->token())] = {queue, position};
+  Offers& backlog = queue->second.backlog;
+  const std::int64_t time = offer.time_ms();
+  waiting_[std::move(key)] = {queue, backlog.emplace_hint(backlog.end(), time, std::move(offer))};
   stirred_.insert(queue->first);
+}
+
+void TaskQueues::WithdrawIf(const std::function<bool(const pb::TaskOffer&)>& unwanted) {
+  std::vector<std::string> keys;
+  for (const auto& [key, place] : waiting_) {
+    if (unwanted(place.second->second)) keys.push_back(key);
+  }
+  for (const std::string& key : keys) Withdraw(key);
+}
+
+std::vector<QueueKey> TaskQueues::Keys() const {
+  return queues_ | std::views::keys | std::ranges::to<std::vector>();
 }
 
 bool TaskQueues::Withdraw(const std::string& task_key) {
@@ -28,7 +42,10 @@ bool TaskQueues::Withdraw(const std::string& task_key) {
 
 void TaskQueues::AddPoller(Session& session) {
   for (const bool workflow : {true, false}) {
-    if (session.Slots(workflow) > 0) queues_[KeyOf(session, workflow)].pollers.push_back(&session);
+    if (session.Slots(workflow) == 0) continue;
+    std::list<Session*>& pollers = queues_[KeyOf(session, workflow)].pollers;
+    pollers.push_back(&session);
+    if (pollers.size() == 1) on_polling_(KeyOf(session, workflow), true);
   }
   NoteRoom(session);
 }
@@ -37,7 +54,8 @@ void TaskQueues::RemovePoller(Session& session) {
   for (const bool workflow : {true, false}) {
     const auto queue = queues_.find(KeyOf(session, workflow));
     if (queue == queues_.end()) continue;
-    queue->second.pollers.remove(&session);
+    if (queue->second.pollers.remove(&session) > 0 && queue->second.pollers.empty())
+      on_polling_(queue->first, false);
     EraseIfUnused(queue);
   }
 }
@@ -50,7 +68,7 @@ std::optional<TaskQueues::Match> TaskQueues::NextMatch() {
   for (; !stirred_.empty(); stirred_.erase(stirred_.begin())) {
     const auto queue = queues_.find(*stirred_.begin());
     if (queue == queues_.end() || queue->second.backlog.empty()) continue;
-    const pb::TaskOffer& offer = queue->second.backlog.front();
+    const pb::TaskOffer& offer = queue->second.backlog.begin()->second;
     std::list<Session*>& pollers = queue->second.pollers;
     const auto has_room = [&](const Session* session) {
       return session->HasRoom(IsWorkflowTask(offer.token()));
@@ -78,15 +96,14 @@ pb::DescribeTaskQueueResponse::Backlog TaskQueues::Describe(const std::string& s
   const Queue& queue = found->second;
   described.set_tasks(queue.backlog.size());
   described.set_pollers(static_cast<std::uint32_t>(queue.pollers.size()));
-  if (!queue.backlog.empty()) described.set_oldest_time_ms(queue.backlog.front().time_ms());
+  if (!queue.backlog.empty()) described.set_oldest_time_ms(queue.backlog.begin()->first);
   return described;
 }
 
 std::optional<std::pair<std::string, std::string>> TaskQueues::FindUnpolled(
     const std::function<bool(const std::string&)>& wanted) const {
   for (const auto& [key, queue] : queues_) {
-    if (queue.pollers.empty() && wanted(std::get<1>(key)))
-      return std::pair(std::get<0>(key), std::get<1>(key));
+    if (queue.pollers.empty() && wanted(key.name)) return std::pair(key.space, key.name);
   }
   return std::nullopt;
 }

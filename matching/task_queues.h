@@ -6,13 +6,13 @@
 #include <set>
 #include <unordered_map>
 
+#include "common/dispatch.h"
 #include "matching/session.h"
-#include "swarmflow/v1/internal.pb.h"
 
 namespace swarmflow::matching {
 
 // Tasks that wait for a worker, and the sessions that poll for them. A queue's workflow tasks and its
-// activities wait apart, each first in, first out.
+// activities wait apart, each in the order of the time at which they became due.
 class TaskQueues {
  public:
   struct Match {
@@ -20,7 +20,13 @@ class TaskQueues {
     pb::TaskToken token;
   };
 
+  // `on_polling` is told when a queue gets its first poller, and when it loses its last.
+  explicit TaskQueues(std::function<void(const QueueKey&, bool)> on_polling)
+      : on_polling_(std::move(on_polling)) {}
+
+  // Replaces an earlier offer of the same task.
   void Push(pb::TaskOffer offer);
+  void WithdrawIf(const std::function<bool(const pb::TaskOffer&)>& unwanted);
   // Says whether the task was waiting.
   bool Withdraw(const std::string& task_key);
 
@@ -35,15 +41,19 @@ class TaskQueues {
   [[nodiscard]] pb::DescribeTaskQueueResponse::Backlog Describe(const std::string& space,
                                                                 const std::string& name, bool workflow) const;
 
+  // Those that have tasks or pollers.
+  [[nodiscard]] std::vector<QueueKey> Keys() const;
+
   // The namespace and name of a queue that has tasks and no poller, for which `wanted` holds.
   [[nodiscard]] std::optional<std::pair<std::string, std::string>> FindUnpolled(
       const std::function<bool(const std::string&)>& wanted) const;
 
  private:
-  using Key = std::tuple<std::string, std::string, bool>;
+  using Key = QueueKey;
+  using Offers = std::multimap<std::int64_t, pb::TaskOffer>;  // By time.
 
   struct Queue {
-    std::list<pb::TaskOffer> backlog;
+    Offers backlog;
     std::list<Session*> pollers;  // The one that has waited longest for a task is first.
   };
   using Entry = std::map<Key, Queue>::iterator;
@@ -51,9 +61,9 @@ class TaskQueues {
   static Key KeyOf(const Session& session, bool workflow);
   void EraseIfUnused(Entry queue);
 
+  std::function<void(const QueueKey&, bool)> on_polling_;
   std::map<Key, Queue> queues_;
-  std::unordered_map<std::string, std::pair<Entry, std::list<pb::TaskOffer>::iterator>>
-      waiting_;            // By TaskKey.
+  std::unordered_map<std::string, std::pair<Entry, Offers::iterator>> waiting_;  // By TaskKey.
   std::set<Key> stirred_;  // The queues in which a match may have become possible.
 };
 

@@ -6,19 +6,34 @@ CREATE TABLE swarmflow.namespaces (
 );
 INSERT INTO swarmflow.namespaces VALUES ('default');
 
--- A server may keep its shards while it renews its lease.
+-- A server is a member of the cluster while it renews its lease, by this database's clock.
 CREATE TABLE swarmflow.servers (
-  name text PRIMARY KEY,
+  instance bigint PRIMARY KEY, -- Random, for one life of the process.
+  name text NOT NULL UNIQUE,
+  address text NOT NULL,
+  version text NOT NULL,
+  history boolean NOT NULL,
+  matching boolean NOT NULL,
+  started_at timestamptz NOT NULL DEFAULT now(),
   lease_until timestamptz NOT NULL
 );
 
--- Workflow ids hash to shards. Taking a shard raises its epoch, and every write checks the epoch.
-CREATE TABLE swarmflow.shards (
-  id integer PRIMARY KEY,
-  epoch bigint NOT NULL DEFAULT 0,
-  owner text
+-- A server's hold on some shards. Every write locks its tenure's row, and does nothing if that is gone.
+CREATE TABLE swarmflow.tenures (
+  epoch bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  instance bigint NOT NULL REFERENCES swarmflow.servers ON DELETE CASCADE,
+  service text NOT NULL,
+  UNIQUE (instance, service)
 );
-INSERT INTO swarmflow.shards (id) SELECT generate_series(0, 63);
+
+-- Workflow ids hash to history's shards, and task queues to matching's. `migrate` makes the rows.
+CREATE TABLE swarmflow.shards (
+  service text NOT NULL,
+  id integer NOT NULL,
+  epoch bigint REFERENCES swarmflow.tenures ON DELETE SET NULL,
+  PRIMARY KEY (service, id)
+);
+CREATE INDEX shards_by_epoch ON swarmflow.shards (epoch);
 
 -- An index over the histories. The run with the highest generation is its workflow's current one.
 CREATE TABLE swarmflow.runs (
@@ -33,7 +48,7 @@ CREATE TABLE swarmflow.runs (
   status integer NOT NULL, -- A swarmflow.v1.RunStatus.
   start_ms bigint NOT NULL,
   close_ms bigint NOT NULL,
-  wake_ms bigint, -- When the run next needs a server: 0 while it has tasks, NULL for never.
+  wake_ms bigint, -- When the run next needs a server: 0 while it has tasks and is not parked, NULL for never.
   attributes jsonb, -- NULL if it has none.
   UNIQUE (namespace, workflow_id, generation)
 );
@@ -50,6 +65,20 @@ CREATE TABLE swarmflow.history (
   events bytea NOT NULL, -- A swarmflow.v1.EventBatch.
   PRIMARY KEY (run_id, last_event_id)
 );
+
+-- The queues that a parked run waits on: one that has only unstarted tasks, and has left the server's memory.
+CREATE TABLE swarmflow.backlog (
+  run_id uuid NOT NULL,
+  namespace text NOT NULL,
+  workflow_id text COLLATE "C" NOT NULL,
+  shard integer NOT NULL,
+  task_queue text NOT NULL,
+  workflow boolean NOT NULL, -- Its workflow task, or else its activities.
+  tasks integer NOT NULL,
+  since_ms bigint NOT NULL
+);
+CREATE INDEX backlog_by_run ON swarmflow.backlog (run_id);
+CREATE INDEX backlog_by_queue ON swarmflow.backlog (namespace, task_queue, workflow, since_ms);
 
 -- Only a task that was retried, or that sent heartbeat details, has a row.
 CREATE TABLE swarmflow.attempts (
@@ -88,5 +117,6 @@ CREATE TABLE swarmflow.schedules (
 
 CREATE TABLE swarmflow.sessions (
   id bigint PRIMARY KEY,
+  shard integer NOT NULL, -- Its task queue's.
   registration bytea NOT NULL -- A swarmflow.v1.Registration.
 );

@@ -26,7 +26,7 @@ function(proto_library name kind)
 endfunction()
 
 proto_library(engine_messages core types events worker schedule api internal)
-proto_library(engine_stubs grpc api)
+proto_library(engine_stubs grpc api internal)
 target_link_libraries(engine_stubs PUBLIC engine_messages gRPC::grpc++)
 
 proto_library(stage_messages core stage tensor)

@@ -4,10 +4,13 @@ cmake_path(GET SWARMFLOW_INITDB PARENT_PATH postgres_directory)
 swarmflow_library(private_postgres SOURCES private_postgres.cc unprivileged.cc LINKS common history_postgres)
 target_compile_definitions(private_postgres PRIVATE SWARMFLOW_POSTGRES_BIN="${postgres_directory}")
 
-swarmflow_library(engine SOURCES engine.cc obstacles.cc LINKS history matching)
+# Needs neither gRPC nor PostgreSQL, so the test environment and the simulation run it too.
+swarmflow_library(engine
+  SOURCES cluster_view.cc engine.cc history_host.cc matching_host.cc obstacles.cc router.cc worker_port.cc
+  LINKS history matching)
 
 swarmflow_library(server PRECOMPILED grpc
-  SOURCES api.cc postgres_catalog.cc server.cc worker_stream.cc
-  LINKS common_rpc engine engine_stubs history_postgres)
+  SOURCES access.cc api.cc gauges.cc grpc_network.cc membership.cc postgres_catalog.cc server.cc term.cc
+  LINKS common_rpc engine engine_stubs gRPC::grpc++_reflection history_postgres)
 
 swarmflow_program(swarmflow-server SOURCES main.cc LINKS common_cli private_postgres server)

@@ -2,22 +2,25 @@
 
 #include <map>
 #include <string>
-#include <vector>
 
-#include "matching/service.h"
+#include "common/result.h"
+#include "swarmflow/v1/api.pb.h"
 
 namespace swarmflow::server {
 
-// The small tables that a server holds whole in memory: namespaces and sessions. It fails as
-// history::Store does.
-class Catalog : public matching::SessionStore {
+// What any server may read and write, whichever shards it holds. It fails as history::Store does.
+class Catalog {
  public:
-  // By name. They change when a save calls back.
-  [[nodiscard]] virtual const std::map<std::string, pb::Namespace>& Namespaces() const = 0;
+  using Namespaces = std::map<std::string, v1::Namespace>;
+
+  virtual ~Catalog() = default;
+
+  virtual void ReadNamespaces(Callback<Namespaces> done) = 0;
   // Leaves one that exists as it is, unless `replace`.
-  virtual void SaveNamespace(pb::Namespace settings, bool replace, Callback<> done) = 0;
-  // Those that were stored when the catalog was read.
-  [[nodiscard]] virtual std::vector<pb::Registration> StoredSessions() const = 0;
+  virtual void SaveNamespace(v1::Namespace settings, bool replace, Callback<> done) = 0;
+  // The queue's tasks that belong to parked runs.
+  virtual void CountParked(std::string space, std::string task_queue,
+                           Callback<v1::DescribeTaskQueueResponse> done) = 0;
 };
 
 }  // namespace swarmflow::server

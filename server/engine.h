@@ -1,49 +1,52 @@
 #pragma once
 
-#include "history/service.h"
-#include "matching/service.h"
 #include "server/catalog.h"
+#include "server/router.h"
 
 namespace swarmflow::server {
 
-struct EngineOptions {
-  history::ServiceOptions history;
-  Duration worker_lease = std::chrono::seconds(10);
-};
-
-// History and matching behind the API, without gRPC or PostgreSQL, for as long as one hold on the shards
-// lasts. After any failure of the store the whole engine is destroyed, which tells every waiting caller
-// and worker to try again, and a new one is built from what is stored. Build, use and destroy it within
-// turns of the loop.
+// One server behind the API, without gRPC or PostgreSQL, for as long as it is a member of the cluster.
+// After any failure of the database the whole engine is destroyed, which tells every waiting caller and
+// worker to try again, and a new one is built from what is stored. Build, use and destroy it within turns.
 class Engine {
  public:
-  Engine(Loop& loop, history::Store& store, Catalog& catalog, const EngineOptions& options);
+  Engine(Loop& loop, std::string name, Catalog& catalog, Network* network)
+      : loop_(loop), catalog_(catalog), router_(loop, std::move(name), network) {}
 
-  // Takes up what is stored, and then calls `ready`. Calls and workers may come only after that.
-  void Recover(Callback<> ready) { history_.Recover(matching_, std::move(ready)); }
-  // Begins what is done by the clock alone: ending silent sessions, and deleting runs past their retention.
-  void StartHousekeeping();
+  Router& GetRouter() { return router_; }
 
   // Takes any of the calls in common/calls.h.
   template <class Request, class Response>
   void Handle(const Request& request, Reply<Response> reply) {
     if constexpr (requires { request.namespace_(); }) {
-      if (const Result<> known = CheckNamespace(request.namespace_()); !known) {
-        reply(std::unexpected(known.error()));
+      if (!namespaces_.contains(request.namespace_())) {
+        FindNamespace(request.namespace_(),
+                      [this, request, reply = std::move(reply)](Result<> known) mutable {
+                        if (known) {
+                          Route(request, std::move(reply));
+                        } else {
+                          reply(std::unexpected(known.error()));
+                        }
+                      });
         return;
       }
     }
     Route(request, std::move(reply));
   }
 
-  // A worker's first message. Its later ones, and the link's end, go to Matching.
-  void Connect(std::shared_ptr<matching::Link> link, pb::Hello hello);
-  matching::Service& Matching() { return matching_; }
+  // Serves a worker's stream, here or through the server that has its queue.
+  Receiver<pb::FromWorker> AcceptWorker(std::shared_ptr<matching::Link> link, bool may_relay = true);
+
+  // Deletes our runs that are past their namespace's retention, unless that is under way. Call it now and
+  // then.
+  void ApplyRetention();
 
  private:
+  friend class WorkerPort;
+
   template <class Request, class Response>
   void Route(const Request& request, Reply<Response> reply) {
-    history_.Handle(request, std::move(reply));
+    router_.ToHistory(request, std::move(reply));
   }
   void Route(const pb::DescribeWorkflowRequest& request, Reply<pb::DescribeWorkflowResponse> reply);
   void Route(const pb::ListWorkersRequest& request, Reply<pb::ListWorkersResponse> reply);
@@ -51,17 +54,23 @@ class Engine {
   void Route(const pb::CreateNamespaceRequest& request, Reply<pb::Empty> reply);
   void Route(const pb::UpdateNamespaceRequest& request, Reply<pb::Empty> reply);
   void Route(const pb::ListNamespacesRequest& request, Reply<pb::ListNamespacesResponse> reply);
-  static void Route(const pb::CheckHealthRequest& request, Reply<pb::CheckHealthResponse> reply);
+  void Route(const pb::DescribeClusterRequest& request, Reply<pb::DescribeClusterResponse> reply);
+  void Route(const pb::CheckHealthRequest& request, Reply<pb::CheckHealthResponse> reply);
 
-  [[nodiscard]] Result<> CheckNamespace(const std::string& name) const;
-  // Applies retention to each namespace whose name is after `name`, and in a while begins again.
-  void ExpireAfter(const std::string& name);
+  // Asks the catalog about a name that we do not know, since another server may just have made it.
+  void FindNamespace(const std::string& name, Callback<Result<>> done);
+  // Asks matching each question, and gives all the answers in their order.
+  void AskQueues(const std::vector<pb::QueueStatusRequest>& questions,
+                 Callback<std::vector<Result<pb::QueueStatus>>> done);
+  void Expire(Catalog::Namespaces left, std::shared_ptr<void> under_way);
 
   Loop& loop_;
   Catalog& catalog_;
-  history::Service history_;
-  matching::Service matching_;
-  Alarm retention_;
+  std::set<std::string> namespaces_;  // None is ever deleted.
+  std::weak_ptr<void> retention_;
+  Router router_;
+  // Other servers' answers, and workers' messages, may come after we are gone.
+  std::shared_ptr<Engine*> self_ = std::make_shared<Engine*>(this);
 };
 
 }  // namespace swarmflow::server

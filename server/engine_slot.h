@@ -11,7 +11,6 @@ struct EngineSlot {
   // These belong to the loop's turns.
   Engine* engine = nullptr;
   std::string why_absent = "it is starting";
-  TimePoint lease_until;  // By our clock. Past it, the database has stopped answering.
 
   [[nodiscard]] Error Absence() const {
     return {Code::kUnavailable, "the server cannot take work: " + why_absent};

@@ -1,7 +1,6 @@
-#include <set>
-
-#include "common/command_line.h"
 #include "common/log.h"
+#include "common/operator_flags.h"
+#include "common/shards.h"
 #include "common/stop_signal.h"
 #include "history/postgres/schema.h"
 #include "server/private_postgres.h"
@@ -16,44 +15,126 @@ struct Flags {
   std::string database;
   fs::path data_dir;
   std::vector<std::string> services{"history", "matching"};
+  std::optional<int> shards;
   double shard_lease = 10;
   double worker_lease = 10;
+  std::size_t max_calls = kMaxCallsInFlight;
+  CredentialFiles credentials;
+  fs::path tokens;
+  bool require_certificates = false;
+  bool allow_unauthenticated = false;
+  MetricsEndpoint metrics;
 };
 
 Duration Seconds(double seconds) {
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
 }
 
-void RunMigrate(const std::string& url) {
+ListenOptions ListenOptionsOf(const Flags& flags) {
+  ListenOptions options{.address = Address::Parse(flags.listen),
+                        .credentials = Credentials::Read(flags.credentials),
+                        .require_certificates = flags.require_certificates,
+                        .access = flags.tokens.empty() ? Access() : Access(flags.tokens),
+                        .max_calls = flags.max_calls};
+  const bool tls = !options.credentials.cert.empty();
+  if (!tls && !options.credentials.ca.empty())
+    throw CLI::ValidationError("--tls-ca", "a server that uses TLS also needs --tls-cert and --tls-key");
+  if (flags.require_certificates && options.credentials.ca.empty())
+    throw CLI::ValidationError("--require-client-certs", "give --tls-ca, --tls-cert and --tls-key too");
+  if (options.address.IsLoopback() || (tls && (flags.require_certificates || !flags.tokens.empty())))
+    return options;
+  if (!flags.allow_unauthenticated) {
+    throw CLI::ValidationError(
+        std::format("{} is beyond loopback, so use TLS with --tokens or --require-client-certs; or, on a "
+                    "network that you "
+                    "trust, add --allow-unauthenticated",
+                    flags.listen));
+  }
+  Log().warn(flags.tokens.empty()
+                 ? std::format("anyone who can reach {} can run and read workflows", flags.listen)
+                 : std::format("tokens reach {} without encryption", flags.listen));
+  return options;
+}
+
+std::string AdvertisedAddress(const Flags& flags, const Server& server) {
+  return Advertised(flags.advertise, server.ListeningOn()).ToString();
+}
+
+void RunMigrate(const std::string& url, std::optional<int> shards) {
   history::Connection connection = history::ConnectOrExplain(url);
-  const int applied = history::Migrate(connection);
+  const int applied = history::Migrate(connection, shards);
   Log().info("the schema is up to date; migrations applied: {}", applied);
 }
 
-void RunDev(const Flags& flags) {
+void RunDev(Flags& flags) {
   CatchStopSignals();
-  Server server(Address::Parse(flags.listen));
+  Server server(ListenOptionsOf(flags));
+  const bool has_metrics = flags.metrics.Start();
   PrivatePostgres postgres(flags.data_dir);
-  RunMigrate(postgres.Url());
+  RunMigrate(postgres.Url(), std::nullopt);
   WriteFile(flags.data_dir / "address", server.ListeningOn().ToString() + '\n');
   // The folder's lock shows that an earlier server of this name is dead.
   server.Serve({.database_url = postgres.Url(),
                 .name = "dev",
+                .address = AdvertisedAddress(flags, server),
                 .worker_lease = Seconds(flags.worker_lease),
+                .has_metrics = has_metrics,
                 .revive_database = [&] { postgres.EnsureRunning(); }});
 }
 
-void RunStart(const Flags& flags) {
-  if (std::set(flags.services.begin(), flags.services.end()).size() != 2) {
-    throw CLI::ValidationError("--services", "history and matching run in one process; name both");
+void RunStart(Flags& flags) {
+  ListenOptions listening = ListenOptionsOf(flags);
+  const Result<const Grant*> own = listening.access.Identify("Bearer " + listening.credentials.token);
+  if (!own || !(*own)->Check(Right::kAdmin, kEverywhere)) {
+    throw CLI::ValidationError(
+        "--tokens",
+        R"(servers call each other, so give this one a --token-file whose token has the rights {"*": "admin"})");
   }
   CatchStopSignals();
-  Server server(Address::Parse(flags.listen));
-  server.Serve(
-      {.database_url = flags.database,
-       .name = flags.advertise.empty() ? HostName() + '/' + server.ListeningOn().ToString() : flags.advertise,
-       .shard_lease = Seconds(flags.shard_lease),
-       .worker_lease = Seconds(flags.worker_lease)});
+  Server server(std::move(listening));
+  const std::string address = AdvertisedAddress(flags, server);
+  server.Serve({.database_url = flags.database,
+                .name = Address::Parse(address).IsLoopback() ? HostName() + '/' + address : address,
+                .address = address,
+                .offers = {std::ranges::contains(flags.services, "history"),
+                           std::ranges::contains(flags.services, "matching")},
+                .shard_count = flags.shards,
+                .shard_lease = Seconds(flags.shard_lease),
+                .worker_lease = Seconds(flags.worker_lease),
+                .has_metrics = flags.metrics.Start()});
+}
+
+void AddServingFlags(CLI::App& command, Flags& flags) {
+  command
+      .add_option("--listen", flags.listen,
+                  "Where clients, workers and other servers connect; port 0 takes a free one")
+      ->type_name("HOST:PORT")
+      ->check(AddressValidator())
+      ->capture_default_str();
+  command
+      .add_option("--worker-lease", flags.worker_lease, "Seconds of silence after which a worker is given up")
+      ->check(CLI::Range(1.0, 3600.0))
+      ->capture_default_str();
+  command
+      .add_option("--max-calls", flags.max_calls,
+                  "Calls in hand at once, past which more are told to come back")
+      ->check(CLI::Range(1, 1'000'000))
+      ->capture_default_str();
+  flags.metrics.AddFlags(command);
+  AddCredentialFlags(command, flags.credentials);
+  command
+      .add_option("--tokens", flags.tokens,
+                  "Require a bearer token from this file, which gives each its rights")
+      ->type_name("FILE")
+      ->group("Credentials");
+  command
+      .add_flag("--require-client-certs", flags.require_certificates,
+                "Require a certificate that --tls-ca signed")
+      ->group("Credentials");
+  command
+      .add_flag("--allow-unauthenticated", flags.allow_unauthenticated,
+                "Listen beyond loopback without TLS and credentials")
+      ->group("Credentials");
 }
 
 int Main(int argc, char** argv) {
@@ -71,33 +152,24 @@ int Main(int argc, char** argv) {
         ->type_name("URL")
         ->envname("SWARMFLOW_DB")
         ->required();
+    command->add_option("--shards", flags.shards, "How many the database has; a new one gets 64 by default")
+        ->check(CLI::Range(1, kMaxShardCount));
   }
-  for (CLI::App* command : {dev, start}) {
-    command
-        ->add_option("--listen", flags.listen, "Where clients and workers connect; port 0 takes a free one")
-        ->type_name("HOST:PORT")
-        ->check(AddressValidator())
-        ->capture_default_str();
-    command
-        ->add_option("--worker-lease", flags.worker_lease,
-                     "Seconds of silence after which a worker is given up")
-        ->check(CLI::Range(1.0, 3600.0))
-        ->capture_default_str();
-  }
+  for (CLI::App* command : {dev, start}) AddServingFlags(*command, flags);
   start->add_option("--services", flags.services, "The services to run")
       ->delimiter(',')
       ->check(CLI::IsMember({"history", "matching"}));
-  start->add_option("--advertise", flags.advertise, "The address that others know this server by")
+  start->add_option("--advertise", flags.advertise, "Where other servers reach this one, if not at --listen")
       ->type_name("HOST:PORT")
       ->check(AddressValidator());
   start
       ->add_option("--shard-lease", flags.shard_lease,
-                   "Seconds after which a standby replaces this server if it is silent")
+                   "Seconds after which others take this server's shards if it is silent")
       ->check(CLI::Range(1.0, 3600.0))
       ->capture_default_str();
 
   dev->callback([&] { RunDev(flags); });
-  migrate->callback([&] { RunMigrate(flags.database); });
+  migrate->callback([&] { RunMigrate(flags.database, flags.shards); });
   start->callback([&] { RunStart(flags); });
   return RunCommandLine(app, argc, argv);
 }

@@ -8,17 +8,24 @@ namespace {
 constexpr int kMaxObstacles = 10;
 constexpr Duration kLongWait{1000};
 
-std::vector<std::string> ObstaclesOf(const pb::PendingTask& task, const std::string& space,
-                                     const matching::Service& matching, TimePoint now) {
+std::vector<std::string> ObstaclesOf(pb::PendingTask& task, const Result<pb::QueueStatus>& queue,
+                                     TimePoint now) {
   std::vector<std::string> obstacles;
   const bool workflow = task.seq() == kWorkflowTaskSeq;
-  if (task.session() != 0) {
-    const matching::Session* session = matching.Find(task.session());
-    if (session != nullptr && !session->welcomed) {
-      obstacles.push_back(std::format("worker {} is not connected", session->Registration().name()));
+  if (!queue) {
+    obstacles.push_back(
+        std::format("task queue '{}' is out of reach: {}", task.task_queue(), queue.error().message));
+  } else if (task.session() != 0) {
+    for (const pb::WorkerStatus& worker : queue->workers()) {
+      if (worker.registration().session() == task.session()) task.set_worker(worker.registration().name());
+    }
+    for (const pb::Registration& worker : queue->absent()) {
+      if (worker.session() != task.session()) continue;
+      task.set_worker(worker.name());
+      obstacles.push_back(std::format("worker {} is not connected", worker.name()));
     }
   } else if (task.state() != pb::PendingTask::DEFERRED) {
-    const auto backlog = matching.Queues().Describe(space, task.task_queue(), workflow);
+    const auto& backlog = workflow ? queue->backlog().workflows() : queue->backlog().activities();
     const std::string_view kind = workflow ? "workflows" : "activities";
     if (backlog.pollers() == 0) {
       obstacles.push_back(std::format("no worker polls task queue '{}' for {}", task.task_queue(), kind));
@@ -43,12 +50,10 @@ std::vector<std::string> ObstaclesOf(const pb::PendingTask& task, const std::str
 
 }  // namespace
 
-void AddObstacles(pb::DescribeWorkflowResponse& description, const std::string& space,
-                  const matching::Service& matching, TimePoint now) {
+void AddObstacles(pb::DescribeWorkflowResponse& description,
+                  const std::map<std::string, Result<pb::QueueStatus>>& queues, TimePoint now) {
   for (pb::PendingTask& task : *description.mutable_pending()) {
-    if (const matching::Session* session = matching.Find(task.session()))
-      task.set_worker(session->Registration().name());
-    for (std::string& obstacle : ObstaclesOf(task, space, matching, now)) {
+    for (std::string& obstacle : ObstaclesOf(task, queues.at(task.task_queue()), now)) {
       if (description.obstacles_size() < kMaxObstacles &&
           !std::ranges::contains(description.obstacles(), obstacle)) {
         description.add_obstacles(std::move(obstacle));

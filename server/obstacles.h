@@ -1,12 +1,15 @@
 #pragma once
 
-#include "matching/service.h"
-#include "swarmflow/v1/api.pb.h"
+#include <map>
+
+#include "common/dispatch.h"
+#include "common/time.h"
 
 namespace swarmflow::server {
 
-// Says why a run is stalled, from its pending tasks and the workers that are there, and names those workers.
-void AddObstacles(pb::DescribeWorkflowResponse& description, const std::string& space,
-                  const matching::Service& matching, TimePoint now);
+// Says why a run is stalled, from its pending tasks and what matching said of each one's queue, and names
+// the workers that have them.
+void AddObstacles(pb::DescribeWorkflowResponse& description,
+                  const std::map<std::string, Result<pb::QueueStatus>>& queues, TimePoint now);
 
 }  // namespace swarmflow::server

@@ -1,29 +1,45 @@
 #pragma once
 
-#include "history/postgres/shards.h"
+#include "common/shards.h"
+#include "history/postgres/lane.h"
+#include "matching/service.h"
 #include "server/catalog.h"
 
 namespace swarmflow::server {
 
 class PostgresCatalog final : public Catalog {
  public:
-  // Reads through `connection`, which blocks. Writes go to `lane`, and count only while `epochs` hold.
-  PostgresCatalog(history::Connection& connection, history::Lane& lane, const history::Epochs& epochs);
+  using Backlogs = std::map<QueueKey, pb::DescribeTaskQueueResponse::Backlog>;
 
-  [[nodiscard]] const std::map<std::string, pb::Namespace>& Namespaces() const override {
-    return namespaces_;
-  }
+  explicit PostgresCatalog(history::Lane& lane) : lane_(lane) {}
+
+  void ReadNamespaces(Callback<Namespaces> done) override;
   void SaveNamespace(pb::Namespace settings, bool replace, Callback<> done) override;
+  void CountParked(std::string space, std::string task_queue,
+                   Callback<pb::DescribeTaskQueueResponse> done) override;
 
-  [[nodiscard]] std::vector<pb::Registration> StoredSessions() const override { return stored_sessions_; }
+  // The longest parked backlogs in some shards.
+  void ReadParked(std::vector<int> shards, int count, Callback<Backlogs> done);
+  // Deletes some of the request ids that are past their time.
+  void ForgetOldRequests(Callback<> done);
+
+ private:
+  history::Lane& lane_;
+};
+
+// The sessions of one matching tenure. Its writes count only while that is in force.
+class PostgresSessions final : public matching::SessionStore {
+ public:
+  PostgresSessions(history::Lane& lane, Tenure tenure) : lane_(lane), tenure_(std::move(tenure)) {}
+
+  // Blocks.
+  [[nodiscard]] std::vector<pb::Registration> ReadAll(history::Connection& connection) const;
   void Save(pb::Registration registration, Callback<> done) override;
   void Delete(SessionId session) override;
 
  private:
   history::Lane& lane_;
-  std::int64_t epoch_;  // Of shard 0, whose owner keeps the sessions.
-  std::map<std::string, pb::Namespace> namespaces_;
-  std::vector<pb::Registration> stored_sessions_;
+  const Tenure tenure_;
 };
 
 }  // namespace swarmflow::server

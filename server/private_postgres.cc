@@ -20,15 +20,6 @@ constexpr Duration kPoll{20};
 constexpr Duration kLeftoverPatience = std::chrono::seconds(15);
 constexpr Duration kLockPatience = std::chrono::seconds(2);
 
-fs::path PostgresProgram(std::string_view name) {
-  const char* chosen = std::getenv("SWARMFLOW_POSTGRES_BIN");
-  const fs::path program = fs::path(chosen != nullptr ? chosen : SWARMFLOW_POSTGRES_BIN) / name;
-  if (fs::exists(program)) return program;
-  throw std::runtime_error(
-      std::format("there is no {}; set SWARMFLOW_POSTGRES_BIN to the folder with PostgreSQL's programs",
-                  program.string()));
-}
-
 Descriptor LockFolder(const fs::path& folder) {
   for (const auto deadline = Clock::now() + kLockPatience; Clock::now() < deadline;
        std::this_thread::sleep_for(kPoll)) {
@@ -48,6 +39,15 @@ std::string WhyNotAccepting(const std::string& url) {
 }
 
 }  // namespace
+
+fs::path PostgresProgram(std::string_view name) {
+  const char* chosen = std::getenv("SWARMFLOW_POSTGRES_BIN");
+  const fs::path program = fs::path(chosen != nullptr ? chosen : SWARMFLOW_POSTGRES_BIN) / name;
+  if (fs::exists(program)) return program;
+  throw std::runtime_error(
+      std::format("there is no {}; set SWARMFLOW_POSTGRES_BIN to the folder with PostgreSQL's programs",
+                  program.string()));
+}
 
 PrivatePostgres::PrivatePostgres(const fs::path& folder)
     : home_(fs::absolute(folder) / "postgres"),

@@ -8,6 +8,10 @@
 
 namespace swarmflow::server {
 
+// One of PostgreSQL's programs, in $SWARMFLOW_POSTGRES_BIN or where the build found them. Throws if it is not
+// there.
+fs::path PostgresProgram(std::string_view name);
+
 // A PostgreSQL of our own, with fsync on, that lives in one folder and stops when we do. It listens
 // only on a socket that nobody but the folder's owner can reach. Use it from one long-lived thread.
 class PrivatePostgres {

@@ -1,99 +1,84 @@
 #include "server/server.h"
 
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+
 #include "common/log.h"
 #include "common/rpc.h"
 #include "common/stop_signal.h"
 #include "history/postgres/schema.h"
-#include "history/postgres/store.h"
 #include "server/api.h"
-#include "server/postgres_catalog.h"
+#include "server/grpc_network.h"
+#include "server/term.h"
 
 namespace swarmflow::server {
 namespace {
 
-constexpr Duration kSupervisionInterval{50};
+// How soon a server learns that another has come or gone.
+constexpr Duration kTendInterval{200};
 constexpr Duration kReconnectInterval{200};
-
-// An engine with the connections that it runs on. It serves from when it has loaded the runs that
-// have tasks, until it is destroyed or the database fails it.
-class Tenure {
- public:
-  Tenure(EngineSlot& slot, const ServeOptions& options, history::Connection& connection,
-         const history::Epochs& epochs)
-      : slot_(slot),
-        writes_(slot.loop, options.database_url, [this](std::string why) { OnFailure(std::move(why)); }),
-        reads_(slot.loop, options.database_url, [this](std::string why) { OnFailure(std::move(why)); }),
-        store_(writes_, reads_, epochs),
-        catalog_(connection, writes_, epochs) {
-    slot_.loop.Turn([&] {
-      engine_ = std::make_unique<Engine>(slot_.loop, store_, catalog_,
-                                         EngineOptions{.worker_lease = options.worker_lease});
-      slot_.lease_until = slot_.loop.Now() + options.shard_lease;
-      engine_->Recover([this] {
-        engine_->StartHousekeeping();
-        slot_.engine = engine_.get();
-        Log().info("ready");
-      });
-    });
-  }
-  Tenure(const Tenure&) = delete;
-  Tenure& operator=(const Tenure&) = delete;
-
-  ~Tenure() {
-    slot_.loop.Turn([this] { Halt(); });
-  }
-
-  void ThrowIfFailed() {
-    std::string failure;
-    slot_.loop.Turn([&] { failure = failure_; });
-    if (!failure.empty()) throw std::runtime_error(failure);
-  }
-
- private:
-  void OnFailure(std::string why) {
-    failure_ = std::move(why);
-    Halt();
-  }
-
-  void Halt() {
-    writes_.Close();
-    reads_.Close();
-    slot_.engine = nullptr;
-    slot_.why_absent = "it is reconnecting to its database";
-    engine_.reset();
-  }
-
-  EngineSlot& slot_;
-  std::string failure_;
-  history::Lane writes_;
-  history::Lane reads_;
-  history::PostgresStore store_;
-  PostgresCatalog catalog_;
-  std::unique_ptr<Engine> engine_;
-};
 
 }  // namespace
 
-Server::Server(Address address)
-    : address_(std::move(address)),
-      slot_(std::make_unique<EngineSlot>()),
-      api_(MakeApi(*slot_)),
-      grpc_(Listen(address_, *api_)) {}
+struct Server::Parts {
+  explicit Parts(ListenOptions& options)
+      : admission(options.max_calls),
+        network(MakeGrpcNetwork(slot.loop, options.credentials)),
+        api(MakeApi(slot, options.access, admission)),
+        peers(MakePeersApi(slot, options.access)) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc =
+        Listen(options.address, {api.get(), peers.get()}, options.credentials, options.require_certificates);
+    SetServing(false);
+  }
 
-Server::~Server() { grpc_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100)); }
+  void SetServing(bool serving) const {
+    for (const char* service : {"", "swarmflow.v1.Engine"})
+      grpc->GetHealthCheckService()->SetServingStatus(service, serving);
+  }
+
+  EngineSlot slot;
+  Admission admission;
+  std::unique_ptr<Network> network;
+  std::unique_ptr<grpc::Service> api;
+  std::unique_ptr<grpc::Service> peers;
+  std::unique_ptr<grpc::Server> grpc;
+};
+
+Server::Server(ListenOptions options)
+    : options_(std::move(options)), parts_(std::make_unique<Parts>(options_)) {}
+
+Server::~Server() {
+  parts_->grpc->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+}
 
 void Server::Serve(const ServeOptions& options) {
-  history::Connection first = history::ConnectOrExplain(options.database_url);
-  history::CheckSchema(first);
-  Log().info("listening on {}", address_.ToString());
-  if (!address_.IsLoopback()) {
-    Log().warn("anyone who can reach {} can run and read workflows: there is no authentication",
-               address_.ToString());
+  {
+    history::Connection first = history::ConnectOrExplain(options.database_url);
+    history::CheckSchema(first, options.shard_count);
   }
+  Log().info("listening on {}", ListeningOn().ToString());
+  Membership membership({options.name, options.address, SWARMFLOW_VERSION, WallClock(), options.offers},
+                        options.shard_lease);
   for (Duration pause{0}; !WaitForStop(pause); pause = kReconnectInterval) {
     try {
       if (options.revive_database) options.revive_database();
-      ServeUntilFailure(options);
+      history::Connection connection(options.database_url);
+      history::CheckSchema(connection, options.shard_count);
+      if (!membership.Join(connection)) {
+        SetAbsence(
+            std::format("another server has taken the name {}; give each its own --advertise", options.name));
+        continue;
+      }
+      {
+        Term term(parts_->slot, *parts_->network, options, membership, connection);
+        term.Tend();
+        parts_->SetServing(true);
+        while (!WaitForStop(kTendInterval)) term.Tend();
+      }
+      SetAbsence("it is stopping");
+      membership.Leave(connection);
     } catch (const history::SchemaError&) {
       throw;
     } catch (const std::exception& error) {
@@ -103,33 +88,10 @@ void Server::Serve(const ServeOptions& options) {
   }
 }
 
-void Server::ServeUntilFailure(const ServeOptions& options) {
-  history::Connection connection(options.database_url);
-  history::CheckSchema(connection);
-  std::optional<history::Epochs> epochs;
-  while (!(epochs = history::TakeShards(connection, options.name, options.shard_lease))) {
-    SetAbsence("it is standing by while another server holds the shards");
-    if (WaitForStop(kReconnectInterval)) return;
-  }
-  {
-    Tenure tenure(*slot_, options, connection, *epochs);
-    auto renewed_at = std::chrono::steady_clock::now();
-    while (!WaitForStop(kSupervisionInterval)) {
-      tenure.ThrowIfFailed();
-      if (std::chrono::steady_clock::now() - renewed_at < options.shard_lease / 10) continue;
-      renewed_at = std::chrono::steady_clock::now();
-      if (!history::RenewLease(connection, options.name, options.shard_lease, *epochs))
-        throw history::ShardsLost();
-      slot_->loop.Turn([&] { slot_->lease_until = slot_->loop.Now() + options.shard_lease; });
-      history::ForgetOldRequests(connection);
-    }
-  }
-  history::EndLease(connection, options.name);
-}
-
 void Server::SetAbsence(const std::string& reason) {
-  slot_->loop.Turn([&] {
-    if (std::exchange(slot_->why_absent, reason) != reason) Log().warn("not serving: {}", reason);
+  parts_->SetServing(false);
+  parts_->slot.loop.Turn([&] {
+    if (std::exchange(parts_->slot.why_absent, reason) != reason) Log().warn("not serving: {}", reason);
   });
 }
 

@@ -1,28 +1,38 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "common/address.h"
+#include "common/credentials.h"
+#include "common/limits.h"
 #include "common/time.h"
-
-namespace grpc {
-class Server;
-class Service;
-}  // namespace grpc
+#include "server/access.h"
 
 namespace swarmflow::server {
 
-struct EngineSlot;
+struct ListenOptions {
+  Address address;
+  Credentials credentials;
+  bool require_certificates = false;
+  Access access;
+  std::size_t max_calls = kMaxCallsInFlight;
+};
 
 struct ServeOptions {
   std::string database_url;
   // Tells this server from the others on the database. A restarted server that keeps its name takes
   // its shards back at once; any other waits for the lease.
   std::string name;
+  std::string address;                     // Where the others reach it.
+  std::array<bool, 2> offers{true, true};  // By Role.
+  std::optional<int> shard_count;          // What the database must have.
   Duration shard_lease = std::chrono::seconds(10);
   Duration worker_lease = std::chrono::seconds(10);
+  bool has_metrics = false;
   // Called before each new attempt to connect.
   std::function<void()> revive_database;
 };
@@ -30,25 +40,24 @@ struct ServeOptions {
 class Server {
  public:
   // Listens at once, and answers UNAVAILABLE until Serve has an engine. Throws if it cannot listen.
-  explicit Server(Address address);
+  explicit Server(ListenOptions options);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   ~Server();
 
-  [[nodiscard]] const Address& ListeningOn() const { return address_; }
+  [[nodiscard]] const Address& ListeningOn() const { return options_.address; }
 
   // Serves until a stop signal, through any outage of the database. Throws if the database cannot be
   // reached at first, or has the wrong schema.
   void Serve(const ServeOptions& options);
 
  private:
-  void ServeUntilFailure(const ServeOptions& options);
+  struct Parts;
+
   void SetAbsence(const std::string& reason);
 
-  Address address_;
-  std::unique_ptr<EngineSlot> slot_;
-  std::unique_ptr<grpc::Service> api_;
-  std::unique_ptr<grpc::Server> grpc_;
+  ListenOptions options_;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace swarmflow::server

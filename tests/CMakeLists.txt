@@ -31,6 +31,15 @@ swarmflow_test(cli SOURCES cli/commands_test.cc cli/examples_test.cc)
 set_source_files_properties(cli/examples_test.cc PROPERTIES COMPILE_DEFINITIONS
   "SWARMFLOW_CMAKE=\"${CMAKE_COMMAND}\";SWARMFLOW_CXX=\"${CMAKE_CXX_COMPILER}\"")
 swarmflow_test(server PRECOMPILED grpc
-  SOURCES engine/crash_test.cc engine/database_test.cc engine/protocol_test.cc LINKS private_postgres)
+  SOURCES engine/crash_test.cc engine/database_test.cc engine/protocol_test.cc LINKS private_postgres server)
+swarmflow_test(cluster PRECOMPILED grpc
+  SOURCES
+    cluster/database.cc cluster/deployment.cc cluster/fault_test.cc cluster/hosts.cc cluster/load.cc
+    cluster/observing_test.cc cluster/scale_test.cc cluster/security_test.cc
+  LINKS private_postgres server tensor_stubs)
+swarmflow_program(ledger_worker SOURCES cluster/worker_main.cc LINKS swarmflow::sdk)
+set_target_properties(ledger_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_dependencies(cluster_test ledger_worker)
 swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc)
 swarmflow_test(fault SOURCES training/fault_test.cc)
+add_subdirectory(simulation)

@@ -179,6 +179,25 @@ std::vector<NamespaceInfo> Client::Namespaces() const {
   return namespaces;
 }
 
-std::string Client::CheckHealth() const { return connection_->Call(pb::CheckHealthRequest()).version(); }
+ClusterInfo Client::DescribeCluster() const {
+  const pb::DescribeClusterResponse response = connection_->Call(pb::DescribeClusterRequest());
+  ClusterInfo cluster{.shards = response.shards(), .schema_version = response.schema_version()};
+  for (const pb::DescribeClusterResponse::Server& server : response.servers()) {
+    cluster.servers.push_back({server.name(),
+                               server.address(),
+                               server.version(),
+                               {server.services().begin(), server.services().end()},
+                               server.history_shards(),
+                               server.matching_shards(),
+                               TimePoint(Duration(server.start_time_ms()))});
+  }
+  return cluster;
+}
+
+std::string Client::CheckHealth(bool this_server) const {
+  pb::CheckHealthRequest request;
+  request.set_this_server(this_server);
+  return connection_->Call(request).version();
+}
 
 }  // namespace swarmflow

@@ -32,6 +32,8 @@ RpcError ToRpcError(int code, const std::string& message) {
     case Code::kNotFound: return {RpcError::Code::kNotFound, message};
     case Code::kAlreadyExists: return {RpcError::Code::kAlreadyExists, message};
     case Code::kFailedPrecondition: return {RpcError::Code::kFailedPrecondition, message};
+    case Code::kUnauthenticated:
+    case Code::kPermissionDenied: return {RpcError::Code::kPermissionDenied, message};
     default: return {RpcError::Code::kUnavailable, message};
   }
 }

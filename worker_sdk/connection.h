@@ -27,7 +27,7 @@ class Connection {
   }
 
  private:
-#define SWARMFLOW_DECLARE(name, Response) \
+#define SWARMFLOW_DECLARE(name, Response, right) \
   virtual pb::Response Send(const pb::name##Request&, const std::stop_token&) = 0;
   SWARMFLOW_CALLS(SWARMFLOW_DECLARE)
 #undef SWARMFLOW_DECLARE

@@ -25,10 +25,33 @@ std::string ShortReason(const grpc::Status& status) {
   if (message.contains("Connection refused")) return "connection refused";
   if (message.starts_with("errors resolving")) return "the host name is not known";
   if (!message.starts_with("failed to connect")) return message;
+  if (message.contains("Hostname Verification") || message.contains("is not in peer certificate"))
+    return "its certificate does not name that host";
+  if (message.contains("CERTIFICATE_VERIFY_FAILED") || message.contains("certificate verify failed"))
+    return "its certificate is not valid, or not from an authority in --tls-ca";
+  if (Lowercase(message).contains("handshake failed"))
+    return "the TLS handshake failed; check that the server uses TLS";
+  if (message.contains("Socket closed") || message.contains("reset by peer") ||
+      message.contains("Broken pipe") || message.contains("End of TCP stream"))
+    return "it closed the connection; if it uses TLS, give --tls-ca, and --tls-cert if it asks for one";
   return std::string(Trim(message.substr(message.rfind(": ") + 1)));
 }
 
+Credentials CredentialsOf(const ClientOptions& options) {
+  const auto choose = [&](const std::string& given, const char* variable) -> std::string {
+    const char* from_environment = options.address.empty() ? std::getenv(variable) : nullptr;
+    return given.empty() && from_environment != nullptr ? from_environment : given;
+  };
+  return Credentials::Read(
+      {choose(options.tls_ca, "SWARMFLOW_TLS_CA"), choose(options.tls_cert, "SWARMFLOW_TLS_CERT"),
+       choose(options.tls_key, "SWARMFLOW_TLS_KEY"), choose(options.token_file, "SWARMFLOW_TOKEN_FILE")});
+}
+
 }  // namespace
+
+void GrpcConnection::Authorize(grpc::ClientContext& context) const {
+  swarmflow::Authorize(context, credentials_);
+}
 
 void Backoff::Pause(const std::stop_token& stop) {
   const Duration pause = ceiling_ / 2 + Duration(SystemRandom() % (ceiling_.count() / 2));
@@ -45,7 +68,10 @@ RpcError ToRpcError(const grpc::Status& status) {
 }
 
 GrpcConnection::GrpcConnection(const ClientOptions& options)
-    : Connection(options.namespace_name), options_(options), addresses_(ServerAddresses(options.address)) {
+    : Connection(options.namespace_name),
+      options_(options),
+      addresses_(ServerAddresses(options.address)),
+      credentials_(CredentialsOf(options)) {
   if (ValidUtf8(Namespace()) != Namespace()) throw std::invalid_argument("the namespace is not valid UTF-8");
 }
 
@@ -57,7 +83,8 @@ std::string GrpcConnection::Addresses() const {
 
 std::shared_ptr<GrpcConnection::Stub> GrpcConnection::Current() {
   const std::scoped_lock lock(mutex_);
-  if (!stub_) stub_ = pb::Engine::NewStub(OpenChannel(addresses_[next_address_++ % addresses_.size()]));
+  if (!stub_)
+    stub_ = pb::Engine::NewStub(OpenChannel(addresses_[next_address_++ % addresses_.size()], credentials_));
   return stub_;
 }
 
@@ -73,6 +100,7 @@ void GrpcConnection::Retry(const std::function<grpc::Status(Stub&, grpc::ClientC
   for (std::size_t failures = 1;; ++failures) {
     const std::shared_ptr<Stub> stub = Current();
     grpc::ClientContext context;
+    Authorize(context);
     context.set_deadline(std::chrono::system_clock::now() + kAttemptTimeout);
     const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
     const grpc::Status status = attempt(*stub, context);

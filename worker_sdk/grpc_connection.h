@@ -6,6 +6,7 @@
 #include <stop_token>
 
 #include "common/address.h"
+#include "common/credentials.h"
 #include "common/random.h"
 #include "swarmflow/v1/api.grpc.pb.h"
 #include "worker_sdk/connection.h"
@@ -36,12 +37,13 @@ class GrpcConnection final : public Connection {
 
   [[nodiscard]] std::string Addresses() const;
 
+  void Authorize(grpc::ClientContext& context) const;
   std::shared_ptr<Stub> Current();
   // Moves on to the next address, with a new channel, unless another caller has already.
   void Abandon(const std::shared_ptr<Stub>& failed);
 
  private:
-#define SWARMFLOW_SEND(name, Response)                                                                       \
+#define SWARMFLOW_SEND(name, Response, right)                                                                \
   pb::Response Send(const pb::name##Request& request, const std::stop_token& stop) override {                \
     pb::Response response;                                                                                   \
     Retry([&](Stub& stub, grpc::ClientContext& context) { return stub.name(&context, request, &response); }, \
@@ -56,6 +58,7 @@ class GrpcConnection final : public Connection {
 
   const ClientOptions options_;
   const std::vector<Address> addresses_;
+  const Credentials credentials_;
   std::mutex mutex_;
   std::size_t next_address_ = 0;
   std::shared_ptr<Stub> stub_;

@@ -63,6 +63,7 @@ void WorkerSession::Run(const std::stop_token& stop, Duration grace) {
 
 grpc::Status WorkerSession::Converse(GrpcConnection::Stub& stub, const std::stop_token& stop) {
   grpc::ClientContext context;
+  connection_.Authorize(context);
   const std::jthread deadline([&](const std::stop_token& closed) {
     std::mutex mutex;
     std::unique_lock lock(mutex);

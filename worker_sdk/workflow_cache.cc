@@ -3,9 +3,18 @@
 #include "common/check.h"
 #include "common/limits.h"
 #include "common/log.h"
+#include "common/metrics.h"
 #include "worker_sdk/convert.h"
 
 namespace swarmflow::internal {
+namespace {
+
+const Counter kReplays("swarmflow_replays_total",
+                       "Workflow tasks for which a run was replayed from its history");
+const Counter kTaskFailures("swarmflow_workflow_task_failures_total",
+                            "Workflow tasks that failed in this worker");
+
+}  // namespace
 
 pb::Report WorkflowCache::Execute(const pb::Task& task, Pulse* pulse) {
   Pulse unwatched;
@@ -17,6 +26,8 @@ pb::Report WorkflowCache::Execute(const pb::Task& task, Pulse* pulse) {
     std::unique_ptr<Replayer> run = Take(token.run_id());
     if (!run || !CatchUp(*run, task, beat)) {
       run = std::make_unique<Replayer>(functions_);
+      const Events& at_hand = task.workflow().events();
+      if (at_hand.empty() || at_hand.begin()->id() > 1) kReplays.Add();
       SWARMFLOW_CHECK(CatchUp(*run, task, beat));
     }
     ++beat;
@@ -29,7 +40,9 @@ pb::Report WorkflowCache::Execute(const pb::Task& task, Pulse* pulse) {
     if (!run->Closed()) Keep(token.run_id(), std::move(run));
   } catch (...) {
     *report.mutable_failure() = ToProto(std::current_exception());
-    Log().warn("a task of workflow {} failed: {}", token.workflow_id(), report.failure().message());
+    kTaskFailures.Add();
+    Log({{"workflow_id", token.workflow_id()}, {"run_id", token.run_id()}})
+        .warn("a task of workflow {} failed: {}", token.workflow_id(), report.failure().message());
   }
   return report;
 }

@@ -4,8 +4,8 @@
 set -euo pipefail
 environment=$1 root=$2
 
-mkdir -p "$root"
+mkdir -p "$root$environment/lib"
 find "$environment/lib" -maxdepth 1 -name '*.so*' \
   ! -name 'libLLVM*' ! -name 'libclang*' ! -name 'libLTO*' ! -name 'libRemarks*' \
-  -exec cp --archive --parents --target-directory "$root" {} +
-cp --archive --parents --target-directory "$root" "$environment/ssl"
+  -exec cp --archive --target-directory "$root$environment/lib" {} +
+cp --archive "$environment/ssl" "$root$environment"

@@ -51,6 +51,12 @@ Activity* FindRunningAttempt(Run& run, const pb::TaskToken& token, std::optional
   return !session || session == activity->attempt.session() ? activity : nullptr;
 }
 
+// Whether the session has the attempt, or may take it.
+bool IsFor(const Activity& activity, SessionId session) {
+  if (activity.Running()) return activity.attempt.session() == session;
+  return activity.request.session() == 0 || activity.request.session() == session;
+}
+
 pb::TaskToken CurrentToken(const Run& run, const Activity& activity) {
   return run.Token(activity.request.seq(), activity.attempt.number());
 }
@@ -112,6 +118,7 @@ void FailAttempt(Transition& change, Activity& activity, pb::Failure failure) {
   attempt.clear_deferred();
   attempt.set_ready_time_ms(ToMillis(change.now + *delay));
   *attempt.mutable_last_failure() = std::move(failure);
+  change.NoteRetry(activity.request.seq());
   StoreAttempt(change, activity);
 }
 
@@ -169,8 +176,7 @@ void CancelActivity(Transition& change, pb::Event command) {
 
 std::optional<pb::Task> StartActivity(Transition& change, const pb::TaskToken& token, SessionId session) {
   Activity* activity = FindAttempt(change.run, token);
-  if (activity == nullptr || (activity->Running() && activity->attempt.session() != session))
-    return std::nullopt;
+  if (activity == nullptr || activity->attempt.deferred() || !IsFor(*activity, session)) return std::nullopt;
 
   if (!activity->Running() && token.attempt() == 1) {
     pb::Event event;
@@ -236,10 +242,20 @@ const Activity* HeartbeatActivity(Transition& change, std::optional<SessionId> s
   return activity;
 }
 
-void LoseActivity(Transition& change, const pb::TaskToken& token, std::string_view reason) {
+bool ActivityShouldGoOn(Run& run, const pb::TaskToken& token, SessionId session) {
+  const Activity* activity = FindRunningAttempt(run, token, session);
+  return activity != nullptr && !activity->cancel_requested;
+}
+
+void LoseActivity(Transition& change, const pb::TaskToken& token, SessionId session,
+                  std::string_view reason) {
   Activity* activity = FindAttempt(change.run, token);
-  if (activity == nullptr) return;
+  if (activity == nullptr || activity->attempt.deferred() || !IsFor(*activity, session)) return;
   activity->offered = false;
+  if (!activity->Running() && activity->request.session() == 0) {  // No attempt was made.
+    change.Touch(token.seq());
+    return;
+  }
   pb::Failure failure = MakeFailure(pb::Failure::WORKER_LOST, "", reason);
   failure.set_non_retryable(activity->request.session() != 0);
   FailAttempt(change, *activity, std::move(failure));

@@ -21,13 +21,14 @@ Result<> ValidateActivity(const pb::ActivityScheduled& request);
 void ScheduleActivity(Transition& change, pb::Event command);
 void CancelActivity(Transition& change, pb::Event command);
 
-// These follow TaskSource, in common/dispatch.h. Without a session, the caller has only the token.
+// These follow TaskRequest, in internal.proto. Without a session, the caller has only the token.
 std::optional<pb::Task> StartActivity(Transition& change, const pb::TaskToken& token, SessionId session);
 bool ReportActivity(Transition& change, std::optional<SessionId> session, pb::Report report);
 // Returns the activity, or null if that attempt is not running.
 const Activity* HeartbeatActivity(Transition& change, std::optional<SessionId> session,
                                   pb::Heartbeat heartbeat);
-void LoseActivity(Transition& change, const pb::TaskToken& token, std::string_view reason);
+void LoseActivity(Transition& change, const pb::TaskToken& token, SessionId session, std::string_view reason);
+bool ActivityShouldGoOn(Run& run, const pb::TaskToken& token, SessionId session);
 
 // The task has only now been handed to its worker.
 void RestartActivityClock(Transition& change, const pb::TaskToken& token);

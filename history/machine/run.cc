@@ -28,6 +28,7 @@ void ApplyClose(Run& run, const pb::Event& event) {
   run.status = StatusAfter(event);
   run.closing_event = event;
   run.activities.clear();
+  run.activity_bytes = 0;
   run.timers.clear();
   run.children.clear();
   run.messages.clear();
@@ -47,6 +48,7 @@ void ApplySchedule(Run& run, const pb::ActivityScheduled& request) {
   run.last_seq = request.seq();
   Activity& activity = run.activities[request.seq()];
   activity.request = request;
+  run.activity_bytes += request.input().data().size();
   BeginFirstAttempt(run, activity);
 }
 
@@ -77,7 +79,8 @@ void ApplyFirstAttempt(Run& run, const pb::ActivityStarted& started) {
 }
 
 void ApplyOutcome(Run& run, Seq seq, std::uint32_t reporting_attempt, bool succeeded) {
-  SWARMFLOW_CHECK(run.activities.erase(seq) == 1);
+  run.activity_bytes -= run.activities.at(seq).request.input().data().size();
+  run.activities.erase(seq);
   run.final_attempts[seq] = {reporting_attempt, succeeded};
 }
 
@@ -142,7 +145,12 @@ bool Run::Continues() const {
 
 TimePoint Run::WakeTime() const {
   if (!Open()) return kNever;
-  return (HasUnseenEvents() && !task.delayed) || !activities.empty() ? TimePoint() : deadlines.Next();
+  return HasTasks() && !parked ? TimePoint() : deadlines.Next();
+}
+
+std::size_t Run::Footprint() const {
+  return 4096 + 1400 * activities.size() + 300 * (timers.size() + children.size() + recent_events.size()) +
+         50 * final_attempts.size() + activity_bytes + recent_bytes;
 }
 
 void Apply(Run& run, const pb::Event& event) {

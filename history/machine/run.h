@@ -12,7 +12,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "common/protocol.h"
+#include "common/dispatch.h"
 #include "common/time.h"
 #include "swarmflow/v1/internal.pb.h"
 
@@ -107,6 +107,7 @@ struct Run {
 
   Seq last_seq = 0;
   std::map<Seq, Activity> activities;
+  std::size_t activity_bytes = 0;  // Of their inputs.
   // To recognise a repeated report: each ended activity's attempt, and whether it succeeded.
   std::unordered_map<Seq, std::pair<std::uint64_t, bool>> final_attempts;
   std::map<Seq, TimePoint> timers;
@@ -115,6 +116,8 @@ struct Run {
   std::map<std::string, pb::Update> updates;  // Accepted and unfinished, by id, without their inputs.
   WorkflowTask task;
   Deadlines deadlines;
+  // It is stored as waiting for its queues' workers, and matching knows of none of its tasks.
+  bool parked = false;
 
   [[nodiscard]] const pb::WorkflowSpec& Spec() const { return started.spec(); }
   [[nodiscard]] const std::string& ChainId() const { return started.chain_id(); }
@@ -129,8 +132,12 @@ struct Run {
   [[nodiscard]] bool HasUnseenEvents() const { return Open() && last_waking_event_id > seen_through; }
   [[nodiscard]] pb::TaskToken Token(Seq seq, std::uint64_t attempt) const;
 
-  // When the run next needs a server that does not have it in memory: the epoch while it has tasks.
+  // When the run next needs a server that does not have it in memory: the epoch while it has tasks,
+  // unless it is parked.
   [[nodiscard]] TimePoint WakeTime() const;
+  [[nodiscard]] bool HasTasks() const { return (HasUnseenEvents() && !task.delayed) || !activities.empty(); }
+  // Roughly the memory that it and its offers take.
+  [[nodiscard]] std::size_t Footprint() const;
 };
 
 // When a timeout that began at `start` runs out. One of 0 never does.

@@ -21,6 +21,7 @@ struct Effects {
   std::vector<pb::TaskOffer> offers;
   std::vector<pb::TaskToken> revocations;
   std::vector<pb::Message> messages;
+  std::vector<Seq> retried;  // Only to be counted.
 };
 
 // One change to a run, at one instant. It does no I/O, and costs the same however much is pending.
@@ -41,6 +42,7 @@ class Transition {
   void Offer(pb::TaskOffer offer) { effects_.offers.push_back(std::move(offer)); }
   void Revoke(pb::TaskToken token) { effects_.revocations.push_back(std::move(token)); }
   void Send(pb::Message message) { effects_.messages.push_back(std::move(message)); }
+  void NoteRetry(Seq seq) { effects_.retried.push_back(seq); }
   void Touch(Seq seq) { touched_.push_back(seq); }
 
   [[nodiscard]] Effects Finish() &&;

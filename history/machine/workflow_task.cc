@@ -33,6 +33,7 @@ void FailWorkflowTask(Transition& change, pb::Failure failure) {
   failures.set_number(failures.number() + 1);
   failures.set_ready_time_ms(ToMillis(change.now + std::min(backoff, kLongestTaskBackoff)));
   *failures.mutable_last_failure() = std::move(failure);
+  change.NoteRetry(kWorkflowTaskSeq);
   change.StoreAttempt(kWorkflowTaskSeq, failures);
 }
 
@@ -92,18 +93,20 @@ std::optional<pb::Task> StartWorkflowTask(Transition& change, const pb::TaskToke
 
 TaskOutcome ReportWorkflowTask(Transition& change, SessionId session, pb::Report& report) {
   WorkflowTask& task = change.run.task;
-  if (!IsCurrentTask(change.run, report.token()) || task.phase != Phase::kRunning ||
-      task.session != session) {
-    return TaskOutcome::kStale;
-  }
+  if (!WorkflowTaskShouldGoOn(change.run, report.token(), session)) return TaskOutcome::kStale;
   task.phase = Phase::kNone;
   if (report.has_workflow()) return CompleteWorkflowTask(change, report);
   FailWorkflowTask(change, BoundedFailure(report.failure()));
   return TaskOutcome::kFailed;
 }
 
-void LoseWorkflowTask(Transition& change, const pb::TaskToken& token) {
-  if (!IsCurrentTask(change.run, token)) return;
+bool WorkflowTaskShouldGoOn(const Run& run, const pb::TaskToken& token, SessionId session) {
+  return IsCurrentTask(run, token) && run.task.phase == Phase::kRunning && run.task.session == session;
+}
+
+void LoseWorkflowTask(Transition& change, const pb::TaskToken& token, SessionId session) {
+  const WorkflowTask& task = change.run.task;
+  if (!IsCurrentTask(change.run, token) || (task.phase == Phase::kRunning && task.session != session)) return;
   change.run.task.phase = Phase::kNone;
   change.run.task.session = 0;
 }
@@ -117,7 +120,7 @@ void OnWorkflowTaskDeadline(Transition& change) {
   if (run.task.phase != Phase::kRunning) return;  // The deadline was the end of a backoff or a delay.
   const pb::TaskToken token = run.Token(kWorkflowTaskSeq, run.task.serial);
   change.Revoke(token);
-  LoseWorkflowTask(change, token);
+  LoseWorkflowTask(change, token, run.task.session);
   FailWorkflowTask(change,
                    MakeFailure(pb::Failure::TIMEOUT, "StartToClose",
                                std::format("no answer came from the worker within {}; workflow code must "
@@ -141,15 +144,27 @@ TimePoint SettleWorkflowTask(Transition& change) {
   if (const TimePoint ready = FromMillis(task.failures.ready_time_ms()); ready > change.now) return ready;
 
   task.phase = Phase::kOffered;
+  ++task.serial;
+  OfferWorkflowTask(change);
+  return kNever;
+}
+
+void OfferWorkflowTask(Transition& change) {
+  const Run& run = change.run;
   pb::TaskOffer offer;
   offer.set_namespace_(run.key.space);
-  *offer.mutable_token() = run.Token(kWorkflowTaskSeq, ++task.serial);
+  *offer.mutable_token() = run.Token(kWorkflowTaskSeq, run.task.serial);
   offer.set_task_queue(run.Spec().task_queue());
-  offer.set_time_ms(ToMillis(change.now));
+  offer.set_time_ms(ToMillis(run.HasUnseenEvents() ? WorkflowTaskDueSince(run) : change.now));
+  if (run.task.phase == Phase::kRunning) offer.set_running_session(run.task.session);
   // A worker that failed the task may have old code, so another gets its chance.
-  if (task.failures.number() == 0) offer.set_preferred_session(task.session);
+  if (run.task.failures.number() == 0) offer.set_preferred_session(run.task.session);
   change.Offer(std::move(offer));
-  return kNever;
+}
+
+TimePoint WorkflowTaskDueSince(const Run& run) {
+  const TimePoint delay = run.cancel_reason ? TimePoint() : run.first_task_at;
+  return std::max({run.last_event_at, delay, FromMillis(run.task.failures.ready_time_ms())});
 }
 
 }  // namespace swarmflow::history

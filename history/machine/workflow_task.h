@@ -25,7 +25,12 @@ std::optional<pb::Task> StartWorkflowTask(Transition& change, const pb::TaskToke
 // Takes the commands out of `report`, and leaves the rest.
 TaskOutcome ReportWorkflowTask(Transition& change, SessionId session, pb::Report& report);
 
-void LoseWorkflowTask(Transition& change, const pb::TaskToken& token);
+void LoseWorkflowTask(Transition& change, const pb::TaskToken& token, SessionId session);
+bool WorkflowTaskShouldGoOn(const Run& run, const pb::TaskToken& token, SessionId session);
+// Offers the current task once more, under the same token.
+void OfferWorkflowTask(Transition& change);
+// Its place in the queue, for a run that has unseen events.
+TimePoint WorkflowTaskDueSince(const Run& run);
 // The task has only now been handed to its worker.
 void RestartWorkflowTaskClock(Transition& change, const pb::TaskToken& token);
 void OnWorkflowTaskDeadline(Transition& change);

@@ -42,6 +42,7 @@ void WriteRun(MemoryTables& tables, const std::string& run_id, const RunChange& 
     SWARMFLOW_CHECK(tables.generations[change.key].try_emplace(run.row.generation, run_id).first->second ==
                     run_id);
   }
+  if (change.backlog) run.backlog = *change.backlog;
   for (const RunChange::Chunk& chunk : change.chunks) {
     pb::EventBatch batch;
     SWARMFLOW_CHECK(batch.ParseFromString(chunk.events) &&
@@ -99,6 +100,7 @@ void MemoryStore::Load(RunFilter filter, Callback<std::optional<Run>> done) {
     Run run{.key = filter.key, .run_id = stored->row.summary.run_id(), .generation = stored->row.generation};
     for (const pb::Event& event : stored->events) Apply(run, event);
     for (const auto& [seq, attempt] : stored->attempts) ApplyAttempt(run, seq, attempt);
+    run.parked = run.HasTasks() && stored->row.wake_time != TimePoint();
     return run;
   });
 }
@@ -114,20 +116,42 @@ void MemoryStore::FindWaking(TimePoint from, TimePoint to, Callback<std::vector<
   Fetch(std::move(done), [this, from, to] {
     std::vector<WorkflowKey> keys;
     for (const auto& [run_id, run] : tables_.runs) {
-      if (run.row.wake_time != kNever && run.row.wake_time >= from && run.row.wake_time <= to)
+      if (Ours(run.key) && run.row.wake_time != kNever && run.row.wake_time >= from &&
+          run.row.wake_time <= to)
         keys.push_back(run.key);
     }
     return keys;
   });
 }
 
+void MemoryStore::FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) {
+  Fetch(std::move(done), [this, queue = std::move(queue), count] {
+    std::multimap<TimePoint, WorkflowKey> parked;
+    for (const auto& [run_id, run] : tables_.runs) {
+      if (Ours(run.key) && run.backlog.contains(queue)) parked.emplace(run.backlog.at(queue).since, run.key);
+    }
+    return parked | std::views::values | std::views::take(count) | std::ranges::to<std::vector>();
+  });
+}
+
 void MemoryStore::LoadMessages(Callback<std::vector<pb::Message>> done) {
-  Fetch(std::move(done), [this] { return std::vector(tables_.messages.begin(), tables_.messages.end()); });
+  Fetch(std::move(done), [this] {
+    std::vector<pb::Message> ours;
+    for (const pb::Message& message : tables_.messages) {
+      if (Ours(SenderOf(message))) ours.push_back(message);
+    }
+    return ours;
+  });
 }
 
 void MemoryStore::LoadSchedules(Callback<std::vector<pb::Schedule>> done) {
-  Fetch(std::move(done),
-        [this] { return tables_.schedules | std::views::values | std::ranges::to<std::vector>(); });
+  Fetch(std::move(done), [this] {
+    std::vector<pb::Schedule> ours;
+    for (const auto& [key, schedule] : tables_.schedules) {
+      if (Ours(key)) ours.push_back(schedule);
+    }
+    return ours;
+  });
 }
 
 void MemoryStore::ReadHistory(RunFilter filter, std::int64_t after_event_id,
@@ -179,7 +203,7 @@ void MemoryStore::FindClosed(std::string space, TimePoint before, std::uint32_t 
     for (const auto& [key, run_ids] : tables_.generations) {
       for (const auto& [generation, run_id] : run_ids) {
         const std::int64_t closed = tables_.runs.at(run_id).row.summary.close_time_ms();
-        if (key.space == space && runs.size() < count && InSpan(closed, 0, ToMillis(before)))
+        if (Ours(key) && key.space == space && runs.size() < count && InSpan(closed, 0, ToMillis(before)))
           runs.push_back({key, run_id});
       }
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/loop.h"
+#include "common/shards.h"
 #include "history/store.h"
 
 namespace swarmflow::history {
@@ -12,6 +13,7 @@ struct MemoryTables {
     RunRow row;
     std::vector<pb::Event> events;
     std::map<Seq, pb::Attempt> attempts;
+    QueueWaits backlog;
   };
 
   void Write(const Batch& batch);
@@ -26,17 +28,19 @@ struct MemoryTables {
 };
 
 // A store without a database, for tests. It never forgets a request.
-class MemoryStore final : public Store {
+class MemoryStore : public Store {
  public:
   // Runs each job in a later turn of the loop, and in order.
   using Executor = std::function<void(Callback<>)>;
 
-  MemoryStore(MemoryTables& tables, Executor later) : tables_(tables), later_(std::move(later)) {}
+  MemoryStore(MemoryTables& tables, Executor later, Tenure tenure = {.shards = {0}})
+      : tables_(tables), later_(std::move(later)), tenure_(std::move(tenure)) {}
 
   void Commit(Batch batch, Callback<> done) override;
   void Load(RunFilter filter, Callback<std::optional<Run>> done) override;
   void FindRequest(RequestKey key, Callback<std::optional<pb::Answer>> done) override;
   void FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) override;
+  void FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) override;
   void LoadMessages(Callback<std::vector<pb::Message>> done) override;
   void LoadSchedules(Callback<std::vector<pb::Schedule>> done) override;
   void ReadHistory(RunFilter filter, std::int64_t after_event_id,
@@ -56,9 +60,11 @@ class MemoryStore final : public Store {
   }
   [[nodiscard]] std::vector<pb::RunSummary> Matching(const std::string& space,
                                                      const pb::ListFilter& filter) const;
+  [[nodiscard]] bool Ours(const WorkflowKey& key) const { return tenure_.Holds(key.space, key.id); }
 
   MemoryTables& tables_;
   Executor later_;
+  Tenure tenure_;
 };
 
 }  // namespace swarmflow::history

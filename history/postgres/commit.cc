@@ -1,11 +1,11 @@
 #include "history/postgres/commit.h"
 
+#include "common/check.h"
 #include "history/postgres/fields.h"
 
 #include <pqxx/pqxx>
 
 #include <bit>
-#include <set>
 
 namespace swarmflow::history {
 namespace {
@@ -75,12 +75,12 @@ class Part {
     std::string rows;
     for (const Column& column : columns_) {
       arrays.push_back(column.Encode());
-      rows += std::format("{}${}::{}[]", rows.empty() ? "unnest(" : ", ", arrays.size(), column.TypeName());
+      rows +=
+          std::format("{}${}::{}[]", rows.empty() ? "unnest(" : ", ", arrays.size() + 1, column.TypeName());
     }
     rows += ')';
-    const std::string_view held = "(SELECT count(*) FROM fence) = cardinality($1::bigint[])";
-    statement += std::format("{} {} AS ({})", statement.empty() ? "WITH" : ",", name,
-                             std::vformat(sql_, std::make_format_args(rows, held)));
+    const std::string_view held = "EXISTS (SELECT FROM fence)";
+    statement += std::format(", {} AS ({})", name, std::vformat(sql_, std::make_format_args(rows, held)));
   }
 
  private:
@@ -90,11 +90,6 @@ class Part {
 };
 
 struct Parts {
-  // FOR SHARE makes a takeover wait for this statement, or this statement see the takeover.
-  Part fence{R"sql(
-    SELECT FROM swarmflow.shards s JOIN {0} AS u(id, epoch) ON s.id = u.id AND s.epoch = u.epoch
-    FOR SHARE OF s)sql",
-             {kBigint, kBigint}};
   Part events{R"sql(
     INSERT INTO swarmflow.history SELECT run::uuid, last, events FROM {0} AS u(run, last, events) WHERE {1})sql",
               {kText, kBigint, kBytea}};
@@ -145,10 +140,23 @@ struct Parts {
                         {kText}};
   Part discarded_attempts{
       "DELETE FROM swarmflow.attempts USING {0} AS u(run) WHERE run_id = run::uuid AND {1}", {kText}};
+  // A statement does not see its own writes, so a run's old rows go and its new ones stay.
+  Part ended_waits{"DELETE FROM swarmflow.backlog USING {0} AS u(run) WHERE run_id = run::uuid AND {1}",
+                   {kText}};
+  Part waits{R"sql(
+    INSERT INTO swarmflow.backlog (run_id, namespace, workflow_id, shard, task_queue, workflow, tasks, since_ms)
+    SELECT run::uuid, space, id, shard, queue, workflow = 1, tasks, since
+    FROM {0} AS u(run, space, id, shard, queue, workflow, tasks, since) WHERE {1})sql",
+             {kText, kText, kText, kBigint, kText, kBigint, kBigint, kBigint}};
 
   void AddRun(const std::string& run_id, const RunChange& change, std::int64_t shard) {
     if (change.discard) {
       for (Part* part : {&discarded_runs, &discarded_events, &discarded_attempts}) part->AddRow(run_id);
+    }
+    if (change.discard || change.backlog) ended_waits.AddRow(run_id);
+    for (const auto& [queue, wait] : change.backlog.value_or(QueueWaits())) {
+      waits.AddRow(run_id, change.key.space, change.key.id, shard, queue.name, std::int64_t{queue.workflow},
+                   std::int64_t{wait.tasks}, ToMillis(wait.since));
     }
     for (const RunChange::Chunk& chunk : change.chunks)
       events.AddRow(run_id, chunk.last_event_id, chunk.events);
@@ -171,52 +179,49 @@ struct Parts {
 
 }  // namespace
 
-bool WriteBatch(Connection& connection, const Epochs& epochs, const Batch& batch) {
+bool WriteBatch(Connection& connection, const Tenure& tenure, const Batch& batch) {
+  // With nothing to write, a takeover that is under way may as well come after us, so no lock is needed.
+  if (batch.WritesNothing()) {
+    return !connection.Execute("SELECT FROM swarmflow.tenures WHERE epoch = $1", pqxx::params(tenure.epoch))
+                .empty();
+  }
   Parts parts;
-  std::set<std::int64_t> shards;
-  const auto fenced = [&](const WorkflowKey& key) {
-    return *shards.insert(ShardOf(key, epochs.size())).first;
+  const auto shard = [&](const WorkflowKey& key) -> std::int64_t {
+    SWARMFLOW_CHECK(tenure.Holds(key.space, key.id));
+    return ShardOf(key.space, key.id, tenure.shard_count);
   };
-  for (const auto& [run_id, change] : batch.runs) parts.AddRun(run_id, change, fenced(change.key));
+  for (const auto& [run_id, change] : batch.runs) parts.AddRun(run_id, change, shard(change.key));
   for (const auto& [key, generation] : batch.deleted_workflows) {
-    fenced(key);
     for (Part* part : {&parts.deleted_runs, &parts.deleted_events})
       part->AddRow(key.space, key.id, generation);
   }
-  for (const auto& [key, answer] : batch.requests) {
-    fenced(key.workflow);
+  for (const auto& [key, answer] : batch.requests)
     parts.requests.AddRow(key.workflow.space, key.workflow.id, key.id, answer.SerializeAsString());
-  }
   for (const pb::Message& message : batch.sent)
-    parts.sent.AddRow(message.id(), fenced(SenderOf(message)), message.SerializeAsString());
-  for (const auto& [id, sender] : batch.delivered) {
-    fenced(sender);
-    parts.delivered.AddRow(id);
-  }
+    parts.sent.AddRow(message.id(), shard(SenderOf(message)), message.SerializeAsString());
+  for (const auto& [id, sender] : batch.delivered) parts.delivered.AddRow(id);
   for (const auto& [key, schedule] : batch.schedules) {
-    const std::int64_t shard = fenced(key);
     if (schedule) {
-      parts.schedules.AddRow(key.space, key.id, shard, schedule->SerializeAsString());
+      parts.schedules.AddRow(key.space, key.id, shard(key), schedule->SerializeAsString());
     } else {
       parts.deleted_schedules.AddRow(key.space, key.id);
     }
   }
-  for (const std::int64_t shard : shards) parts.fence.AddRow(shard, epochs[shard]);
 
-  std::string statement;
+  std::string statement = std::format("WITH fence AS ({})", kFence);
   std::vector<std::string> arrays;
-  parts.fence.AppendTo(statement, arrays, "fence");
   for (const Part* part :
        {&parts.events, &parts.runs, &parts.attempts, &parts.ended_attempts, &parts.requests, &parts.sent,
         &parts.delivered, &parts.schedules, &parts.deleted_schedules, &parts.deleted_runs,
-        &parts.deleted_events, &parts.discarded_runs, &parts.discarded_events, &parts.discarded_attempts}) {
+        &parts.deleted_events, &parts.discarded_runs, &parts.discarded_events, &parts.discarded_attempts,
+        &parts.ended_waits, &parts.waits}) {
     part->AppendTo(statement, arrays, std::format("write{}", arrays.size()));
   }
-  statement += " SELECT count(*) FROM fence";
+  statement += " SELECT FROM fence";
 
-  pqxx::params parameters;
+  pqxx::params parameters(tenure.epoch);
   for (const std::string& array : arrays) parameters.append(pqxx::binary_cast(array));
-  return connection.Execute(statement, parameters).one_field().as<std::size_t>() == shards.size();
+  return !connection.Execute(statement, parameters).empty();
 }
 
 }  // namespace swarmflow::history

@@ -20,6 +20,13 @@ Message ParseField(const Field& field) {
   return message;
 }
 
+template <class Message>
+std::vector<Message> ParseColumn(const pqxx::result& rows) {
+  std::vector<Message> messages;
+  for (const auto& row : rows) messages.push_back(ParseField<Message>(row[0]));
+  return messages;
+}
+
 // For the `attributes` column. None make an empty string.
 inline std::string AttributesJson(const google::protobuf::Map<std::string, std::string>& attributes) {
   return attributes.empty()

@@ -14,15 +14,20 @@ constexpr const char* kSessionSettings = R"sql(
   SET client_min_messages = warning;
   SET default_transaction_isolation = 'read committed';
   SET enable_seqscan = off;
+  SET idle_in_transaction_session_timeout = '10s';
   SET jit = off;
   SET plan_cache_mode = force_generic_plan;
   SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off')sql";
 
 std::unique_ptr<pqxx::connection> Connect(const std::string& url) {
   try {
-    std::vector<std::pair<const char*, const char*>> defaults = {
-        {"connect_timeout", "5"},  {"keepalives_idle", "5"},      {"keepalives_interval", "2"},
-        {"keepalives_count", "3"}, {"tcp_user_timeout", "10000"}, {"fallback_application_name", "swarmflow"}};
+    std::vector<std::pair<const char*, const char*>> defaults = {{"connect_timeout", "5"},
+                                                                 {"keepalives_idle", "5"},
+                                                                 {"keepalives_interval", "2"},
+                                                                 {"keepalives_count", "3"},
+                                                                 {"tcp_user_timeout", "10000"},
+                                                                 {"fallback_application_name", "swarmflow"},
+                                                                 {"target_session_attrs", "read-write"}};
     std::erase_if(defaults, [&](const auto& setting) { return url.contains(setting.first); });
     return std::make_unique<pqxx::connection>(url, defaults);
   } catch (const pqxx::broken_connection& error) {
@@ -77,8 +82,10 @@ void Lane::Submit(Job job) {
 }
 
 void Lane::Close() {
+  std::deque<Job> dropped;  // Destroyed without the lock, since the replies in them run code.
   const std::scoped_lock lock(mutex_);
   closed_ = true;
+  dropped.swap(jobs_);
   wake_.notify_one();
 }
 
@@ -101,6 +108,9 @@ void Lane::Run() {
     }
     loop_.Turn([&] {
       if (!closed_) next();
+      // These may hold replies, which belong to turns.
+      next = nullptr;
+      job = nullptr;
     });
   }
 }

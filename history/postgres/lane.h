@@ -52,12 +52,12 @@ class Lane {
   // `on_failure` runs in a turn, at most once.
   Lane(ThreadedLoop& loop, const std::string& url, std::function<void(std::string)> on_failure);
 
-  // Waits for the running job, so it must not be called within a turn.
+  // Waits for the running job, so it must not be called within a turn. Close it first if it has had jobs.
   ~Lane();
 
   void Submit(Job job);
 
-  // From now on nothing is started or called back. Call it within a turn.
+  // From now on nothing is started or called back, and the jobs that wait are dropped. Call it within a turn.
   void Close();
 
  private:
@@ -72,5 +72,13 @@ class Lane {
   std::atomic<bool> closed_ = false;
   std::jthread thread_;
 };
+
+// Runs `read` on the lane, and gives its value to `done` in the loop.
+template <class T, class Read>
+void Fetch(Lane& lane, Callback<T> done, Read read) {
+  lane.Submit([done = std::move(done), read = std::move(read)](Connection& connection) mutable -> Callback<> {
+    return [value = read(connection), done = std::move(done)] mutable { done(std::move(value)); };
+  });
+}
 
 }  // namespace swarmflow::history

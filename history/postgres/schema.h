@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "history/postgres/lane.h"
 
 namespace swarmflow::history {
@@ -10,11 +12,11 @@ class SchemaError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Applies the migrations that the database lacks, all in one transaction, and returns how many. It is
-// safe to run twice, or at once.
-int Migrate(Connection& connection);
+// Applies the migrations that the database lacks, all in one transaction, and returns how many. It is safe
+// to run twice, at once, and beside running servers. The shard count is chosen once, by the first.
+int Migrate(Connection& connection, std::optional<int> shard_count = std::nullopt);
 
-// Throws SchemaError unless the database is at this server's schema version.
-void CheckSchema(Connection& connection);
+// Throws SchemaError unless this server can use the schema, and the database has that many shards.
+void CheckSchema(Connection& connection, std::optional<int> shard_count = std::nullopt);
 
 }  // namespace swarmflow::history

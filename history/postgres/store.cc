@@ -10,24 +10,18 @@
 namespace swarmflow::history {
 namespace {
 
-// Runs `read` on the lane, and gives its value to `done` in the loop.
-template <class T, class Read>
-void Fetch(Lane& lane, Callback<T> done, Read read) {
-  lane.Submit([done = std::move(done), read = std::move(read)](Connection& connection) mutable -> Callback<> {
-    return [value = read(connection), done = std::move(done)] mutable { done(std::move(value)); };
-  });
-}
-
 std::optional<Run> FindRun(Connection& connection, const RunFilter& filter) {
   const pqxx::result rows =
       connection.Execute(R"sql(
-    SELECT run_id, generation FROM swarmflow.runs
+    SELECT run_id, generation, wake_ms IS DISTINCT FROM 0 FROM swarmflow.runs
     WHERE namespace = $1 AND workflow_id = $2 AND $3 IN ('', run_id::text) AND $4 IN ('', chain_id::text)
     ORDER BY generation DESC LIMIT 1)sql",
                          pqxx::params(filter.key.space, filter.key.id, filter.run_id, filter.chain_id));
   if (rows.empty()) return std::nullopt;
-  return Run{
-      .key = filter.key, .run_id = rows[0][0].as<std::string>(), .generation = rows[0][1].as<std::int64_t>()};
+  return Run{.key = filter.key,
+             .run_id = rows[0][0].as<std::string>(),
+             .generation = rows[0][1].as<std::int64_t>(),
+             .parked = rows[0][2].as<bool>()};
 }
 
 pb::GetHistoryResponse ReadPage(Connection& connection, const std::string& run_id,
@@ -60,6 +54,7 @@ std::optional<Run> LoadRun(Connection& connection, const RunFilter& filter) {
     for (const pb::Event& event : page.events()) Apply(*run, event);
     more = page.more();
   }
+  run->parked = run->parked && run->HasTasks();
   if (!run->Open()) return run;
   for (const auto& row : connection.Execute("SELECT seq, attempt FROM swarmflow.attempts WHERE run_id = $1",
                                             pqxx::params(run->run_id))) {
@@ -68,19 +63,18 @@ std::optional<Run> LoadRun(Connection& connection, const RunFilter& filter) {
   return run;
 }
 
-template <class Message>
-std::vector<Message> ParseColumn(const pqxx::result& rows) {
-  std::vector<Message> messages;
-  for (const auto& row : rows) messages.push_back(ParseField<Message>(row[0]));
-  return messages;
+std::vector<WorkflowKey> KeysIn(const pqxx::result& rows) {
+  std::vector<WorkflowKey> keys;
+  for (const auto& row : rows) keys.push_back({row[0].as<std::string>(), row[1].as<std::string>()});
+  return keys;
 }
 
 }  // namespace
 
 void PostgresStore::Commit(Batch batch, Callback<> done) {
   writes_.Submit(
-      [epochs = epochs_, batch = std::move(batch), done = std::move(done)](Connection& connection) mutable {
-        if (!WriteBatch(connection, *epochs, batch)) throw ShardsLost();
+      [tenure = tenure_, batch = std::move(batch), done = std::move(done)](Connection& connection) mutable {
+        if (!WriteBatch(connection, *tenure, batch)) throw ShardsLost();
         return std::move(done);
       });
 }
@@ -100,28 +94,38 @@ void PostgresStore::FindRequest(RequestKey key, Callback<std::optional<pb::Answe
 }
 
 void PostgresStore::LoadMessages(Callback<std::vector<pb::Message>> done) {
-  Fetch(writes_, std::move(done), [](Connection& connection) {
+  Fetch(writes_, std::move(done), [tenure = tenure_](Connection& connection) {
     return ParseColumn<pb::Message>(
-        connection.Execute("SELECT message FROM swarmflow.messages ORDER BY position", {}));
+        connection.Execute("SELECT message FROM swarmflow.messages WHERE shard = ANY ($1) ORDER BY position",
+                           pqxx::params(tenure->shards)));
   });
 }
 
 void PostgresStore::LoadSchedules(Callback<std::vector<pb::Schedule>> done) {
-  Fetch(writes_, std::move(done), [](Connection& connection) {
-    return ParseColumn<pb::Schedule>(connection.Execute("SELECT schedule FROM swarmflow.schedules", {}));
+  Fetch(writes_, std::move(done), [tenure = tenure_](Connection& connection) {
+    return ParseColumn<pb::Schedule>(connection.Execute(
+        "SELECT schedule FROM swarmflow.schedules WHERE shard = ANY ($1)", pqxx::params(tenure->shards)));
   });
 }
 
 void PostgresStore::FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) {
-  Fetch(writes_, std::move(done), [from, to](Connection& connection) {
-    std::vector<WorkflowKey> keys;
-    for (const auto& row : connection.Execute("SELECT namespace, workflow_id FROM swarmflow.runs WHERE "
-                                              "wake_ms BETWEEN $1 AND $2 ORDER BY wake_ms",
-                                              pqxx::params(ToMillis(from), ToMillis(to)))) {
-      keys.push_back({row[0].as<std::string>(), row[1].as<std::string>()});
-    }
-    return keys;
+  Fetch(writes_, std::move(done), [tenure = tenure_, from, to](Connection& connection) {
+    return KeysIn(connection.Execute(R"sql(
+      SELECT namespace, workflow_id FROM swarmflow.runs WHERE wake_ms BETWEEN $1 AND $2 AND shard = ANY ($3)
+      ORDER BY wake_ms)sql",
+                                     pqxx::params(ToMillis(from), ToMillis(to), tenure->shards)));
   });
+}
+
+void PostgresStore::FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) {
+  Fetch(
+      writes_, std::move(done), [tenure = tenure_, queue = std::move(queue), count](Connection& connection) {
+        return KeysIn(
+            connection.Execute(R"sql(
+      SELECT namespace, workflow_id FROM swarmflow.backlog
+      WHERE namespace = $1 AND task_queue = $2 AND workflow = $3 AND shard = ANY ($4) ORDER BY since_ms LIMIT $5)sql",
+                               pqxx::params(queue.space, queue.name, queue.workflow, tenure->shards, count)));
+      });
 }
 
 void PostgresStore::ReadHistory(RunFilter filter, std::int64_t after_event_id,
@@ -149,16 +153,18 @@ void PostgresStore::Count(std::string space, pb::ListFilter filter, Callback<std
 
 void PostgresStore::FindClosed(std::string space, TimePoint before, std::uint32_t count,
                                Callback<std::vector<RunFilter>> done) {
-  Fetch(reads_, std::move(done), [space = std::move(space), before, count](Connection& connection) {
-    std::vector<RunFilter> runs;
-    for (const auto& row : connection.Execute(R"sql(
+  Fetch(reads_, std::move(done),
+        [tenure = tenure_, space = std::move(space), before, count](Connection& connection) {
+          std::vector<RunFilter> runs;
+          for (const auto& row :
+               connection.Execute(R"sql(
            SELECT workflow_id, run_id FROM swarmflow.runs WHERE namespace = $1 AND close_ms > 0 AND close_ms < $2
-           ORDER BY close_ms, generation LIMIT $3)sql",
-                                              pqxx::params(space, ToMillis(before), count))) {
-      runs.push_back({.key = {space, row[0].as<std::string>()}, .run_id = row[1].as<std::string>()});
-    }
-    return runs;
-  });
+           AND shard = ANY ($4) ORDER BY close_ms, generation LIMIT $3)sql",
+                                  pqxx::params(space, ToMillis(before), count, tenure->shards))) {
+            runs.push_back({.key = {space, row[0].as<std::string>()}, .run_id = row[1].as<std::string>()});
+          }
+          return runs;
+        });
 }
 
 void PostgresStore::ListSchedules(WorkflowKey from, std::uint32_t count,
@@ -168,15 +174,6 @@ void PostgresStore::ListSchedules(WorkflowKey from, std::uint32_t count,
         "SELECT schedule FROM swarmflow.schedules WHERE namespace = $1 AND id >= $2 ORDER BY id LIMIT $3",
         pqxx::params(from.space, from.id, count)));
   });
-}
-
-void ForgetOldRequests(Connection& connection) {
-  // A message that is still stored may be delivered again, however long the outage was.
-  connection.Execute(R"sql(
-    DELETE FROM swarmflow.requests WHERE ctid = ANY (ARRAY(
-      SELECT ctid FROM swarmflow.requests WHERE made_at < now() - $1 * interval '1 hour'
-        AND NOT EXISTS (SELECT FROM swarmflow.messages WHERE id = request_id) LIMIT 20000)))sql",
-                     pqxx::params(kRequestIdRetention.count()));
 }
 
 }  // namespace swarmflow::history

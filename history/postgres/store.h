@@ -1,6 +1,7 @@
 #pragma once
 
-#include "history/postgres/shards.h"
+#include "common/shards.h"
+#include "history/postgres/lane.h"
 #include "history/store.h"
 
 namespace swarmflow::history {
@@ -9,13 +10,14 @@ namespace swarmflow::history {
 // shard included, is reported by the lane that met it.
 class PostgresStore final : public Store {
  public:
-  PostgresStore(Lane& writes, Lane& reads, Epochs epochs)
-      : writes_(writes), reads_(reads), epochs_(std::make_shared<const Epochs>(std::move(epochs))) {}
+  PostgresStore(Lane& writes, Lane& reads, Tenure tenure)
+      : writes_(writes), reads_(reads), tenure_(std::make_shared<const Tenure>(std::move(tenure))) {}
 
   void Commit(Batch batch, Callback<> done) override;
   void Load(RunFilter filter, Callback<std::optional<Run>> done) override;
   void FindRequest(RequestKey key, Callback<std::optional<pb::Answer>> done) override;
   void FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) override;
+  void FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) override;
   void LoadMessages(Callback<std::vector<pb::Message>> done) override;
   void LoadSchedules(Callback<std::vector<pb::Schedule>> done) override;
   void ReadHistory(RunFilter filter, std::int64_t after_event_id,
@@ -31,10 +33,7 @@ class PostgresStore final : public Store {
  private:
   Lane& writes_;
   Lane& reads_;
-  std::shared_ptr<const Epochs> epochs_;  // A running job may outlive the store.
+  std::shared_ptr<const Tenure> tenure_;  // A running job may outlive the store.
 };
-
-// Deletes some of the request ids that are past their time.
-void ForgetOldRequests(Connection& connection);
 
 }  // namespace swarmflow::history

@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "history/postgres/commit.h"
 #include "history/postgres/schema.h"
+#include "server/membership.h"
 #include "server/private_postgres.h"
 #include "tests/support/support.h"
 
@@ -125,41 +126,66 @@ TEST_F(Database, IsDurableAndMigratesOnceHoweverOftenItIsAsked) {
   EXPECT_EQ(beside.get(), 0);
   EXPECT_EQ(history::Migrate(connection), 0);
 
-  connection.Execute("INSERT INTO swarmflow.migrations VALUES (99)", {});
+  connection.Execute("INSERT INTO swarmflow.migrations VALUES (2, 1)", {});
+  EXPECT_NO_THROW(history::CheckSchema(connection));
+  EXPECT_EQ(history::Migrate(connection), 0);
+  connection.Execute("INSERT INTO swarmflow.migrations VALUES (99, 98)", {});
   EXPECT_THAT(RunProgram(start).errors, HasSubstr("schema version 99, and this server knows only up to 1"));
 }
 
+TEST_F(Database, AnotherShardCountIsRefusedWithBothNumbers) {
+  const auto run = [&](const char* command, const char* shards) {
+    return RunProgram({ProgramPath("swarmflow-server"), command, "--db", url, "--shards", shards});
+  };
+  EXPECT_EQ(run("migrate", "8").status, 0);
+  EXPECT_EQ(ValueOf<int>("SELECT count(*) FROM swarmflow.shards WHERE service = 'matching'"), 8);
+  EXPECT_THAT(run("migrate", "16").errors, HasSubstr("has 8 shards, and --shards asks for 16"));
+  EXPECT_THAT(RunProgram({ProgramPath("swarmflow-server"), "start", "--db", url, "--shards", "16", "--listen",
+                          "127.0.0.1:0"})
+                  .errors,
+              HasSubstr("has 8 shards, and --shards asks for 16"));
+}
+
 TEST_F(Database, AFormerOwnerWritesNothingEvenIfItsWriteRacesTheTakeover) {
-  history::Migrate(connection);
-  const history::Epochs old = history::TakeShards(connection, "a", 1min).value();
-  EXPECT_FALSE(history::TakeShards(connection, "b", 1min));
+  history::Migrate(connection, 1);
+  server::Membership first({.name = "a"}, 1min);
+  server::Membership second({.name = "b"}, 1min);
+  ASSERT_TRUE(first.Join(connection) && second.Join(connection));
+  const Tenure old = first.Take(connection, server::kHistory, {0}, 1);
+  EXPECT_THAT(second.Take(connection, server::kHistory, {0}, 1).shards, ElementsAre());
   EXPECT_TRUE(history::WriteBatch(connection, old, OneEvent()));
+  EXPECT_TRUE(history::WriteBatch(connection, old, {.confirm = true}));
 
   history::Connection usurper(url);
   pqxx::work takeover(usurper.Raw());
-  takeover.exec("UPDATE swarmflow.shards SET epoch = epoch + 1");
+  takeover.exec("DELETE FROM swarmflow.servers WHERE name = 'a'");
   auto racing = std::async(std::launch::async, [&] {
     history::Connection own(url);
     return history::WriteBatch(own, old, OneEvent());
   });
-  WaitUntil([&] { return ValueOf<int>("SELECT count(*) FROM pg_locks WHERE NOT granted") > 0; });
+  WaitUntil([&] {
+    return racing.wait_for(0s) == std::future_status::ready ||
+           ValueOf<int>("SELECT count(*) FROM pg_locks WHERE NOT granted") > 0;
+  });
   takeover.commit();
   EXPECT_FALSE(racing.get());
-  EXPECT_FALSE(history::RenewLease(connection, "a", 1min, old));
+  EXPECT_FALSE(history::WriteBatch(connection, old, {.confirm = true}));
+  EXPECT_THROW(first.Renew(connection), history::ShardsLost);
   EXPECT_EQ(ValueOf<int>("SELECT count(*) FROM swarmflow.history"), 1);
+  EXPECT_GT(second.Take(connection, server::kHistory, {0}, 1).epoch, old.epoch);
 }
 
-TEST_F(Database, AStandbyReplacesAFrozenServerWhichThenStandsBy) {
+TEST_F(Database, AFrozenServerIsReplacedAndJoinsAgainWhenItWakes) {
   history::Migrate(connection);
   const Started first = StartServer("first");
   first.client.Start(Workflow<void()>{"Any"}, {.id = "id", .task_queue = "queue"});
-  const Started second = StartServer("second");
-  WaitUntil([&] { return ReadFile(folder / "second").contains("standing by"); });
-
   first.process->Signal(SIGSTOP);
+  const Started second = StartServer("second");
   second.client.Send("id", Signal<int>{"signal"}, 1);
+  WaitUntil([&] { return second.client.DescribeCluster().servers.size() == 1; });
   first.process->Signal(SIGCONT);
-  WaitUntil([&] { return ReadFile(folder / "first").contains("standing by"); });
+  EXPECT_EQ(first.client.Describe("id").history_events, 2);
+  WaitUntil([&] { return second.client.DescribeCluster().servers.size() == 2; });
   second.process->Stop();
   EXPECT_THAT(EventTypes(first.client, "id"), ElementsAre("WorkflowStarted", "WorkflowSignaled"));
 }

@@ -193,7 +193,7 @@ TEST_F(ActivityMachine, LosingTheWorkerRetriesUnlessTheActivityIsPinned) {
   Command({ScheduleCommand(1), ScheduleCommand(2, [](auto& request) { request.set_session(kWorker); })});
   for (const history::Seq seq : {1, 2}) {
     const pb::Task task = Start(seq);
-    Do([&](history::Transition& change) { history::LoseActivity(change, task.token(), "gone"); });
+    Do([&](history::Transition& change) { history::LoseActivity(change, task.token(), kWorker, "gone"); });
   }
   EXPECT_EQ(run.activities.at(1).attempt.number(), 2);
   EXPECT_EQ(events.back().activity_failed().seq(), 2);

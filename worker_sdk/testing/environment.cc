@@ -25,6 +25,7 @@ struct TestWorker final : matching::Link {
   void Send(pb::ToWorker message) override { inbox.push_back(std::move(message)); }
   void Close(const Error& /*reason*/) override {}
 
+  Receiver<pb::FromWorker> server;
   std::deque<pb::ToWorker> inbox;
   std::shared_ptr<HeldTasks> tasks = std::make_shared<HeldTasks>();
 };
@@ -40,20 +41,31 @@ class TestRig final : public Connection {
         random_(options_.seed),
         loop_(options_.start_time),
         store_(tables_, Later()),
-        catalog_(catalog_tables_, Later()),
+        sessions_(database_, Later()),
+        catalog_(database_, Later()),
         cache_(functions.workflows, options_.cached_runs,
                [this](const pb::TaskToken& token, std::int64_t after) {
                  const std::vector<pb::Event>& events = tables_.runs.at(token.run_id()).events;
                  return WorkflowCache::Events(events.begin() + after, events.end());
                }) {
     loop_.Turn([this] {
-      engine_.emplace(loop_, store_, catalog_,
-                      server::EngineOptions{.history = {.random = std::ref(random_),
-                                                        .long_poll = kEndlessPoll,
-                                                        .idle_workflows = std::nullopt}});
-      engine_->Recover([] {});
+      const Tenure all{.epoch = 1, .shards = {0}};
+      server::Router& router = engine_.emplace(loop_, "test", catalog_, nullptr).GetRouter();
+      router.SetView({.members = {{.name = "test",
+                                   .version = SWARMFLOW_VERSION,
+                                   .offers = {true, true},
+                                   .tenures = {all, all}}}});
+      router.BeginMatching(sessions_, all, kEndlessPoll, {});
+      router.BeginHistory(store_, all,
+                          {.random = std::ref(random_), .long_poll = kEndlessPoll, .cache = std::nullopt});
     });
     RunWhatIsReady();
+  }
+  ~TestRig() override {
+    loop_.Turn([this] {
+      engine_.reset();
+      for (const std::shared_ptr<TestWorker>& worker : workers_) worker->server = {};
+    });
   }
 
   [[nodiscard]] TimePoint Now() const override { return loop_.Now(); }
@@ -70,7 +82,7 @@ class TestRig final : public Connection {
   }
 
  private:
-#define SWARMFLOW_SEND(name, Response)                                                   \
+#define SWARMFLOW_SEND(name, Response, right)                                            \
   pb::Response Send(const pb::name##Request& request, const std::stop_token&) override { \
     return Ask<pb::Response>(request);                                                   \
   }
@@ -124,9 +136,7 @@ class TestRig final : public Connection {
         return true;
       }
       if (const HeldTasks::State state = worker->tasks->Peek(); state.has_reports || state.has_heartbeats) {
-        loop_.Turn([&] {
-          engine_->Matching().Receive(*worker, worker->tasks->NextMessage(/*with_heartbeats=*/true));
-        });
+        loop_.Turn([&] { worker->server.on_message(worker->tasks->NextMessage(/*with_heartbeats=*/true)); });
         return true;
       }
     }
@@ -143,20 +153,24 @@ class TestRig final : public Connection {
   }
 
   bool AddWorker() {
-    const auto queue = engine_->Matching().Queues().FindUnpolled([this](const std::string& name) {
-      return options_.task_queues.empty() || std::ranges::contains(options_.task_queues, name);
-    });
+    const auto queue =
+        engine_->GetRouter().Matching()->Service().Queues().FindUnpolled([this](const std::string& name) {
+          return options_.task_queues.empty() || std::ranges::contains(options_.task_queues, name);
+        });
     if (!queue) return false;
-    pb::Hello hello;
-    pb::Registration& registration = *hello.mutable_registration();
+    pb::FromWorker hello;
+    pb::Registration& registration = *hello.mutable_hello()->mutable_registration();
     registration.set_session(workers_.size() + 1);
     registration.set_namespace_(queue->first);
     registration.set_name("test");
     registration.set_task_queue(queue->second);
     registration.set_workflow_slots(std::numeric_limits<std::uint32_t>::max());
     registration.set_activity_slots(std::numeric_limits<std::uint32_t>::max());
-    loop_.Turn(
-        [&] { engine_->Connect(workers_.emplace_back(std::make_shared<TestWorker>()), std::move(hello)); });
+    loop_.Turn([&] {
+      const std::shared_ptr<TestWorker>& worker = workers_.emplace_back(std::make_shared<TestWorker>());
+      worker->server = engine_->AcceptWorker(worker);
+      worker->server.on_message(std::move(hello));
+    });
     return true;
   }
 
@@ -200,9 +214,10 @@ class TestRig final : public Connection {
   const TestOptions options_;
   std::mt19937_64 random_;
   ManualLoop loop_;
-  history::MemoryTables tables_;
+  server::MemoryDatabase database_;
+  history::MemoryTables& tables_ = database_.history;
   history::MemoryStore store_;
-  server::MemoryCatalog::Tables catalog_tables_;
+  server::MemorySessions sessions_;
   server::MemoryCatalog catalog_;
   WorkflowCache cache_;
   std::list<std::shared_ptr<TestWorker>> workers_;

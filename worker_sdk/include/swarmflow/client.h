@@ -24,6 +24,13 @@ struct ClientOptions {
   std::string namespace_name = "default";
   // How long a call keeps trying while no server answers.
   Duration patience = std::chrono::seconds(30);
+  // Files with credentials. Where `address` is empty, so that the environment names the servers, it also
+  // fills in those of these that are empty: SWARMFLOW_TLS_CA, SWARMFLOW_TLS_CERT, SWARMFLOW_TLS_KEY and
+  // SWARMFLOW_TOKEN_FILE. An authority or a certificate turns TLS on.
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string token_file;
 };
 
 // The server refused a call, or could not be reached. After kUnavailable or kTimedOut, the call may
@@ -36,7 +43,8 @@ class RpcError : public std::runtime_error {
     kAlreadyExists,
     kFailedPrecondition,
     kUnavailable,
-    kTimedOut
+    kTimedOut,
+    kPermissionDenied  // The token is missing or unknown, or lacks the right.
   };
 
   RpcError(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
@@ -71,7 +79,7 @@ inline constexpr Query<std::vector<std::string>()> kWaits{"swarmflow.waits"};
 // repeated after a lost connection takes effect once.
 class Client {
  public:
-  // Does not connect yet. Throws std::invalid_argument for a malformed address.
+  // Does not connect yet. Throws std::invalid_argument for a malformed address or unusable credentials.
   explicit Client(const ClientOptions& options = {});
 
   // Workflows
@@ -199,8 +207,11 @@ class Client {
   void UpdateNamespace(const NamespaceInfo& settings) const;
   [[nodiscard]] std::vector<NamespaceInfo> Namespaces() const;
 
-  // Returns the server's version once it can take work.
-  std::string CheckHealth() const;
+  [[nodiscard]] ClusterInfo DescribeCluster() const;
+
+  // Returns the server's version once the cluster can take work or, with `this_server`, once the server that
+  // answers is a member of it.
+  std::string CheckHealth(bool this_server = false) const;
 
  private:
   friend class Worker;

@@ -159,6 +159,22 @@ struct ScheduleInfo {
   std::vector<Firing> firings;  // The last ten, oldest first.
 };
 
+struct ClusterInfo {
+  struct Server {
+    std::string name;
+    std::string address;
+    std::string version;
+    std::vector<std::string> services;
+    std::uint32_t history_shards = 0;
+    std::uint32_t matching_shards = 0;
+    TimePoint start_time;
+  };
+
+  std::vector<Server> servers;  // In the order of their names.
+  std::uint32_t shards = 0;     // Of each service.
+  std::uint32_t schema_version = 0;
+};
+
 struct NamespaceInfo {
   std::string name;
   // How long after its close a run is deleted. Zero means never.

@@ -36,7 +36,8 @@ struct ActivityOptions {
   RetryPolicy retry;
   // Empty means the workflow's own.
   std::string task_queue;
-  // Runs the activity on this worker only, and fails it without retry when that worker is lost.
+  // Runs the activity on this worker only, and fails it without retry when that worker is lost. The worker
+  // must be one of `task_queue`.
   SessionId worker = 0;
   OnCancel on_cancel = OnCancel::kTry;
 };

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+
+namespace swarmflow {
+
+// Where a process's credentials lie, as flags give it. Any may be empty.
+struct CredentialFiles {
+  std::string ca;
+  std::string cert;
+  std::string key;
+  std::string token;
+};
+
+// What a process shows to others, and whom it trusts. The PEM texts may be empty.
+struct Credentials {
+  // Throws std::invalid_argument, naming the file and what is wrong with it, and never quoting it.
+  static Credentials Read(const CredentialFiles& files);
+
+  [[nodiscard]] bool DialsWithTls() const { return !ca.empty() || !cert.empty(); }
+
+  std::string ca;  // Without one, the system's authorities are trusted.
+  std::string cert;
+  std::string key;
+  std::string token;
+};
+
+// Throws std::invalid_argument unless it can be a bearer token. `what` begins the message.
+void CheckToken(const std::string& token, const std::string& what);
+
+}  // namespace swarmflow

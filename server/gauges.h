@@ -1,0 +1,14 @@
+#pragma once
+
+#include "server/postgres_catalog.h"
+#include "server/router.h"
+
+namespace swarmflow::server {
+
+// Only the longest backlogs get series of their own.
+inline constexpr int kMaxQueuesShown = 100;
+
+// Sets the gauges of a server's state. `router` is null while it is not a member. Call it within a turn.
+void ShowGauges(Router* router, const PostgresCatalog::Backlogs& parked, TimePoint now);
+
+}  // namespace swarmflow::server

@@ -1,0 +1,120 @@
+#include "server/history_host.h"
+
+namespace swarmflow::server {
+namespace {
+
+constexpr Duration kFeedRetryPause{100};
+// An estimate that saves measuring what is small.
+constexpr std::size_t kSmallItemBytes = 2000;
+
+}  // namespace
+
+HistoryHost::HistoryHost(Loop& loop, history::Store& store, Tenure tenure, Dial dial,
+                         history::Service::Courier courier, const history::ServiceOptions& options)
+    : loop_(loop),
+      tenure_(std::move(tenure)),
+      dial_(std::move(dial)),
+      service_(loop, store, *this, std::move(courier), options) {}
+
+HistoryHost::~HistoryHost() { feeds_.clear(); }
+
+void HistoryHost::Recover(Callback<> done) {
+  service_.Recover([this, done = std::move(done)] mutable {
+    ready_ = true;
+    for (auto& [epoch, feed] : feeds_) Open(feed);
+    done();
+  });
+}
+
+void HistoryHost::SetView(const ClusterView& view) {
+  const auto epoch_of = [](const Member& member) { return member.tenures[kMatching].epoch; };
+  for (auto next = feeds_.begin(); next != feeds_.end();) {
+    const auto feed = next++;
+    if (std::ranges::contains(view.members, feed->first, epoch_of)) continue;
+    Close(feed->second);
+    feeds_.erase(feed);
+  }
+  for (const Member& member : view.members) {
+    if (member.tenures[kMatching].shards.empty()) continue;
+    const auto [feed, added] = feeds_.try_emplace(epoch_of(member), loop_, member);
+    if (added && ready_) Open(feed->second);
+  }
+}
+
+void HistoryHost::Open(Feed& feed) {
+  Receiver<pb::ToHistory> receiver{.on_message =
+                                       [this, &feed](pb::ToHistory message) {
+                                         for (pb::ToHistory::Item& item : *message.mutable_items())
+                                           Take(feed, item);
+                                       },
+                                   .on_end =
+                                       [this, &feed](const Error&) {
+                                         Close(feed);
+                                         feed.retry.Set(loop_.Now() + kFeedRetryPause,
+                                                        [this, &feed] { Open(feed); });
+                                       }};
+  feed.writer = std::make_shared<FeedWriter<pb::ToMatching>>(loop_, dial_(feed.member, std::move(receiver)));
+  pb::ToMatching::Opening& opening = *feed.writer->Add(0).mutable_opening();
+  opening.set_history_epoch(tenure_.epoch);
+  opening.mutable_history_shards()->Add(tenure_.shards.begin(), tenure_.shards.end());
+  opening.set_matching_epoch(feed.member.tenures[kMatching].epoch);
+}
+
+void HistoryHost::Close(Feed& feed) {
+  feed.writer.reset();
+  feed.accepted = false;
+  for (const QueueKey& queue : std::exchange(feed.polled, {})) service_.SetPolled(queue, false);
+}
+
+void HistoryHost::Take(Feed& feed, pb::ToHistory::Item& item) {
+  if (item.has_accepted()) {
+    feed.accepted = true;
+    service_.Cache().OfferAgain([&](const std::string& space, const std::string& task_queue) {
+      return feed.member.tenures[kMatching].Holds(space, task_queue);
+    });
+  } else if (item.has_polling()) {
+    const pb::ToHistory::Polling& polling = item.polling();
+    const QueueKey queue{polling.namespace_(), polling.task_queue(), polling.workflow()};
+    feed.polled.erase(queue);
+    if (polling.polled()) feed.polled.insert(queue);
+    service_.SetPolled(queue, polling.polled());
+  } else if (tenure_.Holds(item.request().namespace_(), item.request().token().workflow_id())) {
+    service_.Ask(std::move(*item.mutable_request()),
+                 [weak = std::weak_ptr(feed.writer)](pb::TaskReply reply) {
+                   const std::size_t bytes = reply.ByteSizeLong();
+                   if (const auto writer = weak.lock())
+                     *writer->Add(bytes).mutable_reply() = std::move(reply);
+                 });
+  }
+}
+
+void HistoryHost::Offer(pb::TaskOffer offer) {
+  for (auto& [epoch, feed] : feeds_) {
+    if (!feed.accepted || !feed.member.tenures[kMatching].Holds(offer.namespace_(), offer.task_queue()))
+      continue;
+    *feed.writer->Add(kSmallItemBytes).mutable_offer() = std::move(offer);
+    return;
+  }
+}
+
+// A token does not name its queue, and these two are rare, so every feed gets them.
+void HistoryHost::Revoke(const pb::TaskToken& token) {
+  for (auto& [epoch, feed] : feeds_) {
+    if (feed.accepted) *feed.writer->Add(kSmallItemBytes).mutable_revocation() = token;
+  }
+}
+
+void HistoryHost::Withdraw(const pb::TaskToken& token) {
+  for (auto& [epoch, feed] : feeds_) {
+    if (feed.accepted) *feed.writer->Add(kSmallItemBytes).mutable_withdrawal() = token;
+  }
+}
+
+bool HistoryHost::ReachesAllQueues() const {
+  std::size_t reached = 0;
+  for (const auto& [epoch, feed] : feeds_)
+    reached += feed.accepted ? feed.member.tenures[kMatching].shards.size() : 0;
+  return std::cmp_equal(reached, tenure_.shard_count);
+}
+
+}  // namespace swarmflow::server

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "history/service.h"
+#include "server/cluster_view.h"
+#include "server/feed_writer.h"
+
+namespace swarmflow::server {
+
+// The history service of one tenure, with a feed to each matching tenure. A feed that breaks is opened
+// again, and all its queues' tasks are then offered anew, so nothing that it lost matters.
+class HistoryHost final : private Dispatcher {
+ public:
+  using Dial = std::function<std::shared_ptr<Link<pb::ToMatching>>(const Member&, Receiver<pb::ToHistory>)>;
+
+  // `store` must call nothing back once this is destroyed.
+  HistoryHost(Loop& loop, history::Store& store, Tenure tenure, Dial dial, history::Service::Courier courier,
+              const history::ServiceOptions& options);
+  ~HistoryHost() override;
+
+  // Takes up what is stored, and then calls `done`. Calls may come only after that.
+  void Recover(Callback<> done);
+  void SetView(const ClusterView& view);
+
+  [[nodiscard]] bool Ready() const { return ready_; }
+  [[nodiscard]] const Tenure& GetTenure() const { return tenure_; }
+  history::Service& Service() { return service_; }
+
+ private:
+  struct Feed {
+    Feed(Loop& loop, Member to) : member(std::move(to)), retry(loop) {}
+
+    Member member;
+    std::shared_ptr<FeedWriter<pb::ToMatching>> writer;
+    bool accepted = false;
+    std::set<QueueKey> polled;
+    Alarm retry;
+  };
+
+  void Offer(pb::TaskOffer offer) override;
+  void Revoke(const pb::TaskToken& token) override;
+  void Withdraw(const pb::TaskToken& token) override;
+  [[nodiscard]] bool ReachesAllQueues() const override;
+
+  void Open(Feed& feed);
+  void Close(Feed& feed);
+  void Take(Feed& feed, pb::ToHistory::Item& item);
+
+  Loop& loop_;
+  const Tenure tenure_;
+  const Dial dial_;
+  bool ready_ = false;
+  std::map<std::int64_t, Feed> feeds_;  // By matching's epoch.
+  history::Service service_;
+};
+
+}  // namespace swarmflow::server

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <list>
+
+#include "common/shards.h"
+#include "matching/service.h"
+#include "server/feed_writer.h"
+
+namespace swarmflow::server {
+
+// The matching service of one tenure, with the feeds that history tenures have opened to it. It keeps each
+// request until it is answered, and repeats it on the next feed that has its shard.
+class MatchingHost final : private matching::Histories {
+ public:
+  // `store` must call nothing back once this is destroyed.
+  MatchingHost(Loop& loop, matching::SessionStore& store, Tenure tenure, Duration worker_lease,
+               const std::vector<pb::Registration>& stored);
+
+  Receiver<pb::ToMatching> Accept(std::shared_ptr<Link<pb::ToHistory>> link);
+
+  [[nodiscard]] const Tenure& GetTenure() const { return tenure_; }
+  matching::Service& Service() { return service_; }
+
+ private:
+  struct Feed {
+    Feed(Loop& loop, std::shared_ptr<Link<pb::ToHistory>> link) : writer(loop, std::move(link)) {}
+
+    FeedWriter<pb::ToHistory> writer;
+    Tenure history;  // Has no shards until the feed is accepted.
+  };
+  using FeedAt = std::list<Feed>::iterator;
+
+  struct Pending {
+    pb::TaskRequest request;
+    Callback<pb::TaskReply> done;
+  };
+
+  void Ask(pb::TaskRequest request, Callback<pb::TaskReply> done) override;
+  void SetPolled(const QueueKey& queue, bool polled) override;
+  void Forget(SessionId session) override;
+
+  void Take(FeedAt feed, pb::ToMatching message);
+  [[nodiscard]] bool Admit(Feed& feed, const pb::ToMatching::Opening& opening);
+  void Drop(FeedAt feed);
+  Feed* FeedFor(const pb::TaskRequest& request);
+
+  Loop& loop_;
+  const Tenure tenure_;
+  std::list<Feed> feeds_;
+  std::map<std::uint64_t, Pending> pending_;  // By id, which is their order. The workers' tasks bound it.
+  std::uint64_t requests_made_ = 0;
+  std::set<QueueKey> polled_;
+  matching::Service service_;
+};
+
+}  // namespace swarmflow::server

@@ -1,0 +1,78 @@
+#include "tests/simulation/database.h"
+
+namespace swarmflow::simulation {
+
+void Database::Join(const server::Member& member) {
+  members_[member.name] = {member, world_.Now() + kShardLease};
+}
+
+bool Database::Renew(const std::string& name) {
+  const auto found = members_.find(name);
+  if (found == members_.end()) return false;
+  found->second.until = world_.Now() + kShardLease;
+  return true;
+}
+
+server::ClusterView Database::View() const {
+  server::ClusterView view{.shard_count = shard_count_};
+  for (const auto& [name, lease] : members_) view.members.push_back(lease.member);
+  return view;
+}
+
+server::ClusterView Database::Look() {
+  if (std::erase_if(members_, [&](const auto& entry) { return entry.second.until < world_.Now(); }) > 0)
+    world_.Count(kLeaseLost);
+  return View();
+}
+
+std::optional<Tenure> Database::Take(const std::string& name, server::Role role,
+                                     const std::vector<int>& shards) {
+  const auto found = members_.find(name);
+  if (found == members_.end()) return std::nullopt;
+  Tenure& tenure = found->second.member.tenures[role] = {};
+  if (shards.empty()) return tenure;
+  const server::ClusterView view = View();
+  tenure = {.epoch = ++last_epoch_, .shard_count = shard_count_};
+  for (const int shard : shards) {
+    if (view.OwnerOf(role, shard) == nullptr) tenure.shards.push_back(shard);
+  }
+  return tenure;
+}
+
+bool Database::Admits(const Tenure& tenure) const {
+  return sabotage_ == Sabotage::kNoFence || std::ranges::any_of(members_, [&](const auto& entry) {
+           return std::ranges::contains(entry.second.member.tenures, tenure.epoch, &Tenure::epoch);
+         });
+}
+
+// Whether the change was decided from what is stored.
+bool Database::Follows(const std::string& run_id, const history::RunChange& change) const {
+  const auto stored = history.runs.find(run_id);
+  if (stored == history.runs.end()) {
+    const history::MemoryTables::StoredRun* newest = history.Find({change.key});
+    return change.row && (newest == nullptr || newest->row.generation < change.row->generation);
+  }
+  pb::EventBatch first;
+  return change.chunks.empty() || (first.ParseFromString(change.chunks.front().events) &&
+                                   first.events(0).id() == std::ssize(stored->second.events) + 1);
+}
+
+bool Database::Commit(const Tenure& tenure, const history::Batch& batch) {
+  if (!Admits(tenure)) {
+    world_.Count(batch.WritesNothing() ? kConfirmationFenced : kWriteFenced);
+    return false;
+  }
+  for (const auto& [run_id, change] : batch.runs) {
+    world_.Expect(tenure.Holds(change.key.space, change.key.id), "{} was written by another shard's owner",
+                  change.key.id);
+    world_.Expect(Follows(run_id, change), "the history of {} has forked", change.key.id);
+    if (change.backlog && !change.backlog->empty()) world_.Count(kRunParked);
+    for (const history::RunChange::Chunk& chunk : change.chunks) world_.Trace(chunk.events);
+  }
+  // The tables would abort on a fork.
+  if (world_.Violated()) return false;
+  history.Write(batch);
+  return true;
+}
+
+}  // namespace swarmflow::simulation

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "server/cluster_view.h"
+#include "server/memory_catalog.h"
+#include "tests/simulation/world.h"
+
+namespace swarmflow::simulation {
+
+inline constexpr Duration kShardLease{1500};
+
+// A safeguard to take away, to show that the checks would miss it.
+enum class Sabotage : std::uint8_t { kNone, kNoDeduplication, kNoFence };
+
+// What PostgreSQL holds. The methods about members follow server::Membership, statement for statement.
+class Database : public server::MemoryDatabase {
+ public:
+  Database(World& world, int shard_count, Sabotage sabotage)
+      : world_(world), shard_count_(shard_count), sabotage_(sabotage) {}
+
+  // Replaces a member of the same name, and so ends its tenures.
+  void Join(const server::Member& member);
+  // False if the member has been given up.
+  [[nodiscard]] bool Renew(const std::string& name);
+  void Leave(const std::string& name) { members_.erase(name); }
+  server::ClusterView Look();
+  // Empty if the member has been given up.
+  std::optional<Tenure> Take(const std::string& name, server::Role role, const std::vector<int>& shards);
+
+  // The fence: whether the tenure is still in force.
+  [[nodiscard]] bool Admits(const Tenure& tenure) const;
+  // False if it was refused, and then nothing is written.
+  bool Commit(const Tenure& tenure, const history::Batch& batch);
+  [[nodiscard]] bool FindsRequests() const { return sabotage_ != Sabotage::kNoDeduplication; }
+
+ private:
+  struct Lease {
+    server::Member member;
+    TimePoint until;
+  };
+
+  [[nodiscard]] server::ClusterView View() const;
+  [[nodiscard]] bool Follows(const std::string& run_id, const history::RunChange& change) const;
+
+  World& world_;
+  const int shard_count_;
+  const Sabotage sabotage_;
+  std::map<std::string, Lease> members_;
+  std::int64_t last_epoch_ = 0;
+};
+
+}  // namespace swarmflow::simulation
