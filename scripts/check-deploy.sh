@@ -52,7 +52,7 @@ await() {
   until "$@" >/dev/null 2>&1; do
     if ((SECONDS > deadline)) || ! kill -0 "${servers[-1]}" 2>/dev/null; then
       tail -n 20 "$work/$program.log" >&2
-      fail "$program did not start"
+      fail "waited in vain for $program"
     fi
     sleep 0.5
   done
@@ -115,6 +115,62 @@ check_systemd() {
   fi
 }
 
+# A Slurm of one node runs the job script, with a real server and worker.
+check_slurm() {
+  if ! hash munged slurmctld slurmd sbatch 2>/dev/null || ((EUID != 0)); then
+    echo "Slurm: skipped, because it needs root, and Debian's munge, slurmctld, slurmd and slurm-client"
+    return
+  fi
+  echo "Slurm"
+  local folder=$work/slurm node job
+  node=$(hostname --short)
+  mkdir "$folder"
+  mungekey --create --keyfile "$folder/key"
+  serve munged --foreground --force --key-file "$folder/key" --socket "$folder/munge" \
+    --pid-file "$folder/munged.pid" --seed-file "$folder/seed"
+  await munged test -S "$folder/munge"
+  local -x SLURM_CONF=$folder/slurm.conf
+  cat >"$SLURM_CONF" <<END
+ClusterName=check
+SlurmctldHost=$node(127.0.0.1)
+SlurmctldPort=$(free_port)
+SlurmdPort=$(free_port)
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+AuthInfo=socket=$folder/munge,cred_expire=5
+StateSaveLocation=$folder
+SlurmdSpoolDir=$folder
+SlurmctldPidFile=$folder/slurmctld.pid
+SlurmdPidFile=$folder/slurmd.pid
+ProctrackType=proctrack/linuxproc
+MailProg=/bin/true
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1
+NodeName=$node NodeAddr=127.0.0.1 CPUs=2
+PartitionName=all Nodes=ALL Default=YES
+END
+  serve slurmctld -D
+  await slurmctld sinfo
+  serve slurmd -D
+  serve swarmflow-server dev --data-dir "$folder/data" --listen 127.0.0.1:0
+  await swarmflow-server test -s "$folder/data/address"
+
+  local -x SWARMFLOW_ADDRESS SWARMFLOW_NODE_HOST=127.0.0.1
+  SWARMFLOW_ADDRESS=$(cat "$folder/data/address")
+  job=$(sbatch --parsable --output "$work/job.log" deploy/slurm/worker.sbatch --allow-root "$folder")
+  await job logged 1 "worker slurm-$job connected"
+  scancel --batch --signal USR1 "$job" # As a minute before its time limit.
+  await job logged 1 "worker slurm-$job shut down"
+  await job logged 2 "worker slurm-$job connected"
+  scancel --name swarmflow-worker
+  await job logged 2 "worker slurm-$job shut down"
+  await job no_jobs
+  stop_servers
+}
+
+# logged COUNT TEXT
+logged() { (($(grep -cF "$2" "$work/swarmflow-server.log") == $1)); }
+no_jobs() { [[ -z $(squeue --noheader) ]]; }
+
 check_monitoring() {
   echo "Prometheus"
   local metric
@@ -148,7 +204,8 @@ command_lines() {
     | (.args + [.command[2] // "" | scan("--[a-z-]+")], .readinessProbe.exec.command) | select(.) | join(" ")'
   sed -n 's/^FLAGS=/swarmflow-server start /p' deploy/systemd/{history,matching}.env
   sed -n 's/^FLAGS=/swarmflow-worker /p' deploy/systemd/worker.env
-  cat deploy/systemd/*.service deploy/slurm/*.sbatch | sed -z 's/\\\n//g' | sed 's|^ExecStart=/usr/local/bin/||'
+  cat deploy/systemd/*.service deploy/slurm/*.sbatch | sed -z 's/\\\n//g' |
+    sed -e 's|^ExecStart=/usr/local/bin/||' -e 's/[$]([^)]*)//g'
 }
 
 check_flags() {
@@ -175,12 +232,13 @@ mkdir -p "$cache"
   flock 9
   [[ -f $tools/.complete ]] || install_tools
 ) 9>"$cache/deploy-tools.lock"
-PATH=$tools/bin:$PATH
+PATH=$bin:$tools/bin:$PATH
 
 check_scripts
 check_compose
 check_kubernetes
 check_systemd
+check_slurm
 check_monitoring
 check_flags
 echo "check-deploy passed"

@@ -134,6 +134,7 @@ TEST(Drill, DISABLED_memory) {
     std::println("{:<42} peak {:4.0f} MB; a new workflow takes {:.1f} ms, at worst {:.1f}", state, megabytes,
                  millis[10], millis.back());
     EXPECT_LT(megabytes, 300);
+    EXPECT_LT(millis.back(), 1000);
   };
   measure("empty");
   start_all("asleep", kSleeper, 86'400'000, LedgerQueue(0));
@@ -172,6 +173,8 @@ TEST(Drill, DISABLED_takeover) {
         FromMillis(std::stoll(cluster.database.Sql("SELECT max(close_ms) FROM swarmflow.runs")));
     std::println("the last of {} runs had completed {} after the kill, with a lease of 10 s", kRuns,
                  last - kill_at);
+    EXPECT_GT(last - kill_at, 8s) << "no run waited for the lease";
+    EXPECT_LT(last - kill_at, 12s);
     cluster.At("h1").Start();
     cluster.AwaitSettled();
   }
