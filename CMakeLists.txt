@@ -23,6 +23,7 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(AWSSDK CONFIG REQUIRED COMPONENTS s3)
 find_package(Torch CONFIG REQUIRED)
 
 include(cmake/targets.cmake)

@@ -7,9 +7,10 @@ swarmflow_library(arithmetic PRECOMPILED torch
 
 # Needs neither LibTorch nor gRPC, so swarmctl can read checkpoints.
 swarmflow_library(storage
-  SOURCES storage/checkpoint.cc storage/corpus.cc storage/digest.cc storage/export.cc storage/roots.cc
-    storage/run_folder.cc storage/safetensors.cc
+  SOURCES storage/block_cache.cc storage/checkpoint.cc storage/corpus.cc storage/digest.cc storage/export.cc
+    storage/roots.cc storage/run_folder.cc storage/s3_store.cc storage/safetensors.cc storage/store.cc
   LINKS training_workflow OpenSSL::Crypto)
+target_link_libraries(storage PRIVATE aws-cpp-sdk-s3)
 
 swarmflow_library(stages PRECOMPILED grpc
   SOURCES fault_point.cc generate.cc grpc_transport.cc held_stage.cc run_activities.cc run_gauges.cc

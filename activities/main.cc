@@ -30,7 +30,8 @@ std::vector<fs::path> AllowedRoots(const WorkerFlags& flags) {
   if (!flags.roots.empty()) return flags.roots;
   // Whoever can reach a server on loopback is on this machine already.
   const bool local = std::ranges::all_of(ServerAddresses(flags.client.address), &Address::IsLoopback);
-  return {local ? fs::path("/") : fs::current_path()};
+  if (local) return {"/", "s3://"};
+  return {fs::current_path()};
 }
 
 void CheckTensorPort(const WorkerFlags& flags, const Credentials& credentials) {
@@ -101,9 +102,9 @@ int WorkerMain(int argc, char** argv) {
       ->check(CLI::IsMember({"workflows", "stages"}));
   app.add_option(
          "--allow-root", flags.roots,
-         "A folder under which runs may read and write (default: the working directory, or anywhere if the "
+         "A folder or s3://BUCKET/PREFIX under which runs may read and write (default: the working directory, or anywhere if the "
          "server is on loopback)")
-      ->check(CLI::ExistingDirectory)
+      ->check(CLI::Validator([](std::string& root) { return IsObjectUrl(root) ? "" : CLI::ExistingDirectory(root); }, ""))
       ->default_str("");
   flags.metrics.AddFlags(app);
   AddCredentialFlags(app, flags.credentials);

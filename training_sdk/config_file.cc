@@ -32,8 +32,6 @@ void MergeFile(Config& config, const fs::path& file) {
 
 void ResolvePaths(Config& config, const fs::path& from) {
   for (std::string* path : {&config.data.path, &config.model.init_weights, &config.checkpoint.dir}) {
-    if (path->contains("://"))
-      throw ConfigError(std::format("{} is a URL; give a path on a file system", *path));
     if (!path->empty()) *path = ResolvePath(*path, from);
   }
 }
@@ -41,6 +39,13 @@ void ResolvePaths(Config& config, const fs::path& from) {
 }  // namespace
 
 std::string ResolvePath(const fs::path& path, const fs::path& from) {
+  if (std::string url = path; url.contains("://")) {
+    if (!Lowercase(url).starts_with("s3://"))
+      throw ConfigError(std::format("{} is a URL; give a path on a file system, or one that begins with s3://", url));
+    while (url.ends_with('/')) url.pop_back();
+    if (url.size() <= 5 || url[5] == '/') throw ConfigError(std::format("{} names no bucket; write s3://BUCKET/KEY", path.string()));
+    return "s3" + url.substr(2);
+  }
   fs::path full = from / path;
   if (const char* home = std::getenv("HOME"); home != nullptr && path.string().starts_with("~/")) {
     full = home + path.string().substr(1);

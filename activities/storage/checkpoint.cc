@@ -41,16 +41,15 @@ auto ReadOrBlame(const fs::path& folder, Read read) {
 
 v1::LayerFile WriteLayerFile(const fs::path& folder, const std::string& layer,
                              const std::vector<TensorView>& tensors) {
-  MakeDirectories(folder);
-  AtomicFile file(LayerPath(folder, layer));
+  const std::unique_ptr<Upload> file = StoreOf(folder).Create(LayerPath(folder, layer));
   Sha256 digest;
   v1::LayerFile written;
   WriteSafetensors(tensors, [&](std::string_view bytes) {
-    file.Append(bytes);
+    file->Append(bytes);
     digest.Add(bytes);
     written.set_size(written.size() + bytes.size());
   });
-  file.Commit();
+  file->Commit();
   written.set_layer(layer);
   written.set_sha256(digest.Finish());
   return written;
@@ -63,27 +62,27 @@ std::string WriteManifest(const fs::path& folder, const v1::SealInput& seal) {
                                   {"config", ReadJson(seal.run().config())}};
   for (const v1::LayerFile& file : seal.files()) {
     const fs::path path = LayerPath(folder, file.layer());
-    std::error_code ignored;
-    if (fs::file_size(path, ignored) != file.size()) {
+    if (StoreOf(path).SizeOf(path) != file.size()) {
       throw InputError("{} was written, but is not to be seen here; all workers must share checkpoint.dir",
                        path.string());
     }
     manifest["layers"][file.layer()] = {{"size", file.size()}, {"sha256", file.sha256()}};
   }
   const std::string text = manifest.dump(2) + '\n';
-  WriteFile(folder / "manifest.json", text);
+  WriteStored(folder / "manifest.json", text);
   return Sha256::Of(text);
 }
 
 Checkpoint::Checkpoint(fs::path folder, const std::string& manifest_sha256) : folder_(std::move(folder)) {
   int format = 0;
   ReadOrBlame(folder_, [&] {
-    const std::string text = ReadFile(folder_ / "manifest.json");
+    const std::string text = ReadStored(folder_ / "manifest.json");
     if (!manifest_sha256.empty() && Sha256::Of(text) != manifest_sha256)
       throw InputError("its manifest.json has changed");
     const nlohmann::json manifest = ReadJson(text);
     format = manifest.at("format");
     if (format != kManifestFormat) return;
+    manifest_sha256_ = Sha256::Of(text);
     step_ = manifest.at("step");
     config_ = ParseConfig(manifest.at("config"));
     for (int layer = 0; layer < LayerCount(config_.model); ++layer) {
@@ -140,6 +139,7 @@ std::unique_ptr<SafetensorsFile> OpenInitialWeights(const ModelConfig& model) {
     }
     return file;
   } catch (const std::runtime_error& error) {
+    if (const auto* failed = dynamic_cast<const std::system_error*>(&error); failed != nullptr && MayPass(*failed)) throw;
     throw InputError("{}; model.init_weights must name an export of a model of the same shape", error.what());
   }
 }

@@ -27,6 +27,7 @@ class Checkpoint {
 
   [[nodiscard]] const fs::path& Folder() const { return folder_; }
   [[nodiscard]] std::int64_t Step() const { return step_; }
+  [[nodiscard]] const std::string& ManifestSha256() const { return manifest_sha256_; }
   [[nodiscard]] const Config& GetConfig() const { return config_; }
 
   // Checks the file's digest first.
@@ -39,6 +40,7 @@ class Checkpoint {
  private:
   fs::path folder_;
   std::int64_t step_ = 0;
+  std::string manifest_sha256_;
   Config config_;
   std::vector<std::string> digests_;  // By layer.
 };

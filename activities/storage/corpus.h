@@ -1,15 +1,16 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "activities/arithmetic/values.h"
-#include "common/files.h"
-#include "swarmflow/v1/stage.pb.h"
+#include "activities/storage/store.h"
 #include "workflows/data_split.h"
 
 namespace swarmflow::training {
 
-// A run's data: a memory-mapped file whose bytes are the tokens. Every method throws InputError.
+// A run's data: a file whose bytes are the tokens. Safe on any thread. Every method throws InputError, or a
+// std::system_error from the store.
 class Corpus {
  public:
   // Checks that the file is long enough for the configuration, and is as `expected` if that is given.
@@ -18,22 +19,26 @@ class Corpus {
   [[nodiscard]] const v1::Fingerprint& GetFingerprint() const { return fingerprint_; }
   [[nodiscard]] DataSplit Split() const { return {config_, static_cast<std::int64_t>(fingerprint_.size())}; }
 
-  // Checks every token, where the vocabulary is too small for some bytes.
-  void CheckVocabulary() const { CheckTokens(0, fingerprint_.size()); }
+  // Checks the first 256 MiB, where the vocabulary is too small for some bytes. The rest is checked as it
+  // is read.
+  void CheckVocabulary();
 
-  // A function of the seed, the step and each sample's number within the step.
-  Windows TrainingBatch(std::int64_t step, std::int64_t microbatch);
+  // A function of the seed, the step and each sample's number within the step. `draw` counts the times that
+  // an operator has had the step's samples replaced.
+  Windows TrainingBatch(std::int64_t step, std::int64_t microbatch, std::uint32_t draw = 0);
   Windows ValidationBatch(std::int64_t batch);
 
  private:
-  void Open(const v1::Fingerprint* expected);
+  [[nodiscard]] std::shared_ptr<Ranges> Open() const;
+  std::shared_ptr<Ranges> Unchanged();
   void CheckLength() const;
-  void CheckTokens(std::size_t start, std::size_t count) const;
-  Windows Read(const std::vector<std::int64_t>& starts);
+  [[nodiscard]] std::vector<std::int64_t> TrainingStarts(std::int64_t step, std::int64_t microbatch, std::uint32_t draw) const;
+  Windows Read(const std::vector<std::int64_t>& starts, std::int64_t length);
 
-  Config config_;
-  std::unique_ptr<MappedFile> file_;
-  v1::Fingerprint fingerprint_;
+  const Config config_;
+  std::mutex mutex_;
+  std::shared_ptr<Ranges> file_;
+  const v1::Fingerprint fingerprint_;
 };
 
 }  // namespace swarmflow::training

@@ -9,7 +9,8 @@ namespace swarmflow::training {
 namespace {
 
 void CheckReplaceable(const fs::path& file) {
-  if (!fs::exists(file)) return;
+  if (IsObjectUrl(file) || !fs::exists(file)) return;
+
   // The export is renamed into place, which would replace a device or a pipe instead of writing to it.
   if (!fs::is_regular_file(file))
     throw InputError("{} is not a regular file; give the name of one", file.string());
@@ -52,9 +53,9 @@ Exported WriteExport(const ExportRequest& request) {
   CheckReplaceable(request.to);
   Exported exported;
   WithCheckpoint(request.checkpoint_dir, request.step, [&](const Checkpoint& checkpoint) {
-    AtomicFile out(request.to);
-    exported = {checkpoint.Step(), checkpoint.Export([&](std::string_view bytes) { out.Append(bytes); })};
-    out.Commit();
+    const std::unique_ptr<Upload> out = StoreOf(request.to).Create(request.to);
+    exported = {checkpoint.Step(), checkpoint.Export([&](std::string_view bytes) { out->Append(bytes); })};
+    out->Commit();
   });
   return exported;
 }

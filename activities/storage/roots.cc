@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "activities/storage/errors.h"
+#include "activities/storage/store.h"
 #include "common/text.h"
 
 namespace swarmflow::training {
 
 Roots::Roots(const std::vector<fs::path>& roots) {
-  for (const fs::path& root : roots) roots_.push_back(fs::canonical(root));
+  for (const fs::path& root : roots) {
+    roots_.push_back(!IsObjectUrl(root) ? fs::canonical(root) : root.has_filename() ? root : root.parent_path());
+  }
 }
 
 void Roots::Check(const Config& config) const {
@@ -19,10 +22,10 @@ void Roots::Check(const Config& config) const {
 
 void Roots::CheckPath(std::string_view key, const fs::path& path) const {
   // Past a folder that does not exist yet, ".." could lead back to a link that was not followed.
-  if (!path.is_absolute() || std::ranges::contains(path, fs::path(".."))) {
+  if ((!path.is_absolute() && !IsObjectUrl(path)) || std::ranges::contains(path, fs::path(".."))) {
     throw InputError("{} is {}, and must be an absolute path without '..'", key, path.string());
   }
-  const fs::path real = fs::weakly_canonical(path);
+  const fs::path real = IsObjectUrl(path) ? path : fs::weakly_canonical(path);
   std::vector<std::string> names;
   for (const fs::path& root : roots_) {
     if (std::ranges::mismatch(root, real).in1 == root.end()) return;

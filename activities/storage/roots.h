@@ -7,7 +7,7 @@
 
 namespace swarmflow::training {
 
-// The folders under which a worker's operator lets runs read and write.
+// The folders and s3:// prefixes under which a worker's operator lets runs read and write.
 class Roots {
  public:
   explicit Roots(const std::vector<fs::path>& roots);
@@ -18,7 +18,7 @@ class Roots {
   void CheckPath(std::string_view key, const fs::path& path) const;
 
  private:
-  std::vector<fs::path> roots_;
+  std::vector<fs::path> roots_;  // Of which "s3://" alone stands for every bucket.
 };
 
 }  // namespace swarmflow::training

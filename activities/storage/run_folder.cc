@@ -37,8 +37,8 @@ std::string DescribeOtherRun(const v1::RunIdentity& owner, const v1::RunIdentity
 
 std::optional<v1::RunIdentity> RunFolder::Owner() const {
   const fs::path file = path_ / "run.json";
-  if (std::error_code ignored; !fs::exists(file, ignored)) return std::nullopt;
-  const std::string text = ReadFile(file);
+  if (!StoreOf(file).SizeOf(file)) return std::nullopt;
+  const std::string text = ReadStored(file);
   try {
     const nlohmann::json json = ReadJson(text);
     if (json.at("format") != kRunFormat)
@@ -58,16 +58,17 @@ std::optional<v1::RunIdentity> RunFolder::Owner() const {
 
 void RunFolder::CheckAvailable(const v1::RunIdentity& run) const {
   const std::optional<v1::RunIdentity> owner = Owner();
-  if (!Checkpoints().empty() && (!owner || owner->training_id() != run.training_id())) {
+  const bool continues = run.has_origin() && fs::path(run.origin().folder()).parent_path() == path_;
+  if (!continues && !Checkpoints().empty() && (!owner || owner->training_id() != run.training_id())) {
     throw InputError(
         "{} holds the checkpoints of another run ({}); choose another checkpoint.dir. To go on from those "
-        "weights, `swarmctl train export --dir` them and set model.init_weights",
+        "weights, use `swarmctl train start --from`",
         path_.string(), owner ? DescribeOtherRun(*owner, run) : "which left no run.json");
   }
   try {
-    MakeDirectories(path_);
-    const AtomicFile probe(path_ / "run.json");
+    StoreOf(path_).Create(path_ / "run.json");
   } catch (const std::system_error& error) {
+    if (MayPass(error)) throw;
     throw InputError("{}; choose another checkpoint.dir", error.what());
   }
 }
@@ -79,7 +80,7 @@ void RunFolder::Claim(const v1::RunIdentity& run) const {
                                     {"workflow_id", run.workflow_id()},
                                     {"data", {{"size", run.data().size()}, {"digest", run.data().digest()}}},
                                     {"config", ReadJson(run.config())}};
-  WriteFile(path_ / "run.json", json.dump(2) + '\n');
+  WriteStored(path_ / "run.json", json.dump(2) + '\n');
 }
 
 void RunFolder::ExpectOwner(const v1::RunIdentity& run) const {
@@ -102,28 +103,49 @@ fs::path RunFolder::CheckpointPath(const std::string& folder) const {
 }
 
 std::vector<std::pair<std::int64_t, fs::path>> RunFolder::Checkpoints() const {
+  // By placement first, since a rollback leaves higher steps behind.
   std::map<std::pair<std::int64_t, std::int64_t>, fs::path, std::greater<>> found;
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_, ignored)) {
-    const auto numbers = ParseFolderName(entry.path().filename().string());
-    if (numbers && fs::exists(entry.path() / "manifest.json", ignored)) found[*numbers] = entry.path();
+  for (const std::string& name : StoreOf(path_).List(path_)) {
+    const auto numbers = ParseFolderName(name);
+    if (numbers && StoreOf(path_).SizeOf(path_ / name / "manifest.json"))
+      found[{numbers->second, numbers->first}] = path_ / name;
   }
   std::vector<std::pair<std::int64_t, fs::path>> checkpoints;
   checkpoints.reserve(found.size());
-  for (const auto& [numbers, path] : found) checkpoints.emplace_back(numbers.first, path);
+  for (const auto& [numbers, path] : found) checkpoints.emplace_back(numbers.second, path);
   return checkpoints;
 }
 
-void RunFolder::WriteLog(std::int64_t step, std::string_view lines) const {
-  MakeDirectories(path_ / "log");
-  WriteFile(path_ / "log" / std::format("{:08}.jsonl", step), lines);
+std::uint32_t RunFolder::LastPlacement() const {
+  std::int64_t last = 0;
+  for (const std::string& name : StoreOf(path_).List(path_)) {
+    if (const auto numbers = ParseFolderName(name)) last = std::max(last, numbers->second);
+  }
+  return static_cast<std::uint32_t>(last);
+}
+
+fs::path RunFolder::LogPath(std::int64_t part) const { return path_ / "log" / std::format("{:08}.jsonl", part); }
+
+void RunFolder::WriteLog(std::int64_t part, std::string_view lines) const { WriteStored(LogPath(part), lines); }
+
+std::string RunFolder::ReadLog(std::int64_t part) const { return ReadStored(LogPath(part)); }
+
+std::vector<std::int64_t> RunFolder::LogParts() const {
+  std::vector<std::int64_t> parts;
+  for (const std::string& name : StoreOf(path_).List(path_ / "log")) {
+    std::int64_t part = 0;
+    std::from_chars(name.data(), name.data() + name.size(), part);
+    if (LogPath(part).filename() == name) parts.push_back(part);
+  }
+  std::ranges::sort(parts);
+  return parts;
 }
 
 void RunFolder::Delete(const std::string& folder) const {
   // The manifest goes first, so that what a crash leaves does not count as a checkpoint.
   const fs::path path = CheckpointPath(folder);
-  if (!fs::is_symlink(path)) fs::remove(path / "manifest.json");
-  fs::remove_all(path);
+  if (IsObjectUrl(path) || !fs::is_symlink(path)) StoreOf(path).Delete(path / "manifest.json");
+  StoreOf(path).Delete(path);
 }
 
 }  // namespace swarmflow::training

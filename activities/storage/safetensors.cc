@@ -33,7 +33,7 @@ void WriteSafetensors(const std::vector<TensorView>& tensors,
   for (const TensorView& tensor : tensors) write(tensor.bytes);
 }
 
-SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(path) {
+SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(StoreOf(path).Open(path)) {
   try {
     ParseHeader();
   } catch (const std::exception& error) {
@@ -42,7 +42,7 @@ SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(path
 }
 
 void SafetensorsFile::ParseHeader() {
-  std::string_view rest = file_.Bytes();
+  std::string_view rest = file_->Bytes();
   std::uint64_t length = 0;
   if (rest.size() < sizeof length) throw InputError("it has only {} bytes", rest.size());
   std::memcpy(&length, rest.data(), sizeof length);

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "activities/arithmetic/values.h"
-#include "common/files.h"
+#include "activities/storage/store.h"
 
 namespace swarmflow::training {
 
@@ -17,7 +17,7 @@ namespace swarmflow::training {
 void WriteSafetensors(const std::vector<TensorView>& tensors,
                       const std::function<void(std::string_view)>& write);
 
-// A mapped file. Throws std::system_error if it cannot be read, and InputError for what it holds.
+// A stored file. Throws std::system_error if it cannot be read, and InputError for what it holds.
 class SafetensorsFile {
  public:
   struct Entry {
@@ -29,7 +29,7 @@ class SafetensorsFile {
   explicit SafetensorsFile(const fs::path& path);
 
   [[nodiscard]] const std::map<std::string, Entry>& Entries() const { return entries_; }
-  [[nodiscard]] std::string_view Bytes() const { return file_.Bytes(); }
+  [[nodiscard]] std::string_view Bytes() const { return file_->Bytes(); }
 
   // The bytes of a float32 tensor that must have these sizes.
   [[nodiscard]] std::string_view Floats(const std::string& name,
@@ -39,7 +39,7 @@ class SafetensorsFile {
   void ParseHeader();
 
   std::string path_;
-  MappedFile file_;
+  std::unique_ptr<Blob> file_;
   std::map<std::string, Entry> entries_;
 };
 

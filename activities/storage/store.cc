@@ -1,0 +1,90 @@
+#include "activities/storage/store.h"
+
+#include "activities/storage/digest.h"
+#include "activities/storage/s3_store.h"
+
+namespace swarmflow::training {
+namespace {
+
+class MappedBytes final : public Blob, public Ranges {
+ public:
+  explicit MappedBytes(const fs::path& file) : file_(file) {}
+
+  [[nodiscard]] std::string_view Bytes() const override { return file_.Bytes(); }
+  [[nodiscard]] v1::Fingerprint Fingerprint() const override { return FingerprintOf(file_.Bytes()); }
+  // A mapping shows writes to its file, and reading past a new end would kill the process.
+  [[nodiscard]] bool Touched() const override { return file_.Modified(); }
+
+  std::string Read(std::span<const std::int64_t> starts, std::int64_t length) override {
+    std::string bytes;
+    for (const std::int64_t start : starts) bytes += file_.Bytes().substr(start, length);
+    return bytes;
+  }
+
+ private:
+  MappedFile file_;
+};
+
+class FileUpload final : public Upload {
+ public:
+  explicit FileUpload(const fs::path& file) : file_(file) {}
+
+  void Append(std::string_view bytes) override { file_.Append(bytes); }
+  void Commit() override { file_.Commit(); }
+
+ private:
+  AtomicFile file_;
+};
+
+class FileStore final : public Store {
+ public:
+  std::optional<std::uint64_t> SizeOf(const fs::path& file) override {
+    std::error_code error;
+    const std::uint64_t size = fs::file_size(file, error);
+    return error ? std::nullopt : std::optional(size);
+  }
+
+  std::unique_ptr<Blob> Open(const fs::path& file) override { return std::make_unique<MappedBytes>(file); }
+  std::unique_ptr<Ranges> OpenRanges(const fs::path& file) override {
+    return std::make_unique<MappedBytes>(file);
+  }
+
+  std::unique_ptr<Upload> Create(const fs::path& file) override {
+    MakeDirectories(fs::absolute(file).parent_path());
+    return std::make_unique<FileUpload>(file);
+  }
+
+  std::vector<std::string> List(const fs::path& folder) override {
+    std::vector<std::string> names;
+    std::error_code ignored;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored))
+      names.push_back(entry.path().filename());
+    return names;
+  }
+
+  void Delete(const fs::path& path) override { fs::remove_all(path); }
+};
+
+}  // namespace
+
+Store& StoreOf(const fs::path& path) {
+  static FileStore files;
+  return IsObjectUrl(path) ? S3Store() : files;
+}
+
+std::string ReadStored(const fs::path& file) {
+  return IsObjectUrl(file) ? std::string(S3Store().Open(file)->Bytes()) : ReadFile(file);
+}
+
+void WriteStored(const fs::path& file, std::string_view bytes) {
+  const std::unique_ptr<Upload> upload = StoreOf(file).Create(file);
+  upload->Append(bytes);
+  upload->Commit();
+}
+
+bool MayPass(const std::system_error& error) {
+  return error.code() == std::errc::no_space_on_device || error.code().value() == EDQUOT ||
+         error.code() == std::errc::resource_unavailable_try_again;
+}
+
+}  // namespace swarmflow::training
