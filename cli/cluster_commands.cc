@@ -1,4 +1,6 @@
 // The commands for servers, workers, task queues and namespaces.
+#include <thread>
+
 #include "cli/flags.h"
 #include "common/text.h"
 #include "common/time.h"
@@ -8,6 +10,7 @@ namespace {
 
 struct ClusterFlags {
   std::string task_queue;
+  std::string worker;
   NamespaceInfo space;
   bool this_server = false;
 };
@@ -79,6 +82,30 @@ void ListWorkers(const Globals& globals, const ClusterFlags& flags) {
                     worker.labels.empty() ? "-" : Abbreviate(ShowPairs(worker.labels), kMaxCell)});
   }
   globals.Print(json, rows);
+}
+
+void DrainWorker(const Globals& globals, const ClusterFlags& flags) {
+  constexpr std::chrono::seconds kPatience{30};
+  const Client client = globals.Connect();
+  std::vector<WorkerInfo> named = client.Workers(flags.task_queue);
+  std::erase_if(named, [&](const WorkerInfo& worker) { return worker.name != flags.worker; });
+  if (named.empty())
+    throw std::runtime_error(std::format("no worker '{}' is connected; `swarmctl worker list` shows those that are", flags.worker));
+  for (const TimePoint deadline = WallClock() + kPatience; !named.empty(); std::this_thread::sleep_for(Duration(100))) {
+    if (WallClock() > deadline)
+      throw std::runtime_error(std::format("worker '{}' was asked to stop, and is still finishing its tasks", flags.worker));
+    // Asking again covers a request that was lost with its connection.
+    std::erase_if(named, [&](const WorkerInfo& worker) {
+      try {
+        client.DrainWorker(worker);
+        return false;
+      } catch (const RpcError& error) {
+        if (error.GetCode() != RpcError::Code::kNotFound) throw;
+        return true;
+      }
+    });
+  }
+  globals.Print({{"name", flags.worker}}, {{std::format("worker '{}' has left", flags.worker)}});
 }
 
 void DescribeTaskQueue(const Globals& globals, const ClusterFlags& flags) {
@@ -168,9 +195,11 @@ void AddClusterCommands(CLI::App& app, const Globals& globals) {
       "NAME", "-t,--task-queue,--taskqueue,--tq", flags->task_queue, "The queue");
 
   CLI::App* workers = group("worker", "The processes that run workflows and activities",
-                            {"worker list --task-queue training"});
-  AddFlag(*add(workers, "list", "List the connected workers", ListWorkers), "-t,--task-queue",
-          "--taskqueue,--tq", flags->task_queue, "Only this queue's");
+                            {"worker list --task-queue training", "worker drain gpu-3"});
+  CLI::App* drain = add(workers, "drain", "Have a worker hand its work over and exit, and wait for that", DrainWorker);
+  drain->add_option("NAME", flags->worker, "The worker")->required();
+  for (CLI::App* command : {add(workers, "list", "List the connected workers", ListWorkers), drain})
+    AddFlag(*command, "-t,--task-queue", "--taskqueue,--tq", flags->task_queue, "Only this queue's");
 
   CLI::App* spaces =
       group("namespace", "Separate sets of workflows and workers",

@@ -28,6 +28,7 @@
 #define SWARMFLOW_CALLS(X)                               \
   SWARMFLOW_HISTORY_CALLS(X)                             \
   X(ListWorkers, ListWorkersResponse, kRead)             \
+  X(DrainWorker, Empty, kAdmin)                          \
   X(DescribeTaskQueue, DescribeTaskQueueResponse, kRead) \
   X(CreateNamespace, Empty, kAdmin)                      \
   X(UpdateNamespace, Empty, kAdmin)                      \

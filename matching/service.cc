@@ -302,6 +302,12 @@ Session* Service::OnLink(SessionId id, std::uint64_t link_number) {
   return found != sessions_.end() && found->second.link_number == link_number ? &found->second : nullptr;
 }
 
+void Service::AskToStop(const std::string& space, SessionId id) {
+  const auto found = sessions_.find(id);
+  if (found != sessions_.end() && found->second.welcomed && found->second.Space() == space)
+    Outbox(found->second, 0).set_stop(true);
+}
+
 pb::QueueStatus Service::Status(const std::string& space, const std::string& task_queue) const {
   pb::QueueStatus status;
   *status.mutable_backlog()->mutable_workflows() = queues_.Describe(space, task_queue, /*workflow=*/true);

@@ -57,6 +57,8 @@ class Service {
 
   // Of a queue, or of every queue's workers if `task_queue` is empty.
   [[nodiscard]] pb::QueueStatus Status(const std::string& space, const std::string& task_queue) const;
+  // Does nothing unless the session is connected, and of that namespace.
+  void AskToStop(const std::string& space, SessionId id);
   [[nodiscard]] std::size_t Connected() const { return links_.size(); }
   [[nodiscard]] const TaskQueues& Queues() const { return queues_; }
 

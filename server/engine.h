@@ -49,6 +49,7 @@ class Engine {
     router_.ToHistory(request, std::move(reply));
   }
   void Route(const pb::DescribeWorkflowRequest& request, Reply<pb::DescribeWorkflowResponse> reply);
+  void Route(const pb::DrainWorkerRequest& request, Reply<pb::Empty> reply);
   void Route(const pb::ListWorkersRequest& request, Reply<pb::ListWorkersResponse> reply);
   void Route(const pb::DescribeTaskQueueRequest& request, Reply<pb::DescribeTaskQueueResponse> reply);
   void Route(const pb::CreateNamespaceRequest& request, Reply<pb::Empty> reply);

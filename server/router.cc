@@ -72,6 +72,7 @@ void Router::ToMatching(const pb::QueueStatusRequest& request, Reply<pb::QueueSt
                                 : tenure.Holds(request.namespace_(), request.task_queue());
   };
   if (matching_ && meant(matching_->GetTenure())) {
+    matching_->Service().AskToStop(request.namespace_(), request.stop_session());
     reply(matching_->Service().Status(request.namespace_(), request.task_queue()));
     return;
   }

@@ -153,6 +153,13 @@ std::vector<WorkerInfo> Client::Workers(const std::string& task_queue) const {
   return workers;
 }
 
+void Client::DrainWorker(const WorkerInfo& worker) const {
+  pb::DrainWorkerRequest request;
+  request.set_task_queue(CheckedText("the task queue", worker.task_queue));
+  request.set_session(worker.session);
+  connection_->Call(std::move(request));
+}
+
 TaskQueueInfo Client::DescribeTaskQueue(const std::string& task_queue) const {
   pb::DescribeTaskQueueRequest request;
   request.set_task_queue(CheckedText("the task queue", task_queue));

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <thread>
+
 #include "common/stop_signal.h"
 #include "common/text.h"
 #include "worker_sdk/attempt.h"
@@ -65,9 +67,19 @@ void Worker::Run(const std::stop_token& stop) {
       internal::RunAttempt(*function, attempt);
     }
   };
+  std::stop_source asked;
+  std::stop_source stopping;
+  std::jthread farewell;
+  const std::stop_callback on_asked(asked.get_token(), [&] {
+    farewell = std::jthread([&] {
+      if (options_.before_stop) options_.before_stop();
+      stopping.request_stop();
+    });
+  });
+  const std::stop_callback on_stop(stop, [&] { asked.request_stop(); });
   internal::WorkerSession(*connection, RegistrationOf(options_, Registered(), connection->Namespace()),
-                          *tasks, handle)
-      .Run(stop, options_.shutdown_grace);
+                          *tasks, handle, asked)
+      .Run(stopping.get_token(), options_.shutdown_grace);
   ended.request_stop();
 }
 

@@ -93,6 +93,7 @@ grpc::Status WorkerSession::Converse(GrpcConnection::Stub& stub, const std::stop
           WriteUntilClosed(*stream, idle_limit, closed);
         });
     do {
+      if (message.stop()) asked_to_stop_.request_stop();
       const bool drained = message.drained();
       tasks_.Take(std::move(message), handle_);
       if (drained) drained_ = true;

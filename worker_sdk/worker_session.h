@@ -8,13 +8,14 @@ namespace swarmflow::internal {
 // A worker's stream to the server, kept up across lost connections.
 class WorkerSession {
  public:
-  // `handle` is called on the thread of Run.
+  // `handle` is called on the thread of Run. An operator's request to stop goes to `asked_to_stop`.
   WorkerSession(GrpcConnection& connection, pb::Registration registration, HeldTasks& tasks,
-                HeldTasks::TaskHandler handle)
+                HeldTasks::TaskHandler handle, std::stop_source asked_to_stop)
       : connection_(connection),
         registration_(std::move(registration)),
         tasks_(tasks),
-        handle_(std::move(handle)) {}
+        handle_(std::move(handle)),
+        asked_to_stop_(std::move(asked_to_stop)) {}
 
   // After `stop` it takes no more tasks, and returns when it has none left or `grace` is over, having
   // ended the session and told every task to stop. Throws RpcError if the server refuses the registration.
@@ -31,6 +32,7 @@ class WorkerSession {
   pb::Registration registration_;
   HeldTasks& tasks_;
   HeldTasks::TaskHandler handle_;
+  std::stop_source asked_to_stop_;
   bool welcomed_ = false;   // In this session.
   bool connected_ = false;  // On the latest stream.
   std::atomic<bool> drained_ = false;

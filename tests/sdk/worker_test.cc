@@ -82,6 +82,22 @@ TEST_P(SdkWorker, StoppingItFinishesWhatItHasAndTakesNothingNew) {
   EXPECT_EQ(client.Await(handle), 5);
 }
 
+TEST_P(SdkWorker, ADrainedWorkerServesUntilItsFarewellReturns) {
+  ServeBusy({.before_stop = [this] {
+    told_of_stop = true;
+    WaitUntil([&] { return released.load(); });
+  }});
+  WaitUntil([&] { return !client.Workers(id).empty(); });
+  const WorkerInfo listed = client.Workers(id).front();
+  client.DrainWorker(listed);
+  WaitUntil([&] { return told_of_stop.load(); });
+  Start(kManyBusy, 2);
+  WaitUntil([&] { return running == 2; });
+  released = true;
+  WaitUntil([&] { return client.Workers(id).empty(); });
+  EXPECT_EQ(RefusalOf([&] { client.DrainWorker(listed); }), RpcError::Code::kNotFound);
+}
+
 TEST_P(SdkWorker, CodeThatBlocksIsReportedAndOtherRunsGoOn) {
   static std::atomic<bool> unblocked;
   unblocked = false;

@@ -200,6 +200,8 @@ class Client {
 
   // The connected workers of a queue, or of all queues.
   [[nodiscard]] std::vector<WorkerInfo> Workers(const std::string& task_queue = "") const;
+  // Asks one of them to stop, as SIGTERM would, and does not wait. kNotFound if it has gone.
+  void DrainWorker(const WorkerInfo& worker) const;
   [[nodiscard]] TaskQueueInfo DescribeTaskQueue(const std::string& task_queue) const;
 
   // Does nothing if it exists with that retention; kAlreadyExists if with another.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <stop_token>
 #include <string>
@@ -29,6 +30,9 @@ struct WorkerOptions {
   // Workflow code that holds its thread this long fails its task, and other runs get another thread.
   // Zero turns the check off, as for a debugger.
   Duration blocked_after = std::chrono::seconds(5);
+  // Called on a thread of its own when a stop is requested. The worker serves as usual until it returns, so
+  // it can hand over what it holds. It must not throw.
+  std::function<void()> before_stop;
 };
 
 // Runs workflows and activities for one task queue. Register everything, then call Run.
@@ -36,7 +40,8 @@ class Worker : public Registry {
  public:
   Worker(Client client, WorkerOptions options) : client_(std::move(client)), options_(std::move(options)) {}
 
-  // Serves until a stop is requested, reconnecting for as long as it takes. It then takes no new tasks,
+  // Serves until a stop is requested, here or by Client::DrainWorker, reconnecting for as long as it takes.
+  // It then takes no new tasks,
   // and lets those that it has finish. After the grace it gives the rest back to the server, asks them to
   // stop, and waits for those that have threads. Throws RpcError if the server refuses the worker, as for
   // an unknown namespace.
