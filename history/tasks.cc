@@ -111,6 +111,8 @@ bool Tasks::OnWorkflowReport(Workflow& workflow, Transition& change, SessionId s
   }
   for (const UpdateNews& news : change.updates) workflow.updates.Apply(news);
   workflow.updates.Settle(report, error, change.run.Open());
+  // A run that hands signals on has not read them, so its answers would miss them. The next run answers.
+  if (!change.run.closing_event.workflow_continued_as_new().unread_signals().empty()) return true;
   // The answers wait for a commit that is staged only when this transition finishes.
   workflow.queries.Settle(report, error, [this](Reply<pb::Payload> reply, Result<pb::Payload> answer) {
     loop_.Defer([this, reply = std::move(reply), answer = std::move(answer)] mutable {
