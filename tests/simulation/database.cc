@@ -57,6 +57,10 @@ bool Database::Follows(const std::string& run_id, const history::RunChange& chan
                                    first.events(0).id() == std::ssize(stored->second.events) + 1);
 }
 
+void Database::NoteLoad(const Tenure& tenure, const history::WorkflowKey& key) {
+  loaded_by_[key] = std::max(loaded_by_[key], tenure.epoch);
+}
+
 bool Database::Commit(const Tenure& tenure, const history::Batch& batch) {
   if (!Admits(tenure)) {
     world_.Count(batch.WritesNothing() ? kConfirmationFenced : kWriteFenced);
@@ -65,7 +69,8 @@ bool Database::Commit(const Tenure& tenure, const history::Batch& batch) {
   for (const auto& [run_id, change] : batch.runs) {
     world_.Expect(tenure.Holds(change.key.space, change.key.id), "{} was written by another shard's owner",
                   change.key.id);
-    world_.Expect(Follows(run_id, change), "the history of {} has forked", change.key.id);
+    world_.Expect(loaded_by_[change.key] <= tenure.epoch && Follows(run_id, change),
+                  "the history of {} has forked", change.key.id);
     if (change.backlog && !change.backlog->empty()) world_.Count(kRunParked);
     for (const history::RunChange::Chunk& chunk : change.chunks) world_.Trace(chunk.events);
   }

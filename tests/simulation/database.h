@@ -28,6 +28,7 @@ class Database : public server::MemoryDatabase {
 
   // The fence: whether the tenure is still in force.
   [[nodiscard]] bool Admits(const Tenure& tenure) const;
+  void NoteLoad(const Tenure& tenure, const history::WorkflowKey& key);
   // False if it was refused, and then nothing is written.
   bool Commit(const Tenure& tenure, const history::Batch& batch);
   [[nodiscard]] bool FindsRequests() const { return sabotage_ != Sabotage::kNoDeduplication; }
@@ -45,6 +46,7 @@ class Database : public server::MemoryDatabase {
   const int shard_count_;
   const Sabotage sabotage_;
   std::map<std::string, Lease> members_;
+  std::map<history::WorkflowKey, std::int64_t> loaded_by_;  // The highest epoch.
   std::int64_t last_epoch_ = 0;
 };
 

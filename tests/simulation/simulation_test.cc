@@ -80,7 +80,8 @@ TEST_F(Simulation, SeedDecidesTheWholeTrace) {
 
 TEST_F(Simulation, ChecksFailWithoutDeduplication) {
   EXPECT_THAT(ViolationsWith(Sabotage::kNoDeduplication, 20),
-              Contains(AnyOf(HasSubstr("got another answer"), HasSubstr("2 times"))));
+              Contains(AnyOf(HasSubstr("is already running"), HasSubstr("got another answer"),
+                             HasSubstr("2 times"))));
 }
 
 TEST_F(Simulation, ChecksFailWithoutTheFence) {

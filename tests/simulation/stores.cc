@@ -60,11 +60,12 @@ void FencedStore::Commit(history::Batch batch, Callback<> done) {
 }
 
 void FencedStore::Load(history::RunFilter filter, Callback<std::optional<history::Run>> done) {
-  MemoryStore::Load(std::move(filter),
-                    [this, done = std::move(done)](std::optional<history::Run> run) mutable {
-                      if (run && !loaded_.insert(run->run_id).second) world_.Count(kRunReloaded);
-                      done(std::move(run));
-                    });
+  MemoryStore::Load(
+      filter, [this, key = filter.key, done = std::move(done)](std::optional<history::Run> run) mutable {
+        database_.NoteLoad(held_, key);
+        if (run && !loaded_.insert(run->run_id).second) world_.Count(kRunReloaded);
+        done(std::move(run));
+      });
 }
 
 void FencedStore::FindRequest(history::RequestKey key, Callback<std::optional<pb::Answer>> done) {
