@@ -13,8 +13,10 @@ const std::shared_ptr<prometheus::Registry>& MetricsRegistry() {
   return *registry;
 }
 
-Counter::Counter(const std::string& name, const std::string& help)
-    : family_(prometheus::BuildCounter().Name(name).Help(help).Register(*MetricsRegistry())) {}
+Counter::Counter(const std::string& name, const std::string& help, const std::vector<Labels>& known)
+    : family_(prometheus::BuildCounter().Name(name).Help(help).Register(*MetricsRegistry())) {
+  for (const Labels& labels : known) family_.Add(labels);
+}
 
 void Counter::Add(const Labels& labels, double amount) const { family_.Add(labels).Increment(amount); }
 

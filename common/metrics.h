@@ -28,7 +28,8 @@ const std::shared_ptr<prometheus::Registry>& MetricsRegistry();
 
 class Counter {
  public:
-  Counter(const std::string& name, const std::string& help);
+  // The series in `known` are shown from the start, as 0, so that a rate sees their first count.
+  Counter(const std::string& name, const std::string& help, const std::vector<Labels>& known = {});
   void Add(const Labels& labels = {}, double amount = 1) const;
 
  private:

@@ -13,8 +13,9 @@ const Histogram kCommitSeconds("swarmflow_commit_seconds", "Time from sending a 
                                Histogram::Seconds());
 const Histogram kCommitRuns("swarmflow_commit_batch_runs", "Runs changed by one commit",
                             {1, 2, 4, 8, 16, 32, 64, 128, 256, 1024});
-const Counter kEvents("swarmflow_events_total", "Events added to histories");
-const Counter kRetries("swarmflow_retries_total", "Attempts that failed and are to be made again");
+const Counter kEvents("swarmflow_events_total", "Events added to histories", {Labels()});
+const Counter kRetries("swarmflow_retries_total", "Attempts that failed and are to be made again",
+                       {Labels{{"task", "workflow"}}, Labels{{"task", "activity"}}});
 
 }  // namespace
 

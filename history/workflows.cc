@@ -6,7 +6,7 @@
 namespace swarmflow::history {
 namespace {
 
-const Counter kLoads("swarmflow_run_loads_total", "Runs rebuilt from their stored history");
+const Counter kLoads("swarmflow_run_loads_total", "Runs rebuilt from their stored history", {Labels()});
 
 }  // namespace
 

@@ -10,9 +10,9 @@ namespace swarmflow::internal {
 namespace {
 
 const Counter kReplays("swarmflow_replays_total",
-                       "Workflow tasks for which a run was replayed from its history");
+                       "Workflow tasks for which a run was replayed from its history", {Labels()});
 const Counter kTaskFailures("swarmflow_workflow_task_failures_total",
-                            "Workflow tasks that failed in this worker");
+                            "Workflow tasks that failed in this worker", {Labels()});
 
 }  // namespace
 
