@@ -41,6 +41,26 @@ void HistoryHost::SetView(const ClusterView& view) {
   }
 }
 
+void HistoryHost::Handle(const pb::DescribeWorkflowRequest& request,
+                         Reply<pb::DescribeWorkflowResponse> reply) {
+  // Once we are gone, the service can only drop the reply.
+  auto explain = [this, space = request.namespace_(),
+                  reply = std::move(reply)](Result<pb::DescribeWorkflowResponse> description) mutable {
+    if (description) {
+      for (const auto& [epoch, feed] : feeds_) {
+        const auto waits = [&](const pb::PendingTask& task) {
+          return feed.member.tenures[kMatching].Holds(space, task.task_queue());
+        };
+        if (feed.accepted || std::ranges::none_of(description->pending(), waits)) continue;
+        description->add_obstacles(std::format(
+            "its history server cannot reach server {}, which has its task queue", feed.member.name));
+      }
+    }
+    reply(std::move(description));
+  };
+  service_.Handle(request, Reply<pb::DescribeWorkflowResponse>(std::move(explain)));
+}
+
 void HistoryHost::Open(Feed& feed) {
   Receiver<pb::ToHistory> receiver{.on_message =
                                        [this, &feed](pb::ToHistory message) {

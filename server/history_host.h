@@ -25,6 +25,13 @@ class HistoryHost final : private Dispatcher {
   [[nodiscard]] const Tenure& GetTenure() const { return tenure_; }
   history::Service& Service() { return service_; }
 
+  // Passes a call to the service. A description also names the task queues that no feed reaches.
+  template <class Request, class Response>
+  void Handle(const Request& request, Reply<Response> reply) {
+    service_.Handle(request, std::move(reply));
+  }
+  void Handle(const pb::DescribeWorkflowRequest& request, Reply<pb::DescribeWorkflowResponse> reply);
+
  private:
   struct Feed {
     Feed(Loop& loop, Member to) : member(std::move(to)), retry(loop) {}

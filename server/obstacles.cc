@@ -29,7 +29,7 @@ std::vector<std::string> ObstaclesOf(pb::PendingTask& task, const Result<pb::Que
     const std::string_view kind = workflow ? "workflows" : "activities";
     if (backlog.pollers() == 0) {
       obstacles.push_back(std::format("no worker polls task queue '{}' for {}", task.task_queue(), kind));
-    } else if (task.state() == pb::PendingTask::QUEUED &&
+    } else if (task.state() == pb::PendingTask::QUEUED && backlog.tasks() > 0 &&
                now - FromMillis(task.since_time_ms()) >= kLongWait) {
       obstacles.push_back(std::format("every slot for {} on task queue '{}' is busy, and {} wait", kind,
                                       task.task_queue(), backlog.tasks()));

@@ -55,7 +55,7 @@ class Router {
     }
     if (History() != nullptr &&
         (!shard || std::ranges::binary_search(history_->GetTenure().shards, *shard))) {
-      history_->Service().Handle(request, std::move(reply));
+      history_->Handle(request, std::move(reply));
     } else {
       Relay(may_relay ? OtherOwner(kHistory, *shard) : nullptr, kHistory, request, std::move(reply));
     }

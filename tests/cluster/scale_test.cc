@@ -60,6 +60,26 @@ TEST(Scale, ShardsSpreadMoveToAJoinerAndAreHandedOverWithoutWaitingForALease) {
   WaitUntil([&] { return SwarmctlJson(describe)["servers"][1]["matching_shards"] == 64; });
 }
 
+TEST(Scale, ARunSaysWhenItsHistoryServerCannotReachItsTaskQueue) {
+  if (!HasNetworkNamespaces()) GTEST_SKIP() << "a partition needs root and iproute2";
+  Deployment cluster({});
+  const Node& history = cluster.AddServer("h1", "history");
+  const Node& matching = cluster.AddServer("m1", "matching");
+  cluster.AwaitSettled();
+  const Client client = cluster.MakeClient("h1");
+  const auto handle = client.Start(kSleeper, 1, {.id = "id", .task_queue = LedgerQueue(0)});
+  history.host.CutFrom(matching.host.Address());
+  WaitUntil([&] {
+    return std::ranges::contains(
+        client.Describe("id").obstacles,
+        std::format("its history server cannot reach server {}, which has its task queue",
+                    matching.Address()));
+  });
+  history.host.Heal();
+  cluster.AddLedgerWorker("w1");
+  EXPECT_NO_THROW(client.Await(handle));
+}
+
 TEST(Scale, AnOverloadedServerRefusesAndTheSdkComesBack) {
   Deployment cluster({});
   cluster.AddServer("server", "history,matching", {"--max-calls", "1"});
@@ -79,9 +99,10 @@ TEST(Scale, AnOverloadedServerRefusesAndTheSdkComesBack) {
     }
   });
   auto patient = std::async(std::launch::async, [&] { return client.Count(); });
+  EXPECT_EQ(patient.wait_for(200ms), std::future_status::timeout);
   Client(hasty).Terminate("id");
   EXPECT_EQ(patient.get(), 1);
-  EXPECT_THAT(holder.get(), HasSubstr("terminated"));
+  EXPECT_THAT(holder.get(), HasSubstr("has already closed"));
 }
 
 TEST(Scale, ABacklogWaitsInTheDatabaseAndIsServedOldestFirst) {
