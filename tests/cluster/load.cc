@@ -119,11 +119,7 @@ std::vector<training::Progress> TrainingLoad::Check() {
   const std::string expected = UndisturbedWeights(config_);
   EXPECT_FALSE(runs_.empty());
   for (training::Progress& run : runs_) {
-    WaitUntil([&] {
-      std::this_thread::sleep_for(50ms);
-      return (run = training::DescribeTraining(client, run.id).progress).status != "running";
-    });
-    EXPECT_EQ(run.status, "completed") << run.message.value_or("");
+    run = AwaitStatus(client, run.id, "completed");
     EXPECT_TRUE(ExportedBytes(cluster_ / run.id) == expected) << run.id;
   }
   return runs_;

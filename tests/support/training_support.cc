@@ -62,13 +62,19 @@ training::Progress ProgressOf(TestCluster& cluster, const std::string& id) {
 }
 
 training::Progress AwaitStatus(TestCluster& cluster, const std::string& id, const std::string& status) {
-  const Client client = cluster.MakeClient();
+  return AwaitStatus(cluster.MakeClient(), id, status);
+}
+
+training::Progress AwaitStatus(const Client& client, const std::string& id, const std::string& status) {
   training::Progress progress;
-  WaitUntil([&] {
-    std::this_thread::sleep_for(20ms);
-    progress = training::DescribeTraining(client, id).progress;
-    return progress.status == status || training::HasEnded(progress);
-  });
+  for (bool arrived = false; !arrived;) {
+    WaitUntil([&, reached = progress.step] {
+      std::this_thread::sleep_for(20ms);
+      progress = training::DescribeTraining(client, id).progress;
+      arrived = progress.status == status || training::HasEnded(progress);
+      return arrived || progress.step > reached;
+    });
+  }
   EXPECT_EQ(progress.status, status) << progress.message.value_or("");
   return progress;
 }

@@ -19,7 +19,9 @@ nlohmann::json SwarmctlJson(std::vector<std::string> arguments);
 void StartWorkers(TestCluster& cluster, int count);
 void StartTraining(TestCluster& cluster, const std::string& id, const training::Config& config);
 training::Progress ProgressOf(TestCluster& cluster, const std::string& id);
+// These wait for as long as the run keeps reaching new steps.
 training::Progress AwaitStatus(TestCluster& cluster, const std::string& id, const std::string& status);
+training::Progress AwaitStatus(const Client& client, const std::string& id, const std::string& status);
 
 // The bytes that `swarmctl train export` writes.
 std::string ExportedBytes(const fs::path& checkpoint_dir);
