@@ -41,6 +41,7 @@ void ServerNode::Crash(std::optional<Duration> downtime) {
       [&](const std::string& from, const std::string& to) { return from == self_.name || to == self_.name; });
   Halt();
   process_.Freeze({});
+  gone_for_good_ = !downtime;
   if (downtime) Start(*downtime);
 }
 
@@ -48,7 +49,7 @@ void ServerNode::Leave(Duration downtime) {
   process_.After({}, [this, downtime] {
     Halt();
     database_.Leave(self_.name);
-    Start(downtime);
+    if (!gone_for_good_) Start(downtime);
   });
 }
 

@@ -53,6 +53,7 @@ class ServerNode final : private server::Network {
   Process process_;
   Alarm step_;  // The supervisor's next, each in a turn of its own.
   Alarm lease_end_;
+  bool gone_for_good_ = false;
   std::optional<Lane> catalog_lane_;
   std::optional<server::MemoryCatalog> catalog_;
   std::array<std::optional<Footing>, 2> footings_;  // By Role.
