@@ -21,7 +21,8 @@ cd "$folder"
 
 for holder in ca tls; do openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out "$holder.key"; done
 openssl req -x509 -key ca.key -days 3650 -subj '/CN=Swarmflow authority' -out ca.crt
-openssl x509 -new -force_pubkey tls.key -CA ca.crt -CAkey ca.key -days 365 -subj /CN=swarmflow -out tls.crt \
+openssl x509 -req -in <(openssl req -new -key tls.key -subj /CN=swarmflow) -CA ca.crt -CAkey ca.key \
+  -set_serial "0x$(openssl rand -hex 16)" -days 365 -out tls.crt \
   -extfile <(printf '%s\n' "subjectAltName=$names" basicConstraints=critical,CA:FALSE extendedKeyUsage=serverAuth,clientAuth)
 
 for holder in server worker operator; do openssl rand -hex 32 >"$holder.token"; done

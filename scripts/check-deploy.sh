@@ -61,7 +61,8 @@ await() {
 check_scripts() {
   echo "Shell scripts"
   shellcheck deploy/*.sh deploy/docker/*.sh deploy/slurm/*.sbatch
-  deploy/make-credentials.sh "$work/credentials" '*.swarmflow.pod.cluster.local' 127.0.0.1
+  # With the system's OpenSSL where there is one, as an operator would run it.
+  PATH=/usr/bin:$PATH deploy/make-credentials.sh "$work/credentials" '*.swarmflow.pod.cluster.local' 127.0.0.1
   openssl verify -CAfile "$work/credentials/ca.crt" -verify_hostname 10-1-2-3.swarmflow.pod.cluster.local \
     "$work/credentials/tls.crt" >/dev/null
 }
