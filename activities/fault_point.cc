@@ -8,12 +8,15 @@
 
 namespace swarmflow::training {
 
-void FaultPoint(std::string_view name, std::int64_t step) {
+bool FaultAsked(std::string_view name, std::int64_t step) {
   static const char* const folder = std::getenv("SWARMFLOW_FAULT_DIR");
-  if (folder == nullptr) return;
+  if (folder == nullptr) return false;
   const std::string file = std::format("{}/{}", folder, name);
-  if (unlink(file.c_str()) == 0 || unlink(std::format("{}-{}", file, step).c_str()) == 0)
-    std::ignore = raise(SIGSTOP);
+  return unlink(file.c_str()) == 0 || unlink(std::format("{}-{}", file, step).c_str()) == 0;
+}
+
+void FaultPoint(std::string_view name, std::int64_t step) {
+  if (FaultAsked(name, step)) std::ignore = raise(SIGSTOP);
 }
 
 }  // namespace swarmflow::training

@@ -5,8 +5,10 @@
 
 namespace swarmflow::training {
 
-// Lets a test strike at an exact moment. If SWARMFLOW_FAULT_DIR is set and holds a file called NAME or
-// NAME-STEP, the process deletes it and stops itself with SIGSTOP; the test then kills what it likes.
+// These let a test strike at an exact moment. If SWARMFLOW_FAULT_DIR is set and holds a file called NAME or
+// NAME-STEP, the first deletes it and returns true.
+bool FaultAsked(std::string_view name, std::int64_t step);
+// The process then stops itself with SIGSTOP, and the test kills what it likes.
 void FaultPoint(std::string_view name, std::int64_t step);
 
 }  // namespace swarmflow::training

@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "activities/arithmetic/host.h"
-#include "activities/held_stage.h"
+#include "activities/arithmetic/stage.h"
+#include "activities/layer_loader.h"
 #include "activities/storage/errors.h"
 #include "workflows/model_shape.h"
 
@@ -29,8 +30,10 @@ std::string Generate(const fs::path& checkpoint_folder, const Sampling& sampling
   const Checkpoint checkpoint(checkpoint_folder);
   const Config& config = checkpoint.GetConfig();
   UseThreads(static_cast<int>(config.threads));
-  Stage model(config, 0, LayerCount(config.model), /*initialize=*/false);
-  RestoreLayers(model, checkpoint, 0, LayerCount(config.model));
+  std::vector<std::shared_ptr<LayerState>> layers(LayerCount(config.model));
+  for (int layer = 0; layer < std::ssize(layers); ++layer)
+    layers[layer] = ReadLayer(config, checkpoint, layer);
+  const Stage model(config, 0, layers);
 
   std::vector<std::int64_t> window;
   // The model needs something to go on, and a line's end is the most neutral start.

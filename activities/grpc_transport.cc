@@ -15,6 +15,34 @@ constexpr std::uint64_t kMaxTensorBytes = std::uint64_t{16} << 30;
 constexpr int kMaxTensorsInParcel = 8;
 // A connection that broke once is worth a second try; a dead peer is the workflow's to deal with.
 constexpr int kSendAttempts = 2;
+constexpr std::chrono::seconds kPingPatience{3};
+
+bool WriteParcel(auto& stream, const Parcel& parcel) {
+  v1::ParcelChunk chunk;
+  *chunk.mutable_header() = parcel.header;
+  for (const std::string& tensor : parcel.tensors) chunk.mutable_header()->add_sizes(tensor.size());
+  for (const std::string_view tensor : parcel.tensors) {
+    for (std::size_t offset = 0; offset < tensor.size(); offset += kChunkBytes) {
+      chunk.set_data(tensor.substr(offset, kChunkBytes));
+      if (!stream.Write(chunk)) return false;
+      chunk.clear_header();
+    }
+  }
+  return true;
+}
+
+// `chunk` is the parcel's first.
+bool ReadParcel(auto& stream, v1::ParcelChunk& chunk, Parcel& parcel) {
+  parcel.header = chunk.header();
+  if (parcel.header.sizes().empty() || parcel.header.sizes_size() > kMaxTensorsInParcel) return false;
+  for (const std::uint64_t size : parcel.header.sizes()) {
+    if (size > kMaxTensorBytes || (!parcel.tensors.empty() && !stream.Read(&chunk))) return false;
+    std::string& tensor = parcel.tensors.emplace_back(std::move(*chunk.mutable_data()));
+    while (tensor.size() < size && stream.Read(&chunk)) tensor += chunk.data();
+    if (tensor.size() != size) return false;
+  }
+  return true;
+}
 
 class GrpcPeer final : public Peer {
  public:
@@ -47,7 +75,8 @@ class GrpcPeer final : public Peer {
       const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
       const auto stub = v1::Tensors::NewStub(OpenChannel(address_, credentials_));
       const std::unique_ptr<Stream> stream = stub->Deliver(&context);
-      for (v1::Receipt receipt; next != nullptr && Write(*stream, next->parcel) && stream->Read(&receipt);
+      for (v1::Receipt receipt;
+           next != nullptr && WriteParcel(*stream, next->parcel) && stream->Read(&receipt);
            next = WaitForParcel(stop)) {
         failures = 0;
         Retire(receipt.refusal().empty()
@@ -58,7 +87,7 @@ class GrpcPeer final : public Peer {
       std::ignore = stream->Finish();
       if (stop.stop_requested() || ++failures < kSendAttempts) continue;
       failures = 0;
-      Retire(std::format("the neighbouring stage at {} cannot be reached", address_.ToString()));
+      Retire(std::format("the stage at {} cannot be reached", address_.ToString()));
     }
   }
 
@@ -77,20 +106,6 @@ class GrpcPeer final : public Peer {
     done.sent(error);
   }
 
-  static bool Write(Stream& stream, const Parcel& parcel) {
-    v1::ParcelChunk chunk;
-    *chunk.mutable_header() = parcel.header;
-    for (const std::string& tensor : parcel.tensors) chunk.mutable_header()->add_sizes(tensor.size());
-    for (const std::string_view tensor : parcel.tensors) {
-      for (std::size_t offset = 0; offset < tensor.size(); offset += kChunkBytes) {
-        chunk.set_data(tensor.substr(offset, kChunkBytes));
-        if (!stream.Write(chunk)) return false;
-        chunk.clear_header();
-      }
-    }
-    return true;
-  }
-
   const Address address_;
   const Credentials& credentials_;
   std::mutex mutex_;
@@ -99,55 +114,103 @@ class GrpcPeer final : public Peer {
   std::jthread thread_;
 };
 
-class GrpcTransport final : public Transport, public v1::Tensors::Service {
+class TensorService final : public v1::Tensors::Service {
  public:
-  GrpcTransport(Address& address, const Credentials& credentials, Receiver receiver)
+  explicit TensorService(Transport::Handlers handlers) : handlers_(std::move(handlers)) {}
+
+ private:
+  grpc::Status Deliver(grpc::ServerContext* /*context*/,
+                       grpc::ServerReaderWriter<v1::Receipt, v1::ParcelChunk>* stream) override {
+    for (v1::ParcelChunk chunk; stream->Read(&chunk);) {
+      Parcel parcel;
+      if (!ReadParcel(*stream, chunk, parcel))
+        return {grpc::INVALID_ARGUMENT, "the chunks do not match the parcel's header"};
+      v1::Receipt receipt;
+      receipt.set_refusal(handlers_.receive(std::move(parcel)));
+      if (!stream->Write(receipt)) break;
+    }
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Fetch(grpc::ServerContext* /*context*/, const v1::FetchRequest* request,
+                     grpc::ServerWriter<v1::ParcelChunk>* stream) override {
+    const std::optional<std::vector<Parcel>> parcels = handlers_.fetch(*request);
+    if (!parcels) return {grpc::NOT_FOUND, "it does not hold that layer"};
+    const bool sent =
+        std::ranges::all_of(*parcels, [&](const Parcel& each) { return WriteParcel(*stream, each); });
+    return sent ? grpc::Status::OK : grpc::Status::CANCELLED;
+  }
+
+  grpc::Status Ping(grpc::ServerContext* /*context*/, const v1::PingRequest* /*request*/,
+                    v1::PingResponse* response) override {
+    response->set_instance(handlers_.instance);
+    return grpc::Status::OK;
+  }
+
+  const Transport::Handlers handlers_;
+};
+
+class GrpcTransport final : public Transport {
+ public:
+  GrpcTransport(Address& address, const Credentials& credentials, Handlers handlers)
       : credentials_(credentials.cert.empty() ? Credentials() : credentials),
-        receiver_(std::move(receiver)),
-        server_(Listen(address, {this}, credentials_, !credentials_.cert.empty())) {}
+        service_(std::move(handlers)),
+        server_(Listen(address, {&service_}, credentials_, !credentials_.cert.empty())) {}
   ~GrpcTransport() override { server_->Shutdown(std::chrono::system_clock::now()); }
 
   std::unique_ptr<Peer> Connect(const std::string& address) override {
     return std::make_unique<GrpcPeer>(Address::Parse(address), credentials_);
   }
 
- private:
-  using Stream = grpc::ServerReaderWriter<v1::Receipt, v1::ParcelChunk>;
-
-  grpc::Status Deliver(grpc::ServerContext* /*context*/, Stream* stream) override {
-    for (v1::ParcelChunk chunk; stream->Read(&chunk);) {
-      Parcel parcel{.header = chunk.header()};
-      if (!ReadTensors(*stream, chunk, parcel))
-        return {grpc::INVALID_ARGUMENT, "the chunks do not match the parcel's header"};
-      v1::Receipt receipt;
-      receipt.set_refusal(receiver_(std::move(parcel)));
-      if (!stream->Write(receipt)) break;
-    }
-    return grpc::Status::OK;
+  std::expected<std::vector<Parcel>, std::string> Fetch(const std::string& address,
+                                                        const v1::FetchRequest& request,
+                                                        const std::stop_token& stop) override {
+    grpc::ClientContext context;
+    const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
+    const auto stub = StubFor(address);
+    const auto stream = stub->Fetch(&context, request);
+    std::vector<Parcel> parcels;
+    bool whole = true;
+    for (v1::ParcelChunk chunk; whole && stream->Read(&chunk);)
+      whole = ReadParcel(*stream, chunk, parcels.emplace_back());
+    if (!whole) context.TryCancel();
+    const grpc::Status status = stream->Finish();
+    if (status.ok() && whole) return parcels;
+    return std::unexpected(Reason(status));
   }
 
-  // `chunk` is the parcel's first.
-  static bool ReadTensors(Stream& stream, v1::ParcelChunk& chunk, Parcel& parcel) {
-    if (parcel.header.sizes().empty() || parcel.header.sizes_size() > kMaxTensorsInParcel) return false;
-    for (const std::uint64_t size : parcel.header.sizes()) {
-      if (size > kMaxTensorBytes || (!parcel.tensors.empty() && !stream.Read(&chunk))) return false;
-      std::string& tensor = parcel.tensors.emplace_back(std::move(*chunk.mutable_data()));
-      while (tensor.size() < size && stream.Read(&chunk)) tensor += chunk.data();
-      if (tensor.size() != size) return false;
-    }
-    return true;
+  std::expected<std::string, std::string> Ping(const std::string& address) override {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + kPingPatience);
+    v1::PingResponse response;
+    const grpc::Status status = StubFor(address)->Ping(&context, {}, &response);
+    if (status.ok()) return response.instance();
+    return std::unexpected(Reason(status));
+  }
+
+ private:
+  [[nodiscard]] std::unique_ptr<v1::Tensors::Stub> StubFor(const std::string& address) const {
+    return v1::Tensors::NewStub(OpenChannel(Address::Parse(address), credentials_));
+  }
+
+  // gRPC's messages end in their cause.
+  static std::string Reason(const grpc::Status& status) {
+    const std::string& message = status.error_message();
+    const std::size_t last = message.rfind(": ");
+    return status.ok() ? "its answer was cut short"
+                       : message.substr(last == std::string::npos ? 0 : last + 2);
   }
 
   const Credentials credentials_;
-  const Receiver receiver_;
+  TensorService service_;
   const std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
 std::unique_ptr<Transport> MakeGrpcTransport(Address& address, const Credentials& credentials,
-                                             Transport::Receiver receiver) {
-  return std::make_unique<GrpcTransport>(address, credentials, std::move(receiver));
+                                             Transport::Handlers handlers) {
+  return std::make_unique<GrpcTransport>(address, credentials, std::move(handlers));
 }
 
 }  // namespace swarmflow::training

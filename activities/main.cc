@@ -2,6 +2,7 @@
 
 #include "activities/arithmetic/host.h"
 #include "activities/generate.h"
+#include "activities/machine.h"
 #include "activities/run_activities.h"
 #include "activities/run_gauges.h"
 #include "activities/stage_host.h"
@@ -12,11 +13,19 @@
 namespace swarmflow::training {
 namespace {
 
+// Together they keep the promise that a worker exits within 10 s of being asked to.
+constexpr Duration kHandOverPatience{8500};
+constexpr Duration kExitLimit{9500};
+
 struct WorkerFlags {
   ClientOptions client;
   // Passes wait for other workers, so a grace would only put off the recovery.
   WorkerOptions worker{.task_queue = std::string(kDefaultTaskQueue), .shutdown_grace = {}};
   std::string device = "cpu";
+  int cores = UsableCores();
+  std::uint64_t memory = UsableMemory() / 10 * 9;
+  std::string host = HostName();
+  std::string zone;
   std::string listen = "127.0.0.1:0";
   std::string advertise;
   std::vector<std::string> roles{"workflows", "stages"};
@@ -47,33 +56,52 @@ void CheckTensorPort(const WorkerFlags& flags, const Credentials& credentials) {
                   flags.listen));
 }
 
+[[noreturn]] void Serve(const WorkerFlags& flags) {
+  const Client client(flags.client);
+  WorkerOptions options = flags.worker;
+  std::optional<StageHost> stages;
+  if (std::ranges::contains(flags.roles, "stages")) {
+    Address listen = Address::Parse(flags.listen);
+    const Credentials credentials = Credentials::Read(flags.credentials);
+    CheckTensorPort(flags, credentials);
+    stages.emplace(flags.client,
+                   Site{Roots(AllowedRoots(flags)), flags.cores, flags.memory, KindOfArithmetic()}, listen,
+                   credentials);
+    const Labels labels = {{"address", Advertised(flags.advertise, listen).ToString()},
+                           {"instance", stages->Instance()},
+                           {"arithmetic", stages->GetSite().arithmetic},
+                           {"host", flags.host},
+                           {"zone", flags.zone},
+                           {"cores", std::to_string(flags.cores)}};
+    for (const auto& [name, value] : labels) options.labels[std::string(kLabelPrefix) + name] = value;
+  }
+  options.before_stop = [&stages] {
+    std::thread([] {
+      std::this_thread::sleep_for(kExitLimit);
+      std::_Exit(0);
+    }).detach();
+    if (stages) stages->HandOver(kHandOverPatience);
+  };
+
+  Worker worker(client, options);
+  if (std::ranges::contains(flags.roles, "workflows")) RegisterWorkflow(worker);
+  if (stages) {
+    stages->Serve(worker);
+    ServeRunActivities(worker, client, options.task_queue, stages->GetSite().roots);
+  }
+  worker.Run();
+  std::_Exit(0);  // A pass may still be running, or stuck.
+}
+
 void RunWorker(WorkerFlags flags) {
   if (flags.device != "cpu") {
     throw std::runtime_error(
         std::format("there is no device '{}' in this build; the devices found are: cpu", flags.device));
   }
   UseCredentials(flags.client, flags.credentials);
-  const Client client(flags.client);
-  const Roots roots(AllowedRoots(flags));
-  std::optional<StageHost> stages;
-  if (std::ranges::contains(flags.roles, "stages")) {
-    Address listen = Address::Parse(flags.listen);
-    const Credentials credentials = Credentials::Read(flags.credentials);
-    CheckTensorPort(flags, credentials);
-    stages.emplace(listen, credentials, roots);
-    flags.worker.labels = {{std::string(kAddressLabel), Advertised(flags.advertise, listen).ToString()},
-                           {std::string(kArithmeticLabel), KindOfArithmetic()}};
-  }
-
-  Worker worker(client, flags.worker);
-  if (std::ranges::contains(flags.roles, "workflows")) RegisterWorkflow(worker);
-  if (stages) {
-    stages->Serve(worker);
-    ServeRunActivities(worker, client, flags.worker.task_queue, roots);
-  }
   std::jthread gauges;
   if (flags.metrics.Start()) gauges = ShowRunGauges(flags.client, flags.worker.task_queue);
-  worker.Run();
+  Serve(flags);
 }
 
 int WorkerMain(int argc, char** argv) {
@@ -88,6 +116,14 @@ int WorkerMain(int argc, char** argv) {
       ->check(AddressListValidator());
   app.add_option("--name", flags.worker.name, "What to call this worker (default HOST:PID)");
   app.add_option("--device", flags.device, "Where to compute");
+  app.add_option("--cores", flags.cores, "How many cores its passes may use")->check(CLI::Range(1, 4096));
+  app.add_option("--memory", flags.memory,
+                 "How much memory runs may plan on, as in 24GiB (default: 90% of all)")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->type_name("SIZE")
+      ->default_str("");
+  app.add_option("--host", flags.host, "The machine; a layer's replicas avoid sharing one");
+  app.add_option("--zone", flags.zone, "The group of machines that may fail together, likewise");
   app.add_option("--namespace", flags.client.namespace_name, "The namespace to serve");
   app.add_option("--task-queue", flags.worker.task_queue, "The task queue to serve");
   app.add_option("--listen", flags.listen,
@@ -100,11 +136,12 @@ int WorkerMain(int argc, char** argv) {
   app.add_option("--roles", flags.roles, "What to run")
       ->delimiter(',')
       ->check(CLI::IsMember({"workflows", "stages"}));
-  app.add_option(
-         "--allow-root", flags.roots,
-         "A folder or s3://BUCKET/PREFIX under which runs may read and write (default: the working directory, or anywhere if the "
-         "server is on loopback)")
-      ->check(CLI::Validator([](std::string& root) { return IsObjectUrl(root) ? "" : CLI::ExistingDirectory(root); }, ""))
+  app.add_option("--allow-root", flags.roots,
+                 "A folder or s3://BUCKET/PREFIX under which runs may read and write (default: the working "
+                 "directory, or anywhere if the "
+                 "server is on loopback)")
+      ->check(CLI::Validator(
+          [](std::string& root) { return IsObjectUrl(root) ? "" : CLI::ExistingDirectory(root); }, ""))
       ->default_str("");
   flags.metrics.AddFlags(app);
   AddCredentialFlags(app, flags.credentials);

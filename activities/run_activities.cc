@@ -1,5 +1,7 @@
 #include "activities/run_activities.h"
 
+#include <ranges>
+#include <set>
 #include <thread>
 
 #include "activities/failures.h"
@@ -8,62 +10,86 @@
 #include "activities/storage/digest.h"
 #include "activities/storage/export.h"
 #include "activities/storage/run_folder.h"
-#include "common/json.h"
-#include "workflows/config_json.h"
+#include "common/time.h"
 
 namespace swarmflow::training {
 namespace {
 
-v1::FindWorkersResult ListStageWorkers(const Client& client, const std::string& task_queue) {
-  v1::FindWorkersResult found;
+constexpr Duration kWatchInterval{200};
+constexpr Duration kLongestWatch = std::chrono::minutes(10);
+
+v1::WatchWorkersResult ListStageWorkers(const Client& client, const std::string& task_queue) {
+  v1::WatchWorkersResult found;
   for (WorkerInfo& info : client.Workers(task_queue)) {
-    const std::string& address = info.labels[std::string(kAddressLabel)];
-    if (address.empty() || info.stopping) continue;
+    const auto label = [&](const char* name) { return info.labels[std::string(kLabelPrefix) + name]; };
+    if (label("address").empty() || info.stopping) continue;
     v1::StageWorker& worker = *found.add_workers();
     worker.set_session(info.session);
     worker.set_name(info.name);
-    worker.set_address(address);
-    worker.set_arithmetic(info.labels[std::string(kArithmeticLabel)]);
+    worker.set_address(label("address"));
+    worker.set_instance(label("instance"));
+    worker.set_arithmetic(label("arithmetic"));
+    worker.set_host(label("host"));
+    worker.set_zone(label("zone"));
+    worker.set_cores(
+        static_cast<std::uint32_t>(std::clamp(std::strtol(label("cores").c_str(), nullptr, 10), 1L, 4096L)));
   }
   return found;
 }
 
-v1::FindWorkersResult FindWorkers(const Client& client, const std::string& task_queue,
-                                  const v1::FindWorkersInput& input) {
+std::set<SessionId> SessionsOf(const v1::WatchWorkersResult& found) {
+  return found.workers() | std::views::transform(&v1::StageWorker::session) |
+         std::ranges::to<std::set<SessionId>>();
+}
+
+v1::WatchWorkersResult WatchWorkers(const ActivityContext& context, const Client& client,
+                                    const std::string& task_queue, const v1::WatchWorkersInput& input) {
   // Workers that keep coming and going must not hold a run up for ever.
   constexpr int kMaxLooks = 10;
-  v1::FindWorkersResult found = ListStageWorkers(client, task_queue);
+  const auto look_after = [&](Duration pause) {
+    std::this_thread::sleep_for(pause);
+    context.ThrowIfCanceled();
+    return ListStageWorkers(client, task_queue);
+  };
+  const std::set<SessionId> known(input.known().begin(), input.known().end());
+  v1::WatchWorkersResult found = look_after({});
+  for (const TimePoint deadline = WallClock() + kLongestWatch;
+       SessionsOf(found) == known && WallClock() < deadline;)
+    found = look_after(kWatchInterval);
   for (int look = 0; look < kMaxLooks && input.settle_ms() > 0; ++look) {
-    std::this_thread::sleep_for(Duration(std::min<std::int64_t>(input.settle_ms(), 5000)));
-    const std::string before = std::exchange(found, ListStageWorkers(client, task_queue)).SerializeAsString();
-    if (before == found.SerializeAsString()) break;
+    const auto before =
+        std::exchange(found, look_after(Duration(std::min<std::int64_t>(input.settle_ms(), 5000))));
+    if (SessionsOf(before) == SessionsOf(found)) break;
   }
   return found;
 }
 
-Config AllowedConfig(const v1::RunIdentity& run, const Roots& roots) {
-  Config config = ParseConfig(ReadJson(run.config()));
-  roots.Check(config);
-  return config;
-}
-
-v1::RunIdentity Prepare(const Roots& roots, v1::RunIdentity run) {
-  const Config config = AllowedConfig(run, roots);
-  const Corpus corpus(config);
+v1::PrepareResult Prepare(const Roots& roots, v1::RunIdentity run) {
+  const Config config = roots.Allowed(run);
+  Corpus corpus(config);
   corpus.CheckVocabulary();
   *run.mutable_data() = corpus.GetFingerprint();
-  if (!config.model.init_weights.empty())
+  if (run.has_origin()) {
+    const Checkpoint origin = OpenOrigin(run.origin().folder(), config);
+    run.mutable_origin()->set_step(origin.Step());
+    run.mutable_origin()->set_manifest_sha256(origin.ManifestSha256());
+  } else if (!config.model.init_weights.empty()) {
     *run.mutable_init_weights() = FingerprintOf(OpenInitialWeights(config.model)->Bytes());
-  RunFolder(config.checkpoint.dir).Claim(run);
-  return run;
+  }
+  const RunFolder folder(config.checkpoint.dir);
+  folder.Claim(run);
+  v1::PrepareResult result;
+  *result.mutable_run() = std::move(run);
+  result.set_last_placement(folder.LastPlacement());
+  for (const std::int64_t part : folder.LogParts()) result.set_last_log_part(part);
+  return result;
 }
 
 v1::SealResult Seal(const Roots& roots, const v1::SealInput& input) {
-  const Config config = AllowedConfig(input.run(), roots);
+  const Config config = roots.Allowed(input.run());
   const RunFolder run_folder(config.checkpoint.dir);
   run_folder.ExpectOwner(input.run());
   const fs::path folder = run_folder.CheckpointPath(input.folder());
-  run_folder.WriteLog(input.step(), input.log());
 
   v1::SealResult result;
   result.mutable_checkpoint()->set_step(input.step());
@@ -80,10 +106,11 @@ v1::SealResult Seal(const Roots& roots, const v1::SealInput& input) {
   return result;
 }
 
-void Prune(const Roots& roots, const v1::PruneInput& input) {
-  const RunFolder run_folder(AllowedConfig(input.run(), roots).checkpoint.dir);
+void Tidy(const Roots& roots, const v1::TidyInput& input) {
+  const RunFolder run_folder(roots.Allowed(input.run()).checkpoint.dir);
   run_folder.ExpectOwner(input.run());
   for (const std::string& folder : input.folders()) run_folder.Delete(folder);
+  if (!input.log().empty()) run_folder.WriteLog(input.log_part(), input.log());
 }
 
 Exported ExportOnWorker(const Roots& roots, const ExportRequest& request) {
@@ -92,29 +119,23 @@ Exported ExportOnWorker(const Roots& roots, const ExportRequest& request) {
   return WriteExport(request);
 }
 
-template <class R, class Input, class Function>
-void RegisterOnFiles(Worker& worker, Activity<R(Input)> activity, const Roots& roots, Function function) {
-  worker.Register(activity, [&roots, function](ActivityContext& /*context*/, const Input& input) {
-    try {
-      return function(roots, input);
-    } catch (const std::exception&) {
-      std::rethrow_exception(ClassifyCurrentError());
-    }
-  });
-}
-
 }  // namespace
 
 void ServeRunActivities(Worker& worker, const Client& client, const std::string& task_queue,
                         const Roots& roots) {
-  worker.Register(kFindWorkers,
-                  [client, task_queue](ActivityContext& /*context*/, const v1::FindWorkersInput& input) {
-                    return FindWorkers(client, task_queue, input);
+  worker.Register(kWatchWorkers,
+                  [client, task_queue](ActivityContext& context, const v1::WatchWorkersInput& input) {
+                    return WatchWorkers(context, client, task_queue, input);
                   });
-  RegisterOnFiles(worker, kPrepare, roots, Prepare);
-  RegisterOnFiles(worker, kSeal, roots, Seal);
-  RegisterOnFiles(worker, kPrune, roots, Prune);
-  RegisterOnFiles(worker, kExport, roots, ExportOnWorker);
+  const auto serve = [&](auto activity, auto function) {
+    RegisterClassified(worker, activity, [&roots, function](ActivityContext& /*context*/, const auto& input) {
+      return function(roots, input);
+    });
+  };
+  serve(kPrepare, Prepare);
+  serve(kSeal, Seal);
+  serve(kTidy, Tidy);
+  serve(kExport, ExportOnWorker);
 }
 
 }  // namespace swarmflow::training

@@ -1,13 +1,16 @@
 #include "activities/stage_host.h"
 
 #include "activities/failures.h"
+#include "activities/storage/run_folder.h"
+#include "common/log.h"
+#include "common/random.h"
+#include "common/text.h"
 
 namespace swarmflow::training {
 namespace {
 
-// A run that was terminated, or that moved elsewhere, never says so. One that was only away this long
-// goes back to its checkpoint.
-constexpr std::chrono::minutes kIdleLimit{30};
+// A run that is terminated cannot say so.
+constexpr std::chrono::seconds kEndCheckInterval{10};
 
 // The runner encodes its own results, so that it can treat all its jobs alike.
 template <class R, class Input>
@@ -15,81 +18,204 @@ Activity<Payload(Input)> Untyped(Activity<R(Input)> activity) {
   return {activity.name};
 }
 
+Client Impatient(ClientOptions options) {
+  options.patience = {};
+  return Client(std::move(options));
+}
+
+void CheckFiles(const Roots& roots, const v1::RunIdentity& run) {
+  const Config config = roots.Allowed(run);
+  RunFolder(config.checkpoint.dir).ExpectOwner(run);
+  // Another size is for the stages that read the file to explain.
+  if (!StoreOf(config.data.path).SizeOf(config.data.path))
+    throw InputError("cannot read the data file {}; every worker must see the same data.path",
+                     config.data.path);
+}
+
 }  // namespace
 
-StageHost::StageHost(Address& listen, const Credentials& credentials, const Roots& roots)
-    : roots_(roots),
-      transport_(MakeGrpcTransport(listen, credentials,
-                                   [this](Parcel parcel) {
-                                     const auto runner = Find(parcel.header.training_id(), /*create=*/false);
-                                     return runner ? runner->Receive(std::move(parcel))
-                                                   : "it holds none of the run's layers";
-                                   })),
-      janitor_([this](const std::stop_token& stop) { DropIdleRunners(stop); }) {}
-
-// The runners use the transport, and the transport finds runners.
-StageHost::~StageHost() {
-  Runners last;
-  const std::scoped_lock lock(mutex_);
-  last.swap(runners_);
+StageHost::StageHost(ClientOptions client, Site site, Address& listen, const Credentials& credentials)
+    : client_(Impatient(std::move(client))),
+      site_(std::move(site)),
+      instance_(std::format("{:016x}", SystemRandom())) {
+  const auto receive = [this](Parcel parcel) -> std::string {
+    try {
+      const auto runner = Find(parcel.header.training_id())->Runner(parcel.header.placement());
+      return runner->Receive(std::move(parcel));
+    } catch (const FailureError& error) {
+      return error.GetFailure().message;
+    }
+  };
+  const auto fetch = [this](v1::FetchRequest request) -> std::optional<std::vector<Parcel>> {
+    // Another kind of arithmetic would get other bits from the same update.
+    if (request.arithmetic() != site_.arithmetic) request.clear_version();
+    try {
+      return Find(request.training_id())->Layers().Fetch(request);
+    } catch (const std::exception&) {
+      return std::nullopt;
+    }
+  };
+  transport_ = MakeGrpcTransport(listen, credentials, {receive, fetch, instance_});
+  janitor_ = std::jthread([this](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    while (!std::condition_variable_any().wait_for(lock, stop, kEndCheckInterval,
+                                                   [&] { return stop.stop_requested(); }))
+      DropEndedRuns();
+  });
 }
 
-void StageHost::Serve(Worker& worker) {
-  using Attempt = StageRunner::Attempt;
+void StageHost::Serve(Registry& registry) {
+  ServeJoining(registry);
+  ServePlacing(registry);
+  ServeSteps(registry);
+}
+
+void StageHost::ServeJoining(Registry& registry) {
+  RegisterClassified(registry, kVet, [this](ActivityContext& /*context*/, const v1::RunIdentity& run) {
+    try {
+      CheckFiles(site_.roots, run);
+    } catch (const std::exception& error) {
+      Log().error("this worker cannot take part in run {}: {}", run.workflow_id(), error.what());
+      throw;
+    }
+    v1::VetResult result;
+    result.set_memory_bytes(MemoryFor(run.training_id()));
+    return result;
+  });
+  RegisterClassified(registry, kProbe, [this](ActivityContext& /*context*/, const v1::StageWorker& other) {
+    v1::ProbeResult result;
+    const auto instance = transport_->Ping(other.address());
+    if (instance != other.instance())
+      result.set_error(instance ? "another worker answers there" : ValidUtf8(instance.error()));
+    return result;
+  });
+  registry.Register(kTell, [](ActivityContext& /*context*/, const v1::Notice& notice) {
+    Log().error("{}", notice.text());
+  });
+}
+
+void StageHost::ServePlacing(Registry& registry) {
+  RegisterClassified(registry, kSurvey, [this](ActivityContext& /*context*/, const v1::SurveyInput& input) {
+    v1::SurveyResult result;
+    for (const std::uint32_t layer : Open(input.run())->Survey(input)) result.add_layers(layer);
+    result.set_memory_bytes(MemoryFor(input.run().training_id()));
+    result.set_leaving(leaving_);
+    return result;
+  });
+  RegisterClassified(registry, kFollow, [this](ActivityContext& context, const v1::FollowInput& input) {
+    Open(input.run())->Follow(input, context.StopToken());
+  });
+  RegisterClassified(registry, kLoad, [this](ActivityContext& context, const v1::LoadInput& input) {
+    const std::shared_ptr<HostedRun> run = Open(input.run());
+    Reserve(input.run().training_id(), input.memory_bytes());
+    run->Load(input, context.StopToken());
+  });
+  RegisterClassified(registry, kRelease, [this](ActivityContext& /*context*/, const v1::StageKey& key) {
+    Find(key.training_id())->Release(key.placement());
+    Reserve(key.training_id(), 0);
+  });
+  RegisterClassified(registry, kSnapshot, [this](ActivityContext& context, const v1::SnapshotInput& input) {
+    return Find(input.key().training_id())->Snapshot(input, context.StopToken());
+  });
+  RegisterClassified(registry, kSave, [this](ActivityContext& /*context*/, const v1::SaveInput& input) {
+    return Find(input.training_id())->Save(input.folder());
+  });
+}
+
+void StageHost::ServeSteps(Registry& registry) {
   using Kind = StageRunner::Kind;
-  worker.RegisterAsync(Untyped(kLoad), [this](Attempt attempt, const v1::LoadInput& input) {
-    Admit(input.key(), StageRunner::kLoadKey, input, std::move(attempt));
-  });
-  for (const Kind kind : {Kind::kForward, Kind::kBackward}) {
-    const auto activity = kind == Kind::kForward ? kForward : kBackward;
-    worker.RegisterAsync(Untyped(activity), [this, kind](Attempt attempt, const v1::PassInput& input) {
-      Admit(input.key(), {input.step(), kind, input.microbatch()}, {}, std::move(attempt));
-    });
-  }
-  worker.RegisterAsync(Untyped(kSummarize), [this](Attempt attempt, const v1::SummarizeInput& input) {
-    Admit(input.key(), {input.step(), Kind::kSummarize}, {}, std::move(attempt));
-  });
-  worker.RegisterAsync(Untyped(kUpdate), [this](Attempt attempt, const v1::UpdateInput& input) {
-    Admit(input.key(), {input.decision().step(), Kind::kUpdate}, input, std::move(attempt));
-  });
-  worker.RegisterAsync(Untyped(kEvaluate), [this](Attempt attempt, const v1::EvaluateInput& input) {
-    Admit(input.key(), {input.step(), Kind::kEvaluate, input.first_batch()}, input, std::move(attempt));
-  });
-  worker.RegisterAsync(Untyped(kSave), [this](Attempt attempt, const v1::SaveInput& input) {
-    Admit(input.key(), {input.step(), Kind::kSave}, input, std::move(attempt));
-  });
-  worker.Register(kRelease, [this](ActivityContext& /*context*/, const v1::StageKey& key) {
-    Runners::node_type released;  // Destroyed after the lock is released.
-    const std::scoped_lock lock(mutex_);
-    released = runners_.extract(key.training_id());
+  using Key = StageRunner::JobKey;
+  const auto serve = [&]<class R, class Input>(Activity<R(Input)> activity, auto key_of) {
+    registry.RegisterAsync(Untyped(activity),
+                           [this, key_of](StageRunner::Attempt attempt, const Input& input) {
+                             Find(input.key().training_id())
+                                 ->Runner(input.key().placement())
+                                 ->Admit(key_of(input), input, std::move(attempt));
+                           });
+  };
+  serve(kForward, [](const auto& pass) { return Key{pass.step(), Kind::kForward, pass.microbatch()}; });
+  serve(kBackward, [](const auto& pass) { return Key{pass.step(), Kind::kBackward, pass.microbatch()}; });
+  serve(kSummarize, [](const auto& input) { return Key{input.step(), Kind::kSummarize}; });
+  serve(kUpdate, [](const auto& input) { return Key{input.decision().step(), Kind::kUpdate}; });
+  serve(kEvaluate, [](const auto& input) { return Key{input.step(), Kind::kEvaluate, input.first_batch()}; });
+  registry.Register(kInspect, [this](ActivityContext& /*context*/, const v1::StageKey& key) {
+    return Find(key.training_id())->Runner(key.placement())->Inspect();
   });
 }
 
-std::shared_ptr<StageRunner> StageHost::Find(const std::string& training_id, bool create) {
+std::shared_ptr<HostedRun> StageHost::Open(const v1::RunIdentity& run) {
   const std::scoped_lock lock(mutex_);
-  if (const auto found = runners_.find(training_id); found != runners_.end()) return found->second;
-  if (!create) return nullptr;
-  return runners_[training_id] = std::make_shared<StageRunner>(*transport_, roots_);
+  if (!guests_.contains(run.training_id()))
+    guests_.emplace(run.training_id(), Guest{std::make_shared<HostedRun>(run, site_, *transport_)});
+  return guests_.at(run.training_id()).run;
 }
 
-void StageHost::Admit(const v1::StageKey& stage, StageRunner::JobKey key, StageRunner::Request request,
-                      StageRunner::Attempt attempt) {
-  const std::shared_ptr<StageRunner> runner = Find(stage.training_id(), key.kind == StageRunner::Kind::kLoad);
-  if (!runner) throw StageFailure(kNotHeld, "it holds none of the run's layers");
-  runner->Admit(stage.placement(), key, std::move(request), std::move(attempt));
+std::shared_ptr<HostedRun> StageHost::Find(const std::string& training_id) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = guests_.find(training_id); found != guests_.end()) return found->second.run;
+  throw StageFailure(kNotHeld, "it holds none of the run's layers");
 }
 
-void StageHost::DropIdleRunners(const std::stop_token& stop) {
-  std::condition_variable_any never;
-  while (!stop.stop_requested()) {
-    Runners dropped;  // Destroyed after the lock is released.
-    std::unique_lock lock(mutex_);
-    never.wait_for(lock, stop, std::chrono::minutes(1), [] { return false; });
-    for (auto next = runners_.begin(); next != runners_.end();) {
-      const auto runner = next++;
-      if (runner->second->IdleFor(kIdleLimit)) dropped.insert(runners_.extract(runner));
+std::map<std::string, StageHost::Guest> StageHost::Guests() {
+  const std::scoped_lock lock(mutex_);
+  return guests_;
+}
+
+std::uint64_t StageHost::MemoryFor(const std::string& training_id) {
+  std::uint64_t free = site_.memory_bytes;
+  for (const auto& [id, guest] : Guests())
+    free -= id == training_id ? 0 : std::min(guest.reserved_bytes, free);
+  return free;
+}
+
+// Under the lock, so that HandOver either sees the reservation or prevents it.
+void StageHost::Reserve(const std::string& training_id, std::uint64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (bytes > 0 && leaving_) throw StageFailure(kWorkerLeaving, "it is leaving");
+  if (bytes > MemoryFor(training_id)) throw StageFailure(kNotHeld, "another run has just taken its memory");
+  if (const auto found = guests_.find(training_id); found != guests_.end())
+    found->second.reserved_bytes = bytes;
+}
+
+void StageHost::Drop(const std::string& training_id) {
+  decltype(guests_)::node_type dropped;  // Destroyed after the lock is released.
+  const std::scoped_lock lock(mutex_);
+  dropped = guests_.extract(training_id);
+}
+
+void StageHost::DropEndedRuns() {
+  for (const auto& [id, guest] : Guests()) {
+    try {
+      const RunDescription run = client_.Describe(guest.run->Identity().workflow_id());
+      if (run.status != RunStatus::kRunning || run.first_run_id != id) Drop(id);
+    } catch (const RpcError& error) {
+      if (error.GetCode() == RpcError::Code::kNotFound) Drop(id);
     }
   }
+}
+
+void StageHost::HandOver(Duration patience) {
+  leaving_ = true;
+  std::set<std::string> told;
+  for (const TimePoint deadline = WallClock() + patience; WallClock() < deadline;
+       std::this_thread::sleep_for(Duration(20))) {
+    std::map<std::string, Guest> waiting = Guests();
+    std::erase_if(waiting, [](const auto& entry) { return entry.second.reserved_bytes == 0; });
+    if (waiting.empty()) return;
+    for (const auto& [id, guest] : waiting) {
+      if (told.contains(id)) continue;
+      try {
+        DropEndedRuns();
+        client_.Send(guest.run->Identity().workflow_id(), kLeaving, instance_);
+        told.insert(id);
+        Log().info("handing over the layers of run {}", guest.run->Identity().workflow_id());
+      } catch (const RpcError& error) {
+        Log().debug("cannot tell a run that this worker is leaving: {}", error.what());
+      }
+    }
+  }
+  Log().warn("leaving before every run has taken its layers; those runs will recover without them");
 }
 
 }  // namespace swarmflow::training

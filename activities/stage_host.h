@@ -4,32 +4,52 @@
 #include <mutex>
 #include <thread>
 
-#include "activities/stage_runner.h"
+#include "activities/hosted_run.h"
 #include "swarmflow/worker.h"
 
 namespace swarmflow::training {
 
-// A worker's stages, one for each training that has placed layers on it.
+// The runs that have placed layers on one device of a worker, and the memory that they share. A stage's
+// thread may outlive any call, so a host lives until its process exits.
 class StageHost {
  public:
   // Takes tensors on `listen`, whose port is filled in if it is 0.
-  StageHost(Address& listen, const Credentials& credentials, const Roots& roots);
-  ~StageHost();
+  StageHost(ClientOptions client, Site site, Address& listen, const Credentials& credentials);
 
-  // Registers the stage activities. The host must outlive the worker's Run.
-  void Serve(Worker& worker);
+  // Registers the activities that concern layers.
+  void Serve(Registry& registry);
+
+  // Asks each run to take its layers away, and waits for that, up to `patience`.
+  void HandOver(Duration patience);
+
+  [[nodiscard]] const Site& GetSite() const { return site_; }
+  [[nodiscard]] const std::string& Instance() const { return instance_; }
 
  private:
-  using Runners = std::map<std::string, std::shared_ptr<StageRunner>>;
+  struct Guest {
+    std::shared_ptr<HostedRun> run;
+    std::uint64_t reserved_bytes = 0;
+  };
 
-  std::shared_ptr<StageRunner> Find(const std::string& training_id, bool create);
-  void Admit(const v1::StageKey& stage, StageRunner::JobKey key, StageRunner::Request request,
-             StageRunner::Attempt attempt);
-  void DropIdleRunners(const std::stop_token& stop);
+  void ServeJoining(Registry& registry);
+  void ServePlacing(Registry& registry);
+  void ServeSteps(Registry& registry);
 
-  const Roots& roots_;
-  std::mutex mutex_;
-  Runners runners_;
+  std::shared_ptr<HostedRun> Open(const v1::RunIdentity& run);
+  // Throws a kNotHeld failure if it is not here.
+  std::shared_ptr<HostedRun> Find(const std::string& training_id);
+  std::map<std::string, Guest> Guests();
+  std::uint64_t MemoryFor(const std::string& training_id);
+  void Reserve(const std::string& training_id, std::uint64_t bytes);
+  void Drop(const std::string& training_id);
+  void DropEndedRuns();
+
+  const Client client_;
+  const Site site_;
+  const std::string instance_;
+  std::recursive_mutex mutex_;
+  std::map<std::string, Guest> guests_;
+  std::atomic<bool> leaving_ = false;
   std::unique_ptr<Transport> transport_;
   std::jthread janitor_;
 };

@@ -1,14 +1,17 @@
 #include "activities/stage_runner.h"
 
+#include <thread>
+
+#include "activities/arithmetic/host.h"
 #include "activities/failures.h"
 #include "activities/fault_point.h"
 #include "common/log.h"
-#include "common/metrics.h"
 #include "workflows/model_shape.h"
 
 namespace swarmflow::training {
 namespace {
 
+using Header = v1::ParcelHeader;
 using Kind = StageRunner::Kind;
 
 constexpr std::chrono::milliseconds kCancellationCheck{100};
@@ -16,56 +19,54 @@ constexpr std::chrono::milliseconds kCancellationCheck{100};
 constexpr std::size_t kMaxWaitingParcels = 10'000;
 
 const Counter kIdleSeconds("swarmflow_stage_idle_seconds_total",
-                           "Time for which a loaded stage had nothing to compute");
-const Counter kBusySeconds("swarmflow_stage_busy_seconds_total", "Time for which a stage computed");
+                           "Time for which a stage's threads had nothing to compute");
+const Counter kBusySeconds("swarmflow_stage_busy_seconds_total", "Time for which a stage's threads computed");
 
-std::exception_ptr StaleError(std::uint32_t asked, std::uint32_t current) {
-  return std::make_exception_ptr(
-      asked < current ? StageFailure("StalePlacement",
-                                     std::format("placement {} has been replaced by {}", asked, current))
-                      : StageFailure(kNotHeld, std::format("it has not loaded placement {}", asked)));
-}
-
-Kind KindOf(v1::ParcelHeader::Kind kind) {
-  if (kind == v1::ParcelHeader::FORWARD) return Kind::kForward;
-  return kind == v1::ParcelHeader::BACKWARD ? Kind::kBackward : Kind::kEvaluate;
-}
-
-v1::ParcelHeader::Kind ParcelKindOf(Kind kind) {
-  if (kind == Kind::kForward) return v1::ParcelHeader::FORWARD;
-  return kind == Kind::kBackward ? v1::ParcelHeader::BACKWARD : v1::ParcelHeader::EVALUATE;
+std::string Subject(const StageRunner::JobKey& key, bool of_tensor) {
+  const std::string pass = std::format("step {}, microbatch {}", key.step + 1, key.index);
+  switch (key.kind) {
+    case Kind::kForward: return (of_tensor ? "the activations of " : "the forward pass of ") + pass;
+    case Kind::kBackward: return (of_tensor ? "the gradient of " : "the backward pass of ") + pass;
+    case Kind::kSummarize: return std::format("the summed gradient of step {}", key.step + 1);
+    case Kind::kUpdate: return std::format("the update of step {}", key.step + 1);
+    case Kind::kEvaluate: break;
+  }
+  return std::format("a validation batch of step {}", key.step);
 }
 
 }  // namespace
 
-StageRunner::StageRunner(Transport& transport, const Roots& roots)
-    : transport_(transport), roots_(roots), thread_([this] { Run(); }) {}
-
-StageRunner::~StageRunner() {
-  const std::scoped_lock lock(mutex_);
-  stopping_ = true;
-  wake_.notify_one();
+StageRunner::StageRunner(const v1::LoadInput& load, const Config& config, std::unique_ptr<StageWork> work,
+                         Transport& transport)
+    : load_(load),
+      config_(config),
+      first_microbatch_(static_cast<std::uint32_t>(LaneStart(config.batch, load.first_lane()))),
+      end_microbatch_(static_cast<std::uint32_t>(LaneStart(config.batch, load.end_lane()))),
+      work_(std::move(work)) {
+  BeginStep(load.weights().version());
+  std::set<std::string> addresses = {load.previous_address(), load.next_address()};
+  for (const v1::Holder& replica : load.replicas()) addresses.insert(replica.address());
+  addresses.erase("");
+  for (const std::string& address : addresses) peers_[address] = transport.Connect(address);
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): try_emplace moves from it.
-void StageRunner::Admit(std::uint32_t placement, JobKey key, Request request, Attempt attempt) {
+void StageRunner::Start(const std::shared_ptr<StageRunner>& runner, int threads) {
+  for (int i = 0; i < threads; ++i) std::thread([runner] { runner->Run(); }).detach();
+}
+
+void StageRunner::Admit(JobKey key, const Request& request, Attempt attempt) {
   const std::scoped_lock lock(mutex_);
-  busy_at_ = std::chrono::steady_clock::now();
-  if (key.kind == Kind::kLoad && placement > placement_) {
-    Abandon(StaleError(placement_, placement));
-    placement_ = placement;
-    abandoned_ = nullptr;
-  }
-  if (placement != placement_ || abandoned_) {
-    attempt.Fail(placement != placement_ ? StaleError(placement, placement_) : abandoned_);
+  if (abandoned_) {
+    attempt.Fail(abandoned_);
     return;
   }
-  if (position_ && key.kind != Kind::kLoad && key.step < position_->version && !jobs_.contains(key)) {
-    attempt.Fail(std::make_exception_ptr(
-        StageFailure("StaleStep", std::format("step {} has been retired", key.step))));
-    return;
-  }
-  Job& job = jobs_.try_emplace(key, std::move(request)).first->second;
+  if (key.step < version_ && !jobs_.contains(key))
+    throw StageFailure("StaleStep", std::format("step {} has been retired", key.step));
+  const auto [entry, is_new] = jobs_.try_emplace(key, request);
+  Job& job = entry->second;
+  if (is_new && key.kind == Kind::kSummarize && !load_.replicas().empty()) job.turns = 2;
+  if (const auto* evaluate = std::get_if<v1::EvaluateInput>(&request); is_new && evaluate != nullptr)
+    job.turns = std::max(evaluate->end_batch(), key.index) - key.index;
   job.attempts.push_back(std::move(attempt));
   CompleteIfDone(job);
   wake_.notify_one();
@@ -73,191 +74,194 @@ void StageRunner::Admit(std::uint32_t placement, JobKey key, Request request, At
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): try_emplace moves from it.
 std::string StageRunner::Receive(Parcel parcel) {
-  const v1::ParcelHeader& header = parcel.header;
+  const Header& header = parcel.header;
   const std::scoped_lock lock(mutex_);
-  if (header.placement() != placement_ || !position_)
+  if (header.placement() != load_.key().placement())
     return std::format("it is not running placement {}", header.placement());
   if (parcels_.size() >= kMaxWaitingParcels) return "too many tensors wait there";
-  // A repeat of one that has been used lies here until its step is retired.
-  if (header.step() >= position_->version) {
-    parcels_.try_emplace({header.step(), KindOf(header.kind()), header.index()}, std::move(parcel.tensors));
+  // Whatever ended the placement here is being reported, and a refusal would only hide it. A repeat of a
+  // parcel that has been used lies here until its step is retired.
+  if (!abandoned_ && header.step() >= version_) {
+    const ParcelKey key{header.step(), header.kind(), header.index(), header.first_lane()};
+    parcels_.try_emplace(key, std::move(parcel));
   }
   wake_.notify_one();
   return "";
 }
 
-bool StageRunner::IdleFor(std::chrono::seconds time) {
-  const std::scoped_lock lock(mutex_);
-  const bool waiting =
-      std::ranges::any_of(jobs_, [](const auto& entry) { return !entry.second.attempts.empty(); });
-  return !waiting && std::chrono::steady_clock::now() - busy_at_ >= time;
-}
-
 void StageRunner::Run() {
+  UseThreads(static_cast<int>(config_.threads));
   std::unique_lock lock(mutex_);
-  while (!stopping_) {
-    const std::optional<Work> work = NextWork();
+  while (!abandoned_) {
+    const std::optional<Turn> turn = NextTurn();
     const Stopwatch watch;
-    if (!work) {
+    if (!turn) {
       if (wake_.wait_for(lock, kCancellationCheck) == std::cv_status::timeout) AbandonIfCanceled();
-      if (position_) kIdleSeconds.Add({}, watch.Seconds());
+      kIdleSeconds.Add({}, watch.Seconds());
       continue;
     }
+    const auto busy = busy_.insert(busy_.end(), {v1::Inspection::COMPUTING, turn->key});
+    wake_.notify_one();  // There may be more.
     lock.unlock();
-    Outcome outcome;
-    std::exception_ptr error;
     try {
-      outcome = Compute(*work);
+      Outcome outcome = Compute(*turn);
+      kBusySeconds.Add({}, watch.Seconds());
+      lock.lock();
+      if (!abandoned_) Record(*turn, std::move(outcome), watch.Seconds());
     } catch (const std::exception& thrown) {
-      Log().warn("a stage failed: {}", thrown.what());
-      error = ClassifyCurrentError();
+      if (!lock) lock.lock();
+      if (!abandoned_) Log().warn("a stage failed: {}", thrown.what());
+      AbandonLocked(ClassifyCurrentError());
     }
-    kBusySeconds.Add({}, watch.Seconds());
-    lock.lock();
-    busy_at_ = std::chrono::steady_clock::now();
-    if (work->placement != placement_ || abandoned_) continue;
-    if (error) {
-      Abandon(error);
-    } else {
-      Record(*work, std::move(outcome));
-    }
+    busy_.erase(busy);
   }
 }
 
-std::optional<StageRunner::Work> StageRunner::NextWork() {
-  if (!position_) return TakeIfReady(kLoadKey, 0, false);
-  const Position& at = *position_;
-  std::optional<Work> work;
-  const auto consider = [&](bool allowed, Kind kind, std::uint32_t index, bool needs_parcel) {
-    if (!work && allowed) work = TakeIfReady({at.version, kind, index}, index, needs_parcel);
-  };
-  consider(at.backward < at.forward, Kind::kBackward, at.backward, !at.last);
-  consider(at.forward < at.microbatches && at.forward - at.backward < at.window, Kind::kForward, at.forward,
-           !at.first);
-  consider(at.backward == at.microbatches, Kind::kSummarize, 0, false);
-  consider(true, Kind::kSave, 0, false);
-  for (auto job = jobs_.lower_bound({at.version, Kind::kEvaluate});
-       !work && job != jobs_.end() && job->first.step == at.version; ++job) {
-    work = TakeIfReady(job->first, job->first.index + job->second.batches_done, !at.first);
+std::optional<StageRunner::Turn> StageRunner::NextTurn() {
+  for (const std::uint32_t microbatch : awaiting_backward_) {
+    if (auto turn = TakeIfReady(Kind::kBackward, microbatch)) {
+      awaiting_backward_.erase(turn->key.index);
+      return turn;
+    }
   }
-  consider(at.backward == at.microbatches, Kind::kUpdate, 0, false);
-  return work;
+  // In order, or two stages could fill their windows with different microbatches.
+  if (next_forward_ < end_microbatch_ &&
+      next_forward_ - first_microbatch_ - gone_backward_ < std::max(load_.window(), 1U)) {
+    if (auto turn = TakeIfReady(Kind::kForward, next_forward_)) {
+      ++next_forward_;
+      return turn;
+    }
+  }
+  for (auto job = jobs_.lower_bound({version_, Kind::kEvaluate});
+       job != jobs_.end() && job->first.step == version_; ++job) {
+    if (auto turn = TakeIfReady(Kind::kEvaluate, job->first.index)) return turn;
+  }
+  if (first_microbatch_ + gone_backward_ < end_microbatch_) return std::nullopt;
+  return TakeIfReady(summarized_ ? Kind::kUpdate : Kind::kSummarize, 0);
 }
 
-std::optional<StageRunner::Work> StageRunner::TakeIfReady(const JobKey& key, std::uint32_t index,
-                                                          bool needs_parcel) {
-  const auto job = jobs_.find(key);
-  if (job == jobs_.end() || job->second.computed) return std::nullopt;
-  auto parcel = parcels_.extract({key.step, key.kind, index});
-  if (needs_parcel && !parcel) return std::nullopt;
-  return Work{placement_, key, index, job->second.request, parcel ? std::move(parcel.mapped()) : Packed()};
+std::optional<StageRunner::Turn> StageRunner::TakeIfReady(Kind kind, std::uint32_t index) {
+  const auto found = jobs_.find({version_, kind, index});
+  if (found == jobs_.end()) return std::nullopt;
+  Job& job = found->second;
+  if (job.begun == job.turns || (kind == Kind::kSummarize && job.begun > job.ended)) return std::nullopt;
+  const auto inputs = InputsIfHere(found->first, job);
+  if (!inputs) return std::nullopt;
+  Turn turn{found->first, job.begun++, job.request};
+  for (const ParcelKey& key : *inputs) turn.inputs.push_back(std::move(parcels_.extract(key).mapped()));
+  return turn;
 }
 
-StageRunner::Outcome StageRunner::Compute(const Work& work) {
-  switch (work.key.kind) {
-    case Kind::kLoad: Load(std::get<v1::LoadInput>(work.request)); return {};
-    case Kind::kUpdate: stage_->Update(std::get<v1::UpdateInput>(work.request).decision()); return {};
-    case Kind::kForward: return {.output = stage_->Forward(work.index, work.input)};
-    case Kind::kBackward:
-      FaultPoint("backward", work.key.step);
-      return {.output = stage_->Backward(work.input)};
-    case Kind::kSummarize: return {.result = Encode(stage_->Summarize())};
-    case Kind::kSave: return {.result = Encode(stage_->Save(std::get<v1::SaveInput>(work.request).folder()))};
+std::optional<std::vector<StageRunner::ParcelKey>> StageRunner::InputsIfHere(const JobKey& key,
+                                                                             const Job& job) const {
+  std::vector<ParcelKey> inputs;
+  if (key.kind == Kind::kUpdate || (key.kind == Kind::kSummarize && job.begun == 0)) return inputs;
+  if (key.kind == Kind::kSummarize) {
+    const std::int64_t other_lanes = LaneCount(config_.batch) - (load_.end_lane() - load_.first_lane());
+    std::int64_t missing = other_lanes * (load_.end_layer() - load_.first_layer());
+    for (const auto& [parcel_key, parcel] : parcels_) {
+      if (parcel.header.step() != key.step || parcel.header.kind() != Header::GRADIENT) continue;
+      missing -= parcel.header.end_lane() - parcel.header.first_lane();
+      inputs.push_back(parcel_key);
+    }
+    return missing > 0 ? std::nullopt : std::optional(inputs);
+  }
+  if ((key.kind == Kind::kBackward ? load_.next_address() : load_.previous_address()).empty()) return inputs;
+  const Header::Kind kind = key.kind == Kind::kForward    ? Header::FORWARD
+                            : key.kind == Kind::kBackward ? Header::BACKWARD
+                                                          : Header::EVALUATE;
+  inputs.emplace_back(key.step, kind, key.index + job.begun, 0);
+  return parcels_.contains(inputs.back()) ? std::optional(inputs) : std::nullopt;
+}
+
+StageRunner::Outcome StageRunner::Compute(const Turn& turn) {
+  static const Packed nothing;
+  const Packed& input = turn.inputs.empty() ? nothing : turn.inputs.front().tensors;
+  switch (turn.key.kind) {
+    case Kind::kForward: return {work_->Forward(std::get<v1::PassInput>(turn.request), input)};
+    case Kind::kBackward: return {work_->Backward(std::get<v1::PassInput>(turn.request), input)};
+    case Kind::kSummarize:
+      if (turn.number == 0 && !load_.replicas().empty()) return {work_->Share()};
+      return {.summary = work_->Summarize(std::get<v1::SummarizeInput>(turn.request), turn.inputs)};
+    case Kind::kUpdate: work_->Update(std::get<v1::UpdateInput>(turn.request).decision()); return {};
     case Kind::kEvaluate: break;
   }
-  Stage::Evaluation evaluation = stage_->Evaluate(work.index, work.input);
-  return {.output = std::move(evaluation.output),
-          .loss_sum = next_ ? std::nullopt : std::optional(evaluation.loss_sum)};
+  auto [mail, loss_sum] = work_->Evaluate(turn.key.index + turn.number, input);
+  return {.mail = std::move(mail), .loss_sum = loss_sum};
 }
 
-void StageRunner::Load(const v1::LoadInput& load) {
-  training_id_ = load.key().training_id();
-  previous_ = load.previous_address().empty() ? nullptr : transport_.Connect(load.previous_address());
-  next_ = load.next_address().empty() ? nullptr : transport_.Connect(load.next_address());
-  if (!load.has_keep_after()) {
-    stage_.reset();  // First, so that two copies never need room at once.
-    stage_ = std::make_unique<HeldStage>(load, roots_);
-  } else if (stage_) {
-    stage_->Keep(load);
-  } else {
-    throw StageFailure(kNotHeld, "it holds none of the run's layers");
+void StageRunner::Record(const Turn& turn, Outcome outcome, double seconds) {
+  since_progress_ = {};
+  Job& job = jobs_.at(turn.key);
+  ++job.ended;
+  if (turn.key.kind == Kind::kForward) awaiting_backward_.insert(turn.key.index);
+  if (turn.key.kind == Kind::kBackward) ++gone_backward_;
+  if (turn.key.kind <= Kind::kBackward) busy_seconds_ += seconds;
+  if (outcome.summary) {
+    summarized_ = true;
+    outcome.summary->set_busy_seconds(busy_seconds_);
+    job.result = Encode(*outcome.summary);
   }
-  const bool has_head = std::cmp_equal(load.end_layer(), LayerCount(stage_->GetConfig().model));
-  if ((load.first_layer() == 0) != !previous_ || has_head != !next_) {
-    throw std::invalid_argument("a stage must have a neighbour on each side that is not an end of the model");
+  if (outcome.loss_sum) {
+    job.evaluation.mutable_loss_sums()->resize(job.turns, 0);
+    job.evaluation.set_loss_sums(static_cast<int>(turn.number), *outcome.loss_sum);
   }
-  Log().info("run {}: holding layers {} to {} at step {}, in placement {}", load.run().workflow_id(),
-             load.first_layer(), load.end_layer() - 1, stage_->Version(), load.key().placement());
-}
-
-void StageRunner::Record(const Work& work, Outcome outcome) {
-  Job& job = jobs_.at(work.key);
-  job.computed = true;
-  job.result = std::move(outcome.result);
-  if (const auto* load = std::get_if<v1::LoadInput>(&work.request)) {
-    position_ = {.version = stage_->Version(),
-                 .microbatches = static_cast<std::uint32_t>(stage_->GetConfig().batch.microbatches),
-                 .window = std::max(load->window(), 1U),
-                 .first = !previous_,
-                 .last = !next_};
-  }
-  Position& at = position_.value();
-  if (work.key.kind == Kind::kForward) ++at.forward;
-  if (work.key.kind == Kind::kBackward) ++at.backward;
-  if (const auto* evaluate = std::get_if<v1::EvaluateInput>(&work.request)) {
-    if (outcome.loss_sum) job.evaluation.add_loss_sums(*outcome.loss_sum);
-    job.computed = evaluate->first_batch() + ++job.batches_done >= evaluate->end_batch();
-    job.result = Encode(job.evaluation);
-  }
-  if (!outcome.output.empty()) {
-    ++job.unsent;
-    SendOn(work, std::move(outcome.output));
-  }
+  if (turn.key.kind == Kind::kEvaluate) job.result = Encode(job.evaluation);
+  job.unsent += static_cast<int>(outcome.mail.size());
+  for (StageWork::Outgoing& outgoing : outcome.mail) Send(turn.key, std::move(outgoing));
   CompleteIfDone(job);
-
-  if (work.key.kind != Kind::kUpdate) return;
-  // The step that has just ended stays, for repeats. Those before it are retired.
-  jobs_.erase(jobs_.upper_bound(kLoadKey), jobs_.lower_bound({.step = at.version}));
-  parcels_.erase(parcels_.begin(), parcels_.lower_bound({.step = ++at.version}));
-  at.forward = at.backward = 0;
+  if (turn.key.kind == Kind::kUpdate) BeginStep(version_ + 1);
 }
 
-// A pass is complete only when its output has been taken, so a broken link fails a pass instead of
-// leaving the next one waiting.
-void StageRunner::SendOn(const Work& work, Packed output) {
-  Peer* peer = (work.key.kind == Kind::kBackward ? previous_ : next_).get();
-  Parcel parcel{.tensors = std::move(output)};
-  parcel.header.set_training_id(training_id_);
-  parcel.header.set_placement(work.placement);
-  parcel.header.set_step(work.key.step);
-  parcel.header.set_kind(ParcelKindOf(work.key.kind));
-  parcel.header.set_index(work.index);
-  peer->Send(std::move(parcel), [this, placement = work.placement, key = work.key](const std::string& error) {
+void StageRunner::BeginStep(std::int64_t version) {
+  // The step that has just ended stays, for repeats. Those before it are retired.
+  jobs_.erase(jobs_.begin(), jobs_.lower_bound({.step = version - 1}));
+  parcels_.erase(parcels_.begin(), parcels_.lower_bound({version, 0, 0, 0}));
+  version_ = version;
+  next_forward_ = first_microbatch_;
+  gone_backward_ = 0;
+  summarized_ = false;
+  busy_seconds_ = 0;
+}
+
+// A job is complete only when its output has been taken, so a broken link fails a job instead of leaving
+// another one waiting.
+void StageRunner::Send(const JobKey& key, StageWork::Outgoing outgoing) {
+  Header& header = outgoing.parcel.header;
+  header.set_training_id(load_.key().training_id());
+  header.set_placement(load_.key().placement());
+  header.set_step(key.step);
+  const auto busy = busy_.insert(busy_.end(), {v1::Inspection::SENDING, key, outgoing.address});
+  peers_.at(outgoing.address)->Send(std::move(outgoing.parcel), [this, busy](const std::string& error) {
+    if (busy->key.kind == Kind::kSummarize) FaultPoint("exchange", busy->key.step);
     const std::scoped_lock lock(mutex_);
-    const auto job = jobs_.find(key);
-    if (placement != placement_ || job == jobs_.end()) return;
-    if (error.empty()) {
+    if (!error.empty()) AbandonLocked(std::make_exception_ptr(TransferFailure(busy->peer, error)));
+    if (const auto job = jobs_.find(busy->key); job != jobs_.end()) {
       --job->second.unsent;
       CompleteIfDone(job->second);
-    } else {
-      Abandon(std::make_exception_ptr(StageFailure("Transfer", error)));
     }
+    busy_.erase(busy);
   });
 }
 
 void StageRunner::CompleteIfDone(Job& job) {
-  if (!job.computed || job.unsent > 0) return;
+  if (job.ended < job.turns || job.unsent > 0) return;
   for (const Attempt& attempt : std::exchange(job.attempts, {})) attempt.Complete(job.result);
 }
 
-// The weights and a complete gradient stay, for the next placement to keep.
 void StageRunner::Abandon(const std::exception_ptr& error) {
+  const std::scoped_lock lock(mutex_);
+  AbandonLocked(error);
+}
+
+void StageRunner::AbandonLocked(const std::exception_ptr& error) {
+  if (abandoned_) return;
   abandoned_ = error;
   for (const auto& [key, job] : std::exchange(jobs_, {})) {
     for (const Attempt& attempt : job.attempts) attempt.Fail(error);
   }
   parcels_.clear();
-  position_.reset();
+  wake_.notify_all();
 }
 
 void StageRunner::AbandonIfCanceled() {
@@ -265,7 +269,28 @@ void StageRunner::AbandonIfCanceled() {
     return std::ranges::any_of(entry.second.attempts,
                                [](const Attempt& attempt) { return attempt.StopToken().stop_requested(); });
   };
-  if (std::ranges::any_of(jobs_, canceled)) Abandon(std::make_exception_ptr(CanceledError()));
+  if (std::ranges::any_of(jobs_, canceled)) AbandonLocked(std::make_exception_ptr(CanceledError()));
+}
+
+v1::Inspection StageRunner::Inspect() {
+  const std::scoped_lock lock(mutex_);
+  v1::Inspection found;
+  const auto note = [&](const Busy& busy) {
+    if (busy.state <= found.state()) return;  // The oldest of each kind comes first.
+    found.set_state(busy.state);
+    found.set_subject(Subject(busy.key, busy.state != v1::Inspection::COMPUTING));
+    found.set_peer(busy.peer);
+    found.set_seconds(busy.watch.Seconds());
+  };
+  const auto await = [&](Kind kind, std::uint32_t index, const std::string& peer) {
+    if (jobs_.contains({version_, kind, index}))
+      note({v1::Inspection::RECEIVING, {version_, kind, index}, peer, since_progress_});
+  };
+  std::ranges::for_each(busy_, note);
+  if (!awaiting_backward_.empty()) await(Kind::kBackward, *awaiting_backward_.begin(), load_.next_address());
+  if (next_forward_ < end_microbatch_) await(Kind::kForward, next_forward_, load_.previous_address());
+  if (!summarized_) await(Kind::kSummarize, 0, "");
+  return found;
 }
 
 }  // namespace swarmflow::training

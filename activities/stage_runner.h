@@ -1,118 +1,123 @@
 #pragma once
 
-#include <chrono>
 #include <condition_variable>
+#include <list>
 #include <map>
 #include <mutex>
-#include <thread>
+#include <set>
 #include <variant>
 
-#include "activities/held_stage.h"
-#include "activities/transport.h"
+#include "activities/stage_work.h"
+#include "common/metrics.h"
 #include "swarmflow/activity.h"
 
 namespace swarmflow::training {
 
-// Runs one training's stage on this worker. It admits activities as they come, a whole step at a time,
-// and its one thread does whichever is ready, backward passes first. A waiting activity holds no thread.
-// Its methods are safe on any thread.
+// Runs one stage for one placement. It admits activities as they come, a whole step at a time, and its
+// threads do whichever are ready, backward passes first. A waiting activity holds no thread. Its methods
+// are safe on any thread.
 class StageRunner {
  public:
   using Attempt = AsyncActivity<Payload>;
-  using Request =
-      std::variant<std::monostate, v1::LoadInput, v1::UpdateInput, v1::EvaluateInput, v1::SaveInput>;
+  using Request = std::variant<v1::PassInput, v1::SummarizeInput, v1::UpdateInput, v1::EvaluateInput>;
 
-  enum class Kind : std::uint8_t { kLoad, kUpdate, kBackward, kForward, kSummarize, kSave, kEvaluate };
+  enum class Kind : std::uint8_t { kForward, kBackward, kSummarize, kUpdate, kEvaluate };
 
-  // Names a job within a placement. A job is done once: a repeat gets the same result.
+  // Names a job. A job is done once: a repeat gets the same result.
   struct JobKey {
     std::int64_t step = 0;
-    Kind kind = Kind::kLoad;
+    Kind kind = Kind::kForward;
     std::uint32_t index = 0;  // The microbatch, or the first validation batch.
 
     auto operator<=>(const JobKey&) const = default;
   };
-  static constexpr JobKey kLoadKey{.step = -1, .kind = Kind::kLoad, .index = 0};
 
-  StageRunner(Transport& transport, const Roots& roots);
-  ~StageRunner();
+  StageRunner(const v1::LoadInput& load, const Config& config, std::unique_ptr<StageWork> work,
+              Transport& transport);
 
-  // A Load begins a newer placement, and cancels all that the one before left.
-  void Admit(std::uint32_t placement, JobKey key, Request request, Attempt attempt);
+  // Each thread shares the runner until it has been abandoned. Nobody waits for one, since it may be stuck.
+  static void Start(const std::shared_ptr<StageRunner>& runner, int threads);
 
-  // As Transport::Receiver.
+  void Admit(JobKey key, const Request& request, Attempt attempt);
+  // As Transport::Handlers::receive.
   std::string Receive(Parcel parcel);
+  // Fails every job, now and later, with `error`.
+  void Abandon(const std::exception_ptr& error);
 
-  // Whether it has had nothing to do for this long.
-  [[nodiscard]] bool IdleFor(std::chrono::seconds time);
+  [[nodiscard]] v1::Inspection Inspect();
 
  private:
   struct Job {
     Request request;
     std::vector<Attempt> attempts;
-    bool computed = false;
+    std::uint32_t turns = 1;  // One for each validation batch; two to share and then sum a gradient.
+    std::uint32_t begun = 0;
+    std::uint32_t ended = 0;
     int unsent = 0;
-    std::uint32_t batches_done = 0;
     v1::EvaluateResult evaluation;
     Payload result;
   };
 
-  // One turn of the thread, which it does without the lock.
-  struct Work {
-    std::uint32_t placement = 0;
+  // What a thread does without the lock.
+  struct Turn {
     JobKey key;
-    std::uint32_t index = 0;
+    std::uint32_t number = 0;
     Request request;
-    Packed input;
+    std::vector<Parcel> inputs;
   };
 
   struct Outcome {
-    Payload result;
-    Packed output;
+    StageWork::Mail mail;
+    std::optional<v1::StepSummary> summary;
     std::optional<double> loss_sum;
   };
 
-  // What the thread and the others both know of the loaded stage.
-  struct Position {
-    std::int64_t version = 0;
-    std::uint32_t microbatches = 0;
-    std::uint32_t window = 0;
-    bool first = false;
-    bool last = false;
-    std::uint32_t forward = 0;  // How many of this step's microbatches have gone each way.
-    std::uint32_t backward = 0;
+  // A computation or a transfer that is under way.
+  struct Busy {
+    v1::Inspection::State state;
+    JobKey key;
+    std::string peer;
+    Stopwatch watch;
   };
 
+  // The step, the kind, the index and the first lane.
+  using ParcelKey = std::tuple<std::int64_t, int, std::uint32_t, std::uint32_t>;
+
   void Run();
-  std::optional<Work> NextWork();
-  std::optional<Work> TakeIfReady(const JobKey& key, std::uint32_t index, bool needs_parcel);
-  Outcome Compute(const Work& work);
-  void Load(const v1::LoadInput& load);
-  void Record(const Work& work, Outcome outcome);
-  void SendOn(const Work& work, Packed output);
+  std::optional<Turn> NextTurn();
+  std::optional<Turn> TakeIfReady(Kind kind, std::uint32_t index);
+  [[nodiscard]] std::optional<std::vector<ParcelKey>> InputsIfHere(const JobKey& key, const Job& job) const;
+  Outcome Compute(const Turn& turn);
+  void Record(const Turn& turn, Outcome outcome, double seconds);
+  void Send(const JobKey& key, StageWork::Outgoing outgoing);
+  void BeginStep(std::int64_t version);
   static void CompleteIfDone(Job& job);
-  void Abandon(const std::exception_ptr& error);
+  void AbandonLocked(const std::exception_ptr& error);
   void AbandonIfCanceled();
 
-  Transport& transport_;
-  const Roots& roots_;
+  const v1::LoadInput load_;
+  const Config config_;
+  const std::uint32_t first_microbatch_;
+  const std::uint32_t end_microbatch_;
+  const std::unique_ptr<StageWork> work_;
 
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::uint32_t placement_ = 0;
-  std::exception_ptr abandoned_;  // Why the placement can do no more, if so.
-  std::optional<Position> position_;
+  std::exception_ptr abandoned_;
   std::map<JobKey, Job> jobs_;
-  std::map<JobKey, Packed> parcels_;  // By the key that a job for that one pass would have.
-  std::chrono::steady_clock::time_point busy_at_ = std::chrono::steady_clock::now();
-  bool stopping_ = false;
+  std::map<ParcelKey, Parcel> parcels_;
+  std::list<Busy> busy_;
+  Stopwatch since_progress_;
 
-  // The thread's own.
-  std::string training_id_;
-  std::unique_ptr<HeldStage> stage_;
-  std::unique_ptr<Peer> previous_;
-  std::unique_ptr<Peer> next_;
-  std::jthread thread_;
+  // Of the current step.
+  std::int64_t version_ = 0;
+  std::uint32_t next_forward_ = 0;
+  std::uint32_t gone_backward_ = 0;
+  std::set<std::uint32_t> awaiting_backward_;
+  bool summarized_ = false;
+  double busy_seconds_ = 0;
+
+  std::map<std::string, std::unique_ptr<Peer>> peers_;  // Last, because they call back until destroyed.
 };
 
 }  // namespace swarmflow::training

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <expected>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <stop_token>
 #include <string>
 
 #include "activities/arithmetic/values.h"
@@ -31,17 +34,29 @@ class Peer {
 // Carries tensors between workers. The server never sees them.
 class Transport {
  public:
-  // Takes a parcel that has arrived, on any thread. Returns nothing, or why it is refused.
-  using Receiver = std::function<std::string(Parcel)>;
+  // What other workers may ask of this one, on any thread.
+  struct Handlers {
+    // Returns nothing, or why the parcel is refused.
+    std::function<std::string(Parcel)> receive;
+    // Empty if the layer is not held.
+    std::function<std::optional<std::vector<Parcel>>(const v1::FetchRequest&)> fetch;
+    std::string instance;
+  };
 
   virtual ~Transport() = default;
 
   virtual std::unique_ptr<Peer> Connect(const std::string& address) = 0;
+
+  // These wait for the answer, and give it or what went wrong. tensor.proto has their contracts.
+  virtual std::expected<std::vector<Parcel>, std::string> Fetch(const std::string& address,
+                                                                const v1::FetchRequest& request,
+                                                                const std::stop_token& stop) = 0;
+  virtual std::expected<std::string, std::string> Ping(const std::string& address) = 0;
 };
 
 // Listens on `address`, whose port is filled in if it is 0. With a certificate in `credentials`, both sides
 // of every connection must show one that its authority signed.
 std::unique_ptr<Transport> MakeGrpcTransport(Address& address, const Credentials& credentials,
-                                             Transport::Receiver receiver);
+                                             Transport::Handlers handlers);
 
 }  // namespace swarmflow::training

@@ -9,6 +9,7 @@
 #include <future>
 #include <iostream>
 
+#include "bench/swarm.h"
 #include "bench/workloads.h"
 #include "cli/local_cluster.h"
 #include "common/command_line.h"
@@ -82,9 +83,6 @@ class Bench {
     figures.update({{"activities", activities},
                     {"executions", calls.size()},
                     {"server_cpu_ms_per_activity", cpu_ms / activities}});
-    for (Figures& value : figures) {
-      if (value.is_number_float()) value = std::stod(std::format("{:.4g}", value.get<double>()));
-    }
     return figures;
   }
 
@@ -121,7 +119,10 @@ class Bench {
   std::vector<std::unique_ptr<Process>> workers_;
 };
 
-void PrintFigures(const Figures& figures, bool as_json) {
+void PrintFigures(Figures figures, bool as_json) {
+  for (Figures& value : figures) {
+    if (value.is_number_float()) value = std::stod(std::format("{:.4g}", value.get<double>()));
+  }
   std::string text = std::format("{:<9}", figures["workload"].get<std::string>());
   for (const auto& [key, value] : figures.items()) {
     if (value.is_number_float() && key != "seconds") text += std::format("  {} {}", key, value.dump());
@@ -130,16 +131,20 @@ void PrintFigures(const Figures& figures, bool as_json) {
 }
 
 int BenchMain(int argc, char** argv) {
-  const std::vector<std::string> all = {"chain", "fanout", "many", "pipeline"};
-  std::vector<std::string> names = all;
+  const std::vector<std::string> all = {"chain", "fanout", "many", "pipeline", "faults", "straggler"};
+  std::vector<std::string> names(all.begin(), all.begin() + 4);
+  fs::path plot;
   fs::path parent = ".";
   std::string output = "text";
   std::string role;
   std::string address;
   CLI::App app("Measures the engine, on a server of its own.", "swarmflow-bench");
-  app.add_option("NAME", names, "The workloads (default: all)")->delimiter(',')->check(CLI::IsMember(all));
+  app.add_option("NAME", names, "The workloads (default: the engine's four)")
+      ->delimiter(',')
+      ->check(CLI::IsMember(all));
   app.add_option("--output", output, "How to print the figures")->check(CLI::IsMember({"text", "json"}));
   app.add_option("--dir", parent, "Where to put the database for the time; use a real disk");
+  app.add_option("--plot", plot, "Where `faults` writes an SVG of its runs");
   app.add_option("--serve", role)->group("");
   app.add_option("--address", address)->group("");
   app.callback([&] {
@@ -150,8 +155,13 @@ int BenchMain(int argc, char** argv) {
       return;
     }
     const ScratchFolder folder(parent);
-    Bench bench(folder.Path());
-    for (const std::string& name : names) PrintFigures(bench.Measure(name), output == "json");
+    std::optional<Bench> engine;
+    const auto measure = [&](const std::string& name) {
+      if (name == "faults") return MeasureFaults(folder.Path(), plot);
+      if (name == "straggler") return MeasureStraggler(folder.Path());
+      return (engine ? *engine : engine.emplace(folder.Path())).Measure(name);
+    };
+    for (const std::string& name : names) PrintFigures(measure(name), output == "json");
   });
   return RunCommandLine(app, argc, argv);
 }

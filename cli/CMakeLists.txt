@@ -6,5 +6,5 @@ swarmflow_library(train_tools
 swarmflow_program(swarmctl
   SOURCES
     cluster_commands.cc completion.cc flags.cc main.cc output.cc schedule_commands.cc train_check.cc
-    train_commands.cc workflow_actions.cc workflow_commands.cc workflow_views.cc
+    train_commands.cc train_steering.cc workflow_actions.cc workflow_commands.cc workflow_views.cc
   LINKS common_cli train_tools)

@@ -90,10 +90,13 @@ void DrainWorker(const Globals& globals, const ClusterFlags& flags) {
   std::vector<WorkerInfo> named = client.Workers(flags.task_queue);
   std::erase_if(named, [&](const WorkerInfo& worker) { return worker.name != flags.worker; });
   if (named.empty())
-    throw std::runtime_error(std::format("no worker '{}' is connected; `swarmctl worker list` shows those that are", flags.worker));
-  for (const TimePoint deadline = WallClock() + kPatience; !named.empty(); std::this_thread::sleep_for(Duration(100))) {
+    throw std::runtime_error(std::format(
+        "no worker '{}' is connected; `swarmctl worker list` shows those that are", flags.worker));
+  for (const TimePoint deadline = WallClock() + kPatience; !named.empty();
+       std::this_thread::sleep_for(Duration(100))) {
     if (WallClock() > deadline)
-      throw std::runtime_error(std::format("worker '{}' was asked to stop, and is still finishing its tasks", flags.worker));
+      throw std::runtime_error(
+          std::format("worker '{}' was asked to stop, and is still finishing its tasks", flags.worker));
     // Asking again covers a request that was lost with its connection.
     std::erase_if(named, [&](const WorkerInfo& worker) {
       try {
@@ -196,7 +199,8 @@ void AddClusterCommands(CLI::App& app, const Globals& globals) {
 
   CLI::App* workers = group("worker", "The processes that run workflows and activities",
                             {"worker list --task-queue training", "worker drain gpu-3"});
-  CLI::App* drain = add(workers, "drain", "Have a worker hand its work over and exit, and wait for that", DrainWorker);
+  CLI::App* drain =
+      add(workers, "drain", "Have a worker hand its work over and exit, and wait for that", DrainWorker);
   drain->add_option("NAME", flags->worker, "The worker")->required();
   for (CLI::App* command : {add(workers, "list", "List the connected workers", ListWorkers), drain})
     AddFlag(*command, "-t,--task-queue", "--taskqueue,--tq", flags->task_queue, "Only this queue's");

@@ -8,6 +8,7 @@ namespace swarmflow::cli {
 
 // Each adds a group of commands. `globals` is filled in before any of them runs.
 void AddTrainCommands(CLI::App& app, const Globals& globals);
+void AddSteeringCommands(CLI::App& train, const Globals& globals);
 void AddWorkflowCommands(CLI::App& app, const Globals& globals);
 void AddScheduleCommands(CLI::App& app, const Globals& globals);
 void AddClusterCommands(CLI::App& app, const Globals& globals);

@@ -33,10 +33,15 @@ LocalCluster::LocalCluster(Options options) : options_(std::move(options)) {
 }
 
 LocalCluster::~LocalCluster() {
-  for (const auto& [name, worker] : workers_) worker->Signal(SIGTERM);
-  for (const auto& [name, worker] : workers_) worker->WaitFor(std::chrono::seconds(3));
   workers_.clear();
   server_->Stop();
+}
+
+void LocalCluster::StopWorkers() {
+  for (const auto& [name, worker] : workers_) worker->Signal(SIGTERM);
+  const TimePoint deadline = WallClock() + std::chrono::seconds(10);
+  for (const auto& [name, worker] : workers_) worker->WaitFor(std::max(deadline - WallClock(), Duration(0)));
+  workers_.clear();
 }
 
 Client LocalCluster::MakeClient(Duration patience) const {
@@ -64,10 +69,11 @@ void LocalCluster::StartServer() {
   server_ = Launch("server", "swarmflow-server", std::move(arguments), {});
 }
 
-void LocalCluster::StartWorker(const std::string& name) {
+void LocalCluster::StartWorker(const std::string& name, const std::vector<std::string>& more_flags) {
   workers_.erase(name);
   std::vector<std::string> arguments = {"--address", address_, "--name", name};
   arguments.append_range(options_.worker_flags);
+  arguments.append_range(more_flags);
   workers_[name] = Launch(name, "swarmflow-worker", std::move(arguments), options_.worker_environment);
 }
 

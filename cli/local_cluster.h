@@ -26,7 +26,7 @@ class LocalCluster {
   explicit LocalCluster(Options options);
   LocalCluster(const LocalCluster&) = delete;
   LocalCluster& operator=(const LocalCluster&) = delete;
-  // Stops the workers and then the server, each in good order.
+  // Kills the workers, and stops the server in good order.
   ~LocalCluster();
 
   [[nodiscard]] const std::string& ServerAddress() const { return address_; }
@@ -34,7 +34,9 @@ class LocalCluster {
 
   // These replace a process that has the same name. The server keeps its address.
   void StartServer();
-  void StartWorker(const std::string& name);
+  void StartWorker(const std::string& name, const std::vector<std::string>& more_flags = {});
+  // Lets them hand their layers over, which saves a checkpoint.
+  void StopWorkers();
 
   // Waits until the server lists every worker that has been started. Throws if one exits instead.
   void AwaitWorkers();

@@ -1,7 +1,6 @@
 #include "cli/local_run.h"
 
-#include <thread>
-
+#include "activities/machine.h"
 #include "common/json.h"
 #include "common/stop_signal.h"
 #include "swarmflow/training/workflow.h"
@@ -16,7 +15,6 @@ using training::Progress;
 constexpr int kStatusFormat = 1;
 constexpr Duration kLookInterval{200};
 constexpr Duration kSaveInterval{1000};
-constexpr Duration kCheckpointPatience = std::chrono::seconds(8);
 
 // The run's history names its checkpoints by their absolute path, so a copy would write into the original.
 void CheckNotMoved(const fs::path& folder) {
@@ -51,11 +49,15 @@ LocalRun::LocalRun(const fs::path& folder, training::Config config, int workers,
   lock_ = LockRunFolder(folder);
   // A process on this machine is either dead or answers at once, so a short lease is enough.
   cluster_.emplace(LocalCluster::Options{
-      .folder = folder, .server_flags = {"--worker-lease", "5"}, .worker_flags = {"--device", device}});
+      .folder = folder,
+      .server_flags = {"--worker-lease", "5"},
+      .worker_flags = {"--device", device, "--cores",
+                       std::to_string(std::max(training::UsableCores() / workers, 1)), "--memory",
+                       std::to_string(training::UsableMemory() / 10 * 9 / workers)}});
 
   const Client client = cluster_->MakeClient();
-  const bool started =
-      StartOrAttach(client, kId, std::string(training::kDefaultTaskQueue), config_, /*check_files=*/true);
+  const bool started = training::StartOrAttach(client, kId, std::string(training::kDefaultTaskQueue),
+                                               {config_}, /*check_files=*/true);
   const Progress progress = training::DescribeTraining(client, kId).progress;
   Save(progress);
   if (HasEnded(progress)) return;
@@ -78,7 +80,9 @@ Progress LocalRun::Follow(const std::function<void(const Progress&)>& observe) {
     try {
       progress = training::DescribeTraining(client, kId).progress;
       view_.Show(*progress);
-      if (HasEnded(*progress) || (progress->status == "paused" && progress->pauses != resumed_at_)) break;
+      if (HasEnded(*progress) ||
+          (progress->status == "paused" && !progress->retrying && progress->pauses != resumed_at_))
+        break;
       if (observe) observe(*progress);
       if (WallClock() - saved_at >= kSaveInterval) {
         Save(*progress);
@@ -88,31 +92,24 @@ Progress LocalRun::Follow(const std::function<void(const Progress&)>& observe) {
       if (error.GetCode() != RpcError::Code::kUnavailable) throw;
     }
     if (!WaitForStop(kLookInterval)) continue;
-    if (progress) Save(SaveCheckpoint(*progress));
+    Stop();
     throw Interrupted();
   }
   Save(*progress);
   return *progress;
 }
 
-Progress LocalRun::SaveCheckpoint(const Progress& seen) {
-  Progress latest = seen;
-  const auto unsaved = [&] {
-    return latest.checkpoint_step.value_or(0) < seen.step && !latest.message && !HasEnded(latest);
-  };
-  if (!unsaved()) return latest;
+// Workers that are all told to stop save a checkpoint first.
+void LocalRun::Stop() {
   view_.Say("saving a checkpoint; a second Ctrl-C stops at once");
+  cluster_->StopWorkers();
   try {
-    const Client client = cluster_->MakeClient(Duration(0));
-    client.Send(kId, training::kControl, training::Control::kCheckpoint);
-    for (const TimePoint deadline = WallClock() + kCheckpointPatience; unsaved() && WallClock() < deadline;) {
-      std::this_thread::sleep_for(Duration(20));
-      latest = training::DescribeTraining(client, kId).progress;
-    }
+    Progress progress = training::DescribeTraining(cluster_->MakeClient(Duration(0)), kId).progress;
+    progress.message.reset();
+    Save(progress);
   } catch (const RpcError& error) {
     view_.Say(error.what());
   }
-  return latest;
 }
 
 void LocalRun::Save(const Progress& progress) const {

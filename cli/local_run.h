@@ -32,8 +32,7 @@ class LocalRun {
   static bool InUse(const fs::path& folder);
 
  private:
-  // Waits a little for a checkpoint, so that a stop loses few steps. Returns the progress after it.
-  training::Progress SaveCheckpoint(const training::Progress& seen);
+  void Stop();
   void Save(const training::Progress& progress) const;
 
   fs::path folder_;

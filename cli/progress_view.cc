@@ -88,10 +88,12 @@ void ProgressView::SayWhatChanged(const Progress& progress) {
     Say(std::format("validation loss {:.4f}", *progress.validation_loss));
   }
   if (!progress.reproducible && shown_.reproducible) {
-    Say("layers have run on two kinds of processor, or on a faulty one, so this run's bits cannot be "
+    Say("layers have moved to another kind of processor, or run on a faulty one, so this run's bits cannot "
+        "be "
         "reproduced");
   }
-  if (progress.message && progress.message != shown_.message && progress.status == "running")
+  if (progress.message && progress.message != shown_.message &&
+      (progress.status == "running" || progress.retrying))
     Say(*progress.message);
 }
 

@@ -1,5 +1,3 @@
-#include <bit>
-
 #include "activities/storage/corpus.h"
 #include "cli/commands.h"
 #include "common/text.h"
@@ -7,32 +5,8 @@
 #include "workflows/model_shape.h"
 
 namespace swarmflow::cli {
-namespace {
 
-using training::Config;
-
-constexpr double kFloatBytes = 4;
-
-// Weights, two moments, the partial sums of the gradient tree and one microbatch's gradient.
-std::uint64_t StateBytes(const Config& config, int layer) {
-  const int partial_sums = std::bit_width(static_cast<std::uint64_t>(training::LaneCount(config.batch)));
-  return training::ParameterCount(config.model, layer) * sizeof(float) * (4 + partial_sums);
-}
-
-// What autograd holds for one microbatch. An inverted layer holds it only while it goes backward.
-std::uint64_t ActivationBytes(const Config& config, int layer) {
-  const training::ModelConfig& model = config.model;
-  std::int64_t per_token =
-      (4 * model.width) + (4 * model.heads * model.head_size) + (model.widening * model.width);
-  if (layer == 0) per_token = model.width;
-  if (layer > model.layers) per_token = 2 * (model.width + model.vocab);
-  return static_cast<std::uint64_t>(kFloatBytes * static_cast<double>(per_token) *
-                                    static_cast<double>(config.batch.microbatch_size * model.context));
-}
-
-}  // namespace
-
-void PrintRunSizes(const Globals& globals, const Config& config) {
+void PrintRunSizes(const Globals& globals, const training::Config& config) {
   CheckInputs(config);
   const training::DataSplit split = training::Corpus(config).Split();
   const std::int64_t parameters = training::ParameterCount(config.model);

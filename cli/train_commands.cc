@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "activities/storage/export.h"
 #include "activities/storage/run_folder.h"
 #include "cli/commands.h"
 #include "cli/generate_text.h"
@@ -12,6 +13,7 @@
 #include "swarmflow/training.h"
 #include "swarmflow/training/workflow.h"
 #include "training_sdk/config_file.h"
+#include "workflows/model_shape.h"
 
 namespace swarmflow::cli {
 namespace {
@@ -24,6 +26,7 @@ struct TrainFlags {
   training::ConfigSources sources;
   std::string id;
   fs::path dir;
+  std::string from;
   std::string task_queue{training::kDefaultTaskQueue};
   bool no_check = false;
   int workers = 2;
@@ -48,13 +51,17 @@ void PrintProgress(const Globals& globals, const Progress& progress) {
   add("reconstruction error", progress.reconstruction_error, "{:.2g}");
   add("checkpoint", progress.checkpoint_step, "step {}");
   if (!progress.stages.empty()) rows.push_back({"layers", DescribeStages(progress)});
+  for (const Progress::Excluded& excluded : progress.excluded)
+    rows.push_back({"left out", excluded.worker + ": " + excluded.reason});
+  if (!progress.settings.empty()) rows.push_back({"changed", ShowPairs(progress.settings)});
   if (progress.recoveries > 0) {
     rows.push_back({"recoveries", std::format("{}, with {} steps recomputed", progress.recoveries,
                                               progress.steps_recomputed)});
   }
   add("last recovery", progress.last_recovery, "{}");
   if (!progress.reproducible)
-    rows.push_back({"reproducible", "no: layers have run on two kinds of processor, or on a faulty one"});
+    rows.push_back(
+        {"reproducible", "no: layers have moved to another kind of processor, or run on a faulty one"});
   add("weights sha256", progress.weights_sha256, "{}");
   globals.Print(nlohmann::json(progress), rows);
 }
@@ -96,9 +103,44 @@ std::string FolderNameOf(std::string_view id) {
   return name;
 }
 
+// The checkpoint that --from means, and the configuration that it gives.
+training::Request RequestFrom(const TrainFlags& flags) {
+  training::Request request{.from = training::ResolvePath(flags.from)};
+  const auto take = [&](const training::Checkpoint& checkpoint) {
+    request.config = checkpoint.GetConfig();
+    request.config.model.init_weights.clear();
+    request.config.checkpoint.dir = checkpoint.Folder().parent_path().parent_path() / FolderNameOf(flags.id);
+    request.from = checkpoint.Folder();
+  };
+  const fs::path folder = request.from;
+  if (training::StoreOf(folder).SizeOf(folder / "manifest.json")) {
+    take(training::Checkpoint(folder));
+  } else if (!flags.no_check) {
+    training::WithCheckpoint(folder, std::nullopt, [&](const training::Checkpoint& checkpoint) {
+      for (int layer = 0; layer < training::LayerCount(checkpoint.GetConfig().model); ++layer)
+        std::ignore = checkpoint.OpenLayer(layer);
+      take(checkpoint);
+    });
+  }
+  return request;
+}
+
+// Two runs cannot share a folder, and starting from one of its checkpoints takes it over.
+void CheckNotInUse(const Client& client, const TrainFlags& flags, const fs::path& folder) {
+  const auto owner = training::RunFolder(folder).Owner();
+  if (!owner || owner->workflow_id() == flags.id) return;
+  const std::optional<training::Training> other = training::FindTraining(client, owner->workflow_id());
+  if (other && !HasEnded(other->progress))
+    throw std::runtime_error(std::format("run '{}' is using {}; stop it, or set another checkpoint.dir",
+                                         owner->workflow_id(), folder.string()));
+}
+
 void StartTraining(const Globals& globals, const TrainFlags& flags) {
-  training::Config config = LoadConfig(flags.sources);
+  training::Request request = flags.from.empty() ? training::Request() : RequestFrom(flags);
+  training::Config& config = request.config;
+  config = LoadConfig(flags.sources, config);
   const Client client = globals.Connect();
+  if (!flags.from.empty()) CheckNotInUse(client, flags, config.checkpoint.dir);
   if (config.checkpoint.dir.empty()) {
     const std::optional<training::Training> existing = training::FindTraining(client, flags.id);
     config.checkpoint.dir = existing
@@ -107,7 +149,7 @@ void StartTraining(const Globals& globals, const TrainFlags& flags) {
   }
   // Elsewhere, the files may exist only on the workers.
   const bool local = std::ranges::all_of(ServerAddresses(globals.client.address), &Address::IsLoopback);
-  const bool started = StartOrAttach(client, flags.id, flags.task_queue, config, local && !flags.no_check);
+  const bool started = StartOrAttach(client, flags.id, flags.task_queue, request, local && !flags.no_check);
   const Progress progress = training::GetProgress(client, flags.id);
   Tell(HasEnded(progress)
            ? std::format("run '{}' has already ended; choose another --id for a new one", flags.id)
@@ -130,7 +172,7 @@ void WatchTraining(const Globals& globals, const TrainFlags& flags) {
       std::this_thread::sleep_for(Duration(200));
       try {
         progress = training::DescribeTraining(client, flags.id).progress;
-        note(progress.status == "paused"
+        note(progress.status == "paused" && !progress.retrying
                  ? std::format("paused until `swarmctl train resume`: {}", progress.message.value_or(""))
                  : "");
       } catch (const RpcError& error) {
@@ -193,30 +235,6 @@ void GenerateFromRun(const Globals& globals, const TrainFlags& flags) {
   }
 }
 
-Client ConnectToOpenRun(const Globals& globals, const TrainFlags& flags) {
-  Client client = globals.Connect();
-  const Progress progress = training::GetProgress(client, flags.id);
-  if (HasEnded(progress))
-    throw std::runtime_error(std::format("run '{}' has ended, as {}", flags.id, progress.status));
-  return client;
-}
-
-void PauseRun(const Globals& globals, const TrainFlags& flags) {
-  ConnectToOpenRun(globals, flags).Send(flags.id, training::kControl, training::Control::kPause);
-  globals.Print({{"id", flags.id}},
-                {{std::format("asked run '{}' to save a checkpoint and pause", flags.id)}});
-}
-
-void ResumeRun(const Globals& globals, const TrainFlags& flags) {
-  ConnectToOpenRun(globals, flags).Send(flags.id, training::kControl, training::Control::kResume);
-  globals.Print({{"id", flags.id}}, {{std::format("asked run '{}' to go on", flags.id)}});
-}
-
-void CancelRun(const Globals& globals, const TrainFlags& flags) {
-  ConnectToOpenRun(globals, flags).Cancel(flags.id);
-  globals.Print({{"id", flags.id}}, {{std::format("asked run '{}' to save a checkpoint and end", flags.id)}});
-}
-
 void CheckRun(const Globals& globals, const TrainFlags& flags) {
   PrintRunSizes(globals, LoadConfig(flags.sources));
 }
@@ -237,9 +255,7 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
   CLI::App* watch =
       add("watch", "Show progress until the run ends; exit with 0 only if it completed", WatchTraining);
   CLI::App* describe = add("describe", "Show a run's last recorded state", DescribeRun);
-  CLI::App* pause = add("pause", "Save a checkpoint, and wait for `train resume`", PauseRun);
-  CLI::App* resume = add("resume", "Make a paused run go on", ResumeRun);
-  CLI::App* cancel = add("cancel", "Save a checkpoint, and end the run for good", CancelRun);
+  AddSteeringCommands(*group, globals);
   CLI::App* export_run = add("export", "Write a checkpoint's weights as one safetensors file", ExportRun);
   CLI::App* generate = add("generate", "Continue a prompt with a checkpoint's model", GenerateFromRun);
 
@@ -265,8 +281,11 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
       ->capture_default_str();
   start->add_flag("--no-check", flags->no_check,
                   "Do not look for the run's files here, though the server is on loopback");
-  for (CLI::App* command : {watch, pause, resume, cancel})
-    command->add_option("ID", flags->id, "The run's id")->required();
+  start
+      ->add_option("--from", flags->from,
+                   "A checkpoint to go on from, or a folder of them; it gives the configuration too")
+      ->type_name("CHECKPOINT");
+  watch->add_option("ID", flags->id, "The run's id")->required();
   for (CLI::App* command : {describe, export_run, generate}) {
     CLI::Option* id = command->add_option("ID", flags->id, "The run's id");
     command->add_option("--dir", flags->dir, "The folder of a `train local`, in place of an ID")

@@ -7,6 +7,7 @@
 #include "cli/workflow_views.h"
 #include "common/random.h"
 #include "common/text.h"
+#include "swarmflow/training/workflow.h"
 
 namespace swarmflow::cli {
 namespace {
@@ -242,7 +243,14 @@ void ResetWorkflow(const Globals& globals, const WorkflowFlags& flags) {
     throw CLI::ValidationError("--to", "give first, last, or the number of a WorkflowTaskCompleted event");
   }
   const Client client = globals.Connect();
-  const std::string from = client.Describe(flags.id, flags.run_id).run_id;
+  const RunDescription run = client.Describe(flags.id, flags.run_id);
+  if (run.workflow_type == training::kTrain.name) {
+    throw std::runtime_error(
+        std::format("'{}' is a training run, whose workers and checkpoints a reset would not take back; use "
+                    "`swarmctl train rollback {} --to-step N`",
+                    flags.id, ShellWord(flags.id)));
+  }
+  const std::string& from = run.run_id;
   if (first || last) {
     std::vector<HistoryEvent> tasks = client.History(flags.id, from);
     std::erase_if(tasks, [](const HistoryEvent& event) { return event.type != "WorkflowTaskCompleted"; });

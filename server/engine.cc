@@ -132,10 +132,14 @@ void Engine::Route(const pb::DrainWorkerRequest& request, Reply<pb::Empty> reply
   if (Rejected(reply, {ValidateName("the task queue", request.task_queue())})) return;
   pb::QueueStatusRequest order = AboutQueue(request.namespace_(), request.task_queue());
   order.set_stop_session(request.session());
-  auto answer = [session = request.session(), reply = std::move(reply)](Result<pb::QueueStatus> status) mutable {
-    const auto meant = [&](const pb::WorkerStatus& worker) { return worker.registration().session() == session; };
+  auto answer = [session = request.session(),
+                 reply = std::move(reply)](Result<pb::QueueStatus> status) mutable {
+    const auto meant = [&](const pb::WorkerStatus& worker) {
+      return worker.registration().session() == session;
+    };
     if (status && std::ranges::none_of(status->workers(), meant))
-      status = Refuse(Code::kNotFound, "that worker is not connected; `swarmctl worker list` shows those that are");
+      status = Refuse(Code::kNotFound,
+                      "that worker is not connected; `swarmctl worker list` shows those that are");
     reply(status.transform([](const pb::QueueStatus&) { return pb::Empty(); }));
   };
   router_.ToMatching(order, Reply<pb::QueueStatus>(std::move(answer)));

@@ -17,7 +17,7 @@ endfunction()
 swarmflow_test(unit
   SOURCES
     unit/activity_machine_test.cc unit/config_test.cc unit/environment_test.cc unit/histories_test.cc
-    unit/planning_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
+    unit/placement_test.cc unit/planning_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
     unit/time_test.cc
   LINKS examples)
 swarmflow_test(arithmetic PRECOMPILED torch
@@ -35,11 +35,13 @@ swarmflow_test(server PRECOMPILED grpc
 swarmflow_test(cluster PRECOMPILED grpc
   SOURCES
     cluster/database.cc cluster/deployment.cc cluster/fault_test.cc cluster/hosts.cc cluster/load.cc
-    cluster/observing_test.cc cluster/scale_test.cc cluster/security_test.cc
+    cluster/observing_test.cc cluster/s3_test.cc cluster/scale_test.cc cluster/security_test.cc
+    cluster/swarm_drill_test.cc
   LINKS private_postgres server tensor_stubs)
 swarmflow_program(ledger_worker SOURCES cluster/worker_main.cc LINKS swarmflow::sdk)
 set_target_properties(ledger_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(cluster_test ledger_worker)
 swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc)
+swarmflow_test(swarm SOURCES training/steering_test.cc training/swarm_test.cc)
 swarmflow_test(fault SOURCES training/fault_test.cc)
 add_subdirectory(simulation)

@@ -41,9 +41,11 @@ void ResolvePaths(Config& config, const fs::path& from) {
 std::string ResolvePath(const fs::path& path, const fs::path& from) {
   if (std::string url = path; url.contains("://")) {
     if (!Lowercase(url).starts_with("s3://"))
-      throw ConfigError(std::format("{} is a URL; give a path on a file system, or one that begins with s3://", url));
+      throw ConfigError(
+          std::format("{} is a URL; give a path on a file system, or one that begins with s3://", url));
     while (url.ends_with('/')) url.pop_back();
-    if (url.size() <= 5 || url[5] == '/') throw ConfigError(std::format("{} names no bucket; write s3://BUCKET/KEY", path.string()));
+    if (url.size() <= 5 || url[5] == '/')
+      throw ConfigError(std::format("{} names no bucket; write s3://BUCKET/KEY", path.string()));
     return "s3" + url.substr(2);
   }
   fs::path full = from / path;

@@ -1,8 +1,11 @@
 #include "training_sdk/training_client.h"
 
+#include <set>
+
 #include "activities/storage/corpus.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
+#include "common/log.h"
 #include "common/text.h"
 #include "swarmflow/training/workflow.h"
 #include "workflows/config_json.h"
@@ -21,7 +24,7 @@ void Attach(const Training& existing, const Config& config, bool check_files) {
   if (!differences.empty()) {
     throw InputError(
         "run '{}' exists with another configuration ({}); give the same one to go on with it, or start "
-        "another run. To train its model further, export it and set model.init_weights",
+        "another run. `swarmctl train set` changes a run, and `train start --from` goes on from one",
         existing.progress.id, Join(differences, ", "));
   }
   if (!check_files) return;
@@ -70,7 +73,8 @@ void CheckInputs(const Config& config) {
 }
 
 bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
-                   const Config& config, bool check_files) {
+                   const Request& request, bool check_files) {
+  const Config& config = request.config;
   if (const std::optional<Training> existing = FindTraining(client, id)) {
     Attach(*existing, config, check_files);
     return false;
@@ -81,10 +85,11 @@ bool StartOrAttach(const Client& client, const std::string& id, const std::strin
     v1::RunIdentity run;
     run.set_config(json.dump());
     *run.mutable_data() = Corpus(config).GetFingerprint();
+    if (!request.from.empty()) run.mutable_origin()->set_folder(OpenOrigin(request.from, config).Folder());
     RunFolder(config.checkpoint.dir).CheckAvailable(run);
   }
   try {
-    client.Start(kTrain, {config},
+    client.Start(kTrain, request,
                  {.id = id, .task_queue = task_queue, .memo = {{std::string(kConfigMemo), Encode(json)}}});
     return true;
   } catch (const RpcError& error) {
@@ -92,6 +97,29 @@ bool StartOrAttach(const Client& client, const std::string& id, const std::strin
   }
   Attach(DescribeTraining(client, id), config, check_files);  // Somebody else has just started it.
   return false;
+}
+
+std::vector<nlohmann::ordered_json> EventsOf(const Client& client, const std::string& id) {
+  const RunFolder folder(DescribeTraining(client, id).config.checkpoint.dir);
+  const RunDescription run = client.Describe(id);
+  std::string lines;
+  try {
+    if (const auto owner = folder.Owner(); owner && owner->training_id() == run.first_run_id) {
+      for (const std::int64_t part : folder.LogParts()) lines += folder.ReadLog(part);
+    }
+  } catch (const std::exception& error) {
+    Log().warn("{}; only the last events are shown", error.what());
+  }
+  if (const Payload* recent = MemoOf(run, kEventsMemo)) lines += Decode<std::string>(*recent);
+
+  std::vector<nlohmann::ordered_json> events;
+  std::set<std::string> seen;
+  for (const std::string& line : Split(lines, '\n')) {
+    if (!line.starts_with(R"({"number":)") || !seen.insert(line).second) continue;
+    if (auto event = nlohmann::ordered_json::parse(line, nullptr, false); event.is_object())
+      events.push_back(std::move(event));
+  }
+  return events;
 }
 
 }  // namespace swarmflow::training

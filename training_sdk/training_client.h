@@ -6,8 +6,7 @@
 #include <string>
 
 #include "swarmflow/client.h"
-#include "swarmflow/training/config.h"
-#include "swarmflow/training/progress.h"
+#include "swarmflow/training/workflow.h"
 
 namespace swarmflow::training {
 
@@ -29,7 +28,10 @@ void CheckInputs(const Config& config);
 // has another configuration. With `check_files`, it also refuses data that has changed, and a
 // checkpoint directory that cannot be used.
 bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
-                   const Config& config, bool check_files);
+                   const Request& request, bool check_files);
+
+// All that has happened to the run, oldest first. Without its checkpoint.dir, only the last events are known.
+std::vector<nlohmann::ordered_json> EventsOf(const Client& client, const std::string& id);
 
 inline bool HasEnded(const Progress& progress) {
   return progress.status != "running" && progress.status != "paused";

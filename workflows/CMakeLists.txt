@@ -4,5 +4,7 @@ target_link_libraries(model_shape PRIVATE $<BUILD_LOCAL_INTERFACE:swarmflow_opti
 swarmflow_public_headers(model_shape)
 
 swarmflow_library(training_workflow
-  SOURCES config_json.cc decide.cc ledger.cc messages.cc placement.cc progress.cc round.cc trainer.cc
+  SOURCES
+    checkpointer.cc config_json.cc decide.cc journal.cc ledger.cc messages.cc pipeline_cut.cc placement.cc
+    placer.cc progress.cc recovery.cc recruiter.cc roster.cc round.cc steering.cc trainer.cc
   LINKS model_shape sdk_core stage_messages)

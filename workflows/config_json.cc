@@ -142,9 +142,12 @@ std::vector<Key> KeysOf(Config& config) {
       Real("wire.loss_scale", config.wire.loss_scale, kPositive),
       Path("checkpoint.dir", config.checkpoint.dir),
       Whole("checkpoint.every_steps", config.checkpoint.every_steps, 0, kMany),
+      Real("checkpoint.every_minutes", config.checkpoint.every_minutes, kNotNegative),
       Whole("checkpoint.keep", config.checkpoint.keep, 1, 1000),
-      Whole("placement.replicas", config.placement.replicas, 1, 1),
+      Whole("placement.replicas", config.placement.replicas, 1, 8),
       Whole("placement.stall_seconds", config.placement.stall_seconds, 1, kMany),
+      Whole("placement.wait_seconds", config.placement.wait_seconds, 0, kMany),
+      Choice("placement.balance", config.placement.balance, {"measured", "even"}),
       Whole("threads", config.threads, 1, 256),
       Choice("precision", config.precision, {"float32"}),
       Whole("steps", config.steps, 1, kMany),
@@ -200,7 +203,7 @@ void MergeConfig(Config& config, const Json& json) {
   }
 }
 
-void SetConfigKey(Config& config, std::string_view key, std::string_view text) {
+std::string SetConfigKey(Config& config, std::string_view key, std::string_view text) {
   const std::vector<Key> keys = KeysOf(config);
   const Key& found = FindKey(keys, key);
   Json value = text;
@@ -211,6 +214,7 @@ void SetConfigKey(Config& config, std::string_view key, std::string_view text) {
     value = text;  // The key's own check says what it wants.
   }
   found.set(value);
+  return found.name;
 }
 
 void ValidateConfig(const Config& config) {

@@ -15,8 +15,8 @@ namespace swarmflow::training {
 
 // Sets the keys that `json` has, and leaves the others.
 void MergeConfig(Config& config, const nlohmann::json& json);
-// Sets one key, such as "optimizer.lr", from text as it is typed on a command line.
-void SetConfigKey(Config& config, std::string_view key, std::string_view text);
+// Sets one key, such as "optimizer.lr", from text as it is typed on a command line. Returns its name.
+std::string SetConfigKey(Config& config, std::string_view key, std::string_view text);
 // Checks what concerns several keys at once, or a key that must be given.
 void ValidateConfig(const Config& config);
 // Merges into the defaults, and validates.

@@ -9,35 +9,54 @@
 
 namespace swarmflow::training {
 
-// Any stage worker can do these.
-inline constexpr Activity<v1::FindWorkersResult(v1::FindWorkersInput)> kFindWorkers{"FindWorkers"};
-// Checks the files, claims the checkpoint directory, and returns the identity with its fingerprints.
-inline constexpr Activity<v1::RunIdentity(v1::RunIdentity)> kPrepare{"Prepare"};
-inline constexpr Activity<v1::SealResult(v1::SealInput)> kSeal{"Seal"};
-inline constexpr Activity<void(v1::PruneInput)> kPrune{"Prune"};
+// Any stage worker can do this one. The rest are sent to a particular worker.
+inline constexpr Activity<v1::WatchWorkersResult(v1::WatchWorkersInput)> kWatchWorkers{"WatchWorkers"};
 
-// These go to the worker that holds a stage. They may be scheduled ahead: each waits there for the
-// version of the weights that it names, and for its input from the neighbouring stage.
+// Checks that the worker can use the run's files, without reading them.
+inline constexpr Activity<v1::VetResult(v1::RunIdentity)> kVet{"Vet"};
+// Tries another worker's address.
+inline constexpr Activity<v1::ProbeResult(v1::StageWorker)> kProbe{"Probe"};
+inline constexpr Activity<void(v1::Notice)> kTell{"Tell"};
+
+// Checks the files, claims the checkpoint directory, and returns the identity with its fingerprints.
+inline constexpr Activity<v1::PrepareResult(v1::RunIdentity)> kPrepare{"Prepare"};
+inline constexpr Activity<v1::SnapshotResult(v1::SnapshotInput)> kSnapshot{"Snapshot"};
+inline constexpr Activity<v1::SaveResult(v1::SaveInput)> kSave{"Save"};
+inline constexpr Activity<v1::SealResult(v1::SealInput)> kSeal{"Seal"};
+inline constexpr Activity<void(v1::TidyInput)> kTidy{"Tidy"};
+
+inline constexpr Activity<v1::SurveyResult(v1::SurveyInput)> kSurvey{"Survey"};
+inline constexpr Activity<void(v1::FollowInput)> kFollow{"Follow"};
 inline constexpr Activity<void(v1::LoadInput)> kLoad{"Load"};
+inline constexpr Activity<v1::Inspection(v1::StageKey)> kInspect{"Inspect"};
+inline constexpr Activity<void(v1::StageKey)> kRelease{"Release"};
+
+// These may be scheduled ahead: each waits on its stage for the version of the weights that it names, and
+// for its input from other stages.
 inline constexpr Activity<void(v1::PassInput)> kForward{"Forward"};
 inline constexpr Activity<void(v1::PassInput)> kBackward{"Backward"};
 inline constexpr Activity<v1::StepSummary(v1::SummarizeInput)> kSummarize{"Summarize"};
 inline constexpr Activity<void(v1::UpdateInput)> kUpdate{"Update"};
 inline constexpr Activity<v1::EvaluateResult(v1::EvaluateInput)> kEvaluate{"Evaluate"};
-inline constexpr Activity<v1::SaveResult(v1::SaveInput)> kSave{"Save"};
-inline constexpr Activity<void(v1::StageKey)> kRelease{"Release"};
 
-// The types of failure that the workflow tells apart. Any other leads to a new placement.
-inline constexpr std::string_view kNeedsOperator = "NeedsOperator";  // Trying again will not help.
+// A worker that has been asked to stop sends its instance, and waits a few seconds to be released.
+inline constexpr Signal<std::string> kLeaving{"leaving"};
+
+// The types of failure that the workflow tells apart. Any other rests the worker.
+inline constexpr std::string_view kNeedsOperator = "NeedsOperator";  // Trying again there will not help.
+inline constexpr std::string_view kStoreTrouble = "StoreTrouble";    // It is full, or does not answer.
 inline constexpr std::string_view kDamagedCheckpoint = "DamagedCheckpoint";
-inline constexpr std::string_view kNotHeld = "NotHeld";  // The worker lacks the weights that were named.
+inline constexpr std::string_view kNotHeld = "NotHeld";    // The worker lacks the weights that were named.
+inline constexpr std::string_view kTransfer = "Transfer";  // Its details are the other worker's address.
+inline constexpr std::string_view kOutOfMemory = "OutOfMemory";
+inline constexpr std::string_view kWorkerLeaving = "Leaving";
 
 // The memo's keys. Starting the run with its configuration there lets it be read before any worker has.
 inline constexpr std::string_view kProgressMemo = "progress";
 inline constexpr std::string_view kConfigMemo = "config";
+inline constexpr std::string_view kEventsMemo = "events";
 
-// The labels of a worker that runs stages.
-inline constexpr std::string_view kAddressLabel = "stages.address";
-inline constexpr std::string_view kArithmeticLabel = "stages.arithmetic";
+// The labels of a worker that runs stages are the fields of StageWorker from `address` on, after this.
+inline constexpr std::string_view kLabelPrefix = "stages.";
 
 }  // namespace swarmflow::training

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "swarmflow/training/config.h"
-#include "swarmflow/v1/stage.pb.h"
+#include "swarmflow/v1/training_state.pb.h"
 
 namespace swarmflow::training {
 
@@ -17,11 +17,21 @@ struct Verdict {
   std::optional<double> reconstruction_error;
 };
 
+// Why a step must not be applied.
+struct Doubt {
+  enum class Kind : std::uint8_t { kNotFinite, kReplicasDiffer };
+
+  Kind kind = Kind::kNotFinite;
+  std::string message;
+  // The workers where finite numbers first became others, or that a majority of replicas contradicts.
+  std::vector<std::uint64_t> suspects;
+};
+
 double LearningRate(const Config& config, std::int64_t step);
 
-// Decides a step from its stages' summaries, in order, or says why it must not be applied. Sums run
-// in the order of parameters and microbatches, so the cut into stages leaves no trace in them.
-std::expected<Verdict, std::string> Decide(const Config& config, std::int64_t step,
-                                           const std::vector<v1::StepSummary>& summaries);
+// Decides a step from its stages' summaries, which are in the plan's order. Sums run in the order of
+// parameters and microbatches, so the plan leaves no trace in them.
+std::expected<Verdict, Doubt> Decide(const Config& config, std::int64_t step, const v1::Plan& plan,
+                                     const std::vector<v1::StepSummary>& summaries);
 
 }  // namespace swarmflow::training

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <format>
 
-#include "common/text.h"
 #include "common/time.h"
+#include "workflows/config_json.h"
 #include "workflows/data_split.h"
 #include "workflows/model_shape.h"
 #include "workflows/placement.h"
@@ -15,25 +15,69 @@ namespace {
 // These keep the state within one payload.
 constexpr std::int64_t kMaxStepsBetweenCheckpoints = 4000;
 constexpr int kMaxRecentLosses = 20'000;
-constexpr int kMaxUnloggedEvents = 200;
 
 constexpr std::int64_t kWarmUpSteps = 2;
 
 bool IsMultiple(std::int64_t step, std::int64_t interval) { return interval > 0 && step % interval == 0; }
 
-template <class Repeated>
-void KeepLast(Repeated& items, std::int64_t count) {
-  if (items.size() > count) items.erase(items.begin(), items.end() - count);
+}  // namespace
+
+Ledger::Ledger(v1::TrainingState run_state, Progress run_progress)
+    : state(std::move(run_state)),
+      progress(std::move(run_progress)),
+      config(ParseConfig(nlohmann::json::parse(state.run().config()))),
+      first_config_(config) {
+  Reconfigure();
 }
 
-}  // namespace
+v1::StageKey Ledger::Key() const {
+  v1::StageKey key;
+  key.set_training_id(state.run().training_id());
+  key.set_placement(state.placement());
+  return key;
+}
+
+v1::WeightsId Ledger::Weights() const {
+  v1::WeightsId weights;
+  weights.set_lineage(state.lineage());
+  weights.set_version(state.step());
+  return weights;
+}
+
+Config Ledger::ConfigAt(std::int64_t step) const {
+  std::map<std::string, std::string> settings;
+  for (const v1::Amendment& amendment : state.amendments()) {
+    if (amendment.step() <= step) settings[amendment.key()] = amendment.value();
+  }
+  Config amended = first_config_;
+  for (const auto& [key, value] : settings) SetConfigKey(amended, key, value);
+  return amended;
+}
+
+void Ledger::Reconfigure() {
+  config = ConfigAt(state.step());
+  progress.step = state.step();
+  progress.steps = state.amendments().empty() ? config.steps : ConfigAt(INT64_MAX).steps;
+  if (state.step() != config.steps) progress.weights_sha256.reset();
+}
+
+void Ledger::RecordPrepared(const v1::PrepareResult& prepared, TimePoint now) {
+  *state.mutable_run() = prepared.run();
+  state.set_placement(prepared.last_placement());
+  state.mutable_journal()->set_log_part(prepared.last_log_part());
+  state.set_step(StoredStep());
+  state.set_furthest_step(state.step());
+  state.set_evaluated_step(state.step());
+  state.set_checkpoint_time_ms(ToMillis(now));
+  Reconfigure();
+}
 
 std::int64_t Ledger::ValidationBatches() const {
   return DataSplit(config, static_cast<std::int64_t>(state.run().data().size())).batches;
 }
 
-std::int64_t Ledger::CheckpointStep() const {
-  return state.checkpoints().empty() ? 0 : state.checkpoints().rbegin()->step();
+std::int64_t Ledger::StoredStep() const {
+  return state.checkpoints().empty() ? state.run().origin().step() : state.checkpoints().rbegin()->step();
 }
 
 bool Ledger::EvaluationDue() const {
@@ -41,11 +85,16 @@ bool Ledger::EvaluationDue() const {
          (state.step() == config.steps || IsMultiple(state.step(), config.eval.every_steps));
 }
 
-bool Ledger::CheckpointDue() const {
-  const std::int64_t since = state.step() - CheckpointStep();
-  return since > 0 &&
-         (state.checkpoint_asked() || state.step() == config.steps ||
-          IsMultiple(state.step(), config.checkpoint.every_steps) || since >= kMaxStepsBetweenCheckpoints);
+bool Ledger::CheckpointDue(TimePoint now, std::optional<std::int64_t> begun) const {
+  if (state.has_checkpoint_owed() && state.step() >= state.checkpoint_owed() &&
+      begun < state.checkpoint_owed())
+    return true;
+  const std::int64_t since = state.step() - begun.value_or(StoredStep());
+  const double minutes = static_cast<double>(ToMillis(now) - state.checkpoint_time_ms()) / 60'000;
+  const CheckpointConfig& every = config.checkpoint;
+  return since > 0 && (state.step() == config.steps || IsMultiple(state.step(), every.every_steps) ||
+                       (every.every_minutes > 0 && minutes >= every.every_minutes) ||
+                       since >= kMaxStepsBetweenCheckpoints);
 }
 
 std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict) {
@@ -56,7 +105,8 @@ std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict) {
     state.add_recent_losses(verdict.loss);
     KeepLast(*state.mutable_recent_losses(), kMaxRecentLosses);
     state.set_furthest_step(state.step() + 1);
-    if (state.step() >= kWarmUpSteps) state.set_timed_tokens(state.timed_tokens() + config.TokensPerStep());
+    if (state.step() >= state.run().origin().step() + kWarmUpSteps)
+      state.set_timed_tokens(state.timed_tokens() + config.TokensPerStep());
   } else {
     if (progress.reproducible && behind <= state.recent_losses_size()) {
       const double recorded = *(state.recent_losses().end() - behind);
@@ -72,125 +122,115 @@ std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict) {
   }
 
   *state.mutable_decision() = verdict.decision;
+  state.mutable_decision()->set_placement(state.placement());
   state.set_decision_scheduled(false);
   state.set_step(state.step() + 1);
   state.set_failures(0);
-  *state.mutable_unlogged_steps() +=
-      std::format(R"({{"step":{},"loss":{},"gradient_norm":{},"lr":{}}})"
-                  "\n",
-                  state.step(), verdict.loss, verdict.gradient_norm, verdict.decision.learning_rate());
-  progress.step = state.step();
+  journal.AddStep(state.step(),
+                  std::format(R"({{"step":{},"loss":{},"gradient_norm":{},"lr":{}}})", state.step(),
+                              verdict.loss, verdict.gradient_norm, verdict.decision.learning_rate()));
+  Reconfigure();
+  progress.learning_rate = verdict.decision.learning_rate();
   progress.loss = verdict.loss;
   progress.gradient_norm = verdict.gradient_norm;
   progress.reconstruction_error = verdict.reconstruction_error;
   return {};
 }
 
-void Ledger::RecordEvaluation(const v1::EvaluateResult& result) {
-  for (const double sum : result.loss_sums()) state.set_evaluated_loss_sum(state.evaluated_loss_sum() + sum);
-  state.set_evaluated_batches(state.evaluated_batches() + result.loss_sums_size());
+void Ledger::RecordEvaluation(const std::vector<double>& loss_sums) {
+  for (const double sum : loss_sums) state.set_evaluated_loss_sum(state.evaluated_loss_sum() + sum);
+  state.set_evaluated_batches(state.evaluated_batches() + static_cast<std::uint32_t>(loss_sums.size()));
   const DataSplit split(config, static_cast<std::int64_t>(state.run().data().size()));
   if (state.evaluated_batches() < split.batches) return;
 
   const double loss = state.evaluated_loss_sum() / static_cast<double>(split.windows * split.context);
   progress.validation_loss = loss;
-  *state.mutable_unlogged_steps() +=
-      nlohmann::json{{"step", state.step()}, {"validation_loss", loss}}.dump() + '\n';
+  journal.AddStep(state.step(), nlohmann::json{{"step", state.step()}, {"validation_loss", loss}}.dump());
   state.set_evaluated_step(state.step());
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
 }
 
-std::string Ledger::BeginCheckpoint() {
+void Ledger::RecordPlan(v1::Plan plan) {
+  *state.mutable_plan() = std::move(plan);
+  const std::vector<std::string> kinds = KindsOf(state.plan());
+  if (!state.layer_kinds().empty() && !std::ranges::equal(kinds, state.layer_kinds()))
+    progress.reproducible = false;
+  state.mutable_layer_kinds()->Assign(kinds.begin(), kinds.end());
+
+  progress.stages.clear();
+  for (int layer = 0; layer < LayerCount(config.model); ++layer) {
+    std::vector<std::string> workers;
+    bool begins_stage = false;
+    for (const v1::StagePlan& stage : StagesOf(state.plan())) {
+      if (Holds(stage, layer)) workers.push_back(stage.worker().name());
+      begins_stage = begins_stage || std::cmp_equal(stage.first_layer(), layer);
+    }
+    if (begins_stage) progress.stages.push_back({.workers = std::move(workers)});
+    progress.stages.back().layers.push_back(LayerName(config.model, layer));
+  }
+}
+
+std::string Ledger::BeginCheckpoint(TimePoint now) {
   std::string folder = std::format("step-{:08}-p{}", state.step(), state.placement());
-  state.add_discarded_folders(folder);
+  google::protobuf::erase(*state.mutable_deletable_folders(), folder);
+  if (!std::ranges::contains(state.discarded_folders(), folder)) state.add_discarded_folders(folder);
+  state.set_checkpoint_owed(state.has_checkpoint_owed() ? std::max(state.checkpoint_owed(), state.step())
+                                                        : state.step());
+  state.set_checkpoint_time_ms(ToMillis(now));
   return folder;
 }
 
-std::string Ledger::Log() const {
-  return std::ranges::fold_left(state.unlogged_events(), std::string(), std::plus()) + state.unlogged_steps();
-}
-
 void Ledger::RecordCheckpoint(const v1::SealResult& sealed) {
-  state.set_checkpoint_asked(false);
-  state.mutable_discarded_folders()->RemoveLast();
+  const std::int64_t step = sealed.checkpoint().step();
+  if (state.checkpoint_owed() <= step) state.clear_checkpoint_owed();
+  if (!state.checkpoints().empty() && StoredStep() == step) DiscardNewestCheckpoint();
+  google::protobuf::erase(*state.mutable_discarded_folders(), sealed.checkpoint().folder());
   *state.add_checkpoints() = sealed.checkpoint();
-  for (int i = 0; i + config.checkpoint.keep < state.checkpoints_size(); ++i) {
+  for (int i = 0; i + config.checkpoint.keep < state.checkpoints_size(); ++i)
     state.add_discarded_folders(state.checkpoints(i).folder());
-  }
+  state.mutable_deletable_folders()->MergeFrom(state.discarded_folders());
+  state.clear_discarded_folders();
   KeepLast(*state.mutable_checkpoints(), config.checkpoint.keep);
   KeepLast(*state.mutable_recent_losses(), state.furthest_step() - state.checkpoints(0).step() + 1);
-  state.clear_unlogged_steps();
-  state.clear_unlogged_events();
-  progress.checkpoint_step = state.step();
-  if (state.step() == config.steps) progress.weights_sha256 = sealed.weights_sha256();
+  progress.checkpoint_step = step;
+  if (step == config.steps) progress.weights_sha256 = sealed.weights_sha256();
 }
 
 void Ledger::DiscardNewestCheckpoint() {
   state.add_discarded_folders(state.checkpoints().rbegin()->folder());
   state.mutable_checkpoints()->RemoveLast();
-  progress.checkpoint_step = state.checkpoints().empty() ? std::nullopt : std::optional(CheckpointStep());
+  progress.checkpoint_step = state.checkpoints().empty() ? std::nullopt : std::optional(StoredStep());
 }
 
-void Ledger::BeginPlacement(const std::vector<v1::StageWorker>& workers) {
-  state.set_placement(state.placement() + 1);
-  const auto present = [&](const v1::StagePlan& stage) {
-    return std::ranges::contains(workers, stage.worker().session(), &v1::StageWorker::session);
-  };
-  if (state.has_decision() && std::ranges::all_of(state.stages(), present)) {
-    state.set_decision_scheduled(true);  // Loading applies it where it has not been.
-    return;
-  }
-  // Its neighbours usually notice first, and know only an address.
-  const auto lost = std::ranges::find_if_not(state.stages(), present);
-  if (lost != state.stages().end() && state.failures() > 0) state.set_failures(state.failures() - 1);
-  if (lost != state.stages().end() && state.step() > CheckpointStep()) {
-    progress.last_recovery = std::format("worker {} was lost at step {}, so the run went back to step {}",
-                                         lost->worker().name(), state.step(), CheckpointStep());
-  }
-  RollBack();
-  SetStages(PlanStages(config, workers));
-}
-
-bool Ledger::WouldSpread(const std::vector<v1::StageWorker>& workers) const {
-  return !workers.empty() && std::cmp_greater(PlanStages(config, workers).size(), state.stages_size());
-}
-
-void Ledger::RollBack() {
+void Ledger::GoBack() {
+  state.set_placed(false);
   state.clear_decision();
-  state.set_step(CheckpointStep());
-  state.set_evaluated_step(state.step());
+  state.set_lineage(state.lineage() + 1);
+  state.set_step(StoredStep());
+  state.set_evaluated_step(std::min(state.evaluated_step(), state.step()));
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
-  state.clear_unlogged_steps();
-  progress.step = state.step();
+  journal.ForgetStepsAfter(state.step());
+  Reconfigure();
   const std::int64_t behind = state.furthest_step() - state.step() + 1;
   progress.loss = behind <= state.recent_losses_size()
                       ? std::optional(*(state.recent_losses().end() - behind))
                       : std::nullopt;
 }
 
-void Ledger::SetStages(const std::vector<v1::StagePlan>& stages) {
-  state.mutable_stages()->Assign(stages.begin(), stages.end());
-  progress.stages.clear();
-  for (const v1::StagePlan& stage : stages) {
-    if (state.arithmetic().empty()) state.set_arithmetic(stage.worker().arithmetic());
-    if (state.arithmetic() != stage.worker().arithmetic()) progress.reproducible = false;
-    Progress::Stage& shown = progress.stages.emplace_back();
-    shown.workers = {stage.worker().name()};
-    for (std::uint32_t layer = stage.first_layer(); layer < stage.end_layer(); ++layer) {
-      shown.layers.push_back(LayerName(config.model, static_cast<int>(layer)));
-    }
-  }
-}
-
-void Ledger::RecordEvent(TimePoint now, std::string_view kind, const std::string& text) {
-  const nlohmann::json event{{"time", FormatTime(now)},
-                             {"event", kind},
-                             {"at_step", state.step()},
-                             {"text", Abbreviate(text, 2000)}};
-  state.add_unlogged_events(event.dump() + '\n');
-  KeepLast(*state.mutable_unlogged_events(), kMaxUnloggedEvents);
+void Ledger::RollBackTo(std::int64_t step) {
+  while (!state.checkpoints().empty() && StoredStep() > step) DiscardNewestCheckpoint();
+  const std::int64_t kept =
+      std::max<std::int64_t>(state.recent_losses_size() - (state.furthest_step() - step), 0);
+  state.mutable_recent_losses()->Truncate(static_cast<int>(kept));
+  state.set_furthest_step(step);
+  for (v1::Amendment& amendment : *state.mutable_amendments())
+    amendment.set_step(std::min(amendment.step(), step));
+  state.clear_doubted_step();
+  // So that the store's newest checkpoint is one of the new course.
+  state.set_checkpoint_owed(step);
+  GoBack();
 }
 
 void Ledger::Mark(TimePoint now, bool counts) {

@@ -10,51 +10,60 @@
 #include "swarmflow/definitions.h"
 #include "swarmflow/training/progress.h"
 #include "workflows/decide.h"
+#include "workflows/journal.h"
 
 namespace swarmflow::training {
 
 class Ledger {
  public:
-  Ledger(Config run_config, v1::TrainingState run_state, Progress run_progress)
-      : config(std::move(run_config)), state(std::move(run_state)), progress(std::move(run_progress)) {}
+  Ledger(v1::TrainingState run_state, Progress run_progress);
+  Ledger(const Ledger&) = delete;
+  Ledger& operator=(const Ledger&) = delete;
 
   [[nodiscard]] bool Prepared() const { return state.run().has_data(); }
+  [[nodiscard]] bool Finished() const { return progress.weights_sha256.has_value() && !EvaluationDue(); }
   [[nodiscard]] bool EvaluationDue() const;
-  [[nodiscard]] bool CheckpointDue() const;
-  // Whether the stages hold steps that no checkpoint has.
-  [[nodiscard]] bool HasUnsavedSteps() const { return state.placed() && state.step() > CheckpointStep(); }
-  [[nodiscard]] bool Finished() const { return progress.weights_sha256.has_value(); }
   [[nodiscard]] std::int64_t ValidationBatches() const;
+  // `begun` is the step of a checkpoint that is being written.
+  [[nodiscard]] bool CheckpointDue(TimePoint now, std::optional<std::int64_t> begun) const;
+  // The newest version that the store has.
+  [[nodiscard]] std::int64_t StoredStep() const;
+  [[nodiscard]] bool HasUnsavedSteps() const { return state.step() > StoredStep(); }
 
+  [[nodiscard]] v1::StageKey Key() const;
+  [[nodiscard]] v1::WeightsId Weights() const;
+  // The configuration with the operators' changes up to `step`.
+  [[nodiscard]] Config ConfigAt(std::int64_t step) const;
+  // Brings `config` up to date, after a change of step or of the amendments.
+  void Reconfigure();
+
+  void RecordPrepared(const v1::PrepareResult& prepared, TimePoint now);
   // Takes the decision, unless a recomputed loss differs from the recorded one.
   std::expected<void, std::string> RecordStep(const Verdict& verdict);
-  void RecordEvaluation(const v1::EvaluateResult& result);
+  // Takes the next batches' sums.
+  void RecordEvaluation(const std::vector<double>& loss_sums);
+  void RecordPlan(v1::Plan plan);
 
   // The folder for a checkpoint of this step. Until it is recorded whole, it is one to delete.
-  std::string BeginCheckpoint();
-  [[nodiscard]] std::string Log() const;
+  std::string BeginCheckpoint(TimePoint now);
   void RecordCheckpoint(const v1::SealResult& sealed);
   void DiscardNewestCheckpoint();
 
-  // Numbers a new placement. The stages stay as they are if they may still hold the current weights and
-  // all their workers are there. Otherwise the run goes back to its newest checkpoint, or to step 0.
-  void BeginPlacement(const std::vector<v1::StageWorker>& workers);
-  // Whether these workers would make more stages than there are.
-  [[nodiscard]] bool WouldSpread(const std::vector<v1::StageWorker>& workers) const;
-
-  void RecordEvent(TimePoint now, std::string_view kind, const std::string& text);
+  // Gives up the weights that the workers hold, for those of StoredStep.
+  void GoBack();
+  // Also gives up the steps after `step`, so that the run may take another course from there.
+  void RollBackTo(std::int64_t step);
 
   // Ends a span of time, which counts toward the speed if `counts`.
   void Mark(TimePoint now, bool counts);
 
-  const Config config;
   v1::TrainingState state;
   Progress progress;
+  Journal journal{*state.mutable_journal()};
+  Config config;  // At the current step.
 
  private:
-  [[nodiscard]] std::int64_t CheckpointStep() const;
-  void RollBack();
-  void SetStages(const std::vector<v1::StagePlan>& stages);
+  const Config first_config_;
 };
 
 }  // namespace swarmflow::training

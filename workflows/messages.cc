@@ -11,6 +11,7 @@ constexpr std::array kControlNames = {"pause", "resume", "checkpoint"};
 void VisitRequest(auto& request, auto field) {
   field("config", request.config);
   field("notify", request.notify);
+  field("from", request.from);
 }
 
 void VisitExportRequest(auto& request, auto field) {

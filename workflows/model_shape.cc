@@ -1,6 +1,7 @@
 #include "workflows/model_shape.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <functional>
 
@@ -50,6 +51,10 @@ std::string LayerName(const ModelConfig& model, int layer) {
   return layer > model.layers ? "head" : "layers." + std::to_string(layer - 1);
 }
 
+std::string LayerNames(const ModelConfig& model, int first, int end) {
+  return LayerName(model, first) + (end > first + 1 ? ".." + LayerName(model, end - 1) : "");
+}
+
 Shapes ParametersOf(const ModelConfig& model, int layer) {
   if (layer == 0) {
     return {{"embed.token", {model.vocab, model.width}, 0.02},
@@ -75,12 +80,28 @@ std::int64_t ParameterCount(const ModelConfig& model) {
 }
 
 double LayerCost(const ModelConfig& model, int layer) {
-  if (layer == 0) return static_cast<double>(model.width);
+  if (layer == 0) return 32 * static_cast<double>(model.width);  // It moves memory, which is slower.
   const auto weights = static_cast<double>(ParameterCount(model, layer));
   if (layer > model.layers) return 3 * weights;
   const auto attention = static_cast<double>(model.context * model.heads * model.head_size);
   // Going backward costs two forward passes, and inverting a third.
   return (model.backward == BackwardMode::kInvert ? 4 : 3) * (weights + attention);
+}
+
+// Weights and two moments, a snapshot of them, the gradient tree's partial sums and one microbatch's
+// gradient.
+std::uint64_t StateBytes(const Config& config, int layer) {
+  const int partial_sums = std::bit_width(static_cast<std::uint64_t>(LaneCount(config.batch)));
+  return ParameterCount(config.model, layer) * sizeof(float) * (7 + partial_sums);
+}
+
+std::uint64_t ActivationBytes(const Config& config, int layer) {
+  const ModelConfig& model = config.model;
+  std::int64_t per_token =
+      (4 * model.width) + (4 * model.heads * model.head_size) + (model.widening * model.width);
+  if (layer == 0) per_token = model.width;
+  if (layer > model.layers) per_token = 2 * (model.width + model.vocab);
+  return sizeof(float) * per_token * config.batch.microbatch_size * model.context;
 }
 
 }  // namespace swarmflow::training

@@ -22,6 +22,8 @@ struct ParameterShape {
 
 inline int LayerCount(const ModelConfig& model) { return static_cast<int>(model.layers) + 2; }
 std::string LayerName(const ModelConfig& model, int layer);
+// "embed..layers.1", for layers [first, end).
+std::string LayerNames(const ModelConfig& model, int first, int end);
 
 // In the order in which gradient norms are added.
 std::vector<ParameterShape> ParametersOf(const ModelConfig& model, int layer);
@@ -37,5 +39,13 @@ double LayerCost(const ModelConfig& model, int layer);
 inline std::int64_t LaneCount(const BatchConfig& batch) {
   return batch.microbatches < 8 ? batch.microbatches : 8;
 }
+// A lane's first microbatch.
+inline std::int64_t LaneStart(const BatchConfig& batch, std::int64_t lane) {
+  return ((lane * batch.microbatches) + LaneCount(batch) - 1) / LaneCount(batch);
+}
+
+// Estimates of a layer's memory: what it always holds, and what autograd holds for one microbatch.
+std::uint64_t StateBytes(const Config& config, int layer);
+std::uint64_t ActivationBytes(const Config& config, int layer);
 
 }  // namespace swarmflow::training

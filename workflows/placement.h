@@ -1,18 +1,45 @@
 #pragma once
 
-#include <vector>
+// Where layers go: a pure function of the model, the workers and the plan before.
 
-#include "swarmflow/training/config.h"
-#include "swarmflow/v1/stage.pb.h"
+#include <ranges>
+
+#include "workflows/pipeline_cut.h"
 
 namespace swarmflow::training {
 
-// Cuts the model into stages of about equal cost, one for each worker as far as there are layers.
-// Workers take them in the order of their names. `workers` must not be empty.
-std::vector<v1::StagePlan> PlanStages(const Config& config, std::vector<v1::StageWorker> workers);
+struct Planner {
+  // As many pipelines as the workers allow, up to placement.replicas. Among those, it first keeps a layer's
+  // replicas on different hosts and zones, and then makes steps short and moves few layers.
+  [[nodiscard]] std::optional<v1::Plan> Make() const;
 
-// How many microbatches a stage may have between their forward and backward passes: enough to keep
-// the stages after it busy.
-std::uint32_t WindowOf(int stage, int stages);
+  // Why `previous` should give way to `next`, if it should. Speed counts only if the gain is large.
+  enum class Reason : std::uint8_t { kNone, kWorkers, kSpeed };
+  [[nodiscard]] Reason Compare(const v1::Plan& next) const;
+
+  // The numbers behind a Make that gave nothing.
+  [[nodiscard]] std::string WhyNothingFits() const;
+
+  const Config& config;
+  std::vector<Candidate> candidates;
+  const v1::Plan& previous;
+  std::vector<std::string> kinds;  // By layer; empty if any will do.
+};
+
+inline auto StagesOf(const v1::Plan& plan) {
+  return plan.pipelines() |
+         std::views::transform([](const v1::PipelinePlan& pipeline) -> auto& { return pipeline.stages(); }) |
+         std::views::join;
+}
+
+// Null if the worker has no part in the plan.
+const v1::StagePlan* StageOf(const v1::Plan& plan, std::uint64_t session);
+
+inline bool Holds(const v1::StagePlan& stage, std::uint32_t layer) {
+  return stage.first_layer() <= layer && layer < stage.end_layer();
+}
+
+// Each layer's kind of arithmetic.
+std::vector<std::string> KindsOf(const v1::Plan& plan);
 
 }  // namespace swarmflow::training

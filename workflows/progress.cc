@@ -5,6 +5,7 @@
 namespace swarmflow::training {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress::Stage, layers, workers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress::Excluded, worker, reason)
 
 namespace {
 
@@ -28,6 +29,10 @@ void VisitProgress(auto& progress, auto field) {
   field("last_recovery", progress.last_recovery);
   field("reproducible", progress.reproducible);
   field("message", progress.message);
+  field("retrying", progress.retrying);
+  field("learning_rate", progress.learning_rate);
+  field("settings", progress.settings);
+  field("excluded", progress.excluded);
 }
 
 }  // namespace

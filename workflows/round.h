@@ -1,57 +1,58 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
-#include "swarmflow/v1/stage.pb.h"
-#include "swarmflow/workflow.h"
+#include "workflows/run.h"
 
 namespace swarmflow::training {
 
-// Activities for the stages of one placement, scheduled together and awaited together.
+// Activities for the workers of one placement, scheduled together and awaited together.
 class Round {
  public:
-  Round(WorkflowContext& context, const v1::TrainingState& state) : context_(context), state_(state) {}
+  explicit Round(Run& run) : run_(run), began_(run.context.Now()) {}
 
-  // Fills in the input's key, and sends the activity to the stage's worker. It has no timeout and no
-  // retry: a lease covers a dead worker, Finish a stuck one, and a new placement any failure.
+  // Fills in the input's key, and sends the activity to the worker. It has no timeout: Finish has one for
+  // all.
   template <class R, class Input>
-  Future<R> Add(const v1::StagePlan& stage, Activity<R(Input)> activity, Input input) {
-    v1::StageKey* key = nullptr;
-    if constexpr (std::same_as<Input, v1::StageKey>) {
-      key = &input;
-    } else {
-      key = input.mutable_key();
-    }
-    key->set_training_id(state_.run().training_id());
-    key->set_placement(state_.placement());
-    Future<R> result = context_.Execute(
-        activity, input, {.retry = {.maximum_attempts = 1}, .worker = stage.worker().session()});
-    pending_.push_back({WhenAll(result), activity.name, stage.worker().name()});
+  Future<R> Add(const v1::StageWorker& worker, Activity<R(Input)> activity, Input input) {
+    *input.mutable_key() = run_.Key();
+    Future<R> result = run_.Ask(worker.session(), activity, input);
+    Track(worker, activity.name, WhenAll(result));
     return result;
   }
 
-  // The same activity for every stage, in order.
-  template <class R, class Input>
-  std::vector<Future<R>> AddToAll(Activity<R(Input)> activity, const Input& input) {
-    std::vector<Future<R>> results;
-    for (const v1::StagePlan& stage : state_.stages()) results.push_back(Add(stage, activity, input));
-    return results;
-  }
-
-  // Waits for all. At the first failure, or after `stall` in which none has ended, it cancels the rest
-  // and throws a FailureError that names the worker.
+  // Waits for all. It cancels the rest and throws a Setback at the first failure, after `stall` in which none
+  // has ended, or if it holds up a worker that is leaving. A long wait is explained in the run's progress.
   Task<> Finish(Duration stall);
 
  private:
   struct Pending {
     Future<void> done;
     std::string_view activity;
-    std::string worker;
+    SessionId worker;
   };
 
-  WorkflowContext& context_;
-  const v1::TrainingState& state_;
+  // Shared with the coroutines that keep it, which may outlive the round.
+  using LastEnds = std::map<SessionId, TimePoint>;
+
+  struct Root {
+    SessionId worker = 0;
+    std::string text;
+  };
+
+  void Track(const v1::StageWorker& worker, std::string_view activity, const Future<void>& done);
+  [[nodiscard]] Duration Silence(SessionId worker = 0) const;
+  Task<Root> FindRootOfWait(Future<void> all);
+  [[nodiscard]] std::string Name(SessionId worker) const;
+  [[nodiscard]] std::string NameAt(const std::string& address) const;
+  [[noreturn]] void Fail(Setback setback) const;
+
+  Run& run_;
+  const TimePoint began_;
   std::vector<Pending> pending_;
+  std::map<SessionId, v1::StageWorker> workers_;
+  const std::shared_ptr<LastEnds> last_ends_ = std::make_shared<LastEnds>();
 };
 
 }  // namespace swarmflow::training

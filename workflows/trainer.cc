@@ -4,307 +4,263 @@
 
 #include <format>
 
-#include "common/text.h"
 #include "common/time.h"
 #include "swarmflow/cleanup.h"
 #include "workflows/config_json.h"
-#include "workflows/contract.h"
-#include "workflows/ledger.h"
-#include "workflows/placement.h"
-#include "workflows/round.h"
+#include "workflows/model_shape.h"
+#include "workflows/placer.h"
+#include "workflows/recovery.h"
+#include "workflows/recruiter.h"
+#include "workflows/steering.h"
 
 namespace swarmflow::training {
 namespace {
 
 using namespace std::chrono_literals;
 
-// Keeps histories quick to replay, and the database small.
-constexpr std::int64_t kEventsPerRun = 8000;
-// Validation batches in one round, which bounds the activations that wait between stages.
+// Validation batches for one pipeline in one round, which bounds the activations that wait between stages.
 constexpr std::int64_t kBatchesPerRound = 32;
-// Workers that start together rarely connect at the same instant.
-constexpr Duration kSettleTime = 400ms;
-// Lost workers aside, this many failures without a step between them pause the run.
-constexpr std::uint32_t kMaxFailures = 8;
-// A longer gap is a fresh start-up, as when a stopped run is resumed, and is left out of the speed.
-constexpr Duration kLongestTimedRecovery = 1min;
 
-// kTrain, as its code sees it: the input is a Request, or what SaveLedger wrote.
+// kTrain, as its code sees it: the input is a Request, or what Save wrote.
 constexpr Workflow<Progress(nlohmann::json)> kTrainOrGoOn{kTrain.name};
-
-// For the activities that any worker can do, and do twice.
-ActivityOptions OnAnyWorker() {
-  return {.start_to_close = 1h, .retry = {.initial_interval = 50ms, .maximum_interval = 5s}};
-}
-
-FailureError NeedsOperator(std::string message) {
-  return FailureError({.type = std::string(kNeedsOperator), .message = std::move(message)});
-}
 
 class Trainer {
  public:
-  Trainer(WorkflowContext& context, Ledger& ledger)
-      : context_(context),
-        ledger_(ledger),
-        state_(ledger.state),
-        published_(std::make_shared<Progress>(ledger.progress)) {
-    context.OnQuery(kProgress, published_, [](const Progress& progress) { return progress; });
-  }
+  explicit Trainer(Run& run) : run_(run), context_(run.context), state_(run.state) {}
 
-  // Does rounds until the run is finished, or its history is long. No activity is pending between rounds.
-  Task<> Run() {
-    while (!ledger_.Finished() && context_.HistoryLength() < kEventsPerRun) {
-      co_await ObeyControls();
-      std::optional<Failure> failure;
+  // Does rounds until the run is finished or canceled, or its history is long. Says whether it has ended.
+  Task<bool> Train() {
+    const Future<void> recruiting = context_.Spawn(Recruit(run_));
+    const Future<void> listening = context_.Spawn(ListenForControls(run_));
+    while (!Ended() && !run_.HistoryIsLong()) {
+      Duration pause{};
       try {
-        // A cancellation lets the stages finish their round, so that they can be checkpointed.
-        co_await (state_.placed() ? context_.Shield(NextRound()) : context_.Spawn(NextRound()));
-      } catch (const CanceledError&) {
-        throw;
-      } catch (const ActivityError& error) {
-        failure = error.Cause();
-      } catch (const FailureError& error) {
-        failure = error.GetFailure();
+        co_await NextRound();
+      } catch (const Setback& setback) {
+        if (setback.GetFailure().type == kWrongWeights) checkpointer_.Abandon();
+        pause = Absorb(run_, setback);
       }
-      if (failure) co_await Recover(std::move(*failure));
-      Publish();
+      run_.step_under_way = false;
+      if (pause > 0ms) co_await context_.Sleep(pause);
     }
-  }
-
-  // Frees the workers' memory. They do so by themselves in time, so a failure does not matter.
-  Task<> Release() {
-    Round round(context_, state_);
-    round.AddToAll(kRelease, v1::StageKey());
-    co_await WhenAny(context_.Spawn(round.Finish(5s)));
+    co_await checkpointer_.Wait();
+    const bool ended = Ended();
+    if (ended) co_await End();
+    recruiting.Cancel();
+    listening.Cancel();
+    co_return ended;
   }
 
  private:
-  Task<> ObeyControls() {
-    while (const std::optional<Control> control = context_.TryReceive(kControl)) {
-      if (control == Control::kCheckpoint) {
-        state_.set_checkpoint_asked(true);
-      } else {
-        state_.set_pause_asked(control == Control::kPause);
-      }
-    }
-    const bool stopping = state_.pause_asked() || context_.Canceled();
-    state_.set_checkpoint_asked(ledger_.HasUnsavedSteps() && (stopping || state_.checkpoint_asked()));
-    if (!stopping || state_.checkpoint_asked()) co_return;
-    if (context_.Canceled()) throw CanceledError();
-    co_await Pause("an operator has paused it");
+  // A run that is told to stop saves its last steps first, unless it has no workers or keeps failing.
+  [[nodiscard]] bool SavesBeforeStopping() const {
+    const bool told = run_.canceled || state_.pause_reason() == kOperatorsPause;
+    const bool able = state_.waiting_time_ms() == 0 && (!run_.canceled || state_.failures() < 3);
+    return able && ((told && run_.HasUnsavedSteps()) || (!run_.canceled && state_.has_checkpoint_owed()));
+  }
+
+  [[nodiscard]] bool Ended() const {
+    return !state_.has_rollback_asked() && (run_.Finished() || (run_.canceled && !SavesBeforeStopping()));
   }
 
   Task<> NextRound() {
-    if (!ledger_.Prepared()) return Prepare();
-    if (!state_.placed()) return Place();
-    if (ledger_.EvaluationDue()) return Evaluate();
-    if (ledger_.CheckpointDue()) return Checkpoint();
+    if (state_.placed()) checkpointer_.ThrowFailure();
+    if (state_.has_rollback_asked()) return RollBack();
+    if (run_.Stopping() && !SavesBeforeStopping()) return Pause();
+    if (!run_.progress.retrying && std::exchange(run_.progress.status, "running") != "running")
+      run_.Publish();
+    if (!run_.Prepared()) return Prepare();
+    if (placer_.Due()) return placer_.Place();
+    if (run_.EvaluationDue() && !run_.Stopping()) return Evaluate();
+    if (run_.Stopping() && (run_.canceled || !state_.has_checkpoint_owed()))
+      state_.set_checkpoint_owed(state_.step());
+    const bool saves_only = (run_.Stopping() || run_.progress.retrying) && state_.has_checkpoint_owed() &&
+                            state_.checkpoint_owed() <= state_.step();
+    if (saves_only || state_.step() == run_.config.steps || (checkpointer_.Due() && checkpointer_.Busy()))
+      return Checkpoint();
     return Step();
   }
 
   Task<> Step() {
+    const Config config = run_.config;
+    const TimePoint began = context_.Now();
     Round round = RoundAfterUpdate();
+    if (checkpointer_.Due()) checkpointer_.Begin(round, HoldingsOf(state_.plan()));
+    if (run_.journal.Crowded()) checkpointer_.BeginTidying(state_.plan().pipelines(0).stages(0).worker());
+
     v1::PassInput pass;
     pass.set_step(state_.step());
-    for (std::uint32_t microbatch = 0; microbatch < ledger_.config.batch.microbatches; ++microbatch) {
-      pass.set_microbatch(microbatch);
-      round.AddToAll(kForward, pass);
-      round.AddToAll(kBackward, pass);
+    pass.set_draw(static_cast<std::uint32_t>(std::ranges::count(state_.skipped_steps(), state_.step())));
+    pass.set_loss_scale(config.wire.loss_scale);
+    for (const v1::PipelinePlan& pipeline : state_.plan().pipelines()) {
+      for (auto next = LaneStart(config.batch, pipeline.first_lane());
+           next < LaneStart(config.batch, pipeline.end_lane()); ++next) {
+        pass.set_microbatch(static_cast<std::uint32_t>(next));
+        for (const v1::StagePlan& stage : pipeline.stages()) round.Add(stage.worker(), kForward, pass);
+        for (const v1::StagePlan& stage : pipeline.stages()) round.Add(stage.worker(), kBackward, pass);
+      }
     }
     v1::SummarizeInput summarize;
     summarize.set_step(state_.step());
-    const std::vector<Future<v1::StepSummary>> reports = round.AddToAll(kSummarize, summarize);
-    co_await round.Finish(Stall());
+    summarize.set_loss_scale(config.wire.loss_scale);
+    std::vector<Future<v1::StepSummary>> reports;
+    for (const v1::StagePlan& stage : StagesOf(state_.plan()))
+      reports.push_back(round.Add(stage.worker(), kSummarize, summarize));
+    run_.step_under_way = true;
+    co_await round.Finish(run_.Stall());
 
-    std::vector<v1::StepSummary> summaries;
-    for (const Future<v1::StepSummary>& report : reports) summaries.push_back(report.Get());
-    const auto recorded =
-        Decide(ledger_.config, state_.step(), summaries).and_then([&](const Verdict& verdict) {
-          return ledger_.RecordStep(verdict);
-        });
-    if (!recorded) {
-      state_.clear_decision();  // The weights are in doubt, so a new attempt starts from a checkpoint.
-      throw NeedsOperator(recorded.error());
+    const auto summaries =
+        reports | std::views::transform(&Future<v1::StepSummary>::Get) | std::ranges::to<std::vector>();
+    const std::expected<Verdict, Doubt> verdict = Decide(config, state_.step(), state_.plan(), summaries);
+    if (!verdict) Dispute(run_, verdict.error());
+    if (const auto recorded = run_.RecordStep(*verdict); !recorded) {
+      checkpointer_.Abandon();
+      run_.GoBack();  // The weights are in doubt, so a new attempt starts from a checkpoint.
+      state_.clear_checkpoint_owed();
+      state_.set_pause_reason(recorded.error());
+      co_return;
     }
-    ledger_.Mark(context_.Now(), /*counts=*/true);
+    state_.set_last_step_ms((context_.Now() - began).count());
+    run_.Mark(context_.Now(), /*counts=*/true);
+    NoteStep(run_);
+    MeasureSpeeds(summaries);
+    if (state_.step() < run_.config.steps) placer_.ConsiderMoving();
+    run_.Publish();
   }
 
   // A round that begins with the update that was last decided. What else it holds waits on each stage
   // for only that stage's update.
   Round RoundAfterUpdate() {
-    Round round(context_, state_);
+    Round round(run_);
     if (state_.has_decision() && !state_.decision_scheduled()) {
       v1::UpdateInput update;
       *update.mutable_decision() = state_.decision();
-      round.AddToAll(kUpdate, update);
+      for (const v1::StagePlan& stage : StagesOf(state_.plan())) round.Add(stage.worker(), kUpdate, update);
       state_.set_decision_scheduled(true);
     }
     return round;
   }
 
-  Task<> Evaluate() {
-    Round round = RoundAfterUpdate();
-    v1::EvaluateInput input;
-    input.set_step(state_.step());
-    input.set_first_batch(state_.evaluated_batches());
-    input.set_end_batch(static_cast<std::uint32_t>(
-        std::min(input.first_batch() + kBatchesPerRound, ledger_.ValidationBatches())));
-    const Future<v1::EvaluateResult> result = round.AddToAll(kEvaluate, input).back();
-    co_await round.Finish(Stall() *
-                          (input.end_batch() - input.first_batch()));  // One activity does them all.
-    ledger_.RecordEvaluation(result.Get());
-    ledger_.Mark(context_.Now(), /*counts=*/false);
-    if (!ledger_.EvaluationDue() && !state_.notify().empty())
-      context_.Send(state_.notify(), kEvaluated, ledger_.progress);
-  }
-
-  Task<> Checkpoint() {
-    Round round = RoundAfterUpdate();
-    v1::SaveInput save;
-    save.set_step(state_.step());
-    save.set_folder(ledger_.BeginCheckpoint());
-    const std::vector<Future<v1::SaveResult>> saved = round.AddToAll(kSave, save);
-    co_await round.Finish(Stall());
-
-    v1::SealInput seal;
-    *seal.mutable_run() = state_.run();
-    seal.set_step(state_.step());
-    seal.set_folder(save.folder());
-    seal.set_log(ledger_.Log());
-    for (const Future<v1::SaveResult>& stage : saved) seal.mutable_files()->MergeFrom(stage.Get().files());
-    ledger_.RecordCheckpoint(co_await context_.Execute(kSeal, seal, OnAnyWorker()));
-    ledger_.Mark(context_.Now(), /*counts=*/true);
-    Publish();
-
-    if (!state_.discarded_folders().empty()) {
-      v1::PruneInput prune;
-      *prune.mutable_run() = state_.run();
-      *prune.mutable_folders() = state_.discarded_folders();
-      // What cannot be deleted now is tried again after the next checkpoint.
-      if (const auto pruned = co_await Try(context_.Execute(kPrune, prune, OnAnyWorker()))) {
-        state_.clear_discarded_folders();
-      } else {
-        context_.Log(LogLevel::kWarning, "{}", pruned.error().message);
-        ledger_.RecordEvent(context_.Now(), "failure", pruned.error().message);
+  void MeasureSpeeds(const std::vector<v1::StepSummary>& summaries) {
+    const Config& config = run_.config;
+    auto summary = summaries.begin();
+    for (const v1::PipelinePlan& pipeline : state_.plan().pipelines()) {
+      const auto microbatches = static_cast<double>(LaneStart(config.batch, pipeline.end_lane()) -
+                                                    LaneStart(config.batch, pipeline.first_lane()));
+      for (const v1::StagePlan& stage : pipeline.stages()) {
+        // The embedding's cost is too rough a guess to judge a worker by.
+        const double work = stage.end_layer() == 1 ? 0 : microbatches * StageCost(config.model, stage);
+        run_.roster.Measure(stage.worker().session(), work, summary++->busy_seconds(), context_.Now());
       }
     }
-    // Moving layers costs no recomputation just now.
-    if (!ledger_.Finished() && ledger_.WouldSpread(co_await FindWorkers(0ms))) {
-      state_.clear_decision();
-      state_.set_placed(false);
-    }
   }
 
+  Task<> Evaluate() {
+    Round round = RoundAfterUpdate();
+    const std::int64_t first = state_.evaluated_batches();
+    const std::int64_t count =
+        std::min(kBatchesPerRound * state_.plan().pipelines_size(), run_.ValidationBatches() - first);
+    std::vector<Future<v1::EvaluateResult>> results;
+    for (const v1::PipelinePlan& pipeline : state_.plan().pipelines()) {
+      v1::EvaluateInput input;
+      input.set_step(state_.step());
+      input.set_first_batch(
+          static_cast<std::uint32_t>(first + (count * pipeline.first_lane() / LaneCount(run_.config.batch))));
+      input.set_end_batch(
+          static_cast<std::uint32_t>(first + (count * pipeline.end_lane() / LaneCount(run_.config.batch))));
+      if (input.first_batch() == input.end_batch()) continue;
+      for (const v1::StagePlan& stage : pipeline.stages())
+        results.push_back(round.Add(stage.worker(), kEvaluate, input));
+    }
+    co_await round.Finish(run_.Stall() * count);  // One activity does them all.
+
+    std::vector<double> loss_sums;
+    for (const Future<v1::EvaluateResult>& result : results) loss_sums.append_range(result.Get().loss_sums());
+    run_.RecordEvaluation(loss_sums);
+    run_.Mark(context_.Now(), /*counts=*/false);
+    run_.Publish();
+    if (!run_.EvaluationDue() && !state_.notify().empty())
+      context_.Send(state_.notify(), kEvaluated, run_.progress);
+  }
+
+  // For when no step may run beside the checkpoint.
+  Task<> Checkpoint() {
+    if (!checkpointer_.Busy()) {
+      Round round = RoundAfterUpdate();
+      checkpointer_.Begin(round, HoldingsOf(state_.plan()));
+      co_await round.Finish(run_.Stall());
+    }
+    co_await checkpointer_.Wait();
+    run_.Mark(context_.Now(), /*counts=*/run_.progress.status == "running");
+  }
+
+  // One worker that can see the files is enough.
   Task<> Prepare() {
-    Publish("waiting for a worker that runs stages");
-    *state_.mutable_run() = co_await context_.Execute(kPrepare, state_.run(), OnAnyWorker());
-    ledger_.Mark(context_.Now(), /*counts=*/false);
-  }
-
-  Task<> Place() {
-    Publish("waiting for a worker that runs stages");
-    const std::vector<v1::StageWorker> workers = co_await FindWorkers(kSettleTime);
-    if (workers.empty()) co_return;  // The one that answered has gone since.
-    ledger_.BeginPlacement(workers);
-    Publish(std::format("loading the weights of step {}", state_.step()));
-
-    Round round(context_, state_);
-    std::vector<std::string> described;
-    for (int i = 0; i < state_.stages_size(); ++i) {
-      round.Add(state_.stages(i), kLoad, LoadInputOf(i));
-      const Progress::Stage& shown = ledger_.progress.stages[i];
-      described.push_back(
-          std::format("{} to {} on {}", shown.layers.front(), shown.layers.back(), shown.workers.front()));
+    if (run_.roster.Present().empty()) run_.Publish("waiting for a worker that runs stages");
+    co_await context_.Until([this] { return !run_.roster.Present().empty() || run_.Stopping(); });
+    std::vector<Failure> refusals;
+    const std::vector<SessionId> workers = run_.roster.Present();
+    for (const SessionId worker : workers) {
+      const auto prepared = co_await Try(run_.Ask(worker, kPrepare, state_.run(), 1h));
+      if (prepared) {
+        run_.RecordPrepared(*prepared, context_.Now());
+        run_.Mark(context_.Now(), /*counts=*/false);
+        co_return;
+      }
+      const Failure cause = prepared.error().cause ? *prepared.error().cause : prepared.error();
+      if (cause.kind == Failure::Kind::kApplication && cause.type != kStoreTrouble) refusals.push_back(cause);
+      run_.Publish("waiting: " + cause.message);
     }
-    co_await round.Finish(Stall());
-    state_.set_placed(true);
-    ledger_.RecordEvent(context_.Now(), "placement", Join(described, ", "));
-    MarkRecovery();
+    if (!workers.empty() && refusals.size() == workers.size()) throw ApplicationError(refusals.front());
+    if (!run_.Stopping()) co_await context_.Sleep(1s);
   }
 
-  [[nodiscard]] v1::LoadInput LoadInputOf(int index) const {
-    v1::LoadInput load;
-    *load.mutable_run() = state_.run();
-    load.set_first_layer(state_.stages(index).first_layer());
-    load.set_end_layer(state_.stages(index).end_layer());
-    load.set_window(WindowOf(index, state_.stages_size()));
-    if (index > 0) load.set_previous_address(state_.stages(index - 1).worker().address());
-    if (index + 1 < state_.stages_size()) load.set_next_address(state_.stages(index + 1).worker().address());
-    if (state_.has_decision()) {
-      *load.mutable_keep_after() = state_.decision();
-    } else if (!state_.checkpoints().empty()) {
-      *load.mutable_checkpoint() = *state_.checkpoints().rbegin();
+  Task<> RollBack() {
+    checkpointer_.Abandon();
+    co_await checkpointer_.Wait();
+    const std::int64_t step = std::min(state_.rollback_asked(), state_.furthest_step());
+    run_.Note("rollback", std::format("an operator has sent the run back to step {}", step),
+              {{"after_step", step}});
+    state_.clear_rollback_asked();
+    state_.clear_recovery();
+    run_.RollBackTo(step);
+    run_.Publish();
+  }
+
+  Task<> Pause() {
+    co_await checkpointer_.Wait();
+    if (!run_.Stopping()) co_return;
+    if (run_.progress.status != "paused" || run_.progress.message != state_.pause_reason()) {
+      run_.progress.status = "paused";
+      run_.progress.retrying = false;
+      ++run_.progress.pauses;
+      run_.Note("pause", state_.pause_reason());
+      run_.Publish(state_.pause_reason());
     }
-    return load;
+    co_await context_.Until([this] {
+      return state_.pause_reason().empty() || run_.canceled || state_.has_rollback_asked() ||
+             SavesBeforeStopping() || placer_.HasLeavers() || run_.HistoryIsLong();
+    });
+    if (placer_.HasLeavers()) co_await placer_.LetLeaversGo();
+    run_.Mark(context_.Now(), /*counts=*/false);
   }
 
-  Task<std::vector<v1::StageWorker>> FindWorkers(Duration settle) {
-    v1::FindWorkersInput input;
-    input.set_settle_ms(settle.count());
-    const v1::FindWorkersResult found = co_await context_.Execute(kFindWorkers, input, OnAnyWorker());
-    co_return std::vector(found.workers().begin(), found.workers().end());
+  Task<> End() {
+    if (!run_.Finished()) run_.Note("stop", "an operator has stopped the run");
+    if (state_.placed()) checkpointer_.BeginTidying(state_.plan().pipelines(0).stages(0).worker());
+    co_await placer_.ReleaseAll();
+    run_.progress.retrying = false;
+    run_.Publish();
   }
 
-  Task<> Recover(Failure failure) {
-    if (!ledger_.Prepared()) throw ApplicationError(std::move(failure));
-    state_.set_placed(false);
-    ledger_.RecordEvent(context_.Now(), "failure", failure.message);
-    MarkRecovery();
-
-    if (failure.type == kDamagedCheckpoint && !state_.checkpoints().empty()) {
-      ledger_.DiscardNewestCheckpoint();
-    } else if (failure.type == kNotHeld) {
-      state_.clear_decision();
-    }
-    if (failure.kind != Failure::Kind::kWorkerLost && failure.type != kDamagedCheckpoint) {
-      state_.set_failures(state_.failures() + 1);
-    }
-    if (failure.type == kNeedsOperator || state_.failures() >= kMaxFailures) {
-      co_await Pause(std::move(failure.message));
-      co_return;
-    }
-    ++ledger_.progress.recoveries;
-    ledger_.progress.last_recovery = std::format("at step {}, {}", state_.step(), failure.message);
-    Publish("recovering");
-    if (state_.failures() > 1) co_await context_.Sleep(100ms * (1 << (state_.failures() - 2)));
-  }
-
-  Task<> Pause(std::string reason) {
-    while (context_.TryReceive(kControl)) {
-      // These were sent before there was anything to resume.
-    }
-    ledger_.progress.status = "paused";
-    ++ledger_.progress.pauses;
-    Publish(std::move(reason));
-    while (co_await context_.Receive(kControl) != Control::kResume) {
-    }
-    ledger_.progress.status = "running";
-    state_.set_pause_asked(false);
-    state_.set_failures(0);
-    ledger_.RecordEvent(context_.Now(), "resume", "resumed by an operator");
-    ledger_.Mark(context_.Now(), /*counts=*/false);
-  }
-
-  void MarkRecovery() {
-    ledger_.Mark(context_.Now(), context_.Now() - FromMillis(state_.mark_time_ms()) < kLongestTimedRecovery);
-  }
-
-  void Publish(std::optional<std::string> message = std::nullopt) {
-    ledger_.progress.message = std::move(message);
-    context_.SetMemo(kProgressMemo, *published_ = ledger_.progress);
-  }
-
-  [[nodiscard]] Duration Stall() const {
-    return std::chrono::seconds(ledger_.config.placement.stall_seconds);
-  }
-
+  Run& run_;
   WorkflowContext& context_;
-  Ledger& ledger_;
   v1::TrainingState& state_;
-  std::shared_ptr<Progress> published_;
+  Checkpointer checkpointer_{run_};
+  Placer placer_{run_, checkpointer_};
 };
 
-Ledger BeginLedger(WorkflowContext& context, const nlohmann::json& input) {
+std::shared_ptr<Run> Begin(WorkflowContext& context, const nlohmann::json& input) {
   Request request;
   const Config& config = request.config;
   try {
@@ -320,35 +276,36 @@ Ledger BeginLedger(WorkflowContext& context, const nlohmann::json& input) {
   state.mutable_run()->set_training_id(context.Info().run_id);
   state.mutable_run()->set_workflow_id(context.Info().workflow_id);
   state.mutable_run()->set_config(ConfigToJson(config).dump());
-  return {config, std::move(state), {.id = context.Info().workflow_id, .steps = config.steps}};
+  if (!request.from.empty()) state.mutable_run()->mutable_origin()->set_folder(request.from);
+  return std::make_shared<Run>(context, std::move(state), Progress{.id = context.Info().workflow_id});
 }
 
 // A run that continues as new passes {"state": a TrainingState in base64, "progress": ...}.
-nlohmann::json SaveLedger(const Ledger& ledger) {
-  return {{"state", absl::Base64Escape(ledger.state.SerializeAsString())}, {"progress", ledger.progress}};
+nlohmann::json Save(const Run& run) {
+  return {{"state", absl::Base64Escape(run.state.SerializeAsString())}, {"progress", run.progress}};
 }
 
-Ledger RestoreLedger(const nlohmann::json& input) {
+std::shared_ptr<Run> Restore(WorkflowContext& context, const nlohmann::json& input) {
   std::string bytes;
   v1::TrainingState state;
   if (!absl::Base64Unescape(input.at("state").get<std::string>(), &bytes) || !state.ParseFromString(bytes)) {
     throw ApplicationError(
         {.type = "InvalidState", .message = "the input's state is not one that a run has saved"});
   }
-  return {ParseConfig(nlohmann::json::parse(state.run().config())), state,
-          input.at("progress").get<Progress>()};
+  return std::make_shared<Run>(context, std::move(state), input.at("progress").get<Progress>());
 }
 
 Task<Progress> Train(WorkflowContext& context, nlohmann::json input) {
-  Ledger ledger = input.contains("state") ? RestoreLedger(input) : BeginLedger(context, input);
-  Trainer trainer(context, ledger);
-  const auto outcome = co_await Try(trainer.Run());
-  if (outcome && !ledger.Finished())
-    co_await context.ContinueAsNew(kTrainOrGoOn, SaveLedger(ledger), {.discard_history = true});
-  co_await context.Shield(trainer.Release());
-  if (!outcome) throw FailureError(outcome.error());
-  ledger.progress.status = "completed";
-  co_return ledger.progress;
+  const std::shared_ptr<Run> run = input.contains("state") ? Restore(context, input) : Begin(context, input);
+  AcceptSteering(run);
+  Trainer trainer(*run);
+  // A cancellation lets the stages finish their round, so that they can be checkpointed.
+  const Future<bool> ended = context.Shield(trainer.Train());
+  if (!co_await Try(context.Until([&] { return ended.Ready(); }))) run->canceled = true;
+  if (!co_await ended) co_await context.ContinueAsNew(kTrainOrGoOn, Save(*run), {.discard_history = true});
+  if (!run->Finished()) throw CanceledError();
+  run->progress.status = "completed";
+  co_return run->progress;
 }
 
 }  // namespace

@@ -21,9 +21,9 @@ void Adam::Update(std::int64_t step, double learning_rate, const Tensors& gradie
   const auto [beta1, beta2] = config_.betas;
   const double first_correction = 1 - std::pow(beta1, static_cast<double>(step + 1));
   const double second_correction = 1 - std::pow(beta2, static_cast<double>(step + 1));
-  for (const auto& [weight, gradient, first, second] :
+  for (const auto& [weight, unscaled, first, second] :
        std::views::zip(parameters_, gradients, first_, second_)) {
-    gradient.mul_(factor);
+    const Tensor gradient = unscaled * factor;
     first.mul_(beta1).add_(gradient, 1 - beta1);
     second.mul_(beta2).addcmul_(gradient, gradient, 1 - beta2);
     if (config_.weight_decay != 0 && weight.dim() > 1)

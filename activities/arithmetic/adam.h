@@ -9,7 +9,7 @@ class Adam {
  public:
   Adam(const OptimizerConfig& config, Tensors parameters);
 
-  // Makes update number `step` + 1, from `gradients` times `factor`. It overwrites the gradients.
+  // Makes update number `step` + 1, from `gradients` times `factor`.
   void Update(std::int64_t step, double learning_rate, const Tensors& gradients, double factor);
 
   [[nodiscard]] const Tensors& FirstMoments() const { return first_; }

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include <bit>
 #include <ranges>
 
 namespace swarmflow::training {
@@ -11,30 +12,58 @@ void AddInto(const Tensors& sums, const Tensors& terms) {
   for (const auto& [sum, term] : std::views::zip(sums, terms)) sum.add_(term);
 }
 
+bool AreSiblings(const GradientSum::Piece& left, const GradientSum::Piece& right, std::int64_t lanes) {
+  const std::int64_t size = left.end - left.first;
+  return left.end == right.first && std::has_single_bit(static_cast<std::uint64_t>(size)) &&
+         left.first % (2 * size) == 0 && right.end == std::min(left.first + (2 * size), lanes);
+}
+
 }  // namespace
 
-void GradientSum::Add(Tensors gradients) {
-  if (Complete()) throw std::logic_error("a step got more gradients than it has microbatches");
-  const std::int64_t lane = LaneOf(added_);
-  if (added_ == 0 || LaneOf(added_ - 1) != lane) {
-    partial_.push_back({std::move(gradients)});
-  } else {
-    AddInto(partial_.back().sum, gradients);
+void GradientSum::Add(std::int64_t microbatch, Tensors gradients) {
+  const std::int64_t lane = microbatch * LaneCount(batch_) / batch_.microbatches;
+  const std::int64_t lane_end = LaneStart(batch_, lane + 1);
+  const std::scoped_lock lock(mutex_);
+  runs_[microbatch] = {microbatch + 1, std::move(gradients)};
+  const auto head = runs_.find(LaneStart(batch_, lane));
+  if (head == runs_.end()) return;
+  for (Run& run = head->second; run.end < lane_end; ++run.end) {
+    const auto next = runs_.extract(run.end);
+    if (!next) return;
+    AddInto(run.sum, next.mapped().sum);
   }
-  if (LaneOf(++added_) == lane) return;
+  Join({lane, lane + 1, std::move(runs_.extract(head).mapped().sum)});
+}
 
-  while (partial_.size() > 1) {
-    Partial& left = partial_[partial_.size() - 2];
-    if (left.lanes != partial_.back().lanes && !Complete()) break;
-    AddInto(left.sum, partial_.back().sum);
-    left.lanes += partial_.back().lanes;
-    partial_.pop_back();
+void GradientSum::Add(Piece piece) {
+  const std::scoped_lock lock(mutex_);
+  Join(std::move(piece));
+}
+
+void GradientSum::Join(Piece piece) {
+  const std::int64_t first = piece.first;
+  pieces_[first] = std::move(piece);
+  const auto siblings = [&](const auto& left, const auto& right) {
+    return AreSiblings(left.second, right.second, LaneCount(batch_));
+  };
+  for (auto left = std::ranges::adjacent_find(pieces_, siblings); left != pieces_.end();
+       left = std::ranges::adjacent_find(pieces_, siblings)) {
+    const auto right = pieces_.extract(std::next(left));
+    AddInto(left->second.sum, right.mapped().sum);
+    left->second.end = right.mapped().end;
   }
 }
 
-void GradientSum::Clear() {
-  added_ = 0;
-  partial_.clear();
+std::vector<GradientSum::Piece> GradientSum::Pieces() {
+  const std::scoped_lock lock(mutex_);
+  return pieces_ | std::views::values | std::ranges::to<std::vector>();
+}
+
+Tensors GradientSum::Take() {
+  const std::scoped_lock lock(mutex_);
+  if (pieces_.size() != 1 || !pieces_.contains(0) || pieces_.at(0).end != LaneCount(batch_))
+    throw std::logic_error("the step's gradient is not complete");
+  return std::move(pieces_.extract(0).mapped().sum);
 }
 
 }  // namespace swarmflow::training

@@ -46,6 +46,12 @@ void Layer::Initialize(std::int64_t seed) {
   }
 }
 
+bool AllFinite(const Tensors& tensors) {
+  Tensors sums;
+  for (const Tensor& tensor : tensors) sums.push_back(tensor.detach().sum(at::kDouble));
+  return sums.empty() || at::stack(sums).isfinite().all().item<bool>();
+}
+
 Tensor Layer::Find(std::string_view ending) const {
   for (const auto& [shape, parameter] : std::views::zip(shapes_, parameters_)) {
     if (shape.name.ends_with(ending)) return parameter;

@@ -13,6 +13,10 @@ namespace swarmflow::training {
 using Tensor = at::Tensor;
 using Tensors = std::vector<Tensor>;
 
+struct Gradient {
+  Tensors parameters;
+};
+
 // What going backward through one layer gives.
 struct LayerGradients {
   Tensor input;           // The layer's input, as far as it is known. Not for tokens.
@@ -54,6 +58,9 @@ class Layer {
   std::vector<ParameterShape> shapes_;
   Tensors parameters_;
 };
+
+// It waits for the device.
+bool AllFinite(const Tensors& tensors);
 
 std::unique_ptr<Layer> MakeLayer(const ModelConfig& model, int index);
 

@@ -2,34 +2,24 @@
 
 #include <ATen/ATen.h>
 
-#include <cstring>
 #include <deque>
 #include <ranges>
 
-#include "activities/arithmetic/adam.h"
 #include "activities/arithmetic/gradient_sum.h"
 #include "activities/arithmetic/wire.h"
 
 namespace swarmflow::training {
 namespace {
 
-struct HeldLayer {
-  HeldLayer(const Config& config, int index)
-      : layer(MakeLayer(config.model, index)),
-        optimizer(config.optimizer, layer->Parameters()),
+struct StagedLayer {
+  StagedLayer(const Config& config, std::shared_ptr<LayerState> held)
+      : state(std::move(held)),
+        layer(state->GetLayer()),
         gradient(config.batch),
-        inverted(config.model.backward == BackwardMode::kInvert && layer->Invertible()) {}
+        inverted(config.model.backward == BackwardMode::kInvert && layer.Invertible()) {}
 
-  // The weights, or one of their moments, with what goes before their names in a checkpoint.
-  [[nodiscard]] std::vector<std::pair<std::string, const Tensors*>> Groups(bool with_moments) const {
-    if (!with_moments) return {{"", &layer->Parameters()}};
-    return {{"", &layer->Parameters()},
-            {std::string(kFirstMoment), &optimizer.FirstMoments()},
-            {std::string(kSecondMoment), &optimizer.SecondMoments()}};
-  }
-
-  std::unique_ptr<Layer> layer;
-  Adam optimizer;
+  std::shared_ptr<LayerState> state;
+  const Layer& layer;
   GradientSum gradient;
   bool inverted;
 };
@@ -38,6 +28,14 @@ struct HeldLayer {
 struct Trace {
   Tensor input;
   Tensor output;  // For the head, the loss.
+};
+
+// Its numbers are scalar tensors, so that nothing waits for the device before the step's end.
+struct Microbatch {
+  std::vector<Trace> traces;
+  Tensor forward_sum;  // Of the output, or the loss.
+  Tensor backward_sum;
+  Tensor reconstruction_error;
 };
 
 Tensor TokensAt(const Windows& windows, std::int64_t shift) {
@@ -49,20 +47,29 @@ Tensor MeanLoss(const Tensor& logits, const Windows& windows) {
   return at::cross_entropy_loss(logits.flatten(0, 1), TokensAt(windows, 1).flatten());
 }
 
-double NormOf(const Tensor& tensor) {
-  return at::linalg_vector_norm(tensor, 2, std::nullopt, false, at::kDouble).item<double>();
+Tensor NormOf(const Tensor& tensor) {
+  return at::linalg_vector_norm(tensor, 2, std::nullopt, false, at::kDouble);
 }
+
+std::vector<double> ValuesOf(const Tensors& scalars) {
+  if (scalars.empty()) return {};
+  const Tensor all = at::stack(scalars).to(at::kCPU, at::kDouble);
+  return {all.const_data_ptr<double>(), all.const_data_ptr<double>() + all.numel()};
+}
+
+bool IsFinite(double value) { return std::isfinite(value); }
 
 }  // namespace
 
 class Stage::Impl {
  public:
-  Impl(Config run_config, int first_layer, int end_layer)
+  Impl(Config run_config, int first_layer, const std::vector<std::shared_ptr<LayerState>>& states)
       : config(std::move(run_config)),
         first(first_layer),
         has_embed(first == 0),
-        has_head(end_layer == LayerCount(config.model)) {
-    for (int index = first; index < end_layer; ++index) layers.emplace_back(config, index);
+        has_head(first + std::ssize(states) == LayerCount(config.model)),
+        microbatches(config.batch.microbatches) {
+    for (const std::shared_ptr<LayerState>& state : states) layers.emplace_back(config, state);
   }
 
   [[nodiscard]] Tensor UnpackAt(const Packed& input, std::size_t index, WireFormat format,
@@ -77,149 +84,141 @@ class Stage::Impl {
 
   [[nodiscard]] Tensor Infer(Tensor x) const {
     const c10::NoGradGuard no_grad;
-    for (const HeldLayer& held : layers) {
-      if (&held != &layers.front()) x = RoundTrip(x, config.wire.activations);
-      x = held.layer->Forward(x);
+    for (const StagedLayer& staged : layers) {
+      if (&staged != &layers.front()) x = RoundTrip(x, config.wire.activations);
+      x = staged.layer.Forward(x);
     }
     return x;
+  }
+
+  [[nodiscard]] std::vector<double> Gather(Tensor Microbatch::* field) const {
+    Tensors scalars;
+    for (const Microbatch& microbatch : microbatches) {
+      if ((microbatch.*field).defined()) scalars.push_back(microbatch.*field);
+    }
+    return ValuesOf(scalars);
   }
 
   const Config config;
   const int first;
   const bool has_embed;
   const bool has_head;
-  std::vector<HeldLayer> layers;
-
-  std::deque<std::vector<Trace>> in_flight;
-  std::vector<double> losses;
-  std::optional<double> reconstruction_error;
+  std::deque<StagedLayer> layers;
+  std::vector<Microbatch> microbatches;
+  std::optional<bool> shared_finite;
 };
 
-Stage::Stage(const Config& config, int first, int end, bool initialize)
-    : impl_(std::make_unique<Impl>(config, first, end)) {
-  if (!initialize) return;
-  for (const HeldLayer& held : impl_->layers) held.layer->Initialize(config.seed);
-}
+Stage::Stage(const Config& config, int first, const std::vector<std::shared_ptr<LayerState>>& layers)
+    : impl_(std::make_unique<Impl>(config, first, layers)) {}
 
 Stage::~Stage() = default;
 
-void Stage::Restore(int layer, bool with_moments, const Finder& find) {
-  const HeldLayer& held = impl_->layers.at(layer - impl_->first);
-  for (const auto& [prefix, tensors] : held.Groups(with_moments)) {
-    for (const auto& [shape, tensor] : std::views::zip(held.layer->Shapes(), *tensors)) {
-      const std::string_view bytes = find(prefix + shape.name, shape.sizes);
-      if (bytes.size() != tensor.nbytes())
-        throw std::logic_error("the bytes of " + shape.name + " do not fit its sizes");
-      std::memcpy(tensor.data_ptr(), bytes.data(), bytes.size());
-    }
-  }
-}
-
-std::vector<TensorView> Stage::State(int layer) const {
-  const HeldLayer& held = impl_->layers.at(layer - impl_->first);
-  std::vector<TensorView> views;
-  for (const auto& [prefix, tensors] : held.Groups(/*with_moments=*/true)) {
-    for (const auto& [shape, tensor] : std::views::zip(held.layer->Shapes(), *tensors)) {
-      views.push_back({prefix + shape.name,
-                       shape.sizes,
-                       {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()}});
-    }
-  }
-  return views;
-}
-
-Packed Stage::Forward(const Windows& windows, const Packed& input) {
+Packed Stage::Forward(std::int64_t microbatch, const Windows& windows, const Packed& input) {
   Impl& stage = *impl_;
-  std::vector<Trace> traces;
+  Microbatch& kept = stage.microbatches.at(microbatch);
   Tensor x = stage.InputOf(windows, input);
-  for (const HeldLayer& held : stage.layers) {
-    if (!traces.empty()) x = RoundTrip(x, stage.config.wire.activations);
-    const at::AutoGradMode record(!held.inverted);
-    if (!held.inverted && x.is_floating_point()) x = x.detach().requires_grad_();
-    const Tensor y = held.layer->Forward(x);
-    traces.push_back(held.inverted ? Trace() : Trace{x, y});
+  for (const StagedLayer& staged : stage.layers) {
+    if (!kept.traces.empty()) x = RoundTrip(x, stage.config.wire.activations);
+    const at::AutoGradMode record(!staged.inverted);
+    if (!staged.inverted && x.is_floating_point()) x = x.detach().requires_grad_();
+    const Tensor y = staged.layer.Forward(x);
+    kept.traces.push_back(staged.inverted ? Trace() : Trace{x, y});
     x = y.detach();
   }
-  if (stage.has_head) {
-    traces.back().output = MeanLoss(traces.back().output, windows);
-    stage.losses.push_back(traces.back().output.item<double>());
+  if (!stage.has_head) {
+    kept.forward_sum = x.sum();
+    return {Pack(x, stage.config.wire.activations)};
   }
-  stage.in_flight.push_back(std::move(traces));
-  return stage.has_head ? Packed() : Packed{Pack(x, stage.config.wire.activations)};
+  kept.traces.back().output = MeanLoss(kept.traces.back().output, windows);
+  kept.forward_sum = kept.traces.back().output.detach();
+  return {};
 }
 
-Packed Stage::Backward(const Packed& input) {
+Packed Stage::Backward(std::int64_t microbatch, double loss_scale, const Packed& input) {
   Impl& stage = *impl_;
   const WireConfig& wire = stage.config.wire;
   const BatchConfig& batch = stage.config.batch;
   const bool inverting = stage.config.model.backward == BackwardMode::kInvert;
-  std::vector<Trace> traces = std::move(stage.in_flight.at(0));
-  stage.in_flight.pop_front();
+  Microbatch& kept = stage.microbatches.at(microbatch);
+  if (kept.traces.empty()) throw std::logic_error("the microbatch has not gone forward");
 
   Tensor y;  // The output of the layer at hand, as the layer above knew or rebuilt it.
   Tensor dy;
   if (stage.has_head) {
-    dy = at::scalar_tensor(wire.loss_scale / static_cast<double>(batch.microbatches), at::kFloat);
+    dy = at::full_like(kept.forward_sum, loss_scale / static_cast<double>(batch.microbatches));
   } else {
     dy = stage.UnpackAt(input, 0, wire.gradients, batch.microbatch_size);
     if (inverting) y = stage.UnpackAt(input, 1, wire.reconstructed, batch.microbatch_size);
   }
-  for (HeldLayer& held : stage.layers | std::views::reverse) {
-    if (&held != &stage.layers.back()) {
+  for (StagedLayer& staged : stage.layers | std::views::reverse) {
+    if (&staged != &stage.layers.back()) {
       dy = RoundTrip(dy, wire.gradients);
       if (inverting) y = RoundTrip(y, wire.reconstructed);
     }
-    const Trace trace = std::move(traces.back());
-    traces.pop_back();
-    if (inverting && stage.has_embed && traces.empty()) {
+    const Trace trace = std::move(kept.traces.back());
+    kept.traces.pop_back();
+    if (inverting && stage.has_embed && kept.traces.empty()) {
       const Tensor truth = RoundTrip(trace.output.detach(), wire.activations);
-      stage.reconstruction_error =
-          std::max(stage.reconstruction_error.value_or(0), NormOf(y - truth) / NormOf(truth));
+      kept.reconstruction_error = NormOf(y - truth) / NormOf(truth);
     }
-    LayerGradients found = held.inverted ? held.layer->BackwardByInversion(y, dy)
-                                         : held.layer->Backward(trace.input, trace.output, dy);
-    held.gradient.Add(std::move(found.parameters));
+    LayerGradients found = staged.inverted ? staged.layer.BackwardByInversion(y, dy)
+                                           : staged.layer.Backward(trace.input, trace.output, dy);
+    staged.gradient.Add(microbatch, std::move(found.parameters));
     y = found.input;
     dy = found.input_gradient;
   }
 
+  if (stage.has_embed) return {};
+  kept.backward_sum = inverting ? dy.sum() + y.sum() : dy.sum();
   Packed output;
-  if (!stage.has_embed) output.push_back(Pack(dy, wire.gradients));
-  if (!stage.has_embed && inverting) output.push_back(Pack(y, wire.reconstructed));
+  output.push_back(Pack(dy, wire.gradients));
+  if (inverting) output.push_back(Pack(y, wire.reconstructed));
   return output;
 }
 
-bool Stage::HasGradient() const { return impl_->layers.front().gradient.Complete(); }
+std::vector<Stage::Piece> Stage::Share() {
+  std::vector<Piece> pieces;
+  Tensors all;
+  for (int layer = impl_->first; StagedLayer& staged : impl_->layers) {
+    for (const GradientSum::Piece& piece : staged.gradient.Pieces()) {
+      pieces.push_back({layer, piece.first, piece.end, JoinBytes(piece.sum)});
+      all.append_range(piece.sum);
+    }
+    ++layer;
+  }
+  impl_->shared_finite = AllFinite(all);
+  return pieces;
+}
 
-Stage::Summary Stage::Summarize() const {
-  if (!HasGradient()) throw std::logic_error("the step's gradient is not complete");
-  Summary summary{.losses = impl_->losses, .reconstruction_error = impl_->reconstruction_error};
-  for (const HeldLayer& held : impl_->layers) {
-    std::vector<double>& squares = summary.squared_norms.emplace_back();
-    for (const Tensor& gradient : held.gradient.Total()) {
-      const double norm = NormOf(gradient) / impl_->config.wire.loss_scale;
-      squares.push_back(norm * norm);
+void Stage::Take(const Piece& piece) {
+  StagedLayer& staged = impl_->layers.at(piece.layer - impl_->first);
+  staged.gradient.Add(
+      {piece.first_lane, piece.end_lane, staged.state->ParseGradient(piece.bytes)->parameters});
+}
+
+Stage::Summary Stage::Finish(double loss_scale) {
+  Impl& stage = *impl_;
+  Summary summary;
+  bool total_finite = true;
+  for (StagedLayer& staged : stage.layers) {
+    const Gradient& total =
+        *summary.gradients.emplace_back(std::make_shared<Gradient>(staged.gradient.Take()));
+    Tensors norms;
+    for (const Tensor& parameter : total.parameters) norms.push_back(NormOf(parameter));
+    for (double& value : summary.squared_norms.emplace_back(ValuesOf(norms))) {
+      value = (value / loss_scale) * (value / loss_scale);
+      total_finite = total_finite && IsFinite(value);
     }
   }
+  const std::vector<double> forward_sums = stage.Gather(&Microbatch::forward_sum);
+  if (stage.has_head) summary.losses = forward_sums;
+  summary.forward_finite = std::ranges::all_of(forward_sums, IsFinite);
+  summary.backward_finite = std::exchange(stage.shared_finite, {}).value_or(total_finite) &&
+                            std::ranges::all_of(stage.Gather(&Microbatch::backward_sum), IsFinite);
+  for (const double error : stage.Gather(&Microbatch::reconstruction_error))
+    summary.reconstruction_error = std::max(summary.reconstruction_error.value_or(0), error);
+  std::ranges::fill(stage.microbatches, Microbatch());
   return summary;
-}
-
-void Stage::Update(std::int64_t step, double learning_rate, std::span<const double> clip_factors) {
-  if (!HasGradient()) throw std::logic_error("the step's gradient is not complete");
-  if (std::cmp_not_equal(clip_factors.size(), LayerCount(impl_->config.model))) {
-    throw std::invalid_argument("a decision needs one clip factor for each layer");
-  }
-  for (const auto& [held, factor] : std::views::zip(impl_->layers, clip_factors.subspan(impl_->first))) {
-    held.optimizer.Update(step, learning_rate, held.gradient.Total(), factor / impl_->config.wire.loss_scale);
-  }
-  ClearStep();
-}
-
-void Stage::ClearStep() {
-  for (HeldLayer& held : impl_->layers) held.gradient.Clear();
-  impl_->in_flight.clear();
-  impl_->losses.clear();
-  impl_->reconstruction_error.reset();
 }
 
 Stage::Evaluation Stage::Evaluate(const Windows& windows, const Packed& input) const {
@@ -230,7 +229,7 @@ Stage::Evaluation Stage::Evaluate(const Windows& windows, const Packed& input) c
 }
 
 std::vector<float> Stage::Predict(const std::vector<std::int64_t>& tokens) const {
-  const Tensor logits = impl_->Infer(at::tensor(tokens, at::kLong).unsqueeze(0))[0][-1].contiguous();
+  const Tensor logits = impl_->Infer(at::tensor(tokens, at::kLong).unsqueeze(0))[0][-1].cpu().contiguous();
   const auto* values = logits.const_data_ptr<float>();
   return {values, values + logits.numel()};
 }

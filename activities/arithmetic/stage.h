@@ -1,25 +1,34 @@
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <optional>
-#include <span>
 
-#include "activities/arithmetic/values.h"
-#include "swarmflow/training/config.h"
+#include "activities/arithmetic/layer_state.h"
 
 namespace swarmflow::training {
 
-// Layers [first, end) of a model, with their optimizer. For one thread at a time.
+// Takes microbatches through neighbouring layers, and sums their gradients, one step after another. Passes
+// of different microbatches may run at once, on any threads.
 //
 // However a model is cut into stages, each layer sees the same bits: the wire format is applied at
 // every boundary, and a layer is always inverted from the reconstruction that the layer above made.
 class Stage {
  public:
+  // A layer's gradient over lanes [first_lane, end_lane), for the layer's other replicas.
+  struct Piece {
+    int layer = 0;
+    std::int64_t first_lane = 0;
+    std::int64_t end_lane = 0;
+    std::string bytes;
+  };
+
   struct Summary {
-    std::vector<std::vector<double>> squared_norms;  // By layer and parameter.
-    std::vector<double> losses;                      // In the last stage, by microbatch.
-    std::optional<double> reconstruction_error;      // In the first stage, when layers are inverted.
+    std::vector<std::shared_ptr<const Gradient>> gradients;  // By layer.
+    std::vector<std::vector<double>> squared_norms;          // By layer and parameter.
+    std::vector<double> losses;                              // In the last stage, by microbatch.
+    std::optional<double> reconstruction_error;              // In the first stage, when layers are inverted.
+    // Whether all that this stage's own passes gave was finite.
+    bool forward_finite = true;
+    bool backward_finite = true;
   };
 
   struct Evaluation {
@@ -27,33 +36,22 @@ class Stage {
     double loss_sum = 0;  // In the last stage.
   };
 
-  // It starts with the seed's initial weights if `initialize`, and otherwise must be given weights.
-  Stage(const Config& config, int first, int end, bool initialize);
+  // `layers` are the model's from `first` on.
+  Stage(const Config& config, int first, const std::vector<std::shared_ptr<LayerState>>& layers);
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
   ~Stage();
 
-  // Copies in a layer's weights, and its moments if `with_moments`. `find` gives the bytes for a name,
-  // having checked the sizes.
-  using Finder =
-      std::function<std::string_view(const std::string& name, const std::vector<std::int64_t>& sizes)>;
-  void Restore(int layer, bool with_moments, const Finder& find);
+  // Only the first and last stages read `windows.tokens`. Neither end of the model takes or gives anything
+  // packed.
+  Packed Forward(std::int64_t microbatch, const Windows& windows, const Packed& input);
+  Packed Backward(std::int64_t microbatch, double loss_scale, const Packed& input);
 
-  // A layer's weights and moments, valid until the next call of another method.
-  [[nodiscard]] std::vector<TensorView> State(int layer) const;
-
-  // Microbatches go forward in order, and backward in order. Only the first and last stages read
-  // `windows.tokens`. Neither end of the model takes or gives anything packed.
-  Packed Forward(const Windows& windows, const Packed& input);
-  Packed Backward(const Packed& input);
-
-  // These two need every microbatch to have gone backward. `clip_factors` is for the whole model.
-  [[nodiscard]] Summary Summarize() const;
-  void Update(std::int64_t step, double learning_rate, std::span<const double> clip_factors);
-
-  [[nodiscard]] bool HasGradient() const;
-  // Forgets the step in progress.
-  void ClearStep();
+  // Once its own microbatches have gone backward, a stage with replicas shares its sums and takes theirs.
+  std::vector<Piece> Share();
+  void Take(const Piece& piece);
+  // Ends the step, which must have every lane's gradient by now.
+  Summary Finish(double loss_scale);
 
   [[nodiscard]] Evaluation Evaluate(const Windows& windows, const Packed& input) const;
 

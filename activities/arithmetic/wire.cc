@@ -31,6 +31,12 @@ void AppendBytes(std::string& bytes, const Tensor& tensor) {
   bytes.append(static_cast<const char*>(flat.const_data_ptr()), flat.nbytes());
 }
 
+std::size_t BytesIn(const Tensors& tensors) {
+  std::size_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.nbytes();
+  return bytes;
+}
+
 // A copy, because kernels may round differently on memory that is aligned differently.
 Tensor TakeBytes(std::string_view& bytes, at::IntArrayRef sizes, at::ScalarType type) {
   const Tensor tensor = at::empty(sizes, type);
@@ -79,6 +85,21 @@ Tensor Unpack(std::string_view bytes, WireFormat format, at::IntArrayRef sizes) 
   parts.codes = TakeBytes(bytes, sizes, type);
   if (!bytes.empty()) throw std::invalid_argument("a tensor from another worker is too long");
   return levels == 0 ? parts.codes : Restore(parts, levels);
+}
+
+std::string JoinBytes(const Tensors& tensors) {
+  std::string bytes;
+  bytes.reserve(BytesIn(tensors));
+  for (const Tensor& tensor : tensors) AppendBytes(bytes, tensor.detach());
+  return bytes;
+}
+
+void FillFromBytes(const Tensors& tensors, std::string_view bytes) {
+  if (bytes.size() != BytesIn(tensors)) throw std::invalid_argument("a layer's values have the wrong size");
+  for (const Tensor& tensor : tensors) {
+    std::memcpy(tensor.data_ptr(), bytes.data(), tensor.nbytes());
+    bytes.remove_prefix(tensor.nbytes());
+  }
 }
 
 Tensor RoundTrip(const Tensor& values, WireFormat format) {

@@ -26,6 +26,11 @@ std::string Pack(const Tensor& values, WireFormat format);
 // Throws std::invalid_argument if the size is wrong.
 Tensor Unpack(std::string_view bytes, WireFormat format, at::IntArrayRef sizes);
 
+// The values of contiguous tensors, one after another, and back. Throws std::invalid_argument if the size
+// is wrong.
+std::string JoinBytes(const Tensors& tensors);
+void FillFromBytes(const Tensors& tensors, std::string_view bytes);
+
 // Gives the very bits of Unpack(Pack(values)), for a boundary within one worker.
 Tensor RoundTrip(const Tensor& values, WireFormat format);
 

@@ -14,7 +14,8 @@ bool HasFailed(const std::shared_future<std::string>& block) {
 
 }  // namespace
 
-std::vector<BlockCache::Block> BlockCache::Request(std::span<const std::int64_t> starts, std::int64_t length) {
+std::vector<BlockCache::Block> BlockCache::Request(std::span<const std::int64_t> starts,
+                                                   std::int64_t length) {
   std::vector<Block> needed;
   const std::scoped_lock lock(mutex_);
   for (const std::int64_t start : starts) {

@@ -122,6 +122,25 @@ std::string Checkpoint::Export(const std::function<void(std::string_view)>& writ
   return digest.Finish();
 }
 
+Checkpoint OpenOrigin(const fs::path& folder, const Config& config) {
+  try {
+    Checkpoint origin(folder);
+    Config same_model = config;
+    same_model.model = origin.GetConfig().model;
+    same_model.model.init_weights = config.model.init_weights;
+    same_model.model.backward = config.model.backward;
+    if (const auto differences = ConfigDifferences(same_model, config); !differences.empty())
+      throw InputError("{} holds another model ({}); leave those keys as they were", folder.string(),
+                       Join(differences, ", "));
+    if (origin.Step() >= config.steps)
+      throw InputError("{} is of step {}, and steps is {}; raise it with --set steps=N", folder.string(),
+                       origin.Step(), config.steps);
+    return origin;
+  } catch (const DamagedCheckpoint& error) {
+    throw InputError("{}; start from another", error.what());
+  }
+}
+
 std::unique_ptr<SafetensorsFile> OpenInitialWeights(const ModelConfig& model) {
   try {
     auto file = std::make_unique<SafetensorsFile>(model.init_weights);
@@ -139,7 +158,9 @@ std::unique_ptr<SafetensorsFile> OpenInitialWeights(const ModelConfig& model) {
     }
     return file;
   } catch (const std::runtime_error& error) {
-    if (const auto* failed = dynamic_cast<const std::system_error*>(&error); failed != nullptr && MayPass(*failed)) throw;
+    if (const auto* failed = dynamic_cast<const std::system_error*>(&error);
+        failed != nullptr && MayPass(*failed))
+      throw;
     throw InputError("{}; model.init_weights must name an export of a model of the same shape", error.what());
   }
 }

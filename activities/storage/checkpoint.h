@@ -45,6 +45,9 @@ class Checkpoint {
   std::vector<std::string> digests_;  // By layer.
 };
 
+// Checks that a run with `config` can go on from this checkpoint. Throws InputError.
+Checkpoint OpenOrigin(const fs::path& folder, const Config& config);
+
 // Checks that a file has the model's weights and nothing else. Throws InputError.
 std::unique_ptr<SafetensorsFile> OpenInitialWeights(const ModelConfig& model);
 

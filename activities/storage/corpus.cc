@@ -73,7 +73,8 @@ Windows Corpus::Read(const std::vector<std::int64_t>& starts, std::int64_t lengt
   return windows;
 }
 
-std::vector<std::int64_t> Corpus::TrainingStarts(std::int64_t step, std::int64_t microbatch, std::uint32_t draw) const {
+std::vector<std::int64_t> Corpus::TrainingStarts(std::int64_t step, std::int64_t microbatch,
+                                                 std::uint32_t draw) const {
   KeyedRandom random = KeyedRandom(config_.seed, "samples").Branch(step);
   if (draw > 0) random = random.Branch(~std::uint64_t{draw});
   const std::int64_t rows = config_.batch.microbatch_size;

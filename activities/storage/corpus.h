@@ -32,7 +32,8 @@ class Corpus {
   [[nodiscard]] std::shared_ptr<Ranges> Open() const;
   std::shared_ptr<Ranges> Unchanged();
   void CheckLength() const;
-  [[nodiscard]] std::vector<std::int64_t> TrainingStarts(std::int64_t step, std::int64_t microbatch, std::uint32_t draw) const;
+  [[nodiscard]] std::vector<std::int64_t> TrainingStarts(std::int64_t step, std::int64_t microbatch,
+                                                         std::uint32_t draw) const;
   Windows Read(const std::vector<std::int64_t>& starts, std::int64_t length);
 
   const Config config_;

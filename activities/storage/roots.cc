@@ -4,13 +4,17 @@
 
 #include "activities/storage/errors.h"
 #include "activities/storage/store.h"
+#include "common/json.h"
 #include "common/text.h"
+#include "workflows/config_json.h"
 
 namespace swarmflow::training {
 
 Roots::Roots(const std::vector<fs::path>& roots) {
   for (const fs::path& root : roots) {
-    roots_.push_back(!IsObjectUrl(root) ? fs::canonical(root) : root.has_filename() ? root : root.parent_path());
+    roots_.push_back(!IsObjectUrl(root)    ? fs::canonical(root)
+                     : root.has_filename() ? root
+                                           : root.parent_path());
   }
 }
 
@@ -18,6 +22,13 @@ void Roots::Check(const Config& config) const {
   CheckPath("data.path", config.data.path);
   CheckPath("checkpoint.dir", config.checkpoint.dir);
   if (!config.model.init_weights.empty()) CheckPath("model.init_weights", config.model.init_weights);
+}
+
+Config Roots::Allowed(const v1::RunIdentity& run) const {
+  Config config = ParseConfig(ReadJson(run.config()));
+  Check(config);
+  if (run.has_origin()) CheckPath("the checkpoint to start from", run.origin().folder());
+  return config;
 }
 
 void Roots::CheckPath(std::string_view key, const fs::path& path) const {

@@ -4,6 +4,7 @@
 
 #include "common/files.h"
 #include "swarmflow/training/config.h"
+#include "swarmflow/v1/stage.pb.h"
 
 namespace swarmflow::training {
 
@@ -14,6 +15,9 @@ class Roots {
 
   // Throws InputError unless every path in `config` is absolute and, with links followed, under a root.
   void Check(const Config& config) const;
+
+  // The run's configuration, once all its paths have been checked.
+  [[nodiscard]] Config Allowed(const v1::RunIdentity& run) const;
 
   void CheckPath(std::string_view key, const fs::path& path) const;
 

@@ -124,9 +124,13 @@ std::uint32_t RunFolder::LastPlacement() const {
   return static_cast<std::uint32_t>(last);
 }
 
-fs::path RunFolder::LogPath(std::int64_t part) const { return path_ / "log" / std::format("{:08}.jsonl", part); }
+fs::path RunFolder::LogPath(std::int64_t part) const {
+  return path_ / "log" / std::format("{:08}.jsonl", part);
+}
 
-void RunFolder::WriteLog(std::int64_t part, std::string_view lines) const { WriteStored(LogPath(part), lines); }
+void RunFolder::WriteLog(std::int64_t part, std::string_view lines) const {
+  WriteStored(LogPath(part), lines);
+}
 
 std::string RunFolder::ReadLog(std::int64_t part) const { return ReadStored(LogPath(part)); }
 

@@ -104,14 +104,17 @@ Request RequestFor(const fs::path& url) {
     if (error.GetErrorType() == Aws::S3::S3Errors::NO_SUCH_BUCKET) return {ENXIO, "; create the bucket"};
     if (status == 404) return {ENOENT, ""};
     if (status == 412) return {ESTALE, "; it has changed since the run began, so put the original back"};
-    if (status == 401 || status == 403) return {EACCES, "; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"};
+    if (status == 401 || status == 403)
+      return {EACCES, "; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"};
     if (error.ShouldRetry() || status < 300 || status >= 500) return {EAGAIN, ""};
     return {EINVAL, "; check AWS_ENDPOINT_URL and AWS_REGION"};
   }();
-  const std::string answer = status < 300 ? error.GetMessage() : std::format("HTTP {} {}", status, error.GetExceptionName());
-  throw std::system_error(code, std::generic_category(),
-                          std::format("cannot {} {} ({}: {}{})", action, url.string(), Endpoint().empty() ? "S3" : Endpoint(),
-                                      Abbreviate(Trim(answer), 200), remedy));
+  const std::string answer =
+      status < 300 ? error.GetMessage() : std::format("HTTP {} {}", status, error.GetExceptionName());
+  throw std::system_error(
+      code, std::generic_category(),
+      std::format("cannot {} {} ({}: {}{})", action, url.string(), Endpoint().empty() ? "S3" : Endpoint(),
+                  Abbreviate(Trim(answer), 200), remedy));
 }
 
 template <class Outcome>
@@ -132,7 +135,8 @@ std::string Download(const s3::GetObjectRequest& request, const fs::path& url) {
 
 class DownloadedBlob final : public Blob {
  public:
-  explicit DownloadedBlob(const fs::path& url) : bytes_(Download(RequestFor<s3::GetObjectRequest>(url), url)) {}
+  explicit DownloadedBlob(const fs::path& url)
+      : bytes_(Download(RequestFor<s3::GetObjectRequest>(url), url)) {}
 
   [[nodiscard]] std::string_view Bytes() const override { return bytes_; }
 
@@ -160,7 +164,9 @@ class ObjectRanges final : public Ranges {
     const bool scan = starts.size() == 1 && length > 4 * BlockCache::kBlock;
     return scan ? Fetch(starts.front(), length).get() : cache_.Read(starts, length);
   }
-  void Expect(std::span<const std::int64_t> starts, std::int64_t length) override { cache_.Expect(starts, length); }
+  void Expect(std::span<const std::int64_t> starts, std::int64_t length) override {
+    cache_.Expect(starts, length);
+  }
 
  private:
   [[nodiscard]] std::shared_future<std::string> Fetch(std::int64_t offset, std::int64_t most) const {
@@ -188,7 +194,8 @@ class ObjectUpload final : public Upload {
  public:
   explicit ObjectUpload(fs::path url) : url_(std::move(url)) {}
   ~ObjectUpload() override {
-    if (!id_.empty()) Client().AbortMultipartUpload(RequestFor<s3::AbortMultipartUploadRequest>(url_).WithUploadId(id_));
+    if (!id_.empty())
+      Client().AbortMultipartUpload(RequestFor<s3::AbortMultipartUploadRequest>(url_).WithUploadId(id_));
   }
 
   void Append(std::string_view bytes) override {
@@ -207,7 +214,8 @@ class ObjectUpload final : public Upload {
     }
     SendPart();
     auto request = RequestFor<s3::CompleteMultipartUploadRequest>(url_);
-    ResultOf(Client().CompleteMultipartUpload(request.WithUploadId(id_).WithMultipartUpload(parts_)), "write", url_);
+    ResultOf(Client().CompleteMultipartUpload(request.WithUploadId(id_).WithMultipartUpload(parts_)), "write",
+             url_);
     id_.clear();
   }
 
@@ -226,7 +234,8 @@ class ObjectUpload final : public Upload {
     }
     const int number = static_cast<int>(parts_.GetParts().size()) + 1;
     auto request = WithBuffer<s3::UploadPartRequest>();
-    const auto sent = ResultOf(Client().UploadPart(request.WithUploadId(id_).WithPartNumber(number)), "write", url_);
+    const auto sent =
+        ResultOf(Client().UploadPart(request.WithUploadId(id_).WithPartNumber(number)), "write", url_);
     parts_.AddParts(s3::CompletedPart().WithPartNumber(number).WithETag(sent.GetETag()));
   }
 
@@ -240,14 +249,19 @@ class ObjectStore final : public Store {
  public:
   std::optional<std::uint64_t> SizeOf(const fs::path& file) override {
     const auto outcome = Client().HeadObject(RequestFor<s3::HeadObjectRequest>(file));
-    if (!outcome.IsSuccess() && outcome.GetError().GetResponseCode() == Aws::Http::HttpResponseCode::NOT_FOUND)
+    if (!outcome.IsSuccess() &&
+        outcome.GetError().GetResponseCode() == Aws::Http::HttpResponseCode::NOT_FOUND)
       return std::nullopt;
     return ResultOf(outcome, "read", file).GetContentLength();
   }
 
   std::unique_ptr<Blob> Open(const fs::path& file) override { return std::make_unique<DownloadedBlob>(file); }
-  std::unique_ptr<Ranges> OpenRanges(const fs::path& file) override { return std::make_unique<ObjectRanges>(file); }
-  std::unique_ptr<Upload> Create(const fs::path& file) override { return std::make_unique<ObjectUpload>(file); }
+  std::unique_ptr<Ranges> OpenRanges(const fs::path& file) override {
+    return std::make_unique<ObjectRanges>(file);
+  }
+  std::unique_ptr<Upload> Create(const fs::path& file) override {
+    return std::make_unique<ObjectUpload>(file);
+  }
 
   std::vector<std::string> List(const fs::path& folder) override {
     const Location location(folder / "");

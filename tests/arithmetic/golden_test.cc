@@ -52,7 +52,7 @@ class Golden : public ::testing::TestWithParam<BackwardMode> {
   void ExpectGoldenSteps(const std::vector<int>& cuts) {
     Pipeline pipeline(config, cuts);
     for (int layer = 0; layer < 4; ++layer) {
-      pipeline.StageOf(layer).Restore(layer, false, [](const auto& name, const auto& sizes) {
+      pipeline.LayerAt(layer).Restore(false, [](const auto& name, const auto& sizes) {
         return GoldenFile().Floats("weights/" + name, sizes);
       });
     }
@@ -62,9 +62,12 @@ class Golden : public ::testing::TestWithParam<BackwardMode> {
     if (config.batch.microbatches == 2) batch = {{1, {tokens, tokens + 9}}, {1, {tokens + 9, tokens + 18}}};
 
     const auto expect_weights = [&](const std::string& prefix) {
-      for (const training::TensorView& view : pipeline.State()) {
-        if (!view.name.contains('/'))
-          ExpectGolden(FromBytes(view.bytes, view.sizes, at::kFloat), prefix + view.name, 3e-6);
+      for (int layer = 0; layer < 4; ++layer) {
+        const std::string state = pipeline.LayerAt(layer).Serialize();
+        for (const training::TensorView& view : training::ViewsOf(config.model, layer, state)) {
+          if (!view.name.contains('/'))
+            ExpectGolden(FromBytes(view.bytes, view.sizes, at::kFloat), prefix + view.name, 3e-6);
+        }
       }
     };
     const training::Verdict first = pipeline.Step(batch);

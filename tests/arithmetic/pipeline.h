@@ -8,54 +8,110 @@
 
 namespace swarmflow::test {
 
-// A model cut into stages within one process, with the workflow's own decisions between them.
+// Copies of a model, each cut into stages, within one process and with the workflow's own decisions between
+// them.
 class Pipeline {
  public:
-  // `cuts` are the first layers of all stages but the first.
-  Pipeline(const training::Config& config, std::vector<int> cuts) : config_(config) {
-    cuts.push_back(training::LayerCount(config.model));
-    for (const int end : cuts) {
-      stages_.push_back(
-          std::make_unique<training::Stage>(config, static_cast<int>(holders_.size()), end, true));
-      holders_.resize(end, stages_.back().get());
+  struct Copy {
+    std::vector<int> cuts;  // The first layers of all stages but the first.
+    std::int64_t lanes = 0;
+  };
+
+  Pipeline(const training::Config& config, std::vector<int> cuts)
+      : Pipeline(config, {{std::move(cuts), training::LaneCount(config.batch)}}, true) {}
+  // Its microbatches go backward in reverse, unless `in_order`.
+  Pipeline(const training::Config& config, std::vector<Copy> copies, bool in_order)
+      : config_(config), in_order_(in_order) {
+    for (std::uint32_t lane = 0; Copy& copy : copies) {
+      v1::PipelinePlan& pipeline = *plan_.add_pipelines();
+      pipeline.set_first_lane(lane);
+      pipeline.set_end_lane(lane += static_cast<std::uint32_t>(copy.lanes));
+      copy.cuts.push_back(training::LayerCount(config.model));
+      for (int first = 0; const int end : copy.cuts) {
+        Part& part = parts_.emplace_back(plan_.pipelines_size() - 1, first);
+        pipeline.add_stages()->set_first_layer(first);
+        for (; first < end; ++first)
+          part.layers.emplace_back(std::make_shared<training::LayerState>(config, first))
+              ->Initialize(config.seed);
+        part.stage = std::make_unique<training::Stage>(config, part.first, part.layers);
+      }
     }
   }
 
-  training::Stage& StageOf(int layer) { return *holders_.at(layer); }
+  // In the last copy.
+  training::LayerState& LayerAt(int layer) {
+    const Part& part =
+        *std::ranges::find_last_if(parts_, [&](const Part& each) { return each.first <= layer; }).begin();
+    return *part.layers.at(layer - part.first);
+  }
 
   training::Verdict Step(const std::vector<training::Windows>& microbatches) {
-    for (const training::Windows& windows : microbatches) {
-      training::Packed packed;
-      for (const auto& stage : stages_) packed = stage->Forward(windows, packed);
-      for (const auto& stage : stages_ | std::views::reverse) packed = stage->Backward(packed);
-    }
-    std::vector<v1::StepSummary> summaries;
-    for (const auto& stage : stages_) {
-      const training::Stage::Summary summary = stage->Summarize();
-      v1::StepSummary& message = summaries.emplace_back();
+    for (int copy = 0; copy < plan_.pipelines_size(); ++copy) RunPasses(copy, microbatches);
+    if (plan_.pipelines_size() > 1) Exchange();
+    std::vector<training::Stage::Summary> summaries;
+    std::vector<v1::StepSummary> messages;
+    for (const Part& part : parts_) {
+      const training::Stage::Summary& summary =
+          summaries.emplace_back(part.stage->Finish(config_.wire.loss_scale));
+      v1::StepSummary& message = messages.emplace_back();
       for (const auto& layer : summary.squared_norms)
         message.add_layers()->mutable_squared_norms()->Add(layer.begin(), layer.end());
       message.mutable_losses()->Add(summary.losses.begin(), summary.losses.end());
       if (summary.reconstruction_error) message.set_reconstruction_error(*summary.reconstruction_error);
     }
-    const training::Verdict verdict = training::Decide(config_, step_, summaries).value();
-    for (const auto& stage : stages_)
-      stage->Update(step_, verdict.decision.learning_rate(), verdict.decision.clip_factors());
+    const training::Verdict verdict = training::Decide(config_, step_, plan_, messages).value();
+    for (const auto& [part, summary] : std::views::zip(parts_, summaries)) {
+      for (int layer = part.first;
+           const auto& [state, gradient] : std::views::zip(part.layers, summary.gradients))
+        state->Update(step_, verdict.decision.learning_rate(), *gradient,
+                      verdict.decision.clip_factors(layer++) / config_.wire.loss_scale);
+    }
     ++step_;
     return verdict;
   }
 
-  // Weights and moments.
-  std::vector<training::TensorView> State() {
-    std::vector<training::TensorView> all;
-    for (int layer = 0; layer < std::ssize(holders_); ++layer) all.append_range(StageOf(layer).State(layer));
-    return all;
+ private:
+  struct Part {
+    int copy = 0;
+    int first = 0;
+    std::vector<std::shared_ptr<training::LayerState>> layers;
+    std::unique_ptr<training::Stage> stage;
+  };
+
+  void RunPasses(int copy, const std::vector<training::Windows>& microbatches) {
+    auto stages = parts_ | std::views::filter([&](const Part& part) { return part.copy == copy; });
+    const std::int64_t first = training::LaneStart(config_.batch, plan_.pipelines(copy).first_lane());
+    const std::int64_t end = training::LaneStart(config_.batch, plan_.pipelines(copy).end_lane());
+    for (std::int64_t microbatch = first; microbatch < end; ++microbatch) {
+      training::Packed packed;
+      for (const Part& part : stages)
+        packed = part.stage->Forward(microbatch, microbatches.at(microbatch), packed);
+    }
+    for (std::int64_t i = first; i < end; ++i) {
+      training::Packed packed;
+      for (const Part& part : stages | std::views::reverse)
+        packed = part.stage->Backward(in_order_ ? i : first + end - 1 - i, config_.wire.loss_scale, packed);
+    }
   }
 
- private:
+  void Exchange() {
+    std::vector<std::pair<int, training::Stage::Piece>> pieces;
+    for (const Part& part : parts_) {
+      for (const training::Stage::Piece& piece : part.stage->Share()) pieces.emplace_back(part.copy, piece);
+    }
+    for (const Part& part : parts_) {
+      for (const auto& [copy, piece] : pieces) {
+        if (copy != part.copy && piece.layer >= part.first &&
+            piece.layer < part.first + std::ssize(part.layers))
+          part.stage->Take(piece);
+      }
+    }
+  }
+
   training::Config config_;
-  std::vector<std::unique_ptr<training::Stage>> stages_;
-  std::vector<training::Stage*> holders_;
+  bool in_order_;
+  v1::Plan plan_;
+  std::vector<Part> parts_;
   std::int64_t step_ = 0;
 };
 

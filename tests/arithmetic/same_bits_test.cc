@@ -17,19 +17,37 @@ training::Config OddSizedConfig(training::WireFormat format,
           .wire = {format, format, format, 256}};
 }
 
-std::vector<training::Windows> RandomBatch(std::uint64_t step) {
-  std::vector<training::Windows> batch(3, {.rows = 3});
+std::vector<training::Windows> RandomBatch(std::uint64_t step, std::int64_t count = 3) {
+  std::vector<training::Windows> batch(count, {.rows = 3});
   const training::KeyedRandom random = training::KeyedRandom(1, "test").Branch(step);
-  for (int i = 0; i < 72; ++i) batch[i % 3].tokens.push_back(static_cast<std::int64_t>(random.At(i) % 16));
+  for (int i = 0; i < 24 * count; ++i)
+    batch[i % count].tokens.push_back(static_cast<std::int64_t>(random.At(i) % 16));
   return batch;
 }
 
-std::string StateAfterTraining(const training::Config& config, const std::vector<int>& cuts) {
-  Pipeline pipeline(config, cuts);
-  for (int step = 0; step < 20; ++step) pipeline.Step(RandomBatch(step));
+std::string StateAfter(const training::Config& config, Pipeline pipeline, int steps) {
+  for (int step = 0; step < steps; ++step) pipeline.Step(RandomBatch(step, config.batch.microbatches));
   std::string bytes;
-  for (const training::TensorView& view : pipeline.State()) bytes += view.bytes;
+  for (int layer = 0; layer < training::LayerCount(config.model); ++layer)
+    bytes += pipeline.LayerAt(layer).Serialize();
   return bytes;
+}
+
+std::string StateAfterTraining(const training::Config& config, const std::vector<int>& cuts) {
+  return StateAfter(config, Pipeline(config, cuts), 20);
+}
+
+TEST(SameBits, ReplicasAndTheOrderOfPassesLeaveNoTrace) {
+  training::Config config = OddSizedConfig(kBfloat16);
+  for (const std::int64_t microbatches : {3, 7, 19}) {
+    config.batch.microbatches = microbatches;
+    const std::int64_t lanes = training::LaneCount(config.batch);
+    const std::string alone = StateAfter(config, Pipeline(config, {}), 3);
+    for (std::int64_t share = 0; share < lanes; ++share) {
+      Pipeline three(config, {{{2}, share}, {{}, 1}, {{1, 4}, lanes - share - 1}}, /*in_order=*/false);
+      EXPECT_TRUE(StateAfter(config, std::move(three), 3) == alone) << microbatches << " " << share;
+    }
+  }
 }
 
 TEST(SameBits, TheCutIntoStagesLeavesNoTraceInAnyFormatAndTheFormatDoes) {
@@ -78,8 +96,9 @@ TEST(Wire, SizesAreAsDocumentedAndWhatIsNotFiniteStaysSo) {
 TEST(GradientTree, AddsLanesInOrderAndThenInPairs) {
   const auto sum = [](const std::vector<float>& terms) {
     training::GradientSum tree({.microbatches = std::ssize(terms)});
-    for (const float term : terms) tree.Add({at::scalar_tensor(term, at::kFloat)});
-    return tree.Total().front().item<float>();
+    for (std::int64_t i = 0; i < std::ssize(terms); ++i)
+      tree.Add(i, {at::scalar_tensor(terms[i], at::kFloat)});
+    return tree.Take().front().item<float>();
   };
   // Adding 1 to this changes nothing, and adding 2 does.
   constexpr float kLarge = 0x1p24F;

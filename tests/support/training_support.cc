@@ -53,7 +53,7 @@ void StartWorkers(TestCluster& cluster, int count) {
 }
 
 void StartTraining(TestCluster& cluster, const std::string& id, const training::Config& config) {
-  training::StartOrAttach(cluster.MakeClient(), id, std::string(training::kDefaultTaskQueue), config,
+  training::StartOrAttach(cluster.MakeClient(), id, std::string(training::kDefaultTaskQueue), {config},
                           /*check_files=*/false);
 }
 
@@ -77,6 +77,38 @@ training::Progress AwaitStatus(const Client& client, const std::string& id, cons
   }
   EXPECT_EQ(progress.status, status) << progress.message.value_or("");
   return progress;
+}
+
+std::set<std::string> WorkersIn(const training::Progress& progress) {
+  std::set<std::string> names;
+  for (const training::Progress::Stage& stage : progress.stages) names.insert_range(stage.workers);
+  return names;
+}
+
+training::Progress AwaitWorking(TestCluster& cluster, const std::string& id, std::size_t workers) {
+  const Client client = cluster.MakeClient();
+  const auto running = [&](const std::string& name) {
+    return cluster.Workers().contains(name) && cluster.Workers().at(name)->Running();
+  };
+  training::Progress progress;
+  std::int64_t since = INT64_MAX;
+  WaitUntil([&] {
+    std::this_thread::sleep_for(20ms);
+    progress = training::DescribeTraining(client, id).progress;
+    const std::set<std::string> names = WorkersIn(progress);
+    since = names.size() == workers && std::ranges::all_of(names, running) ? std::min(since, progress.step)
+                                                                           : INT64_MAX;
+    return progress.step > since;
+  });
+  return progress;
+}
+
+std::string EventTexts(const Client& client, const std::string& id, const std::string& kind) {
+  std::string texts;
+  for (const nlohmann::ordered_json& event : training::EventsOf(client, id)) {
+    if (event["event"] == kind) texts += event["text"].get<std::string>() + '\n';
+  }
+  return texts;
 }
 
 std::string ExportedBytes(const fs::path& checkpoint_dir) {

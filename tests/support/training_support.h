@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "tests/support/support.h"
 #include "training_sdk/training_client.h"
 
@@ -22,6 +24,13 @@ training::Progress ProgressOf(TestCluster& cluster, const std::string& id);
 // These wait for as long as the run keeps reaching new steps.
 training::Progress AwaitStatus(TestCluster& cluster, const std::string& id, const std::string& status);
 training::Progress AwaitStatus(const Client& client, const std::string& id, const std::string& status);
+
+// Waits until the run's layers are on exactly this many workers, all of them running, and it has made a step
+// there.
+training::Progress AwaitWorking(TestCluster& cluster, const std::string& id, std::size_t workers);
+std::set<std::string> WorkersIn(const training::Progress& progress);
+// The texts of the run's events of one kind, a line each.
+std::string EventTexts(const Client& client, const std::string& id, const std::string& kind);
 
 // The bytes that `swarmctl train export` writes.
 std::string ExportedBytes(const fs::path& checkpoint_dir);

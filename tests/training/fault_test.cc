@@ -188,7 +188,7 @@ TEST_F(Setbacks, DamagedCheckpointsAreNamedAndPassedOver) {
   EXPECT_THAT(exported.output, HasSubstr("step 10"));
   worker.Stop(SIGKILL);
   EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, 25);
-  EXPECT_THAT(ReadFile(fs::path(config.checkpoint.dir) / "log/00000020.jsonl"),
+  EXPECT_THAT(EventTexts(cluster.MakeClient(), kRun, "failure"),
               HasSubstr("checkpoint step-00000030-p1 is damaged"));
 }
 
@@ -217,16 +217,6 @@ TEST_F(Setbacks, CancelingSavesACheckpointFirst) {
   const std::string saved = ExportedBytes(config.checkpoint.dir);
   config.steps = end.step;
   EXPECT_TRUE(saved == UndisturbedWeights(config));
-}
-
-TEST_F(Setbacks, AWorkerThatJoinsGetsLayersAtTheNextCheckpoint) {
-  TestCluster cluster("3600");
-  const Process& paused = RunUntil(cluster, "update-15");
-  StartWorkers(cluster, 3);
-  paused.Signal(SIGCONT);
-  const training::Progress end = ExpectSameWeights(cluster);
-  EXPECT_EQ(end.stages.size(), 3);
-  EXPECT_EQ(end.steps_recomputed, 0);
 }
 
 }  // namespace

@@ -3,57 +3,70 @@
 #include "tests/support/support.h"
 #include "workflows/data_split.h"
 #include "workflows/ledger.h"
-#include "workflows/model_shape.h"
-#include "workflows/placement.h"
 
 namespace swarmflow::test {
 namespace {
 
-std::vector<v1::StageWorker> NumberedWorkers(int count) {
-  std::vector<v1::StageWorker> workers(count);
-  for (int i = 0; i < count; ++i) {
-    workers[i].set_session(count - i);
-    workers[i].set_name(std::format("w{}", count - i));
-  }
-  return workers;
-}
-
-TEST(Placement, CoversTheModelInOrderOnAsManyWorkersAsThereAreLayers) {
-  const training::Config config{.model = {.layers = 10}};
-  for (int count = 1; count <= 14; ++count) {
-    const std::vector<v1::StagePlan> stages = training::PlanStages(config, NumberedWorkers(count));
-    ASSERT_EQ(stages.size(), std::min(count, 12));
-    std::uint32_t next = 0;
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      EXPECT_EQ(stages[i].worker().name(), std::format("w{}", i + 1));
-      EXPECT_EQ(stages[i].first_layer(), next);
-      EXPECT_GT(stages[i].end_layer(), next);
-      next = stages[i].end_layer();
+// Workers 1, 2 and so on, in pipelines that are each cut before these layers.
+v1::Plan PlanOf(const std::vector<std::vector<std::uint32_t>>& ends, const std::string& arithmetic = "") {
+  v1::Plan plan;
+  for (SessionId session = 0; const std::vector<std::uint32_t>& own : ends) {
+    v1::PipelinePlan& pipeline = *plan.add_pipelines();
+    for (std::uint32_t first = 0; const std::uint32_t end : own) {
+      v1::StagePlan& stage = *pipeline.add_stages();
+      stage.mutable_worker()->set_session(++session);
+      stage.mutable_worker()->set_arithmetic(arithmetic);
+      stage.set_first_layer(std::exchange(first, end));
+      stage.set_end_layer(end);
     }
-    EXPECT_EQ(next, 12);
   }
-  EXPECT_EQ(training::PlanStages({}, NumberedWorkers(2)).front().end_layer(), 3);
+  return plan;
 }
 
-v1::StepSummary SummaryWith(const std::vector<double>& squared_norms) {
+v1::StepSummary SummaryWith(const std::vector<double>& squared_norms,
+                            const std::vector<double>& losses = {}) {
   v1::StepSummary summary;
   for (const double squared : squared_norms) summary.add_layers()->add_squared_norms(squared);
-  summary.add_losses(1);
-  summary.add_losses(2);
+  summary.mutable_losses()->Assign(losses.begin(), losses.end());
   return summary;
 }
 
 TEST(Decision, ClipsByTheWholeNormOrByEachLayers) {
   training::Config config{.model = {.layers = 1}, .batch = {.microbatches = 2}, .optimizer = {.clip = 1}};
   const training::Verdict global =
-      training::Decide(config, 0, {SummaryWith({0, 9}), SummaryWith({16})}).value();
+      training::Decide(config, 0, PlanOf({{2, 3}, {3}}),
+                       {SummaryWith({0, 9}), SummaryWith({16}, {1}), SummaryWith({0, 9, 16}, {2})})
+          .value();
   EXPECT_EQ(global.loss, 1.5);
   EXPECT_THAT(global.decision.clip_factors(), ElementsAre(0.2, 0.2, 0.2));
   config.optimizer.clip_scope = training::ClipScope::kLayer;
-  EXPECT_THAT(training::Decide(config, 0, {SummaryWith({0, 9, 16})})->decision.clip_factors(),
+  EXPECT_THAT(training::Decide(config, 0, PlanOf({{3}}), {SummaryWith({0, 9, 16})})->decision.clip_factors(),
               ElementsAre(1, 1.0 / 3, 0.25));
-  EXPECT_THAT(training::Decide(config, 4, {SummaryWith({NAN, INFINITY, 1})}).error(),
-              HasSubstr("layers.0 is not finite at step 5"));
+}
+
+TEST(Decision, WhatIsNotFiniteIsTracedToItsSource) {
+  const training::Config config{.model = {.layers = 1}};
+  std::vector summaries = {SummaryWith({NAN}), SummaryWith({INFINITY}), SummaryWith({1})};
+  for (const int stage : {0, 1}) summaries[stage].set_backward_not_finite(true);
+  const training::Doubt backward = training::Decide(config, 4, PlanOf({{1, 2, 3}}), summaries).error();
+  EXPECT_THAT(backward.message, HasSubstr("layers.0 is not finite at step 5"));
+  EXPECT_THAT(backward.suspects, ElementsAre(2));
+  for (v1::StepSummary& summary : summaries) summary.set_forward_not_finite(true);
+  summaries.back().add_losses(NAN);
+  EXPECT_THAT(training::Decide(config, 4, PlanOf({{1, 2, 3}}), summaries).error().suspects, ElementsAre(1));
+}
+
+TEST(Decision, OnlyAMajorityOfReplicasConvictsOne) {
+  const training::Config config{.model = {.layers = 1}};
+  std::vector summaries(3, SummaryWith({1, 2, 3}));
+  summaries[1].mutable_layers(2)->set_digest(7);
+  EXPECT_THAT(training::Decide(config, 0, PlanOf({{3}, {3}, {3}}), summaries).error().suspects,
+              ElementsAre(2));
+  const training::Doubt tie =
+      training::Decide(config, 0, PlanOf({{3}, {3}}), {SummaryWith({1, 2, 3}), SummaryWith({1, 2.5, 3})})
+          .error();
+  EXPECT_THAT(tie.message, HasSubstr("the replicas of layers.0 differ"));
+  EXPECT_THAT(tie.suspects, ::testing::IsEmpty());
 }
 
 TEST(Decision, TheRateWarmsUpAndThenFollowsACosine) {
@@ -74,14 +87,17 @@ TEST(Split, ValidationWindowsAreSpreadOverTheHeldOutEndUpToTheCap) {
   EXPECT_NEAR(static_cast<double>(split.WindowStart(9)), 99e9, 128);
 }
 
+v1::TrainingState NewState() {
+  v1::TrainingState state;
+  state.mutable_run()->set_config(R"({"data": {"path": "/text"}})");
+  return state;
+}
+
 TEST(Bookkeeping, ARecomputedLossMustRepeatTheRecordedOne) {
-  training::Ledger ledger({}, {}, {});
-  ledger.BeginPlacement(NumberedWorkers(2));
+  training::Ledger ledger(NewState(), {});
   ASSERT_TRUE(ledger.RecordStep({.loss = 5}));
   ASSERT_TRUE(ledger.RecordStep({.loss = 4}));
-  ledger.BeginPlacement(NumberedWorkers(3));
-  EXPECT_EQ(ledger.state.step(), 2);  // Both of its workers are still there.
-  ledger.BeginPlacement(NumberedWorkers(1));
+  ledger.GoBack();
   EXPECT_EQ(ledger.state.step(), 0);
   ASSERT_TRUE(ledger.RecordStep({.loss = 5}));
   EXPECT_THAT(ledger.RecordStep({.loss = 4.5}).error(),
@@ -94,12 +110,10 @@ TEST(Bookkeeping, ARecomputedLossMustRepeatTheRecordedOne) {
 }
 
 TEST(Bookkeeping, AnotherKindOfArithmeticIsReported) {
-  training::Ledger ledger({}, {}, {});
-  std::vector<v1::StageWorker> workers = NumberedWorkers(1);
+  training::Ledger ledger(NewState(), {});
   for (const char* kind : {"a", "a", "b"}) {
     EXPECT_TRUE(ledger.progress.reproducible);
-    workers[0].set_arithmetic(kind);
-    ledger.BeginPlacement(workers);
+    ledger.RecordPlan(PlanOf({{6}}, kind));
   }
   EXPECT_FALSE(ledger.progress.reproducible);
 }

@@ -1,6 +1,7 @@
 #include <fstream>
 #include <random>
 
+#include "activities/storage/block_cache.h"
 #include "activities/storage/corpus.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
@@ -68,6 +69,55 @@ TEST(CorpusFile, AFileThatIsCutWhileMappedIsRefusedAndOneThatIsTouchedIsNot) {
   fs::resize_file(config.data.path, 10);
   EXPECT_THAT(MessageOf<InputError>([&] { corpus.TrainingBatch(0, 0); }),
               AllOf(HasSubstr("had 20000 bytes"), HasSubstr("has 10")));
+}
+
+TEST(CorpusFile, SamplesComeFromBeyondFourGibibytesOfALargeOne) {
+  const TempFolder folder;
+  training::Config config = TinyConfig(folder.Path(), 1);
+  config.data.validation_fraction = 0.25;
+  const std::int64_t size = std::int64_t{20} << 30;
+  fs::resize_file(config.data.path, size);  // It is sparse.
+  const training::DataSplit split(config, size);
+  std::fstream(config.data.path).seekp(split.WindowStart(0)) << "far, far away";
+  EXPECT_THAT(training::Corpus(config).ValidationBatch(0).tokens | std::views::take(13) |
+                  std::ranges::to<std::string>(),
+              "far, far away");
+}
+
+TEST(Blocks, AreFetchedOnceWithinTheCapacityAndAgainAfterAFailure) {
+  using training::BlockCache;
+  int fetches = 0;
+  bool failing = false;
+  BlockCache cache([&](std::int64_t offset) {
+    ++fetches;
+    std::promise<std::string> block;
+    if (failing) {
+      block.set_exception(std::make_exception_ptr(std::runtime_error("down")));
+    } else {
+      block.set_value(
+          std::string(BlockCache::kBlock, static_cast<char>('a' + (offset / BlockCache::kBlock % 7))));
+    }
+    return block.get_future().share();
+  });
+  const std::int64_t far = 7 * BlockCache::kBlock << 20;
+  EXPECT_EQ(cache.Read(std::vector{far + BlockCache::kBlock - 2, far}, 3), "aabaaa");
+  EXPECT_EQ(fetches, 2);
+  failing = true;
+  EXPECT_THROW(cache.Read(std::vector<std::int64_t>{0}, 1), std::runtime_error);
+  failing = false;
+  EXPECT_EQ(cache.Read(std::vector<std::int64_t>{0}, BlockCache::kCapacity).substr(0, 1), "a");
+  fetches = 0;
+  cache.Read(std::vector{far}, 1);
+  EXPECT_EQ(fetches, 1);
+}
+
+TEST(AllowedRoots, APrefixOfABucketAllowsWhatIsUnderIt) {
+  const training::Roots roots({"s3://bucket/team/"});
+  roots.CheckPath("data.path", "s3://bucket/team/text");
+  for (const char* outside :
+       {"s3://bucket/team2/text", "s3://bucket2/team/text", "s3://bucket/team/../text", "/bucket/team/text"})
+    EXPECT_THROW(roots.CheckPath("data.path", outside), InputError) << outside;
+  EXPECT_THROW(training::Roots({"/"}).CheckPath("data.path", "s3://bucket/text"), InputError);
 }
 
 TEST(AllowedRoots, ALinkOrASimilarNameDoesNotLeadOut) {

@@ -14,6 +14,7 @@ enum class BackwardMode : std::uint8_t { kInvert, kStored };
 enum class Schedule : std::uint8_t { kConstant, kCosine };
 enum class ClipScope : std::uint8_t { kGlobal, kLayer };
 enum class WireFormat : std::uint8_t { kFloat32, kFloat16, kBfloat16, kUint16, kUint8 };
+enum class Balance : std::uint8_t { kMeasured, kEven };
 enum class Precision : std::uint8_t { kFloat32 };
 
 struct DataConfig {
@@ -67,12 +68,15 @@ struct WireConfig {
 struct CheckpointConfig {
   std::string dir;
   std::int64_t every_steps = 50;
+  double every_minutes = 0;
   std::int64_t keep = 3;
 };
 
 struct PlacementConfig {
   std::int64_t replicas = 1;
   std::int64_t stall_seconds = 600;
+  std::int64_t wait_seconds = 60;
+  Balance balance = Balance::kMeasured;
 };
 
 struct Config {

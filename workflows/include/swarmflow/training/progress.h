@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,12 @@ struct Progress {
   struct Stage {
     std::vector<std::string> layers;
     std::vector<std::string> workers;
+  };
+
+  // A worker that is there, and that the run does without.
+  struct Excluded {
+    std::string worker;
+    std::string reason;
   };
 
   std::string id;
@@ -34,8 +41,13 @@ struct Progress {
   std::int64_t recoveries = 0;
   std::int64_t pauses = 0;
   std::optional<std::string> last_recovery;
-  bool reproducible = true;  // False once two kinds of arithmetic, or a faulty worker, have had a part.
+  bool reproducible =
+      true;  // False once a layer has changed its kind of arithmetic, or after a faulty worker.
   std::optional<std::string> message;  // Why it waits, is paused or has ended early.
+  bool retrying = false;               // It is paused, and will go on by itself once the cause has passed.
+  std::optional<double> learning_rate;
+  std::map<std::string, std::string> settings;  // What operators have changed.
+  std::vector<Excluded> excluded;
 };
 
 // A field without a value is null. Reading leaves a missing field at its default.

@@ -19,10 +19,12 @@ struct Request {
   Config config;
   // The id of a workflow to send kEvaluated to, if any.
   std::string notify;
+  // A checkpoint's folder, to go on from its step, weights and optimizer state.
+  std::string from;
 };
 
 // The run fails only if it cannot begin; later trouble that it cannot mend pauses it. Canceling it saves a
-// checkpoint first, unless it is between placements.
+// checkpoint first, if the run has workers and a store to do so.
 inline constexpr Workflow<Progress(Request)> kTrain{"Train"};
 
 enum class Control : std::uint8_t {
@@ -32,6 +34,14 @@ enum class Control : std::uint8_t {
 };
 // In JSON: "pause", "resume" or "checkpoint".
 inline constexpr Signal<Control> kControl{"control"};
+
+// Each gives how many updates the weights hold when it takes effect. docs/steering.md has the rules.
+// Changes keys of the configuration, with values written as for `--set`.
+inline constexpr Update<std::int64_t(std::map<std::string, std::string>)> kSet{"set"};
+// Goes back to the weights of an earlier step.
+inline constexpr Update<std::int64_t(std::int64_t)> kRollBack{"rollback"};
+// Resumes a paused run, with other samples for its next step.
+inline constexpr Update<std::int64_t()> kSkipStep{"skip-step"};
 
 inline constexpr Query<Progress()> kProgress{"progress"};
 // Sent after each validation. A step may be reported again after a recovery.

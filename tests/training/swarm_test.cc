@@ -1,0 +1,246 @@
+// Workers come, go and fail, and the run ends in the weights of one undisturbed worker.
+
+#include <random>
+
+#include "tests/training/open_run.h"
+
+namespace swarmflow::test {
+namespace {
+
+using training::Progress;
+
+class Membership : public OpenRun, public ::testing::WithParamInterface<int> {};
+
+TEST_P(Membership, ARunGoesFromOneToFourToTwoToFiveWorkersWithoutLosingAStep) {
+  const auto expect_replicas = [&](std::size_t workers) {
+    for (const Progress::Stage& stage : AwaitWorking(cluster, kRun, workers).stages)
+      EXPECT_EQ(stage.workers.size(), std::min<std::size_t>(GetParam(), workers));
+  };
+  Begin(1, GetParam());
+  for (int i = 0; i < 3; ++i) AddWorker();
+  expect_replicas(4);
+  cluster.Workers().at("w1")->Signal(SIGTERM);
+  SwarmctlJson({"--address", cluster.ServerAddress(), "worker", "drain", "w3"});
+  for (const char* name : {"w1", "w3"}) EXPECT_EQ(cluster.Workers().at(name)->Wait(), 0);
+  expect_replicas(2);
+  for (int i = 0; i < 3; ++i) AddWorker();
+  expect_replicas(5);
+  const Progress end = StopAndExpectSameWeights();
+  EXPECT_EQ(end.steps_recomputed, 0);
+  EXPECT_EQ(end.recoveries, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Replicas, Membership, ::testing::Values(1, 2, 3),
+                         ::testing::PrintToStringParamName());
+
+class Swarm : public OpenRun {
+ protected:
+  // Kills the worker that next comes to the fault point.
+  void KillAt(const std::string& point) {
+    cluster.Arm(point);
+    Kill(cluster.AwaitStoppedWorker());
+    EXPECT_FALSE(cluster.Armed(point));
+  }
+};
+
+TEST_F(Swarm, TwentyKillsRecomputeNothingAndLosingBothHoldersFallsBackToTheCheckpoint) {
+  config.checkpoint.every_steps = 0;
+  Begin(4, 2);
+  Train({"checkpoint", kRun});
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  for (int kill = 0; kill < 20; ++kill) {
+    Kill(std::string(std::next(cluster.Workers().begin(), static_cast<int>(random() % 4))->first));
+    AddWorker();
+    AwaitWorking(cluster, kRun, 4);
+  }
+  EXPECT_EQ(Now().steps_recomputed, 0);
+  EXPECT_EQ(Now().recoveries, 20);
+
+  Train({"checkpoint", kRun});
+  const std::int64_t saved = Await([&, step = Now().step](const Progress& run) {
+                               return run.checkpoint_step >= step - 50;
+                             }).checkpoint_step.value();
+  const std::vector<std::string> holders = AwaitStep(saved + 10).stages.back().workers;
+  for (const std::string& name : holders) cluster.Workers().at(name)->Signal(SIGSTOP);
+  for (const std::string& name : holders) Kill(name);
+  Await([](const Progress& run) { return run.steps_recomputed >= 10; });
+  StopAndExpectSameWeights();
+
+  nlohmann::json last;
+  for (const nlohmann::json& event : Train({"events", kRun}))
+    last = event["event"] == "recovery" ? event : last;
+  EXPECT_THAT(last.value("text", ""),
+              HasSubstr(std::format("was lost, so the run went back to step {}", saved)));
+  EXPECT_GT(last["loading_ms"], 0);
+  EXPECT_GT(last["recomputing_ms"], 0);
+  EXPECT_EQ(std::ranges::count(Events("recovery"), '\n'), 21);
+}
+
+TEST_F(Swarm, AFrozenWorkerIsReplacedAndJoinsAgainOnWaking) {
+  Begin(4, 2);
+  cluster.Arm("backward");
+  const std::string frozen = cluster.AwaitStoppedWorker();
+  AddWorker();
+  Await([&](const Progress& run) { return WorkersIn(run).size() == 4 && !WorkersIn(run).contains(frozen); });
+  cluster.Workers().at(frozen)->Signal(SIGCONT);
+  AwaitWorking(cluster, kRun, 5);
+  EXPECT_EQ(StopAndExpectSameWeights().steps_recomputed, 0);
+}
+
+TEST_F(Swarm, AJoinerThatIsKilledWhileItLoadsCostsNothing) {
+  Begin(2);
+  cluster.Arm("follow");
+  const std::string joiner = AddWorker();
+  ASSERT_EQ(cluster.AwaitStoppedWorker(), joiner);
+  AwaitStep(Now().step + 10);  // Training goes on beside the copying.
+  Kill(joiner);
+  WaitUntil([&] { return Events("worker").contains(joiner + " was lost, while it copied layers"); });
+  const Progress end = StopAndExpectSameWeights();
+  EXPECT_EQ(end.recoveries, 0);
+  EXPECT_EQ(end.stages.size(), 2);
+}
+
+TEST_F(Swarm, KillsInTheGradientExchangeAndInTheUpdateRecomputeNothing) {
+  Begin(4, 2);
+  for (const char* point : {"exchange", "update", "save"}) {
+    KillAt(point);
+    AddWorker();
+    AwaitWorking(cluster, kRun, 4);
+  }
+  const Progress end = StopAndExpectSameWeights();
+  EXPECT_EQ(end.recoveries, 3);
+  EXPECT_EQ(end.steps_recomputed, 0);
+}
+
+TEST_F(Swarm, AHungThreadIsNamedAndItsLayersMove) {
+  config.placement.stall_seconds = 5;
+  Begin(3);
+  cluster.Arm("hang");
+  const std::string waiting = Await([](const Progress& run) {
+                                return run.message.value_or("").starts_with("waiting: worker");
+                              }).message.value();
+  EXPECT_THAT(waiting,
+              ::testing::ContainsRegex(
+                  R"(worker w[123] \(.*\) has been computing the backward pass of step [0-9]+, microbatch)"));
+  const Progress moved = AwaitWorking(cluster, kRun, 2);
+  EXPECT_THAT(waiting, HasSubstr("worker " + moved.excluded.at(0).worker));
+  EXPECT_EQ(StopAndExpectSameWeights().steps_recomputed, 0);
+}
+
+TEST_F(Swarm, WorkersThatAllLeaveSaveACheckpointForThoseThatCome) {
+  config.checkpoint.every_steps = 0;
+  Begin(3);
+  for (const auto& [name, worker] : cluster.Workers()) worker->Signal(SIGTERM);
+  for (const auto& [name, worker] : cluster.Workers()) {
+    EXPECT_EQ(worker->Wait(), 0);
+    EXPECT_THAT(ReadFile(cluster.LogOf(name)), Not(HasSubstr("leaving before")));
+  }
+  EXPECT_EQ(Now().checkpoint_step, Now().step);
+  AddWorker();
+  AddWorker();
+  AwaitWorking(cluster, kRun, 2);
+  EXPECT_EQ(StopAndExpectSameWeights().steps_recomputed, 0);
+}
+
+TEST_F(Swarm, AWorkerWhoseGradientAloneIsNotFiniteIsSetAside) {
+  Begin(3);
+  const std::string last = Now().stages.back().workers.front();
+  cluster.Arm("poison");
+  WaitUntil([&] { return Events("worker").contains(last + " is set aside"); });
+  const Progress end = StopAndExpectSameWeights();
+  EXPECT_FALSE(WorkersIn(end).contains(last));
+  EXPECT_THAT(Events("failure"), HasSubstr("the gradient of head is not finite"));
+  EXPECT_EQ(end.steps_recomputed, 0);
+}
+
+TEST_F(Swarm, AFlippedBitIsOutvotedByTwoReplicasAndWithOneLeadsBackToTheCheckpoint) {
+  config.checkpoint.every_steps = 0;
+  Begin(3, 3);
+  cluster.Arm("flip");
+  EXPECT_THAT(AwaitWorking(cluster, kRun, 2).excluded.at(0).reason, HasSubstr("the others agree"));
+  EXPECT_EQ(Now().steps_recomputed, 0);
+  cluster.Arm("flip");
+  Await([](const Progress& run) { return run.steps_recomputed > 0; });
+  StopAndExpectSameWeights();
+}
+
+TEST_F(Swarm, AModelThatDoesNotFitWaitsAndSaysWhy) {
+  AddWorker({"--memory", "600KiB", "--cores", "1"});
+  StartTraining(cluster, kRun, config);
+  const Progress waiting =
+      Await([](const Progress& run) { return run.message.value_or("").contains("memory"); });
+  EXPECT_THAT(waiting.message.value(),
+              ::testing::ContainsRegex("the model needs at least [0-9.]+ KiB.*w1 600.0 KiB"));
+  AddWorker({"--memory", "600KiB", "--cores", "1"});
+  AwaitWorking(cluster, kRun, 2);
+
+  // A second run must wait for the first one's memory.
+  training::Config other = config;
+  other.checkpoint.dir = folder / "other";
+  other.steps = 5;
+  StartTraining(cluster, "other", other);
+  WaitUntil([&] { return ProgressOf(cluster, "other").message.value_or("").contains("waiting for memory"); });
+  StopAndExpectSameWeights();
+  AwaitStatus(cluster, "other", "completed");
+}
+
+TEST_F(Swarm, TwoRunsShareWorkersOfSeveralCores) {
+  config.batch.microbatches = 19;
+  AddWorker({"--cores", "4"});
+  AddWorker({"--cores", "3"});
+  training::Config other = config;
+  other.checkpoint.dir = folder / "other";
+  other.seed = 2;
+  other.steps = 60;
+  StartTraining(cluster, kRun, config);
+  AwaitWorking(cluster, kRun, 2);
+  StartTraining(cluster, "other", other);
+  EXPECT_EQ(AwaitStatus(cluster, "other", "completed").stages.size(), 2);
+  StopAndExpectSameWeights();
+  EXPECT_TRUE(ExportedBytes(other.checkpoint.dir) == UndisturbedWeights(other));
+}
+
+TEST_F(Swarm, AJoinerIsToldIfItCannotSeeTheStoreOrCannotBeReached) {
+  Begin(1);
+  MakeDirectories(folder / "elsewhere");
+  const std::string blind = AddWorker({"--allow-root", folder / "elsewhere"});
+  // Something answers there, and is not that worker.
+  const std::string hidden = AddWorker({"--advertise", cluster.ServerAddress()});
+  WaitUntil(
+      [&] { return ReadFile(cluster.LogOf(blind)).contains("this worker cannot take part in run run"); });
+  WaitUntil([&] { return ReadFile(cluster.LogOf(hidden)).contains("check its --listen and --advertise"); });
+  Await([](const Progress& run) { return run.excluded.size() == 2; });
+  EXPECT_THAT(WorkersIn(StopAndExpectSameWeights()), ElementsAre("w1"));
+}
+
+TEST_F(Swarm, AFullDiskPausesTheRunUntilThereIsRoom) {
+  // A small file system in a mount namespace of its own, which others reach through /proc.
+  MakeDirectories(folder / "disk");
+  Process holder(
+      {.command = {"/usr/bin/env", "unshare", "--map-root-user", "--mount", "sh", "-c",
+                   R"(mount -t tmpfs -o size=4m none "$0" && touch "$0/ready" && exec sleep infinity)",
+                   folder / "disk"}});
+  const fs::path disk = std::format("/proc/{}/root{}", holder.Id(), (folder / "disk").string());
+  WaitUntil([&] {
+    std::error_code ignored;
+    return !holder.Running() || fs::exists(disk / "ready", ignored);
+  });
+  if (!holder.Running()) GTEST_SKIP() << "this machine lets us make no mount namespace";
+  config.checkpoint.dir = disk / "checkpoints";
+  Begin(2);
+  Train({"pause", kRun});
+  const std::int64_t saved = AwaitStatus(cluster, kRun, "paused").checkpoint_step.value();
+  WriteFile(disk / "ballast", std::string(fs::space(disk).available - 8192, 'x'));
+  Train({"resume", kRun});
+
+  const Progress paused = Await([](const Progress& run) { return run.retrying; });
+  EXPECT_EQ(paused.status, "paused");
+  EXPECT_THAT(paused.message.value(), HasSubstr("No space left on device"));
+  EXPECT_EQ(Train({"export", kRun, "--to", folder / "weights"})["step"], saved);
+  fs::remove(disk / "ballast");
+  Await([](const Progress& run) { return run.status == "running"; });
+  EXPECT_EQ(StopAndExpectSameWeights().steps_recomputed, 0);
+}
+
+}  // namespace
+}  // namespace swarmflow::test

@@ -1,0 +1,157 @@
+#include "workflows/placement.h"
+
+#include <random>
+
+#include "tests/support/support.h"
+#include "workflows/model_shape.h"
+#include "workflows/roster.h"
+
+namespace swarmflow::test {
+namespace {
+
+using training::Candidate;
+using training::Planner;
+
+// Named w1, w2 and so on, and listed backward.
+std::vector<Candidate> Workers(int count) {
+  std::vector<Candidate> workers(count, {.memory_bytes = UINT64_MAX});
+  for (int number = count; Candidate& each : workers) {
+    each.worker.set_session(number);
+    each.worker.set_name(std::format("w{}", number));
+    each.worker.set_address(std::format("w{}:1", number--));
+  }
+  return workers;
+}
+
+// "w1 0-3 w2 3-6 [0,8)", with "; " between pipelines.
+std::string Shown(const std::optional<v1::Plan>& plan) {
+  std::string text;
+  for (const v1::PipelinePlan& pipeline : plan.value_or(v1::Plan()).pipelines()) {
+    if (!text.empty()) text += "; ";
+    for (const v1::StagePlan& stage : pipeline.stages())
+      text += std::format("{} {}-{} ", stage.worker().name(), stage.first_layer(), stage.end_layer());
+    text += std::format("[{},{})", pipeline.first_lane(), pipeline.end_lane());
+  }
+  return text;
+}
+
+const v1::Plan kNoPlan;
+
+TEST(Placement, EqualWorkersAllGetLayersInTheOrderOfTheirNames) {
+  const training::Config config{.model = {.layers = 10}};
+  for (int count = 1; count <= 14; ++count) {
+    const v1::Plan plan = Planner{config, Workers(count), kNoPlan}.Make().value();
+    ASSERT_EQ(plan.pipelines(0).stages_size(), std::min(count, 12));
+    for (int number = 0; const v1::StagePlan& stage : plan.pipelines(0).stages())
+      EXPECT_EQ(stage.worker().session(), ++number);
+  }
+  EXPECT_EQ(Shown(Planner{{}, Workers(2), kNoPlan}.Make()), "w1 0-3 w2 3-6 [0,8)");
+}
+
+TEST(Placement, AnyPlanCoversEveryLayerAndLaneWithinMemoryAndIsNotReplacedByItself) {
+  int planned = 0;
+  for (unsigned seed = 1; seed <= 300; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+    const training::Config config{.model = {.layers = up_to(12)},
+                                  .batch = {.microbatches = up_to(20)},
+                                  .placement = {.replicas = up_to(3)}};
+    std::vector<Candidate> workers = Workers(up_to(9));
+    for (Candidate& each : workers) {
+      each.speed = up_to(5) == 1 ? 0.2 : 1;
+      each.memory_bytes = up_to(8) * training::StageBytes(config, 1, 2, 4, 2);
+      each.worker.set_cores(up_to(2));
+      each.worker.set_host(std::to_string(up_to(4)));
+    }
+    const std::optional<v1::Plan> plan = Planner{config, workers, kNoPlan}.Make();
+    if (!plan) continue;
+    ++planned;
+    std::uint32_t lane = 0;
+    std::set<SessionId> used;
+    for (const v1::PipelinePlan& pipeline : plan->pipelines()) {
+      EXPECT_EQ(pipeline.first_lane(), std::exchange(lane, pipeline.end_lane()));
+      std::uint32_t layer = 0;
+      for (const v1::StagePlan& stage : pipeline.stages()) {
+        EXPECT_EQ(stage.first_layer(), std::exchange(layer, stage.end_layer()));
+        EXPECT_TRUE(used.insert(stage.worker().session()).second);
+        EXPECT_LE(stage.memory_bytes(), workers[workers.size() - stage.worker().session()].memory_bytes);
+      }
+      EXPECT_EQ(layer, training::LayerCount(config.model));
+    }
+    EXPECT_EQ(lane, training::LaneCount(config.batch));
+
+    std::ranges::shuffle(workers, random);
+    EXPECT_EQ(Shown(Planner{config, workers, kNoPlan}.Make()), Shown(plan));
+    v1::Plan current = *plan;
+    for (int moves = 0;; ++moves) {
+      const Planner planner{config, workers, current};
+      const std::optional<v1::Plan> next = planner.Make();
+      ASSERT_TRUE(next);
+      if (planner.Compare(*next) == Planner::Reason::kNone) break;
+      ASSERT_LT(moves, 2) << Shown(current) << " -> " << Shown(next);
+      current = *next;
+    }
+  }
+  EXPECT_GT(planned, 200);
+}
+
+TEST(Placement, ReplicasKeepToDifferentHostsAndThenZones) {
+  const training::Config config{.placement = {.replicas = 2}};
+  std::vector<Candidate> workers = Workers(4);
+  for (Candidate& each : workers) each.worker.set_host(each.worker.session() <= 2 ? "a" : "b");
+  EXPECT_EQ(Shown(Planner{config, workers, kNoPlan}.Make()), "w1 0-3 w2 3-6 [0,4); w3 0-3 w4 3-6 [4,8)");
+  for (Candidate& each : workers) {
+    each.worker.set_host(each.worker.name());
+    each.worker.set_zone(each.worker.session() == 2 ? "north" : "south");
+  }
+  EXPECT_THAT(Shown(Planner{config, workers, kNoPlan}.Make()), HasSubstr("; w2 0-6 "));
+}
+
+TEST(Placement, ALossMovesOnlyThatPipelinesLayers) {
+  const training::Config config{.placement = {.replicas = 2}};
+  std::vector<Candidate> workers = Workers(4);
+  const v1::Plan before = Planner{config, workers, kNoPlan}.Make().value();
+  ASSERT_EQ(Shown(before), "w1 0-3 w3 3-6 [0,4); w2 0-3 w4 3-6 [4,8)");
+  workers.pop_back();
+  EXPECT_EQ(Shown(Planner{config, workers, before}.Make()), "w2 0-3 w4 3-6 [0,5); w3 0-6 [5,8)");
+}
+
+TEST(Placement, WorkMovesOffAStragglerButNotForNoise) {
+  const training::Config config{.model = {.layers = 12}};
+  google::protobuf::RepeatedPtrField<v1::RosterEntry> entries;
+  training::Roster roster(entries);
+  for (const Candidate& each : Workers(4)) {
+    v1::RosterEntry& entry = *entries.Add();
+    *entry.mutable_worker() = each.worker;
+    entry.set_standing(v1::RosterEntry::FIT);
+    entry.set_memory_bytes(UINT64_MAX);
+  }
+  const v1::Plan even = Planner{config, Workers(4), kNoPlan}.Make().value();
+  const auto measured = [&](double seconds_of_w2) {
+    for (int step = 0; step < 10; ++step) {
+      for (const SessionId session : {1, 2, 3, 4})
+        roster.Measure(session, 1, session == 2 ? seconds_of_w2 : 1, {});
+    }
+    return Planner{config, roster.Choices(config, {}).front(), even};
+  };
+  EXPECT_EQ(Shown(measured(1.4).Make()), Shown(even));
+  const Planner planner = measured(5);
+  const v1::Plan next = planner.Make().value();
+  EXPECT_EQ(planner.Compare(next), Planner::Reason::kSpeed);
+  const v1::StagePlan* slow = training::StageOf(next, 2);
+  EXPECT_LE(slow == nullptr ? 0 : slow->end_layer() - slow->first_layer(), 1);
+}
+
+TEST(Placement, ALayerAndItsReplicasKeepToOneKindOfArithmetic) {
+  const training::Config config{.placement = {.replicas = 2}};
+  std::vector<Candidate> workers = Workers(4);
+  for (Candidate& each : workers) each.worker.set_arithmetic(each.worker.session() % 2 == 1 ? "a" : "b");
+  const v1::Plan plan = Planner{config, workers, kNoPlan}.Make().value();
+  EXPECT_EQ(Shown(plan), "w1 0-3 w2 3-6 [0,4); w3 0-3 w4 3-6 [4,8)");
+  std::erase_if(workers, [](const Candidate& each) { return each.worker.arithmetic() == "b"; });
+  EXPECT_EQ(Shown(Planner{config, workers, plan, training::KindsOf(plan)}.Make()), "");
+}
+
+}  // namespace
+}  // namespace swarmflow::test

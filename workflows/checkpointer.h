@@ -1,0 +1,57 @@
+#pragma once
+
+#include "workflows/round.h"
+
+namespace swarmflow::training {
+
+// A worker, and the layers that it has at the run's current version.
+struct Holding {
+  v1::StageWorker worker;
+  std::vector<std::uint32_t> layers;
+};
+
+std::vector<Holding> HoldingsOf(const v1::Plan& plan);
+
+// Writes checkpoints and the log in the background, one at a time. One that fails stays owed.
+class Checkpointer {
+ public:
+  explicit Checkpointer(Run& run) : run_(run) {}
+
+  [[nodiscard]] bool Busy() const { return writer_ && !writer_->Ready(); }
+  [[nodiscard]] bool Due() const {
+    return run_.CheckpointDue(run_.context.Now(), Busy() ? begun_ : std::nullopt);
+  }
+
+  // Adds snapshots of the current version to `round`, and writes them when they have been taken. It must not
+  // be busy.
+  void Begin(Round& round, const std::vector<Holding>& holdings);
+  // Begins one, waits for it, and throws its Setback.
+  Task<> SaveNow(std::vector<Holding> holdings);
+  // Writes the log, and deletes old checkpoints, unless it is busy.
+  void BeginTidying(const v1::StageWorker& worker);
+
+  Task<> Wait();
+  void Abandon();
+
+  // Throws what the last one failed with, once, if the run has not recovered from anything since.
+  void ThrowFailure();
+
+ private:
+  struct Part {
+    v1::StageWorker worker;
+    v1::SnapshotInput input;
+    Future<v1::SnapshotResult> snapshot;
+  };
+
+  Task<> Write(std::vector<Part> parts);
+  Task<> Save(std::vector<Part> parts);
+  Task<> Tidy(v1::StageWorker worker);
+
+  Run& run_;
+  std::optional<Future<void>> writer_;
+  std::optional<std::int64_t> begun_;
+  std::uint32_t placement_ = 0;
+  std::optional<Setback> failure_;
+};
+
+}  // namespace swarmflow::training

@@ -1,0 +1,141 @@
+#include "workflows/steering.h"
+
+#include "common/text.h"
+#include "workflows/config_json.h"
+
+namespace swarmflow::training {
+namespace {
+
+using Settings = std::map<std::string, std::string>;
+
+// They are carried in the state, which must fit in one payload.
+constexpr int kMaxChanges = 1000;
+
+const std::vector<std::string>& SettableKeys() {
+  static const std::vector<std::string> keys = {
+      "optimizer.lr",       "optimizer.clip",         "wire.loss_scale",         "steps",
+      "placement.replicas", "checkpoint.every_steps", "checkpoint.every_minutes"};
+  return keys;
+}
+
+// A step that has been decided, or begun, keeps the settings that it had.
+std::int64_t FirstOpenStep(const Run& run) {
+  return std::max(run.state.furthest_step(), run.state.step() + (run.step_under_way ? 1 : 0));
+}
+
+void ExpectRoom(const Run& run, std::size_t more) {
+  if (!run.Prepared())
+    throw std::invalid_argument("the run has not begun yet; try again when it has a worker");
+  if (std::cmp_greater(run.state.amendments_size() + run.state.skipped_steps_size() + more, kMaxChanges))
+    throw std::invalid_argument(std::format(
+        "a run takes at most {} changes; go on in another, with `train start --from`", kMaxChanges));
+}
+
+// With each key's proper name.
+Settings CheckSettings(const Run& run, const Settings& settings) {
+  ExpectRoom(run, settings.size());
+  if (settings.empty()) throw ConfigError("no key is given");
+  Config config = run.ConfigAt(FirstOpenStep(run));
+  Settings checked;
+  for (const auto& [key, value] : settings) {
+    const std::string name = SetConfigKey(config, key, value);
+    if (!std::ranges::contains(SettableKeys(), name))
+      throw ConfigError(std::format("{} is fixed for a run; those that can change are {}", name,
+                                    Join(SettableKeys(), ", ")));
+    checked[name] =
+        ConfigToJson(config).at(nlohmann::json::json_pointer('/' + Join(Split(name, '.'), "/"))).dump();
+  }
+  ValidateConfig(config);
+  if (config.steps <= FirstOpenStep(run)) {
+    throw ConfigError(std::format(
+        "steps is {}, and the run has come to step {}; raise it, or end the run with `swarmctl train stop`",
+        config.steps, FirstOpenStep(run)));
+  }
+  return checked;
+}
+
+Task<std::int64_t> Set(WorkflowContext& /*context*/, std::shared_ptr<Run> run, Settings settings) {
+  const std::int64_t step = FirstOpenStep(*run);
+  try {
+    settings = CheckSettings(*run, settings);
+  } catch (const std::invalid_argument& error) {  // The run has moved since the validator saw it.
+    throw ApplicationError({.type = "InvalidConfig", .message = error.what()});
+  }
+  for (const auto& [key, value] : settings) {
+    v1::Amendment& amendment = *run->state.add_amendments();
+    amendment.set_step(step);
+    amendment.set_key(key);
+    amendment.set_value(value);
+    run->progress.settings[key] = value;
+    run->Note("set", std::format("{} is {} after step {}", key, value, step),
+              {{"key", key}, {"value", nlohmann::json::parse(value)}, {"after_step", step}});
+  }
+  run->Reconfigure();
+  run->Publish(run->progress.message);
+  co_return step;
+}
+
+void CheckRollBack(const Run& run, std::int64_t step) {
+  ExpectRoom(run, 0);
+  const std::int64_t first = run.state.run().origin().step();
+  if (step < first || step >= run.state.furthest_step()) {
+    throw std::invalid_argument(
+        std::format("the run has come from step {} to step {}, so it cannot go back to step {}", first,
+                    run.state.furthest_step(), step));
+  }
+}
+
+Task<std::int64_t> RollBack(WorkflowContext& /*context*/, std::shared_ptr<Run> run, std::int64_t step) {
+  run->state.set_rollback_asked(step);
+  co_return step;
+}
+
+void Resume(Run& run) {
+  if (run.state.pause_reason().empty()) return;
+  run.state.clear_pause_reason();
+  run.state.clear_failures();
+  for (const Roster::Entry& entry : run.roster.Entries()) {
+    if (entry.standing() != Roster::Entry::FIT) run.roster.Recheck(entry.worker().session());
+  }
+  run.Note("resume", "resumed by an operator");
+}
+
+void CheckSkip(const Run& run) {
+  ExpectRoom(run, 1);
+  if (run.state.pause_reason().empty() || run.step_under_way)
+    throw std::invalid_argument("the run is not paused, so it has no step to skip");
+}
+
+Task<std::int64_t> SkipStep(WorkflowContext& /*context*/, std::shared_ptr<Run> run) {
+  const std::int64_t step = FirstOpenStep(*run);
+  run->state.add_skipped_steps(step);
+  run->Note("skip", std::format("step {} gets other samples", step + 1), {{"after_step", step}});
+  Resume(*run);
+  co_return step;
+}
+
+}  // namespace
+
+void AcceptSteering(const std::shared_ptr<Run>& run) {
+  WorkflowContext& context = run->context;
+  context.OnQuery(kProgress, run, [](const Run& asked) { return asked.progress; });
+  context.OnUpdate(kSet, run, Set, CheckSettings);
+  context.OnUpdate(kRollBack, run, RollBack, CheckRollBack);
+  context.OnUpdate(kSkipStep, run, SkipStep, CheckSkip);
+}
+
+Task<> ListenForControls(Run& run) {
+  while (true) {
+    const Control control = co_await run.context.Receive(kControl);
+    if (control == Control::kResume) Resume(run);
+    if (control == Control::kPause && run.state.pause_reason().empty())
+      run.state.set_pause_reason(kOperatorsPause);
+    if (control != Control::kCheckpoint) continue;
+    run.Note("checkpoint", "an operator has asked for a checkpoint");
+    if (run.HasUnsavedSteps() || !run.Stopping())
+      run.state.set_checkpoint_owed(
+          std::max(run.state.step() + (run.step_under_way ? 1 : 0), run.StoredStep() + 1));
+  }
+}
+
+}  // namespace swarmflow::training
