@@ -12,6 +12,9 @@ namespace {
 // Well above the 10 s for which the server holds a long poll or a query.
 constexpr std::chrono::seconds kAttemptTimeout{25};
 
+constexpr std::string_view kRefused = "connection refused";
+constexpr std::string_view kUnknownHost = "the host name is not known";
+
 bool WorthRepeating(grpc::StatusCode code) {
   return code == grpc::UNAVAILABLE || code == grpc::DEADLINE_EXCEEDED || code == grpc::RESOURCE_EXHAUSTED ||
          code == grpc::CANCELLED;
@@ -22,9 +25,9 @@ std::string ShortReason(const grpc::Status& status) {
   const std::string& message = status.error_message();
   if (status.error_code() == grpc::DEADLINE_EXCEEDED) return "it does not answer";
   if (status.error_code() != grpc::UNAVAILABLE) return message;
-  if (message.contains("Connection refused")) return "connection refused";
-  if (message.starts_with("errors resolving")) return "the host name is not known";
+  if (message.starts_with("errors resolving")) return std::string(kUnknownHost);
   if (!message.starts_with("failed to connect")) return message;
+  if (message.contains("Connection refused")) return std::string(kRefused);
   if (message.contains("Hostname Verification") || message.contains("is not in peer certificate"))
     return "its certificate does not name that host";
   if (message.contains("CERTIFICATE_VERIFY_FAILED") || message.contains("certificate verify failed"))
@@ -35,6 +38,14 @@ std::string ShortReason(const grpc::Status& status) {
       message.contains("Broken pipe") || message.contains("End of TCP stream"))
     return "it closed the connection; if it uses TLS, give --tls-ca, and --tls-cert if it asks for one";
   return std::string(Trim(message.substr(message.rfind(": ") + 1)));
+}
+
+std::string NoServerMessage(const std::string& addresses, const std::string& reason) {
+  const bool nobody_there = reason == kRefused || reason == kUnknownHost;
+  return std::format("no server is ready at {} ({}){}", addresses, reason,
+                     nobody_there ? "; start one with `swarmflow-server dev --data-dir DIR`, or give its "
+                                    "address with --address or SWARMFLOW_ADDRESS"
+                                  : "");
 }
 
 Credentials CredentialsOf(const ClientOptions& options) {
@@ -113,12 +124,7 @@ void GrpcConnection::Retry(const std::function<grpc::Status(Stub&, grpc::ClientC
     const bool tried_all = failures % addresses_.size() == 0;
     if (stop.stop_requested() || (tried_all && now - *first_failure >= options_.patience)) {
       if (status.error_code() == grpc::RESOURCE_EXHAUSTED) throw ToRpcError(status);
-      throw RpcError(
-          RpcError::Code::kUnavailable,
-          std::format(
-              "no server is ready at {} ({}); start one with `swarmflow-server dev --data-dir DIR`, or "
-              "give its address with --address or SWARMFLOW_ADDRESS",
-              Addresses(), ShortReason(status)));
+      throw RpcError(RpcError::Code::kUnavailable, NoServerMessage(Addresses(), ShortReason(status)));
     }
     if (tried_all) backoff.Pause(stop);
   }

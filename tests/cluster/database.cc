@@ -92,8 +92,9 @@ void OperatorsDatabase::AddStandby() {
   WaitUntil([&] { return Sql("SELECT sync_state FROM pg_stat_replication") == "sync"; });
 }
 
-void OperatorsDatabase::CrashAndRestart() {
+void OperatorsDatabase::CrashAndRestart(const std::function<void()>& meanwhile) {
   Kill(primary_);
+  meanwhile();
   Start(primary_);
 }
 

@@ -18,7 +18,7 @@ class OperatorsDatabase {
 
   // Each kills every process of the primary. The first starts it again; the second promotes the standby, and
   // gives that a new one.
-  void CrashAndRestart();
+  void CrashAndRestart(const std::function<void()>& meanwhile = [] {});
   void FailOver();
 
  private:

@@ -80,6 +80,20 @@ TEST(Scale, ARunSaysWhenItsHistoryServerCannotReachItsTaskQueue) {
   EXPECT_NO_THROW(client.Await(handle));
 }
 
+TEST(Scale, AServerWithoutItsDatabaseTellsCallersSo) {
+  Deployment cluster({});
+  cluster.AddServer("server", "history,matching");
+  cluster.MakeClient().CheckHealth();
+  ClientOptions hasty = cluster.OptionsFor("admin");
+  hasty.patience = {};
+  cluster.database.CrashAndRestart([&] {
+    WaitUntil([&] { return cluster.At("server").Log().contains("Connection refused"); });
+    EXPECT_THAT(MessageOf<RpcError>([&] { Client(hasty).CheckHealth(); }),
+                AllOf(HasSubstr("its database failed"), Not(HasSubstr("start one"))));
+  });
+  EXPECT_NO_THROW(cluster.MakeClient().CheckHealth());
+}
+
 TEST(Scale, AnOverloadedServerRefusesAndTheSdkComesBack) {
   Deployment cluster({});
   cluster.AddServer("server", "history,matching", {"--max-calls", "1"});
