@@ -263,8 +263,8 @@ void Service::MatchSoon() {
 }
 
 void Service::Deliver(Session& session, Session::Assignment& assignment) {
-  // Starting a workflow task again would change what its first copy is taken to have seen. An activity is
-  // asked for again, because the reply that is on its way may be about an offer that was never committed.
+  // Starting a workflow task again would void its first copy. An activity is asked for again, because the
+  // reply that is on its way may be about an offer that was never committed.
   if (!session.welcomed || assignment.delivered ||
       (IsWorkflowTask(assignment.token) && assignment.starts > 0))
     return;

@@ -73,7 +73,11 @@ TaskOutcome CompleteWorkflowTask(Transition& change, pb::Report& report) {
 std::optional<pb::Task> StartWorkflowTask(Transition& change, const pb::TaskToken& token, SessionId session) {
   Run& run = change.run;
   WorkflowTask& state = run.task;
-  if (!IsCurrentTask(run, token) || (state.phase == Phase::kRunning && state.session != session)) {
+  if (!IsCurrentTask(run, token)) return std::nullopt;
+  if (state.phase == Phase::kRunning) {
+    // The first copy may have arrived after all, and its report would be taken for that of a second, which
+    // has seen more. So a session that asks again gets another task, under another token.
+    LoseWorkflowTask(change, token, session);
     return std::nullopt;
   }
   state.phase = Phase::kRunning;

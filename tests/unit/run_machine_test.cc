@@ -70,6 +70,18 @@ TEST_F(RunMachine, InvalidCommandsFailTheWholeTaskAndOnlyTheFirstFailureIsAnEven
   EXPECT_TRUE(attempts.empty());
 }
 
+TEST_F(RunMachine, AskingForARunningTaskAgainVoidsItsFirstCopy) {
+  const pb::Task first = Start(kWorkflowTaskSeq);
+  EXPECT_TRUE(Signal());
+  Do([&](history::Transition& change) {
+    EXPECT_FALSE(history::StartWorkflowTask(change, first.token(), kWorker));
+  });
+  const pb::Task second = Start(kWorkflowTaskSeq);
+  EXPECT_EQ(second.workflow().through_event_id(), 2);
+  EXPECT_EQ(Answer(first, {Complete()}), TaskOutcome::kStale);
+  EXPECT_EQ(Answer(second, {Complete()}), TaskOutcome::kCompleted);
+}
+
 TEST_F(RunMachine, ATaskThatTimedOutOrPredatesACrashIsStale) {
   const pb::Task slow = Start(kWorkflowTaskSeq);
   Pass(11s);
