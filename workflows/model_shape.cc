@@ -79,13 +79,17 @@ std::int64_t ParameterCount(const ModelConfig& model) {
   return count;
 }
 
-double LayerCost(const ModelConfig& model, int layer) {
-  if (layer == 0) return 32 * static_cast<double>(model.width);  // It moves memory, which is slower.
+double LayerCost(const Config& config, int layer) {
+  const ModelConfig& model = config.model;
+  // Starting a parameter's operations takes the same time whatever their size, which is most of a tiny layer's.
+  const double overhead = 1e6 * static_cast<double>(ParametersOf(model, layer).size()) /
+                          static_cast<double>(config.batch.microbatch_size * model.context);
+  if (layer == 0) return overhead + (32 * static_cast<double>(model.width));  // It moves memory, which is slower.
   const auto weights = static_cast<double>(ParameterCount(model, layer));
-  if (layer > model.layers) return 3 * weights;
+  if (layer > model.layers) return overhead + (3 * weights);
   const auto attention = static_cast<double>(model.context * model.heads * model.head_size);
   // Going backward costs two forward passes, and inverting a third.
-  return (model.backward == BackwardMode::kInvert ? 4 : 3) * (weights + attention);
+  return overhead + ((model.backward == BackwardMode::kInvert ? 4 : 3) * (weights + attention));
 }
 
 // Weights and two moments, a snapshot of them, the gradient tree's partial sums and one microbatch's

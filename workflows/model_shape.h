@@ -31,8 +31,8 @@ std::vector<ParameterShape> ParametersOf(const ModelConfig& model, int layer);
 std::int64_t ParameterCount(const ModelConfig& model, int layer);
 std::int64_t ParameterCount(const ModelConfig& model);
 
-// An estimate of the multiplications for one token, forward and backward.
-double LayerCost(const ModelConfig& model, int layer);
+// An estimate of the time for one token, forward and backward, in multiplications.
+double LayerCost(const Config& config, int layer);
 
 // A step's microbatches form this many lanes of neighbours. Each lane's gradients are added in order,
 // and the lanes are then joined in pairs, so the sum's rounding depends on nothing but the configuration.

@@ -14,7 +14,7 @@ constexpr double kImpossible = std::numeric_limits<double>::infinity();
 struct Totals {
   explicit Totals(const Config& config) : stored(config.model.backward == BackwardMode::kStored) {
     for (int layer = 0; layer < LayerCount(config.model); ++layer) {
-      cost.push_back(cost.back() + LayerCost(config.model, layer));
+      cost.push_back(cost.back() + LayerCost(config, layer));
       state.push_back(state.back() + StateBytes(config, layer));
       activations.push_back(activations.back() + ActivationBytes(config, layer));
     }
@@ -119,10 +119,10 @@ std::optional<v1::PipelinePlan> CutPipeline(const Config& config, std::span<cons
   return cutter.PlanOf(cutter.Best(evenness).second);
 }
 
-double StageCost(const ModelConfig& model, const v1::StagePlan& stage) {
+double StageCost(const Config& config, const v1::StagePlan& stage) {
   double cost = 0;
   for (std::uint32_t layer = stage.first_layer(); layer < stage.end_layer(); ++layer)
-    cost += LayerCost(model, static_cast<int>(layer));
+    cost += LayerCost(config, static_cast<int>(layer));
   return cost;
 }
 

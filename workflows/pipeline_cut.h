@@ -32,7 +32,7 @@ std::optional<v1::PipelinePlan> CutPipeline(const Config& config, std::span<cons
                                             std::span<const std::string> kinds);
 
 // The sum of its layers' LayerCost.
-double StageCost(const ModelConfig& model, const v1::StagePlan& stage);
+double StageCost(const Config& config, const v1::StagePlan& stage);
 
 // The memory that layers [first, end) need, with `window` microbatches in flight and `slots` passes at once.
 std::uint64_t StageBytes(const Config& config, int first, int end, std::int64_t window, std::int64_t slots);

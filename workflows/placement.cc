@@ -33,7 +33,7 @@ struct Pace {
       const auto found = std::ranges::find(planner.candidates, stage.worker().session(),
                                            [](const Candidate& each) { return each.worker.session(); });
       const Candidate worker = found == planner.candidates.end() ? Candidate{stage.worker()} : *found;
-      const double cost = StageCost(planner.config.model, stage);
+      const double cost = StageCost(planner.config, stage);
       first += cost / worker.speed;
       further = std::max(further, cost / worker.Capacity(planner.config));
     }

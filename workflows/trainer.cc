@@ -149,7 +149,7 @@ class Trainer {
                                                     LaneStart(config.batch, pipeline.first_lane()));
       for (const v1::StagePlan& stage : pipeline.stages()) {
         // The embedding's cost is too rough a guess to judge a worker by.
-        const double work = stage.end_layer() == 1 ? 0 : microbatches * StageCost(config.model, stage);
+        const double work = stage.end_layer() == 1 ? 0 : microbatches * StageCost(config, stage);
         run_.roster.Measure(stage.worker().session(), work, summary++->busy_seconds(), context_.Now());
       }
     }

@@ -26,6 +26,8 @@ training::Config TinyConfig(const fs::path& folder, std::int64_t steps) {
           .batch = {.microbatches = 3, .microbatch_size = 4},
           .optimizer = {.lr = 0.01, .weight_decay = 0.01},
           .checkpoint = {.dir = folder / "checkpoints", .every_steps = 10},
+          // Measured speeds depend on what else the machine is doing.
+          .placement = {.balance = training::Balance::kEven},
           .steps = steps};
 }
 
