@@ -24,7 +24,8 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(AWSSDK CONFIG REQUIRED COMPONENTS s3)
-find_package(Torch CONFIG REQUIRED)
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+find_package(LibTorch REQUIRED)
 
 include(cmake/targets.cmake)
 

@@ -32,7 +32,7 @@ std::string Generate(const fs::path& checkpoint_folder, const Sampling& sampling
   UseThreads(static_cast<int>(config.threads));
   std::vector<std::shared_ptr<LayerState>> layers(LayerCount(config.model));
   for (int layer = 0; layer < std::ssize(layers); ++layer)
-    layers[layer] = ReadLayer(config, checkpoint, layer);
+    layers[layer] = ReadLayer(config, checkpoint, layer, Device());
   const Stage model(config, 0, layers);
 
   std::vector<std::int64_t> window;

@@ -15,15 +15,15 @@ LayerState::Finder FinderIn(const SafetensorsFile& file) {
   };
 }
 
-std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Config& config, int layer) {
+std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Config& config, int layer, const Device& device) {
   if (run.has_origin()) {
     try {
-      return ReadLayer(config, Checkpoint(run.origin().folder(), run.origin().manifest_sha256()), layer);
+      return ReadLayer(config, Checkpoint(run.origin().folder(), run.origin().manifest_sha256()), layer, device);
     } catch (const DamagedCheckpoint& error) {
       throw InputError("{}; the run started from it, so put it back", error.what());
     }
   }
-  auto state = std::make_shared<LayerState>(config, layer);
+  auto state = std::make_shared<LayerState>(config, layer, device.name);
   if (config.model.init_weights.empty()) {
     state->Initialize(config.seed);
     return state;
@@ -39,8 +39,8 @@ bool Has(const v1::Holder& holder, int layer) { return std::ranges::contains(hol
 
 }  // namespace
 
-std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer) {
-  auto state = std::make_shared<LayerState>(config, layer);
+std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer, const Device& device) {
+  auto state = std::make_shared<LayerState>(config, layer, device.name);
   state->Restore(/*with_moments=*/true, FinderIn(*checkpoint.OpenLayer(layer)));
   return state;
 }
@@ -55,9 +55,9 @@ std::shared_ptr<LayerState> LayerLoader::Load(int layer, const v1::LoadInput& lo
   } else if (!stored.folder().empty()) {
     const Checkpoint checkpoint(RunFolder(config.checkpoint.dir).CheckpointPath(stored.folder()),
                                 stored.manifest_sha256());
-    layers.Put(placement, layer, weights, ReadLayer(config, checkpoint, layer));
+    layers.Put(placement, layer, weights, ReadLayer(config, checkpoint, layer, site.device));
   } else if (load.has_checkpoint()) {
-    layers.Put(placement, layer, weights, FirstWeights(run, config, layer));
+    layers.Put(placement, layer, weights, FirstWeights(run, config, layer, site.device));
   }
   FaultPoint("load", weights.version());
   if (auto held = layers.Find(layer, weights)) return held;
@@ -71,7 +71,7 @@ void LayerLoader::CatchUp(int layer, std::uint32_t lineage,
   request.set_training_id(run.training_id());
   request.set_lineage(lineage);
   request.set_layer(layer);
-  request.set_arithmetic(site.arithmetic);
+  request.set_arithmetic(site.device.arithmetic);
   request.set_follows(follows);
   if (const auto version = layers.VersionOf(layer, lineage)) request.set_version(*version);
 
@@ -88,7 +88,7 @@ void LayerLoader::CatchUp(int layer, std::uint32_t lineage,
       layers.Replay(placement, layer, header.decision(), tensors.front());
       continue;
     }
-    auto state = std::make_shared<LayerState>(config, layer);
+    auto state = std::make_shared<LayerState>(config, layer, site.device.name);
     state->Deserialize(tensors.front());
     v1::WeightsId weights;
     weights.set_lineage(lineage);

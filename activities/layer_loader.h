@@ -24,6 +24,6 @@ struct LayerLoader {
   std::stop_token stop;
 };
 
-std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer);
+std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer, const Device& device);
 
 }  // namespace swarmflow::training

@@ -2,32 +2,20 @@
 
 #include "activities/arithmetic/host.h"
 #include "activities/generate.h"
-#include "activities/machine.h"
-#include "activities/run_activities.h"
 #include "activities/run_gauges.h"
-#include "activities/stage_host.h"
+#include "activities/sessions.h"
+#include "activities/storage/store.h"
 #include "common/operator_flags.h"
 #include "swarmflow/training/workflow.h"
-#include "workflows/contract.h"
 
 namespace swarmflow::training {
 namespace {
 
-// Together they keep the promise that a worker exits within 10 s of being asked to.
-constexpr Duration kHandOverPatience{8500};
-constexpr Duration kExitLimit{9500};
-
 struct WorkerFlags {
-  ClientOptions client;
   // Passes wait for other workers, so a grace would only put off the recovery.
-  WorkerOptions worker{.task_queue = std::string(kDefaultTaskQueue), .shutdown_grace = {}};
-  std::string device = "cpu";
-  int cores = UsableCores();
-  std::uint64_t memory = UsableMemory() / 10 * 9;
-  std::string host = HostName();
-  std::string zone;
+  SessionOptions session{.worker = {.task_queue = std::string(kDefaultTaskQueue), .shutdown_grace = {}}, .host = HostName()};
+  std::vector<std::string> devices{"cpu"};
   std::string listen = "127.0.0.1:0";
-  std::string advertise;
   std::vector<std::string> roles{"workflows", "stages"};
   std::vector<fs::path> roots;
   CredentialFiles credentials;
@@ -38,7 +26,7 @@ struct WorkerFlags {
 std::vector<fs::path> AllowedRoots(const WorkerFlags& flags) {
   if (!flags.roots.empty()) return flags.roots;
   // Whoever can reach a server on loopback is on this machine already.
-  const bool local = std::ranges::all_of(ServerAddresses(flags.client.address), &Address::IsLoopback);
+  const bool local = std::ranges::all_of(ServerAddresses(flags.session.client.address), &Address::IsLoopback);
   if (local) return {"/", "s3://"};
   return {fs::current_path()};
 }
@@ -56,52 +44,20 @@ void CheckTensorPort(const WorkerFlags& flags, const Credentials& credentials) {
                   flags.listen));
 }
 
-[[noreturn]] void Serve(const WorkerFlags& flags) {
-  const Client client(flags.client);
-  WorkerOptions options = flags.worker;
-  std::optional<StageHost> stages;
-  if (std::ranges::contains(flags.roles, "stages")) {
-    Address listen = Address::Parse(flags.listen);
-    const Credentials credentials = Credentials::Read(flags.credentials);
-    CheckTensorPort(flags, credentials);
-    stages.emplace(flags.client,
-                   Site{Roots(AllowedRoots(flags)), flags.cores, flags.memory, KindOfArithmetic()}, listen,
-                   credentials);
-    const Labels labels = {{"address", Advertised(flags.advertise, listen).ToString()},
-                           {"instance", stages->Instance()},
-                           {"arithmetic", stages->GetSite().arithmetic},
-                           {"host", flags.host},
-                           {"zone", flags.zone},
-                           {"cores", std::to_string(flags.cores)}};
-    for (const auto& [name, value] : labels) options.labels[std::string(kLabelPrefix) + name] = value;
-  }
-  options.before_stop = [&stages] {
-    std::thread([] {
-      std::this_thread::sleep_for(kExitLimit);
-      std::_Exit(0);
-    }).detach();
-    if (stages) stages->HandOver(kHandOverPatience);
-  };
-
-  Worker worker(client, options);
-  if (std::ranges::contains(flags.roles, "workflows")) RegisterWorkflow(worker);
-  if (stages) {
-    stages->Serve(worker);
-    ServeRunActivities(worker, client, options.task_queue, stages->GetSite().roots);
-  }
-  worker.Run();
-  std::_Exit(0);  // A pass may still be running, or stuck.
-}
-
 void RunWorker(WorkerFlags flags) {
-  if (flags.device != "cpu") {
-    throw std::runtime_error(
-        std::format("there is no device '{}' in this build; the devices found are: cpu", flags.device));
+  SessionOptions& session = flags.session;
+  UseCredentials(session.client, flags.credentials);
+  session.runs_workflows = std::ranges::contains(flags.roles, "workflows");
+  if (std::ranges::contains(flags.roles, "stages")) {
+    session.devices = OpenDevices(flags.devices);
+    session.roots = AllowedRoots(flags);
+    session.listen = Address::Parse(flags.listen);
+    session.credentials = Credentials::Read(flags.credentials);
+    CheckTensorPort(flags, session.credentials);
   }
-  UseCredentials(flags.client, flags.credentials);
   std::jthread gauges;
-  if (flags.metrics.Start()) gauges = ShowRunGauges(flags.client, flags.worker.task_queue);
-  Serve(flags);
+  if (flags.metrics.Start()) gauges = ShowRunGauges(session.client, session.worker.task_queue);
+  ServeSessions(session);
 }
 
 int WorkerMain(int argc, char** argv) {
@@ -109,28 +65,29 @@ int WorkerMain(int argc, char** argv) {
   CLI::App app("A Swarmflow worker: runs training workflows, and the stages that they place on it.",
                "swarmflow-worker");
   app.option_defaults()->always_capture_default();
-  app.add_option("--address", flags.client.address,
+  app.add_option("--address", flags.session.client.address,
                  "The servers, with commas between (default 127.0.0.1:7433)")
       ->type_name("HOST:PORT")
       ->envname("SWARMFLOW_ADDRESS")
       ->check(AddressListValidator());
-  app.add_option("--name", flags.worker.name, "What to call this worker (default HOST:PID)");
-  app.add_option("--device", flags.device, "Where to compute");
-  app.add_option("--cores", flags.cores, "How many cores its passes may use")->check(CLI::Range(1, 4096));
-  app.add_option("--memory", flags.memory,
+  app.add_option("--name", flags.session.worker.name, "What to call this worker (default HOST:PID)");
+  app.add_option("--device", flags.devices, "Where to compute: cpu, cuda:N, several with commas between, or cuda for every GPU")->delimiter(',');
+  app.add_option("--sharers", flags.session.sharers)->group("")->check(CLI::PositiveNumber);
+  app.add_option("--cores", flags.session.cores, "How many cores its passes may use (default: all; 2 for a GPU)")->check(CLI::Range(1, 4096));
+  app.add_option("--memory", flags.session.memory,
                  "How much memory runs may plan on, as in 24GiB (default: 90% of all)")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
       ->type_name("SIZE")
       ->default_str("");
-  app.add_option("--host", flags.host, "The machine; a layer's replicas avoid sharing one");
-  app.add_option("--zone", flags.zone, "The group of machines that may fail together, likewise");
-  app.add_option("--namespace", flags.client.namespace_name, "The namespace to serve");
-  app.add_option("--task-queue", flags.worker.task_queue, "The task queue to serve");
+  app.add_option("--host", flags.session.host, "The machine; a layer's replicas avoid sharing one");
+  app.add_option("--zone", flags.session.zone, "The group of machines that may fail together, likewise");
+  app.add_option("--namespace", flags.session.client.namespace_name, "The namespace to serve");
+  app.add_option("--task-queue", flags.session.worker.task_queue, "The task queue to serve");
   app.add_option("--listen", flags.listen,
                  "Where to take tensors from other workers; port 0 takes a free one")
       ->type_name("HOST:PORT")
       ->check(AddressValidator());
-  app.add_option("--advertise", flags.advertise, "Where other workers reach this one, if not at --listen")
+  app.add_option("--advertise", flags.session.advertise, "Where other workers reach this one, if not at --listen")
       ->type_name("HOST:PORT")
       ->check(AddressValidator());
   app.add_option("--roles", flags.roles, "What to run")

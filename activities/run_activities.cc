@@ -22,6 +22,7 @@ v1::WatchWorkersResult ListStageWorkers(const Client& client, const std::string&
   v1::WatchWorkersResult found;
   for (WorkerInfo& info : client.Workers(task_queue)) {
     const auto label = [&](const char* name) { return info.labels[std::string(kLabelPrefix) + name]; };
+    const auto count = [&](const char* name) { return static_cast<std::uint32_t>(std::clamp(std::strtol(label(name).c_str(), nullptr, 10), 1L, 4096L)); };
     if (label("address").empty() || info.stopping) continue;
     v1::StageWorker& worker = *found.add_workers();
     worker.set_session(info.session);
@@ -31,8 +32,8 @@ v1::WatchWorkersResult ListStageWorkers(const Client& client, const std::string&
     worker.set_arithmetic(label("arithmetic"));
     worker.set_host(label("host"));
     worker.set_zone(label("zone"));
-    worker.set_cores(
-        static_cast<std::uint32_t>(std::clamp(std::strtol(label("cores").c_str(), nullptr, 10), 1L, 4096L)));
+    worker.set_cores(count("cores"));
+    worker.set_speed(count("speed"));
   }
   return found;
 }

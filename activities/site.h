@@ -1,5 +1,6 @@
 #pragma once
 
+#include "activities/arithmetic/device.h"
 #include "activities/storage/roots.h"
 #include "activities/transport.h"
 
@@ -8,9 +9,9 @@ namespace swarmflow::training {
 // What a worker offers the runs that it hosts.
 struct Site {
   Roots roots;
+  Device device;
   int cores = 1;
   std::uint64_t memory_bytes = 0;
-  std::string arithmetic;
 };
 
 }  // namespace swarmflow::training

@@ -48,7 +48,7 @@ StageHost::StageHost(ClientOptions client, Site site, Address& listen, const Cre
   };
   const auto fetch = [this](v1::FetchRequest request) -> std::optional<std::vector<Parcel>> {
     // Another kind of arithmetic would get other bits from the same update.
-    if (request.arithmetic() != site_.arithmetic) request.clear_version();
+    if (request.arithmetic() != site_.device.arithmetic) request.clear_version();
     try {
       return Find(request.training_id())->Layers().Fetch(request);
     } catch (const std::exception&) {

@@ -196,7 +196,8 @@ void StageRunner::Record(const Turn& turn, Outcome outcome, double seconds) {
   ++job.ended;
   if (turn.key.kind == Kind::kForward) awaiting_backward_.insert(turn.key.index);
   if (turn.key.kind == Kind::kBackward) ++gone_backward_;
-  if (turn.key.kind <= Kind::kBackward) busy_seconds_ += seconds;
+  // A GPU may still be at work on the passes when the summary waits for it.
+  if (turn.key.kind <= Kind::kSummarize) busy_seconds_ += seconds;
   if (outcome.summary) {
     summarized_ = true;
     outcome.summary->set_busy_seconds(busy_seconds_);

@@ -1,6 +1,5 @@
 #include "cli/local_run.h"
 
-#include "activities/machine.h"
 #include "common/json.h"
 #include "common/stop_signal.h"
 #include "swarmflow/training/workflow.h"
@@ -51,9 +50,7 @@ LocalRun::LocalRun(const fs::path& folder, training::Config config, int workers,
   cluster_.emplace(LocalCluster::Options{
       .folder = folder,
       .server_flags = {"--worker-lease", "5"},
-      .worker_flags = {"--device", device, "--cores",
-                       std::to_string(std::max(training::UsableCores() / workers, 1)), "--memory",
-                       std::to_string(training::UsableMemory() / 10 * 9 / workers)}});
+      .worker_flags = {"--device", device, "--sharers", std::to_string(workers)}});
 
   const Client client = cluster_->MakeClient();
   const bool started = training::StartOrAttach(client, kId, std::string(training::kDefaultTaskQueue),

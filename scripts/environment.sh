@@ -3,6 +3,10 @@
 
 cache=${SWARMFLOW_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/swarmflow}
 environment_file=$(dirname "${BASH_SOURCE[0]}")/../environment.yml
+if [[ -n ${SWARMFLOW_CUDA:-} ]]; then
+  environment_file=${environment_file%.yml}-cuda.yml
+  export CONDA_OVERRIDE_CUDA=13.0 # So that a machine without a GPU can build for one.
+fi
 # Named by content, so checkouts that pin different versions can share one cache.
 prefix=$cache/env-$(cksum <"$environment_file" | cut -d' ' -f1)
 

@@ -21,7 +21,11 @@ swarmflow_test(unit
     unit/time_test.cc
   LINKS examples)
 swarmflow_test(arithmetic PRECOMPILED torch
-  SOURCES arithmetic/golden_test.cc arithmetic/same_bits_test.cc LINKS arithmetic)
+  SOURCES arithmetic/device_test.cc arithmetic/golden_test.cc arithmetic/same_bits_test.cc LINKS arithmetic)
+foreach(device cpu cuda)
+  add_test(NAME device_${device} COMMAND swarmflow-check-device ${device} ${CMAKE_CURRENT_SOURCE_DIR}/golden/case-a.safetensors)
+endforeach()
+set_tests_properties(device_cuda PROPERTIES SKIP_RETURN_CODE 77)
 swarmflow_test(sdk
   SOURCES
     sdk/activity_test.cc sdk/cancellation_test.cc sdk/children_test.cc sdk/fixture.cc sdk/limits_test.cc
@@ -41,7 +45,7 @@ swarmflow_test(cluster PRECOMPILED grpc
 swarmflow_program(ledger_worker SOURCES cluster/worker_main.cc LINKS swarmflow::sdk)
 set_target_properties(ledger_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(cluster_test ledger_worker)
-swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc)
+swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc training/device_test.cc)
 swarmflow_test(swarm SOURCES training/steering_test.cc training/swarm_test.cc)
 swarmflow_test(fault SOURCES training/fault_test.cc)
 add_subdirectory(simulation)

@@ -149,7 +149,7 @@ std::vector<Key> KeysOf(Config& config) {
       Whole("placement.wait_seconds", config.placement.wait_seconds, 0, kMany),
       Choice("placement.balance", config.placement.balance, {"measured", "even"}),
       Whole("threads", config.threads, 1, 256),
-      Choice("precision", config.precision, {"float32"}),
+      Choice("precision", config.precision, {"float32", "bfloat16"}),
       Whole("steps", config.steps, 1, kMany),
       // The most that every reader of JSON keeps exactly.
       Whole("seed", config.seed, 0, (std::int64_t{1} << 53) - 1),

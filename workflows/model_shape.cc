@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <numeric>
 
 namespace swarmflow::training {
 namespace {
@@ -43,7 +44,7 @@ Shapes BlockShapes(const ModelConfig& model, const std::string& name) {
 }  // namespace
 
 std::int64_t ParameterShape::Count() const {
-  return std::ranges::fold_left(sizes, std::int64_t{1}, std::multiplies());
+  return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies());
 }
 
 std::string LayerName(const ModelConfig& model, int layer) {

@@ -24,6 +24,8 @@ bool IsMeasured(const Entry& entry, TimePoint now) {
          now - FromMillis(entry.measured_time_ms()) < kMeasurementLife;
 }
 
+double Nominal(const Entry& entry) { return std::max(entry.worker().speed(), 1U); }
+
 // In steps of a factor of 2^(1/3).
 double RelativeSpeed(double speed, double usual) {
   const double ratio = speed / usual;
@@ -104,19 +106,19 @@ void Roster::Measure(SessionId session, double work, double seconds, TimePoint n
 std::vector<std::vector<Candidate>> Roster::Choices(const Config& config, TimePoint now) const {
   std::vector<double> speeds;
   for (const Entry& entry : entries_) {
-    if (IsMeasured(entry, now)) speeds.push_back(entry.speed());
+    if (IsMeasured(entry, now)) speeds.push_back(entry.speed() / Nominal(entry));
   }
   std::ranges::sort(speeds);
 
   std::vector<std::vector<Candidate>> choices(2);
   for (const Entry& entry : entries_ | std::views::filter(IsStaying)) {
-    Candidate candidate{entry.worker(), 1, entry.memory_bytes()};
+    Candidate candidate{entry.worker(), Nominal(entry), entry.memory_bytes()};
     if (entry.has_memory_limit())
       candidate.memory_bytes = std::min(entry.memory_bytes(), entry.memory_limit());
     if (config.placement.balance == Balance::kEven) {
       candidate.speed = 1 / static_cast<double>(candidate.Slots(config));
     } else if (IsMeasured(entry, now)) {
-      candidate.speed = RelativeSpeed(entry.speed(), speeds[speeds.size() / 2]);
+      candidate.speed *= RelativeSpeed(entry.speed() / Nominal(entry), speeds[speeds.size() / 2]);
     }
     if (entry.standing() == Entry::FIT) choices[0].push_back(candidate);
     if (entry.standing() == Entry::FIT || entry.standing() == Entry::RESTING) choices[1].push_back(candidate);

@@ -3,8 +3,7 @@
 #include <ATen/ATen.h>
 #include <c10/core/GradMode.h>
 
-#include <cmath>
-#include <ranges>
+#include <algorithm>
 
 namespace swarmflow::training {
 
@@ -18,18 +17,18 @@ Adam::Adam(const OptimizerConfig& config, Tensors parameters)
 
 void Adam::Update(std::int64_t step, double learning_rate, const Tensors& gradients, double factor) {
   const c10::NoGradGuard no_grad;
-  const auto [beta1, beta2] = config_.betas;
-  const double first_correction = 1 - std::pow(beta1, static_cast<double>(step + 1));
-  const double second_correction = 1 - std::pow(beta2, static_cast<double>(step + 1));
-  for (const auto& [weight, unscaled, first, second] :
-       std::views::zip(parameters_, gradients, first_, second_)) {
-    const Tensor gradient = unscaled * factor;
-    first.mul_(beta1).add_(gradient, 1 - beta1);
-    second.mul_(beta2).addcmul_(gradient, gradient, 1 - beta2);
-    if (config_.weight_decay != 0 && weight.dim() > 1)
-      weight.mul_(1 - (learning_rate * config_.weight_decay));
-    weight.addcdiv_(first, (second / second_correction).sqrt_().add_(config_.eps),
-                    -learning_rate / first_correction);
+  const Tensors scaled = at::_foreach_mul(gradients, factor);
+  const Tensor count = at::full({}, static_cast<double>(step + 1), parameters_.front().options());
+  for (const bool matrices : {false, true}) {
+    const auto chosen = [&](const Tensors& all) {
+      Tensors some;
+      std::ranges::copy_if(all, std::back_inserter(some), [&](const Tensor& each) { return (each.dim() > 1) == matrices; });
+      return some;
+    };
+    const Tensors weights = chosen(parameters_);
+    if (weights.empty()) continue;
+    at::_fused_adamw_(weights, chosen(scaled), chosen(first_), chosen(second_), {}, Tensors(weights.size(), count), learning_rate,
+                      config_.betas[0], config_.betas[1], matrices ? config_.weight_decay : 0, config_.eps, /*amsgrad=*/false, /*maximize=*/false);
   }
 }
 

@@ -2,14 +2,14 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <bit>
-#include <ranges>
 
 namespace swarmflow::training {
 namespace {
 
 void AddInto(const Tensors& sums, const Tensors& terms) {
-  for (const auto& [sum, term] : std::views::zip(sums, terms)) sum.add_(term);
+  at::_foreach_add_(sums, terms);
 }
 
 bool AreSiblings(const GradientSum::Piece& left, const GradientSum::Piece& right, std::int64_t lanes) {
@@ -56,7 +56,10 @@ void GradientSum::Join(Piece piece) {
 
 std::vector<GradientSum::Piece> GradientSum::Pieces() {
   const std::scoped_lock lock(mutex_);
-  return pieces_ | std::views::values | std::ranges::to<std::vector>();
+  std::vector<Piece> pieces;
+  pieces.reserve(pieces_.size());
+  for (const auto& [first, piece] : pieces_) pieces.push_back(piece);
+  return pieces;
 }
 
 Tensors GradientSum::Take() {

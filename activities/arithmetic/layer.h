@@ -28,7 +28,7 @@ struct LayerGradients {
 class Layer {
  public:
   // The weights are left uninitialized.
-  explicit Layer(std::vector<ParameterShape> shapes);
+  Layer(const Config& config, int index, at::Device device);
   Layer(const Layer&) = delete;
   Layer& operator=(const Layer&) = delete;
   virtual ~Layer() = default;
@@ -53,15 +53,18 @@ class Layer {
  protected:
   // The one parameter whose name ends so, or an undefined tensor.
   [[nodiscard]] Tensor Find(std::string_view ending) const;
+  // Rounds an operand or a result of a matrix product to the run's precision. All else stays in float32.
+  [[nodiscard]] Tensor Narrow(const Tensor& x) const;
 
  private:
   std::vector<ParameterShape> shapes_;
   Tensors parameters_;
+  Precision precision_;
 };
 
 // It waits for the device.
 bool AllFinite(const Tensors& tensors);
 
-std::unique_ptr<Layer> MakeLayer(const ModelConfig& model, int index);
+std::unique_ptr<Layer> MakeLayer(const Config& config, int index, at::Device device = at::kCPU);
 
 }  // namespace swarmflow::training

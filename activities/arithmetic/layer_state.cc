@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include <ranges>
+#include <span>
 
 #include "activities/arithmetic/adam.h"
 #include "activities/arithmetic/wire.h"
@@ -14,8 +14,7 @@ constexpr std::array<std::string_view, 3> kPrefixes = {"", kFirstMoment, kSecond
 
 Tensors WithMoments(const Layer& layer, const Adam& optimizer) {
   Tensors all = layer.Parameters();
-  all.append_range(optimizer.FirstMoments());
-  all.append_range(optimizer.SecondMoments());
+  for (const Tensors* moments : {&optimizer.FirstMoments(), &optimizer.SecondMoments()}) all.insert(all.end(), moments->begin(), moments->end());
   return all;
 }
 
@@ -23,8 +22,8 @@ Tensors WithMoments(const Layer& layer, const Adam& optimizer) {
 
 std::string Serialize(const Gradient& gradient) { return JoinBytes(gradient.parameters); }
 
-LayerState::LayerState(const Config& config, int index)
-    : layer_(MakeLayer(config.model, index)),
+LayerState::LayerState(const Config& config, int index, const std::string& device)
+    : layer_(MakeLayer(config, index, at::Device(device))),
       optimizer_(std::make_unique<Adam>(config.optimizer, layer_->Parameters())) {}
 
 LayerState::~LayerState() = default;
@@ -50,7 +49,7 @@ std::shared_ptr<const Gradient> LayerState::ParseGradient(std::string_view bytes
   Tensors values;
   for (const Tensor& parameter : layer_->Parameters()) values.push_back(at::empty_like(parameter));
   FillFromBytes(values, bytes);
-  return std::make_shared<Gradient>(std::move(values));
+  return std::make_shared<Gradient>(Gradient{std::move(values)});
 }
 
 void LayerState::Update(std::int64_t step, double learning_rate, const Gradient& gradient, double factor) {

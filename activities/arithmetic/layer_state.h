@@ -25,7 +25,7 @@ class LayerState {
       std::function<std::string_view(const std::string& name, const std::vector<std::int64_t>& sizes)>;
 
   // The moments start at zero, and the weights are yet to be set by one of the next three.
-  LayerState(const Config& config, int index);
+  LayerState(const Config& config, int index, const std::string& device = "cpu");
   LayerState(const LayerState&) = delete;
   LayerState& operator=(const LayerState&) = delete;
   ~LayerState();

@@ -15,8 +15,6 @@ struct Affine {
   Tensor weight;
   Tensor bias;
 
-  [[nodiscard]] Tensor Linear(const Tensor& x) const { return at::linear(x, weight, bias); }
-
   // Without a weight, the model has no norm here.
   [[nodiscard]] Tensor Normalize(const Tensor& x) const {
     return weight.defined() ? at::layer_norm(x, weight.sizes(), weight, bias, kNormEpsilon) : x;
@@ -30,6 +28,11 @@ class AffineLayer : public Layer {
  protected:
   [[nodiscard]] Affine FindAffine(const std::string& name) const {
     return {Find(name + ".weight"), Find(name + ".bias")};
+  }
+
+  // `x` has been narrowed, and so is the result.
+  [[nodiscard]] Tensor Linear(const Affine& map, const Tensor& x) const {
+    return Narrow(at::linear(x, Narrow(map.weight), Narrow(map.bias)));
   }
 };
 
@@ -50,7 +53,7 @@ class Head final : public AffineLayer {
  public:
   using AffineLayer::AffineLayer;
 
-  [[nodiscard]] Tensor Forward(const Tensor& x) const override { return out_.Linear(norm_.Normalize(x)); }
+  [[nodiscard]] Tensor Forward(const Tensor& x) const override { return Linear(out_, Narrow(norm_.Normalize(x))).to(at::kFloat); }
 
  private:
   Affine norm_ = FindAffine(".norm");
@@ -61,8 +64,8 @@ class Head final : public AffineLayer {
 //   y2 = x2 + g(y1)        x1 = y1 - f(x2)
 class ReversibleBlock final : public AffineLayer {
  public:
-  ReversibleBlock(const ModelConfig& model, int index)
-      : AffineLayer(ParametersOf(model, index)), heads_(model.heads), f_attends_((index - 1) % 2 == 1) {}
+  ReversibleBlock(const Config& config, int index, at::Device device)
+      : AffineLayer(config, index, device), heads_(config.model.heads), f_attends_((index - 1) % 2 == 1) {}
 
   [[nodiscard]] Tensor Forward(const Tensor& x) const override {
     const Tensors halves = x.chunk(2, -1);
@@ -90,22 +93,22 @@ class ReversibleBlock final : public AffineLayer {
  private:
   [[nodiscard]] Tensor Branch(bool attends, const Tensor& x) const {
     // One copy here spares each operation that reads this half of the channels its own.
-    return attends ? Attend(attention_norm_.Normalize(x.contiguous()))
-                   : Mlp(mlp_norm_.Normalize(x.contiguous()));
+    const Tensor normal = Narrow((attends ? attention_norm_ : mlp_norm_).Normalize(x.contiguous()));
+    return (attends ? Attend(normal) : Mlp(normal)).to(at::kFloat);
   }
 
-  [[nodiscard]] Tensor Mlp(const Tensor& x) const { return down_.Linear(at::gelu(up_.Linear(x), "tanh")); }
+  [[nodiscard]] Tensor Mlp(const Tensor& x) const { return Linear(down_, Narrow(at::gelu(Linear(up_, x), "tanh"))); }
 
   [[nodiscard]] Tensor Attend(const Tensor& x) const {
     const auto by_head = [&](const Affine& map) {
-      return map.Linear(x).unflatten(-1, {heads_, -1}).transpose(1, 2);
+      return Linear(map, x).unflatten(-1, {heads_, -1}).transpose(1, 2);
     };
     // Named, because the order in which arguments are evaluated would decide the order of a sum.
     const Tensor query = by_head(query_);
     const Tensor key = by_head(key_);
     const Tensor value = by_head(value_);
     const Tensor mixed = at::scaled_dot_product_attention(query, key, value, {}, 0, /*is_causal=*/true);
-    return out_.Linear(mixed.transpose(1, 2).flatten(2));
+    return Linear(out_, Narrow(mixed.transpose(1, 2).flatten(2)));
   }
 
   // Gives a branch's value at `x`, and the gradient at `x`. Fills in its own parameters' gradients.
@@ -114,7 +117,7 @@ class ReversibleBlock final : public AffineLayer {
     std::vector<std::size_t> own;
     Tensors wanted;
     for (std::size_t i = 0; i < Shapes().size(); ++i) {
-      if (Shapes()[i].name.contains(".attn.") != attends) continue;
+      if ((Shapes()[i].name.find(".attn.") != std::string::npos) != attends) continue;
       own.push_back(i);
       wanted.push_back(Parameters()[i]);
     }
@@ -139,10 +142,10 @@ class ReversibleBlock final : public AffineLayer {
 
 }  // namespace
 
-std::unique_ptr<Layer> MakeLayer(const ModelConfig& model, int index) {
-  if (index == 0) return std::make_unique<Embed>(ParametersOf(model, index));
-  if (index > model.layers) return std::make_unique<Head>(ParametersOf(model, index));
-  return std::make_unique<ReversibleBlock>(model, index);
+std::unique_ptr<Layer> MakeLayer(const Config& config, int index, at::Device device) {
+  if (index == 0) return std::make_unique<Embed>(config, index, device);
+  if (index > config.model.layers) return std::make_unique<Head>(config, index, device);
+  return std::make_unique<ReversibleBlock>(config, index, device);
 }
 
 }  // namespace swarmflow::training

@@ -2,10 +2,12 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <deque>
 #include <ranges>
 
 #include "activities/arithmetic/gradient_sum.h"
+#include "activities/arithmetic/staging.h"
 #include "activities/arithmetic/wire.h"
 
 namespace swarmflow::training {
@@ -38,13 +40,18 @@ struct Microbatch {
   Tensor reconstruction_error;
 };
 
-Tensor TokensAt(const Windows& windows, std::int64_t shift) {
-  const Tensor all = at::tensor(windows.tokens, at::kLong).view({windows.rows, -1});
+Tensor TokensOn(at::Device device, const Windows& windows) {
+  std::string_view bytes(reinterpret_cast<const char*>(windows.tokens.data()), sizeof(std::int64_t) * windows.tokens.size());
+  return Upload(bytes, {windows.rows, std::ssize(windows.tokens) / windows.rows}, at::kLong, device);
+}
+
+Tensor TokensAt(at::Device device, const Windows& windows, std::int64_t shift) {
+  const Tensor all = TokensOn(device, windows);
   return all.narrow(1, shift, all.size(1) - 1).contiguous();
 }
 
 Tensor MeanLoss(const Tensor& logits, const Windows& windows) {
-  return at::cross_entropy_loss(logits.flatten(0, 1), TokensAt(windows, 1).flatten());
+  return at::cross_entropy_loss(logits.flatten(0, 1), TokensAt(logits.device(), windows, 1).flatten());
 }
 
 Tensor NormOf(const Tensor& tensor) {
@@ -66,6 +73,7 @@ class Stage::Impl {
   Impl(Config run_config, int first_layer, const std::vector<std::shared_ptr<LayerState>>& states)
       : config(std::move(run_config)),
         first(first_layer),
+        device(states.front()->GetLayer().Parameters().front().device()),
         has_embed(first == 0),
         has_head(first + std::ssize(states) == LayerCount(config.model)),
         microbatches(config.batch.microbatches) {
@@ -75,11 +83,11 @@ class Stage::Impl {
   [[nodiscard]] Tensor UnpackAt(const Packed& input, std::size_t index, WireFormat format,
                                 std::int64_t rows) const {
     if (index >= input.size()) throw std::invalid_argument("a parcel from another worker lacks a tensor");
-    return Unpack(input[index], format, {rows, config.model.context, config.model.width});
+    return Unpack(input[index], format, {rows, config.model.context, config.model.width}, device);
   }
 
   [[nodiscard]] Tensor InputOf(const Windows& windows, const Packed& input) const {
-    return has_embed ? TokensAt(windows, 0) : UnpackAt(input, 0, config.wire.activations, windows.rows);
+    return has_embed ? TokensAt(device, windows, 0) : UnpackAt(input, 0, config.wire.activations, windows.rows);
   }
 
   [[nodiscard]] Tensor Infer(Tensor x) const {
@@ -101,6 +109,7 @@ class Stage::Impl {
 
   const Config config;
   const int first;
+  const at::Device device;
   const bool has_embed;
   const bool has_head;
   std::deque<StagedLayer> layers;
@@ -182,7 +191,7 @@ std::vector<Stage::Piece> Stage::Share() {
   for (int layer = impl_->first; StagedLayer& staged : impl_->layers) {
     for (const GradientSum::Piece& piece : staged.gradient.Pieces()) {
       pieces.push_back({layer, piece.first, piece.end, JoinBytes(piece.sum)});
-      all.append_range(piece.sum);
+      all.insert(all.end(), piece.sum.begin(), piece.sum.end());
     }
     ++layer;
   }
@@ -202,7 +211,7 @@ Stage::Summary Stage::Finish(double loss_scale) {
   bool total_finite = true;
   for (StagedLayer& staged : stage.layers) {
     const Gradient& total =
-        *summary.gradients.emplace_back(std::make_shared<Gradient>(staged.gradient.Take()));
+        *summary.gradients.emplace_back(std::make_shared<Gradient>(Gradient{staged.gradient.Take()}));
     Tensors norms;
     for (const Tensor& parameter : total.parameters) norms.push_back(NormOf(parameter));
     for (double& value : summary.squared_norms.emplace_back(ValuesOf(norms))) {
@@ -229,7 +238,7 @@ Stage::Evaluation Stage::Evaluate(const Windows& windows, const Packed& input) c
 }
 
 std::vector<float> Stage::Predict(const std::vector<std::int64_t>& tokens) const {
-  const Tensor logits = impl_->Infer(at::tensor(tokens, at::kLong).unsqueeze(0))[0][-1].cpu().contiguous();
+  const Tensor logits = impl_->Infer(TokensOn(impl_->device, {1, tokens}))[0][-1].cpu().contiguous();
   const auto* values = logits.const_data_ptr<float>();
   return {values, values + logits.numel()};
 }

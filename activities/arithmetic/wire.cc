@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include <cstring>
+#include "activities/arithmetic/staging.h"
 
 namespace swarmflow::training {
 namespace {
@@ -26,25 +26,10 @@ Encoding EncodingOf(WireFormat format) {
 // The range is taken over a token's own channels, which shows no token its future.
 constexpr std::int64_t kChannels = -1;
 
-void AppendBytes(std::string& bytes, const Tensor& tensor) {
-  const Tensor flat = tensor.cpu().contiguous();
-  bytes.append(static_cast<const char*>(flat.const_data_ptr()), flat.nbytes());
-}
-
 std::size_t BytesIn(const Tensors& tensors) {
   std::size_t bytes = 0;
   for (const Tensor& tensor : tensors) bytes += tensor.nbytes();
   return bytes;
-}
-
-// A copy, because kernels may round differently on memory that is aligned differently.
-Tensor TakeBytes(std::string_view& bytes, at::IntArrayRef sizes, at::ScalarType type) {
-  const Tensor tensor = at::empty(sizes, type);
-  if (bytes.size() < tensor.nbytes())
-    throw std::invalid_argument("a tensor from another worker is too short");
-  std::memcpy(tensor.data_ptr(), bytes.data(), tensor.nbytes());
-  bytes.remove_prefix(tensor.nbytes());
-  return tensor.to(at::kFloat);
 }
 
 }  // namespace
@@ -66,23 +51,23 @@ std::string Pack(const Tensor& values, WireFormat format) {
   const auto [type, levels] = EncodingOf(format);
   std::string bytes;
   if (levels == 0) {
-    AppendBytes(bytes, values.to(type));
+    Download(values.to(type), bytes);
     return bytes;
   }
   const Quantized quantized = Quantize(values, levels, kChannels);
   for (const Tensor& part : {quantized.offset, quantized.scale, quantized.codes.to(type)})
-    AppendBytes(bytes, part);
+    Download(part, bytes);
   return bytes;
 }
 
-Tensor Unpack(std::string_view bytes, WireFormat format, at::IntArrayRef sizes) {
+Tensor Unpack(std::string_view bytes, WireFormat format, at::IntArrayRef sizes, at::Device device) {
   const auto [type, levels] = EncodingOf(format);
   Quantized parts;
   if (levels != 0) {
-    parts.offset = TakeBytes(bytes, {sizes[0], sizes[1], 1}, at::kFloat);
-    parts.scale = TakeBytes(bytes, {sizes[0], sizes[1], 1}, at::kFloat);
+    parts.offset = Upload(bytes, {sizes[0], sizes[1], 1}, at::kFloat, device);
+    parts.scale = Upload(bytes, {sizes[0], sizes[1], 1}, at::kFloat, device);
   }
-  parts.codes = TakeBytes(bytes, sizes, type);
+  parts.codes = Upload(bytes, sizes, type, device).to(at::kFloat);
   if (!bytes.empty()) throw std::invalid_argument("a tensor from another worker is too long");
   return levels == 0 ? parts.codes : Restore(parts, levels);
 }
@@ -90,16 +75,14 @@ Tensor Unpack(std::string_view bytes, WireFormat format, at::IntArrayRef sizes) 
 std::string JoinBytes(const Tensors& tensors) {
   std::string bytes;
   bytes.reserve(BytesIn(tensors));
-  for (const Tensor& tensor : tensors) AppendBytes(bytes, tensor.detach());
+  for (const Tensor& tensor : tensors) Download(tensor, bytes);
   return bytes;
 }
 
 void FillFromBytes(const Tensors& tensors, std::string_view bytes) {
   if (bytes.size() != BytesIn(tensors)) throw std::invalid_argument("a layer's values have the wrong size");
-  for (const Tensor& tensor : tensors) {
-    std::memcpy(tensor.data_ptr(), bytes.data(), tensor.nbytes());
-    bytes.remove_prefix(tensor.nbytes());
-  }
+  const c10::NoGradGuard no_grad;
+  for (const Tensor& tensor : tensors) tensor.copy_(Upload(bytes, tensor.sizes(), tensor.scalar_type(), tensor.device()));
 }
 
 Tensor RoundTrip(const Tensor& values, WireFormat format) {

@@ -24,7 +24,7 @@ Tensor Restore(const Quantized& quantized, double levels);
 std::string Pack(const Tensor& values, WireFormat format);
 
 // Throws std::invalid_argument if the size is wrong.
-Tensor Unpack(std::string_view bytes, WireFormat format, at::IntArrayRef sizes);
+Tensor Unpack(std::string_view bytes, WireFormat format, at::IntArrayRef sizes, at::Device device = at::kCPU);
 
 // The values of contiguous tensors, one after another, and back. Throws std::invalid_argument if the size
 // is wrong.

@@ -1,4 +1,4 @@
-# Stage workers on spot GPU nodes. This build refuses --device=cuda:0, so there are no replicas.
+# Stage workers on spot GPU nodes. Scale it up once the swarmflow-cuda image is there.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

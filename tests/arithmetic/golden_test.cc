@@ -88,7 +88,7 @@ TEST_P(Golden, OutputsLossAndGradients) {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   for (int index = 0; index < 4; ++index) {
-    const training::Layer& layer = *layers.emplace_back(training::MakeLayer(config.model, index));
+    const training::Layer& layer = *layers.emplace_back(training::MakeLayer(config, index));
     for (const auto& [shape, weight] : std::views::zip(layer.Shapes(), layer.Parameters())) {
       weight.detach().copy_(GoldenTensor("weights/" + shape.name));
     }

@@ -108,7 +108,7 @@ TEST(GradientTree, AddsLanesInOrderAndThenInPairs) {
 }
 
 TEST(InitialWeights, HaveSwarmJaxsSpread) {
-  const auto layer = training::MakeLayer({.layers = 8, .width = 256}, 1);
+  const auto layer = training::MakeLayer({.model = {.layers = 8, .width = 256}}, 1);
   layer->Initialize(1);
   for (const auto& [shape, weight] : std::views::zip(layer->Shapes(), layer->Parameters())) {
     if (weight.dim() == 1) {

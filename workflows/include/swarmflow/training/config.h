@@ -15,7 +15,7 @@ enum class Schedule : std::uint8_t { kConstant, kCosine };
 enum class ClipScope : std::uint8_t { kGlobal, kLayer };
 enum class WireFormat : std::uint8_t { kFloat32, kFloat16, kBfloat16, kUint16, kUint8 };
 enum class Balance : std::uint8_t { kMeasured, kEven };
-enum class Precision : std::uint8_t { kFloat32 };
+enum class Precision : std::uint8_t { kFloat32, kBfloat16 };
 
 struct DataConfig {
   std::string path;

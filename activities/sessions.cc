@@ -1,0 +1,103 @@
+#include "activities/sessions.h"
+
+#include <future>
+
+#include "activities/machine.h"
+#include "activities/run_activities.h"
+#include "activities/stage_host.h"
+#include "common/stop_signal.h"
+#include "swarmflow/training/workflow.h"
+#include "workflows/contract.h"
+
+namespace swarmflow::training {
+namespace {
+
+// Together they keep the promise that a worker exits within 10 s of being asked to.
+constexpr Duration kHandOverPatience{8500};
+constexpr Duration kExitLimit{9500};
+
+// One thread queues a GPU's work while the other waits for a copy.
+constexpr int kGpuThreads = 2;
+constexpr int kGpuSpeed = 100;
+
+Site SiteOf(const SessionOptions& options, const Device& device) {
+  const int sharers = options.sharers * static_cast<int>(std::ranges::count(options.devices, device.name, &Device::name));
+  return {Roots(options.roots), device, options.cores.value_or(device.IsCpu() ? std::max(UsableCores() / sharers, 1) : kGpuThreads),
+          options.memory.value_or((device.IsCpu() ? UsableMemory() : device.memory_bytes) / 10 * 9 / sharers)};
+}
+
+Address PortAfter(Address address, int offset) {
+  if (address.port != 0) address.port += offset;
+  return address;
+}
+
+class DeviceSession {
+ public:
+  DeviceSession(const SessionOptions& options, int index, const std::function<void()>& on_leaving) {
+    WorkerOptions own = options.worker;
+    if (options.devices.size() > 1) own.name = std::format("{}/{}", own.name.empty() ? std::format("{}:{}", HostName(), getpid()) : own.name, index);
+    if (!options.devices.empty()) HostStages(options, index, own);
+    own.before_stop = [this, on_leaving] {
+      on_leaving();
+      if (stages_) stages_->HandOver(kHandOverPatience);
+    };
+    const Client client(options.client);
+    Worker& worker = worker_.emplace(client, own);
+    if (options.runs_workflows) RegisterWorkflow(worker);
+    if (!stages_) return;
+    stages_->Serve(worker);
+    ServeRunActivities(worker, client, own.task_queue, stages_->GetSite().roots);
+  }
+
+  void Run(const std::stop_token& stop) { worker_->Run(stop); }
+
+ private:
+  void HostStages(const SessionOptions& options, int index, WorkerOptions& own) {
+    Address listen = PortAfter(options.listen, index);
+    const Site& site = stages_.emplace(options.client, SiteOf(options, options.devices.at(index)), listen, options.credentials).GetSite();
+    const std::string advertise = options.advertise.empty() ? "" : PortAfter(Address::Parse(options.advertise), index).ToString();
+    const Labels labels = {{"address", Advertised(advertise, listen).ToString()},
+                           {"instance", stages_->Instance()},
+                           {"arithmetic", site.device.arithmetic},
+                           {"device", site.device.name},
+                           {"models", "reversible"},
+                           {"host", options.host},
+                           {"zone", options.zone},
+                           {"cores", std::to_string(site.cores)},
+                           {"speed", std::to_string(site.device.IsCpu() ? 1 : kGpuSpeed)}};
+    for (const auto& [name, value] : labels) own.labels[std::string(kLabelPrefix) + name] = value;
+  }
+
+  std::optional<StageHost> stages_;
+  std::optional<Worker> worker_;
+};
+
+}  // namespace
+
+void ServeSessions(const SessionOptions& options) {
+  const int count = std::max(static_cast<int>(options.devices.size()), 1);
+  const auto on_leaving = [count] {
+    static std::atomic<int> leaving = 0;
+    if (++leaving < count) return;
+    std::thread([] {
+      std::this_thread::sleep_for(kExitLimit);
+      std::_Exit(0);
+    }).detach();
+  };
+  // They are never destroyed, because a pass may still be running, or be stuck.
+  static auto& sessions = *new std::deque<DeviceSession>;
+  for (int index = 0; index < count; ++index) sessions.emplace_back(options, index, on_leaving);
+
+  CatchStopSignals();
+  std::stop_source stop;
+  std::vector<std::future<void>> runs;
+  for (DeviceSession& session : sessions) runs.push_back(std::async(std::launch::async, [&] { session.Run(stop.get_token()); }));
+  const auto ended = [](const std::future<void>& run) { return run.wait_for(Duration(0)) == std::future_status::ready; };
+  while (!std::ranges::all_of(runs, ended) && !WaitForStop(Duration(50))) {
+  }
+  stop.request_stop();
+  for (std::future<void>& run : runs) run.get();
+  std::_Exit(0);
+}
+
+}  // namespace swarmflow::training

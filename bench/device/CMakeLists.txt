@@ -1,0 +1,15 @@
+# The arithmetic and its check, with LibTorch and a C++20 compiler alone. scripts/check-device.sh builds this.
+cmake_minimum_required(VERSION 3.20)
+project(swarmflow-check-device LANGUAGES CXX)
+
+set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
+list(APPEND CMAKE_MODULE_PATH ${root}/cmake)
+find_package(LibTorch REQUIRED)
+find_package(Threads REQUIRED)
+include(${root}/activities/arithmetic/sources.cmake)
+
+add_executable(swarmflow-check-device main.cc solo.cc ${arithmetic_sources} ${root}/workflows/model_shape.cc)
+set_target_properties(swarmflow-check-device PROPERTIES CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(swarmflow-check-device PRIVATE -O2)
+target_include_directories(swarmflow-check-device PRIVATE ${root} ${root}/workflows/include)
+target_link_libraries(swarmflow-check-device PRIVATE torch Threads::Threads)

@@ -1,0 +1,34 @@
+# environment.yml with the CUDA build of LibTorch, and the gRPC and Protobuf that go with it. ./dev --cuda installs it.
+name: swarmflow-cuda
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Libraries
+  - libtorch=2.10.*=cuda130_mkl*
+  - libgrpc=1.80
+  - libprotobuf=6.33
+  - libpqxx=8.0
+  - nlohmann_json=3.12
+  - openssl=3
+  - cli11=2.7
+  - spdlog=1.17
+  - prometheus-cpp=1.3
+  - aws-sdk-cpp=1.11
+  - gtest=1.17
+  - gmock=1.17
+  # The private database of `swarmflow-server dev`
+  - postgresql=18
+  # Servers that the tests run against
+  - prometheus=2.34
+  - seaweedfs=4
+  # Toolchain
+  - clangxx=22
+  - clang-tools=22
+  - compiler-rt=22
+  - lld=22
+  - cmake=4
+  - ninja=1
+  - ccache=4
+  - pkg-config=0.29
+  - shellcheck=0.11
