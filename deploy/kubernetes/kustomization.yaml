@@ -13,6 +13,9 @@ images:
   - name: swarmflow
     newName: swarmflow # Where you pushed the image.
     newTag: latest
+  - name: swarmflow-cuda
+    newName: swarmflow-cuda
+    newTag: latest
 
 labels:
   - pairs: {app.kubernetes.io/name: swarmflow}
@@ -26,3 +29,5 @@ patches:
     target: {kind: Deployment, labelSelector: app.kubernetes.io/component=server}
   - path: patches/worker.yaml
     target: {kind: Deployment, labelSelector: app.kubernetes.io/component=worker}
+  - patch: '[{op: replace, path: /spec/template/spec/containers/0/image, value: swarmflow-cuda}]'
+    target: {kind: Deployment, name: gpu-worker}
