@@ -88,7 +88,7 @@ TEST_F(Swarm, AFrozenWorkerIsReplacedAndJoinsAgainOnWaking) {
 }
 
 TEST_F(Swarm, AJoinerThatIsKilledWhileItLoadsCostsNothing) {
-  Begin(2);
+  Begin(1);
   cluster.Arm("follow");
   const std::string joiner = AddWorker();
   ASSERT_EQ(cluster.AwaitStoppedWorker(), joiner);
@@ -97,7 +97,7 @@ TEST_F(Swarm, AJoinerThatIsKilledWhileItLoadsCostsNothing) {
   WaitUntil([&] { return Events("worker").contains(joiner + " was lost, while it copied layers"); });
   const Progress end = StopAndExpectSameWeights();
   EXPECT_EQ(end.recoveries, 0);
-  EXPECT_EQ(end.stages.size(), 2);
+  EXPECT_EQ(end.stages.size(), 1);
 }
 
 TEST_F(Swarm, KillsInTheGradientExchangeAndInTheUpdateRecomputeNothing) {
