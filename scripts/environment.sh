@@ -37,9 +37,9 @@ announce() {
   [[ $(uname -sm) == "Linux x86_64" ]] || fail "this machine is $(uname -sm); use a Linux x86-64 machine or container"
   if [[ ! -f $prefix/.complete ]]; then
     echo "It downloads Clang, LibTorch, gRPC and PostgreSQL from conda-forge (about 0.7 GB," >&2
-    echo "3.1 GB installed) into $cache." >&2
+    echo "3.6 GB installed) into $cache." >&2
   fi
-  echo "The first build takes about 4 minutes on two cores, and 6 with the tests. Jobs here: $(job_count)." >&2
+  echo "The first build takes about 8 minutes on two cores, and 13 with the tests. Jobs here: $(job_count)." >&2
 }
 
 install_environment() {
