@@ -15,10 +15,12 @@ LayerState::Finder FinderIn(const SafetensorsFile& file) {
   };
 }
 
-std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Config& config, int layer, const Device& device) {
+std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Config& config, int layer,
+                                         const Device& device) {
   if (run.has_origin()) {
     try {
-      return ReadLayer(config, Checkpoint(run.origin().folder(), run.origin().manifest_sha256()), layer, device);
+      return ReadLayer(config, Checkpoint(run.origin().folder(), run.origin().manifest_sha256()), layer,
+                       device);
     } catch (const DamagedCheckpoint& error) {
       throw InputError("{}; the run started from it, so put it back", error.what());
     }
@@ -39,7 +41,8 @@ bool Has(const v1::Holder& holder, int layer) { return std::ranges::contains(hol
 
 }  // namespace
 
-std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer, const Device& device) {
+std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer,
+                                      const Device& device) {
   auto state = std::make_shared<LayerState>(config, layer, device.name);
   state->Restore(/*with_moments=*/true, FinderIn(*checkpoint.OpenLayer(layer)));
   return state;
@@ -53,8 +56,10 @@ std::shared_ptr<LayerState> LayerLoader::Load(int layer, const v1::LoadInput& lo
   if (std::ranges::any_of(load.sources(), [&](const v1::Holder& source) { return Has(source, layer); })) {
     CatchUp(layer, weights.lineage(), load.sources(), /*follows=*/false);
   } else if (!stored.folder().empty()) {
-    const Checkpoint checkpoint(RunFolder(config.checkpoint.dir).CheckpointPath(stored.folder()),
-                                stored.manifest_sha256());
+    // A store that is out of sight must not pass for a damaged checkpoint, which the run would give up.
+    const RunFolder folder(config.checkpoint.dir);
+    folder.ExpectOwner(run);
+    const Checkpoint checkpoint(folder.CheckpointPath(stored.folder()), stored.manifest_sha256());
     layers.Put(placement, layer, weights, ReadLayer(config, checkpoint, layer, site.device));
   } else if (load.has_checkpoint()) {
     layers.Put(placement, layer, weights, FirstWeights(run, config, layer, site.device));

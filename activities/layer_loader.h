@@ -24,6 +24,7 @@ struct LayerLoader {
   std::stop_token stop;
 };
 
-std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer, const Device& device);
+std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer,
+                                      const Device& device);
 
 }  // namespace swarmflow::training

@@ -13,7 +13,8 @@ namespace {
 
 struct WorkerFlags {
   // Passes wait for other workers, so a grace would only put off the recovery.
-  SessionOptions session{.worker = {.task_queue = std::string(kDefaultTaskQueue), .shutdown_grace = {}}, .host = HostName()};
+  SessionOptions session{.worker = {.task_queue = std::string(kDefaultTaskQueue), .shutdown_grace = {}},
+                         .host = HostName()};
   std::vector<std::string> devices{"cpu"};
   std::string listen = "127.0.0.1:0";
   std::vector<std::string> roles{"workflows", "stages"};
@@ -71,9 +72,13 @@ int WorkerMain(int argc, char** argv) {
       ->envname("SWARMFLOW_ADDRESS")
       ->check(AddressListValidator());
   app.add_option("--name", flags.session.worker.name, "What to call this worker (default HOST:PID)");
-  app.add_option("--device", flags.devices, "Where to compute: cpu, cuda:N, several with commas between, or cuda for every GPU")->delimiter(',');
+  app.add_option("--device", flags.devices,
+                 "Where to compute: cpu, cuda:N, several with commas between, or cuda for every GPU")
+      ->delimiter(',');
   app.add_option("--sharers", flags.session.sharers)->group("")->check(CLI::PositiveNumber);
-  app.add_option("--cores", flags.session.cores, "How many cores its passes may use (default: all; 2 for a GPU)")->check(CLI::Range(1, 4096));
+  app.add_option("--cores", flags.session.cores,
+                 "How many cores its passes may use (default: all; 2 for a GPU)")
+      ->check(CLI::Range(1, 4096));
   app.add_option("--memory", flags.session.memory,
                  "How much memory runs may plan on, as in 24GiB (default: 90% of all)")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
@@ -87,7 +92,8 @@ int WorkerMain(int argc, char** argv) {
                  "Where to take tensors from other workers; port 0 takes a free one")
       ->type_name("HOST:PORT")
       ->check(AddressValidator());
-  app.add_option("--advertise", flags.session.advertise, "Where other workers reach this one, if not at --listen")
+  app.add_option("--advertise", flags.session.advertise,
+                 "Where other workers reach this one, if not at --listen")
       ->type_name("HOST:PORT")
       ->check(AddressValidator());
   app.add_option("--roles", flags.roles, "What to run")

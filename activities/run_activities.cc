@@ -22,7 +22,9 @@ v1::WatchWorkersResult ListStageWorkers(const Client& client, const std::string&
   v1::WatchWorkersResult found;
   for (WorkerInfo& info : client.Workers(task_queue)) {
     const auto label = [&](const char* name) { return info.labels[std::string(kLabelPrefix) + name]; };
-    const auto count = [&](const char* name) { return static_cast<std::uint32_t>(std::clamp(std::strtol(label(name).c_str(), nullptr, 10), 1L, 4096L)); };
+    const auto count = [&](const char* name) {
+      return static_cast<std::uint32_t>(std::clamp(std::strtol(label(name).c_str(), nullptr, 10), 1L, 4096L));
+    };
     if (label("address").empty() || info.stopping) continue;
     v1::StageWorker& worker = *found.add_workers();
     worker.set_session(info.session);

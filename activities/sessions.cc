@@ -21,9 +21,12 @@ constexpr int kGpuThreads = 2;
 constexpr int kGpuSpeed = 100;
 
 Site SiteOf(const SessionOptions& options, const Device& device) {
-  const int sharers = options.sharers * static_cast<int>(std::ranges::count(options.devices, device.name, &Device::name));
-  return {Roots(options.roots), device, options.cores.value_or(device.IsCpu() ? std::max(UsableCores() / sharers, 1) : kGpuThreads),
-          options.memory.value_or((device.IsCpu() ? UsableMemory() : device.memory_bytes) / 10 * 9 / sharers)};
+  const int sharers =
+      options.sharers * static_cast<int>(std::ranges::count(options.devices, device.name, &Device::name));
+  return {
+      Roots(options.roots), device,
+      options.cores.value_or(device.IsCpu() ? std::max(UsableCores() / sharers, 1) : kGpuThreads),
+      options.memory.value_or((device.IsCpu() ? UsableMemory() : device.memory_bytes) / 10 * 9 / sharers)};
 }
 
 Address PortAfter(Address address, int offset) {
@@ -35,7 +38,9 @@ class DeviceSession {
  public:
   DeviceSession(const SessionOptions& options, int index, const std::function<void()>& on_leaving) {
     WorkerOptions own = options.worker;
-    if (options.devices.size() > 1) own.name = std::format("{}/{}", own.name.empty() ? std::format("{}:{}", HostName(), getpid()) : own.name, index);
+    if (options.devices.size() > 1)
+      own.name = std::format("{}/{}",
+                             own.name.empty() ? std::format("{}:{}", HostName(), getpid()) : own.name, index);
     if (!options.devices.empty()) HostStages(options, index, own);
     own.before_stop = [this, on_leaving] {
       on_leaving();
@@ -54,8 +59,12 @@ class DeviceSession {
  private:
   void HostStages(const SessionOptions& options, int index, WorkerOptions& own) {
     Address listen = PortAfter(options.listen, index);
-    const Site& site = stages_.emplace(options.client, SiteOf(options, options.devices.at(index)), listen, options.credentials).GetSite();
-    const std::string advertise = options.advertise.empty() ? "" : PortAfter(Address::Parse(options.advertise), index).ToString();
+    const Site& site =
+        stages_
+            .emplace(options.client, SiteOf(options, options.devices.at(index)), listen, options.credentials)
+            .GetSite();
+    const std::string advertise =
+        options.advertise.empty() ? "" : PortAfter(Address::Parse(options.advertise), index).ToString();
     const Labels labels = {{"address", Advertised(advertise, listen).ToString()},
                            {"instance", stages_->Instance()},
                            {"arithmetic", site.device.arithmetic},
@@ -91,8 +100,11 @@ void ServeSessions(const SessionOptions& options) {
   CatchStopSignals();
   std::stop_source stop;
   std::vector<std::future<void>> runs;
-  for (DeviceSession& session : sessions) runs.push_back(std::async(std::launch::async, [&] { session.Run(stop.get_token()); }));
-  const auto ended = [](const std::future<void>& run) { return run.wait_for(Duration(0)) == std::future_status::ready; };
+  for (DeviceSession& session : sessions)
+    runs.push_back(std::async(std::launch::async, [&] { session.Run(stop.get_token()); }));
+  const auto ended = [](const std::future<void>& run) {
+    return run.wait_for(Duration(0)) == std::future_status::ready;
+  };
   while (!std::ranges::all_of(runs, ended) && !WaitForStop(Duration(50))) {
   }
   stop.request_stop();

@@ -47,10 +47,10 @@ LocalRun::LocalRun(const fs::path& folder, training::Config config, int workers,
   CheckNotMoved(folder);
   lock_ = LockRunFolder(folder);
   // A process on this machine is either dead or answers at once, so a short lease is enough.
-  cluster_.emplace(LocalCluster::Options{
-      .folder = folder,
-      .server_flags = {"--worker-lease", "5"},
-      .worker_flags = {"--device", device, "--sharers", std::to_string(workers)}});
+  cluster_.emplace(
+      LocalCluster::Options{.folder = folder,
+                            .server_flags = {"--worker-lease", "5"},
+                            .worker_flags = {"--device", device, "--sharers", std::to_string(workers)}});
 
   const Client client = cluster_->MakeClient();
   const bool started = training::StartOrAttach(client, kId, std::string(training::kDefaultTaskQueue),

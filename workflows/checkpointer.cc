@@ -62,6 +62,7 @@ Task<> Checkpointer::Write(std::vector<Part> parts) {
     co_await Save(std::move(parts));
   } catch (const Setback& setback) {
     failure_ = setback;
+    failure_->in_background = true;
     if (setback.GetFailure().type == kStoreTrouble) run_.state.add_deletable_folders(folder);
     co_return;
   }

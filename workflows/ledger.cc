@@ -80,6 +80,14 @@ std::int64_t Ledger::StoredStep() const {
   return state.checkpoints().empty() ? state.run().origin().step() : state.checkpoints().rbegin()->step();
 }
 
+bool Ledger::RollingBack() const {
+  // Folders' names sort by step.
+  const std::string beyond = std::format("step-{:08}", state.furthest_step() + 1);
+  return state.has_checkpoint_owed() &&
+         std::ranges::any_of(state.discarded_folders(),
+                             [&](const std::string& folder) { return folder > beyond; });
+}
+
 bool Ledger::EvaluationDue() const {
   return ValidationBatches() > 0 && state.step() > state.evaluated_step() &&
          (state.step() == config.steps || IsMultiple(state.step(), config.eval.every_steps));
@@ -126,6 +134,8 @@ std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict) {
   state.set_decision_scheduled(false);
   state.set_step(state.step() + 1);
   state.set_failures(0);
+  state.clear_evaluated_batches();
+  state.clear_evaluated_loss_sum();
   journal.AddStep(state.step(),
                   std::format(R"({{"step":{},"loss":{},"gradient_norm":{},"lr":{}}})", state.step(),
                               verdict.loss, verdict.gradient_norm, verdict.decision.learning_rate()));

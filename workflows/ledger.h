@@ -30,6 +30,9 @@ class Ledger {
   [[nodiscard]] std::int64_t StoredStep() const;
   [[nodiscard]] bool HasUnsavedSteps() const { return state.step() > StoredStep(); }
 
+  // Whether the store's newest checkpoint is one that the run has given up.
+  [[nodiscard]] bool RollingBack() const;
+
   [[nodiscard]] v1::StageKey Key() const;
   [[nodiscard]] v1::WeightsId Weights() const;
   // The configuration with the operators' changes up to `step`.

@@ -82,10 +82,12 @@ std::int64_t ParameterCount(const ModelConfig& model) {
 
 double LayerCost(const Config& config, int layer) {
   const ModelConfig& model = config.model;
-  // Starting a parameter's operations takes the same time whatever their size, which is most of a tiny layer's.
+  // Starting a parameter's operations takes the same time whatever their size, which is most of a tiny
+  // layer's.
   const double overhead = 1e6 * static_cast<double>(ParametersOf(model, layer).size()) /
                           static_cast<double>(config.batch.microbatch_size * model.context);
-  if (layer == 0) return overhead + (32 * static_cast<double>(model.width));  // It moves memory, which is slower.
+  if (layer == 0)
+    return overhead + (32 * static_cast<double>(model.width));  // It moves memory, which is slower.
   const auto weights = static_cast<double>(ParameterCount(model, layer));
   if (layer > model.layers) return overhead + (3 * weights);
   const auto attention = static_cast<double>(model.context * model.heads * model.head_size);

@@ -16,7 +16,8 @@ using Entry = Roster::Entry;
 // that is probably gone, and for that of any other.
 constexpr Duration kCheckPatience = 4s;
 constexpr Duration kGonePatience = 100ms;
-constexpr Duration kSurveyPatience = 3s;
+constexpr Duration kSurveyPatience = 30s;
+constexpr Duration kReleasePatience = 3s;
 // Without a plan, memory that another run frees is noticed within this.
 constexpr Duration kLookAgain = 5s;
 
@@ -127,7 +128,10 @@ Task<> Placer::Place() {
   std::optional<v1::Plan> plan = ChoosePlan(/*any_kind=*/false);
   if (!plan && waited >= std::chrono::seconds(run_.config.placement.wait_seconds))
     plan = ChoosePlan(/*any_kind=*/true);
-  if (plan ? !CanLoad(*plan, holdings, sources) : HasLeavers()) {
+  // Without a plan the wait may be long, so it saves unless the store is the very trouble.
+  const bool store_in_sight =
+      run_.roster.Any([](const Entry& entry) { return entry.holds() && entry.standing() == Entry::FIT; });
+  if (plan ? !CanLoad(*plan, holdings, sources) : HasLeavers() || store_in_sight) {
     co_await checkpointer_.Wait();
     if (run_.HasUnsavedSteps()) co_await checkpointer_.SaveNow(holdings);
   }
@@ -138,7 +142,7 @@ Task<> Placer::Place() {
   }
   state.clear_waiting_time_ms();
   co_await Load(std::move(*plan), std::move(sources));
-  run_.context.Spawn(Release([this](const Entry& entry) {
+  releasing_ = run_.context.Spawn(Release([this](const Entry& entry) {
     return StageOf(run_.state.plan(), entry.worker().session()) == nullptr;
   }));
 }
@@ -168,7 +172,7 @@ Task<std::vector<Holding>> Placer::Survey() {
   };
   const auto patience = [&] {
     if (run_.HasUnsavedSteps() && !Covers(holdings, run_.config))
-      return std::max<Duration>(run_.Stall(), 30s);
+      return std::max<Duration>(run_.Stall(), kSurveyPatience);
     return std::ranges::all_of(silent, probably_gone) ? kGonePatience : kSurveyPatience;
   };
   const auto answered = [](const auto& asked) { return asked.second.Ready(); };
@@ -186,7 +190,7 @@ Task<std::vector<Holding>> Placer::Survey() {
     const Entry* entry = run_.roster.Find(worker.session());
     if (entry == nullptr || entry->absent() || entry->standing() == Entry::UNREACHABLE)
       NoteLoss(run_, worker);
-    if (entry != nullptr && entry->standing() != Entry::UNREACHABLE)
+    if (entry != nullptr && entry->standing() <= Entry::FIT)
       run_.roster.Demote(worker.session(), Entry::UNFIT, "it does not answer", run_.context.Now());
   }
   co_return holdings;
@@ -372,6 +376,10 @@ Task<> Placer::LetLeaversGo() {
   co_await Release([](const Entry& entry) { return entry.leaving(); });
 }
 
+Task<> Placer::Settle() {
+  if (releasing_) co_await WhenAny(*releasing_);
+}
+
 Task<> Placer::ReleaseAll() {
   co_await Release([](const Entry& /*entry*/) { return true; });
 }
@@ -384,7 +392,7 @@ Task<> Placer::Release(std::function<bool(const Entry&)> chosen) {
   for (Entry& entry : run_.roster.Entries()) {
     if (!entry.holds() || !chosen(entry)) continue;
     entry.set_holds(false);
-    const Future<void> release = run_.Ask(entry.worker().session(), kRelease, key, kSurveyPatience);
+    const Future<void> release = run_.Ask(entry.worker().session(), kRelease, key, kReleasePatience);
     if (!entry.absent()) releases.push_back(release);
   }
   for (const Future<void>& release : releases) co_await WhenAny(release);

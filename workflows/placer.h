@@ -25,6 +25,8 @@ class Placer {
   [[nodiscard]] bool HasLeavers() const;
   // For a run that is paused.
   Task<> LetLeaversGo();
+  // Waits until the workers that the last placement left out have been released.
+  Task<> Settle();
   // Frees every worker's memory. They do so by themselves in time, so a failure does not matter.
   Task<> ReleaseAll();
 
@@ -41,6 +43,7 @@ class Placer {
   Run& run_;
   Checkpointer& checkpointer_;
   std::optional<Future<void>> following_;
+  std::optional<Future<void>> releasing_;
   bool move_ready_ = false;
   std::string considered_;  // What the last search for a better plan depended on.
 };

@@ -110,16 +110,16 @@ Duration Absorb(Run& run, const Setback& setback) {
   if (!lost && failure.type != kDamagedCheckpoint) state.set_failures(state.failures() + 1);
   const Duration pause = state.failures() < 3 ? 0ms : 50ms * (1 << std::min(state.failures() - 3, 7U));
 
-  // Only a checkpoint has failed, so the stages stay as they are, unless this one has lost sight of the
+  // The stages stay as they are, unless this one has lost sight of the
   // store.
-  if (failure.type == kStoreTrouble && state.placed() && state.has_checkpoint_owed()) {
+  if (failure.type == kStoreTrouble && state.placed() && setback.in_background) {
     run.roster.Recheck(setback.worker);
     PauseUntilMended(run, failure.message);
     return std::max<Duration>(pause, 500ms);
   }
   run.Note("failure", failure.message);
-  if (!state.pause_reason().empty() && failure.type == kDoubtedStep) return {};
   state.set_placed(false);
+  if (!state.pause_reason().empty() && failure.type == kDoubtedStep) return {};
   Blame(run, setback);
   const bool passing =
       lost || failure.type == kTransfer || failure.type == kStoreTrouble || failure.type == kOutOfMemory;

@@ -26,6 +26,14 @@ bool IsMeasured(const Entry& entry, TimePoint now) {
 
 double Nominal(const Entry& entry) { return std::max(entry.worker().speed(), 1U); }
 
+// One that is set aside is remembered in case it reconnects, unless there are a great many.
+void ForgetTheGone(google::protobuf::RepeatedPtrField<Entry>& entries) {
+  const bool remember = std::ranges::count(entries, Entry::SET_ASIDE, &Entry::standing) <= 100;
+  google::protobuf::erase_if(entries, [&](const Entry& entry) {
+    return entry.absent() && !entry.holds() && !(remember && entry.standing() == Entry::SET_ASIDE);
+  });
+}
+
 // In steps of a factor of 2^(1/3).
 double RelativeSpeed(double speed, double usual) {
   const double ratio = speed / usual;
@@ -55,7 +63,7 @@ void Roster::Update(const v1::WatchWorkersResult& connected) {
     if (entry == nullptr) *(entry = entries_.Add())->mutable_worker() = worker;
     entry->set_absent(false);
   }
-  google::protobuf::erase_if(entries_, [](const Entry& entry) { return entry.absent() && !entry.holds(); });
+  ForgetTheGone(entries_);
   // One that has been alone has had nobody to try its address.
   for (Entry& entry : entries_) {
     if (entry.standing() == Entry::FIT && !entry.probed() && connected.workers_size() > 1)
@@ -69,7 +77,7 @@ void Roster::Remove(SessionId session) {
     entry->set_holds(false);
     entry->set_leaving(true);
   }
-  google::protobuf::erase_if(entries_, [](const Entry& entry) { return entry.absent() && !entry.holds(); });
+  ForgetTheGone(entries_);
 }
 
 void Roster::Demote(SessionId session, Entry::Standing standing, std::string trouble, TimePoint now) {

@@ -40,6 +40,7 @@ struct Run : Ledger {
   WorkflowContext& context;
   Roster roster{*state.mutable_roster()};
   bool canceled = false;
+  bool ending = false;
   bool step_under_way = false;
 };
 
@@ -50,7 +51,8 @@ class Setback : public FailureError {
       : FailureError(std::move(failure)), worker(at_worker), detecting(unnoticed_for) {}
 
   SessionId worker;
-  Duration detecting;  // Since that worker's last sign of progress.
+  Duration detecting;          // Since that worker's last sign of progress.
+  bool in_background = false;  // Only a checkpoint has failed, and the stages know nothing of it.
 };
 
 // For an activity that failed there, with the worker's name in its message.

@@ -24,6 +24,8 @@ std::int64_t FirstOpenStep(const Run& run) {
 }
 
 void ExpectRoom(const Run& run, std::size_t more) {
+  if (run.ending)
+    throw std::invalid_argument("the run is ending; go on in another, with `train start --from`");
   if (!run.Prepared())
     throw std::invalid_argument("the run has not begun yet; try again when it has a worker");
   if (std::cmp_greater(run.state.amendments_size() + run.state.skipped_steps_size() + more, kMaxChanges))
@@ -94,7 +96,8 @@ void Resume(Run& run) {
   if (run.state.pause_reason().empty()) return;
   run.state.clear_pause_reason();
   run.state.clear_failures();
-  for (const Roster::Entry& entry : run.roster.Entries()) {
+  for (Roster::Entry& entry : run.roster.Entries()) {
+    entry.clear_memory_limit();
     if (entry.standing() != Roster::Entry::FIT) run.roster.Recheck(entry.worker().session());
   }
   run.Note("resume", "resumed by an operator");
@@ -133,8 +136,8 @@ Task<> ListenForControls(Run& run) {
     if (control != Control::kCheckpoint) continue;
     run.Note("checkpoint", "an operator has asked for a checkpoint");
     if (run.HasUnsavedSteps() || !run.Stopping())
-      run.state.set_checkpoint_owed(
-          std::max(run.state.step() + (run.step_under_way ? 1 : 0), run.StoredStep() + 1));
+      run.state.set_checkpoint_owed(std::max({run.state.step() + (run.step_under_way ? 1 : 0),
+                                              run.StoredStep() + 1, run.state.checkpoint_owed()}));
   }
 }
 

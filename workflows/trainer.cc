@@ -45,7 +45,7 @@ class Trainer {
     }
     co_await checkpointer_.Wait();
     const bool ended = Ended();
-    if (ended) co_await End();
+    co_await (ended ? End() : placer_.Settle());
     recruiting.Cancel();
     listening.Cancel();
     co_return ended;
@@ -55,8 +55,10 @@ class Trainer {
   // A run that is told to stop saves its last steps first, unless it has no workers or keeps failing.
   [[nodiscard]] bool SavesBeforeStopping() const {
     const bool told = run_.canceled || state_.pause_reason() == kOperatorsPause;
-    const bool able = state_.waiting_time_ms() == 0 && (!run_.canceled || state_.failures() < 3);
-    return able && ((told && run_.HasUnsavedSteps()) || (!run_.canceled && state_.has_checkpoint_owed()));
+    const bool able =
+        run_.Prepared() && state_.waiting_time_ms() == 0 && (!run_.canceled || state_.failures() < 3);
+    return able && ((told && run_.HasUnsavedSteps()) ||
+                    (state_.has_checkpoint_owed() && (!run_.canceled || run_.RollingBack())));
   }
 
   [[nodiscard]] bool Ended() const {
@@ -72,7 +74,7 @@ class Trainer {
     if (!run_.Prepared()) return Prepare();
     if (placer_.Due()) return placer_.Place();
     if (run_.EvaluationDue() && !run_.Stopping()) return Evaluate();
-    if (run_.Stopping() && (run_.canceled || !state_.has_checkpoint_owed()))
+    if (run_.Stopping() && !run_.RollingBack() && (run_.canceled || !state_.has_checkpoint_owed()))
       state_.set_checkpoint_owed(state_.step());
     const bool saves_only = (run_.Stopping() || run_.progress.retrying) && state_.has_checkpoint_owed() &&
                             state_.checkpoint_owed() <= state_.step();
@@ -246,6 +248,7 @@ class Trainer {
   }
 
   Task<> End() {
+    run_.ending = true;
     if (!run_.Finished()) run_.Note("stop", "an operator has stopped the run");
     if (state_.placed()) checkpointer_.BeginTidying(state_.plan().pipelines(0).stages(0).worker());
     co_await placer_.ReleaseAll();

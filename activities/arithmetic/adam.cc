@@ -22,13 +22,16 @@ void Adam::Update(std::int64_t step, double learning_rate, const Tensors& gradie
   for (const bool matrices : {false, true}) {
     const auto chosen = [&](const Tensors& all) {
       Tensors some;
-      std::ranges::copy_if(all, std::back_inserter(some), [&](const Tensor& each) { return (each.dim() > 1) == matrices; });
+      std::ranges::copy_if(all, std::back_inserter(some),
+                           [&](const Tensor& each) { return (each.dim() > 1) == matrices; });
       return some;
     };
     const Tensors weights = chosen(parameters_);
     if (weights.empty()) continue;
-    at::_fused_adamw_(weights, chosen(scaled), chosen(first_), chosen(second_), {}, Tensors(weights.size(), count), learning_rate,
-                      config_.betas[0], config_.betas[1], matrices ? config_.weight_decay : 0, config_.eps, /*amsgrad=*/false, /*maximize=*/false);
+    at::_fused_adamw_(weights, chosen(scaled), chosen(first_), chosen(second_), {},
+                      Tensors(weights.size(), count), learning_rate, config_.betas[0], config_.betas[1],
+                      matrices ? config_.weight_decay : 0, config_.eps, /*amsgrad=*/false,
+                      /*maximize=*/false);
   }
 }
 

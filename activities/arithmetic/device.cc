@@ -32,8 +32,10 @@ Device Processor() {
 Device Gpu(int index) {
   static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
   const auto call = [](const char* name, auto... arguments) {
-    const auto function = reinterpret_cast<int (*)(decltype(arguments)...)>(driver == nullptr ? nullptr : dlsym(driver, name));
-    if (function == nullptr || function(arguments...) != 0) throw std::runtime_error(std::string("the CUDA driver failed in ") + name);
+    const auto function =
+        reinterpret_cast<int (*)(decltype(arguments)...)>(driver == nullptr ? nullptr : dlsym(driver, name));
+    if (function == nullptr || function(arguments...) != 0)
+      throw std::runtime_error(std::string("the CUDA driver failed in ") + name);
   };
   int handle = 0;
   std::array<char, 256> model{};
@@ -43,7 +45,8 @@ Device Gpu(int index) {
   call("cuDeviceGetName", model.data(), static_cast<int>(model.size()), handle);
   call("cuDeviceTotalMem_v2", &bytes, handle);
   const auto& cuda = at::detail::getCUDAHooks();
-  return {"cuda:" + std::to_string(index), KindOf(model.data() + (", CUDA " + std::to_string(cuda.versionCUDART()))), bytes};
+  return {"cuda:" + std::to_string(index),
+          KindOf(model.data() + (", CUDA " + std::to_string(cuda.versionCUDART()))), bytes};
 }
 
 void MakeGpusRepeat() {
@@ -60,7 +63,8 @@ void MakeGpusRepeat() {
   std::string message = "there is no device '" + name + "'; the devices found are: cpu";
   for (const Device& device : found) message += device.IsCpu() ? "" : ", " + device.name;
   if (found.size() == 1 && name.starts_with("cuda")) {
-    message += at::detail::getCUDAHooks().hasCUDART() ? " (check the driver, and CUDA_VISIBLE_DEVICES)" : " (this build has no CUDA; use `./dev build --cuda`)";
+    message += at::detail::getCUDAHooks().hasCUDART() ? " (check the driver, and CUDA_VISIBLE_DEVICES)"
+                                                      : " (this build has no CUDA; use `./dev build --cuda`)";
   }
   throw std::invalid_argument(message);
 }
@@ -80,12 +84,15 @@ std::vector<Device> OpenDevices(const std::vector<std::string>& names) {
   for (std::string name : names) {
     std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
     const std::size_t before = chosen.size();
-    std::ranges::copy_if(found, std::back_inserter(chosen), [&](const Device& each) { return each.name == name || (name == "cuda" && !each.IsCpu()); });
+    std::ranges::copy_if(found, std::back_inserter(chosen), [&](const Device& each) {
+      return each.name == name || (name == "cuda" && !each.IsCpu());
+    });
     if (chosen.size() == before) RefuseDevice(name, found);
   }
   if (std::ranges::all_of(chosen, &Device::IsCpu)) return chosen;
   // The settings for GPUs hold for the whole process, and would change the CPU's bits.
-  if (std::ranges::any_of(chosen, &Device::IsCpu)) throw std::invalid_argument("one process cannot use both the CPU and a GPU; start two");
+  if (std::ranges::any_of(chosen, &Device::IsCpu))
+    throw std::invalid_argument("one process cannot use both the CPU and a GPU; start two");
   MakeGpusRepeat();
   return chosen;
 }

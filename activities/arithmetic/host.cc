@@ -8,8 +8,9 @@
 namespace swarmflow::training {
 
 void PrepareProcess() {
-  for (const char* name : {"OMP_DYNAMIC", "OMP_THREAD_LIMIT", "MKL_CBWR", "MKL_DOMAIN_NUM_THREADS",
-                           "MKL_DYNAMIC", "MKL_ENABLE_INSTRUCTIONS", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"}) {
+  for (const char* name :
+       {"OMP_DYNAMIC", "OMP_THREAD_LIMIT", "MKL_CBWR", "MKL_DOMAIN_NUM_THREADS", "MKL_DYNAMIC",
+        "MKL_ENABLE_INSTRUCTIONS", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"}) {
     unsetenv(name);
   }
   mallopt(M_MMAP_THRESHOLD, 32 << 20);

@@ -2,8 +2,8 @@
 
 namespace swarmflow::training {
 
-// Call it first in main. It keeps the environment's settings for OpenMP, MKL and cuBLAS from changing results,
-// and the allocator from returning each large tensor to the kernel.
+// Call it first in main. It keeps the environment's settings for OpenMP, MKL and cuBLAS from changing
+// results, and the allocator from returning each large tensor to the kernel.
 void PrepareProcess();
 
 // Sets how many threads one operation uses, for operations that this thread starts.

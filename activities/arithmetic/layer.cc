@@ -57,7 +57,8 @@ void Layer::Initialize(std::int64_t seed) {
     const Tensor draws = at::empty(shape.sizes, at::kDouble);
     auto* values = draws.data_ptr<double>();
     for (std::int64_t i = 0; i < draws.numel(); ++i) values[i] = reach * ((2 * random.UniformAt(i)) - 1);
-    parameters_[index].copy_(draws.erfinv_().mul_(std::numbers::sqrt2 * shape.spread).add_(shape.mean).to(at::kFloat));
+    parameters_[index].copy_(
+        draws.erfinv_().mul_(std::numbers::sqrt2 * shape.spread).add_(shape.mean).to(at::kFloat));
   }
 }
 

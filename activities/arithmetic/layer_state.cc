@@ -14,7 +14,8 @@ constexpr std::array<std::string_view, 3> kPrefixes = {"", kFirstMoment, kSecond
 
 Tensors WithMoments(const Layer& layer, const Adam& optimizer) {
   Tensors all = layer.Parameters();
-  for (const Tensors* moments : {&optimizer.FirstMoments(), &optimizer.SecondMoments()}) all.insert(all.end(), moments->begin(), moments->end());
+  for (const Tensors* moments : {&optimizer.FirstMoments(), &optimizer.SecondMoments()})
+    all.insert(all.end(), moments->begin(), moments->end());
   return all;
 }
 

@@ -53,7 +53,9 @@ class Head final : public AffineLayer {
  public:
   using AffineLayer::AffineLayer;
 
-  [[nodiscard]] Tensor Forward(const Tensor& x) const override { return Linear(out_, Narrow(norm_.Normalize(x))).to(at::kFloat); }
+  [[nodiscard]] Tensor Forward(const Tensor& x) const override {
+    return Linear(out_, Narrow(norm_.Normalize(x))).to(at::kFloat);
+  }
 
  private:
   Affine norm_ = FindAffine(".norm");
@@ -97,7 +99,9 @@ class ReversibleBlock final : public AffineLayer {
     return (attends ? Attend(normal) : Mlp(normal)).to(at::kFloat);
   }
 
-  [[nodiscard]] Tensor Mlp(const Tensor& x) const { return Linear(down_, Narrow(at::gelu(Linear(up_, x), "tanh"))); }
+  [[nodiscard]] Tensor Mlp(const Tensor& x) const {
+    return Linear(down_, Narrow(at::gelu(Linear(up_, x), "tanh")));
+  }
 
   [[nodiscard]] Tensor Attend(const Tensor& x) const {
     const auto by_head = [&](const Affine& map) {

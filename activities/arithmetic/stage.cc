@@ -41,7 +41,8 @@ struct Microbatch {
 };
 
 Tensor TokensOn(at::Device device, const Windows& windows) {
-  std::string_view bytes(reinterpret_cast<const char*>(windows.tokens.data()), sizeof(std::int64_t) * windows.tokens.size());
+  std::string_view bytes(reinterpret_cast<const char*>(windows.tokens.data()),
+                         sizeof(std::int64_t) * windows.tokens.size());
   return Upload(bytes, {windows.rows, std::ssize(windows.tokens) / windows.rows}, at::kLong, device);
 }
 
@@ -87,7 +88,8 @@ class Stage::Impl {
   }
 
   [[nodiscard]] Tensor InputOf(const Windows& windows, const Packed& input) const {
-    return has_embed ? TokensAt(device, windows, 0) : UnpackAt(input, 0, config.wire.activations, windows.rows);
+    return has_embed ? TokensAt(device, windows, 0)
+                     : UnpackAt(input, 0, config.wire.activations, windows.rows);
   }
 
   [[nodiscard]] Tensor Infer(Tensor x) const {

@@ -6,6 +6,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <cstring>
+#include <unordered_map>
 
 namespace swarmflow::training {
 namespace {
@@ -13,7 +14,15 @@ namespace {
 // All passes compute on a device's default stream, in the order in which their threads queue work.
 struct Streams {
   explicit Streams(at::Device device)
-      : backend(device.type()), compute(backend.getDefaultStream(device)), copy(backend.getStreamFromGlobalPool(device, /*isHighPriority=*/false)) {}
+      : backend(device.type()), compute(backend.getDefaultStream(device)), copy(OwnStream(backend, device)) {}
+
+  // The same one each time, because the allocator keeps its freed blocks apart for each stream.
+  static c10::Stream OwnStream(const c10::impl::VirtualGuardImpl& backend, at::Device device) {
+    thread_local std::unordered_map<at::Device, c10::Stream> streams;
+    if (!streams.contains(device))
+      streams.emplace(device, backend.getStreamFromGlobalPool(device, /*isHighPriority=*/false));
+    return streams.at(device);
+  }
 
   c10::impl::VirtualGuardImpl backend;
   c10::Stream compute;
@@ -45,7 +54,8 @@ at::Tensor OnHost(const at::Tensor& tensor) {
 
 at::Tensor Upload(std::string_view& bytes, at::IntArrayRef sizes, at::ScalarType type, at::Device device) {
   const at::Tensor staged = HostBuffer(sizes, type, device);
-  if (bytes.size() < staged.nbytes()) throw std::invalid_argument("a tensor from another worker is too short");
+  if (bytes.size() < staged.nbytes())
+    throw std::invalid_argument("a tensor from another worker is too short");
   std::memcpy(staged.data_ptr(), bytes.data(), staged.nbytes());
   bytes.remove_prefix(staged.nbytes());
   if (!device.is_cuda()) return staged.to(device);
@@ -54,7 +64,8 @@ at::Tensor Upload(std::string_view& bytes, at::IntArrayRef sizes, at::ScalarType
   const c10::StreamGuard on_copy_stream(streams.copy);
   const at::Tensor copied = staged.to(device, /*non_blocking=*/true);
   WaitFor(streams.copy, streams.compute);
-  copied.record_stream(streams.compute);  // Or the allocator could hand it to the next copy while it is in use.
+  copied.record_stream(
+      streams.compute);  // Or the allocator could hand it to the next copy while it is in use.
   return copied;
 }
 

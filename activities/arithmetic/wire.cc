@@ -82,7 +82,8 @@ std::string JoinBytes(const Tensors& tensors) {
 void FillFromBytes(const Tensors& tensors, std::string_view bytes) {
   if (bytes.size() != BytesIn(tensors)) throw std::invalid_argument("a layer's values have the wrong size");
   const c10::NoGradGuard no_grad;
-  for (const Tensor& tensor : tensors) tensor.copy_(Upload(bytes, tensor.sizes(), tensor.scalar_type(), tensor.device()));
+  for (const Tensor& tensor : tensors)
+    tensor.copy_(Upload(bytes, tensor.sizes(), tensor.scalar_type(), tensor.device()));
 }
 
 Tensor RoundTrip(const Tensor& values, WireFormat format) {

@@ -36,7 +36,8 @@ class GoldenFile {
  public:
   explicit GoldenFile(const std::string& path) {
     std::ostringstream all;
-    if (!(all << std::ifstream(path, std::ios::binary).rdbuf())) throw std::runtime_error("cannot read " + path);
+    if (!(all << std::ifstream(path, std::ios::binary).rdbuf()))
+      throw std::runtime_error("cannot read " + path);
     bytes_ = all.str();
   }
 
@@ -46,8 +47,10 @@ class GoldenFile {
     std::size_t begin = 0;
     std::size_t end = 0;
     char comma = 0;
-    if (entry == std::string::npos || !(offsets >> begin >> comma >> end)) throw std::runtime_error("there is no golden " + name);
-    return std::string_view(bytes_).substr(8 + Values<std::uint64_t>(bytes_.substr(0, 8)).front() + begin, end - begin);
+    if (entry == std::string::npos || !(offsets >> begin >> comma >> end))
+      throw std::runtime_error("there is no golden " + name);
+    return std::string_view(bytes_).substr(8 + Values<std::uint64_t>(bytes_.substr(0, 8)).front() + begin,
+                                           end - begin);
   }
 
  private:
@@ -55,7 +58,8 @@ class GoldenFile {
 };
 
 std::string NameOf(const Config& config) {
-  return std::string(config.precision == Precision::kFloat32 ? "float32, " : "bfloat16, ") + (config.model.backward == BackwardMode::kInvert ? "invert" : "stored");
+  return std::string(config.precision == Precision::kFloat32 ? "float32, " : "bfloat16, ") +
+         (config.model.backward == BackwardMode::kInvert ? "invert" : "stored");
 }
 
 bool Report(const std::string& check, const Config& config, bool passed) {
@@ -65,11 +69,19 @@ bool Report(const std::string& check, const Config& config, bool passed) {
 
 // Within the tolerances of tests/golden/README.md.
 bool CheckGolden(const std::string& device, const GoldenFile& golden, BackwardMode mode) {
-  const Config config{.model = {.layers = 2, .width = 16, .heads = 2, .head_size = 4, .context = 8, .norm = training::Norm::kNone, .backward = mode},
+  const Config config{.model = {.layers = 2,
+                                .width = 16,
+                                .heads = 2,
+                                .head_size = 4,
+                                .context = 8,
+                                .norm = training::Norm::kNone,
+                                .backward = mode},
                       .batch = {.microbatches = 1, .microbatch_size = 2},
                       .optimizer = {.lr = 2e-4, .clip_scope = training::ClipScope::kLayer}};
   Solo solo(config, device, {2});
-  for (const auto& layer : solo.layers) layer->Restore(/*with_moments=*/false, [&](const std::string& name, const auto& /*sizes*/) { return golden["weights/" + name]; });
+  for (const auto& layer : solo.layers)
+    layer->Restore(/*with_moments=*/false,
+                   [&](const std::string& name, const auto& /*sizes*/) { return golden["weights/" + name]; });
   training::Windows windows{2, Values<std::int64_t>(golden["tokens"])};
   const std::vector targets = Values<std::int64_t>(golden["targets"]);
   windows.tokens.insert(windows.tokens.begin() + 8, targets.at(7));
@@ -81,7 +93,9 @@ bool CheckGolden(const std::string& device, const GoldenFile& golden, BackwardMo
   for (int layer = 0; const std::string& state : solo.Save()) {
     for (const training::TensorView& view : training::ViewsOf(config.model, layer++, state)) {
       if (view.name.starts_with("adam")) continue;
-      passed &= std::ranges::equal(Values<float>(view.bytes), Values<float>(golden["stepped3/" + view.name]), [](float found, float expected) { return std::abs(found - expected) <= 3e-6; });
+      passed &=
+          std::ranges::equal(Values<float>(view.bytes), Values<float>(golden["stepped3/" + view.name]),
+                             [](float found, float expected) { return std::abs(found - expected) <= 3e-6; });
     }
   }
   return Report("golden numbers", config, passed);
@@ -112,11 +126,14 @@ void MeasureSpeed(const std::string& device, const Config& config) {
     seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
   }
   std::sort(seconds.begin() + 2, seconds.end());
-  std::cout << "swarmflow  " << NameOf(config) << ": " << std::llround(static_cast<double>(config.TokensPerStep()) / seconds[7]) << " tokens/s\n" << std::flush;
+  std::cout << "swarmflow  " << NameOf(config) << ": "
+            << std::llround(static_cast<double>(config.TokensPerStep()) / seconds[7]) << " tokens/s\n"
+            << std::flush;
 }
 
 int CheckDevice(const std::vector<std::string>& arguments) {
-  if (arguments.size() != 2 && arguments.size() != 8) throw std::runtime_error("run scripts/check-device.sh [DEVICE]");
+  if (arguments.size() != 2 && arguments.size() != 8)
+    throw std::runtime_error("run scripts/check-device.sh [DEVICE]");
   training::Device device;
   try {
     device = training::OpenDevices({arguments[0]}).front();
@@ -134,11 +151,17 @@ int CheckDevice(const std::vector<std::string>& arguments) {
     for (const Precision precision : {Precision::kFloat32, Precision::kBfloat16}) {
       Config config{.model = {.layers = 2, .width = 32, .heads = 2, .context = 160, .backward = mode},
                     .batch = {.microbatches = 3, .microbatch_size = 1},
-                    .wire = {training::WireFormat::kUint16, training::WireFormat::kFloat32, training::WireFormat::kBfloat16},
+                    .wire = {training::WireFormat::kUint16, training::WireFormat::kFloat32,
+                             training::WireFormat::kBfloat16},
                     .precision = precision};
       passed &= CheckBits(device.name, config);
       if (arguments.size() == 2) continue;
-      config = {.model = {.layers = size(1), .width = size(0), .heads = size(2), .head_size = size(0) / 2 / size(2), .context = size(3), .backward = mode},
+      config = {.model = {.layers = size(1),
+                          .width = size(0),
+                          .heads = size(2),
+                          .head_size = size(0) / 2 / size(2),
+                          .context = size(3),
+                          .backward = mode},
                 .batch = {.microbatch_size = size(4)},
                 .precision = precision};
       MeasureSpeed(device.name, config);

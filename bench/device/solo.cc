@@ -23,12 +23,16 @@ std::vector<training::Windows> SomeMicrobatches(const training::Config& config, 
 
 }  // namespace
 
-Solo::Solo(const training::Config& config, const std::string& device, std::vector<int> cuts) : config_(config) {
+Solo::Solo(const training::Config& config, const std::string& device, std::vector<int> cuts)
+    : config_(config) {
   cuts.push_back(training::LayerCount(config.model));
   for (const int end : cuts) {
     const auto first = static_cast<int>(layers.size());
-    for (int layer = first; layer < end; ++layer) layers.emplace_back(std::make_shared<training::LayerState>(config, layer, device))->Initialize(config.seed);
-    stages_.push_back(std::make_unique<training::Stage>(config, first, std::vector(layers.begin() + first, layers.end())));
+    for (int layer = first; layer < end; ++layer)
+      layers.emplace_back(std::make_shared<training::LayerState>(config, layer, device))
+          ->Initialize(config.seed);
+    stages_.push_back(
+        std::make_unique<training::Stage>(config, first, std::vector(layers.begin() + first, layers.end())));
   }
 }
 
@@ -50,7 +54,8 @@ double Solo::Step(std::vector<training::Windows> microbatches) {
   }
   const training::OptimizerConfig& optimizer = config_.optimizer;
   for (std::size_t i = 0; i < layers.size(); ++i) {
-    const double norm = std::sqrt(optimizer.clip_scope == training::ClipScope::kLayer ? squared_norms[i] : Total(squared_norms));
+    const double norm = std::sqrt(optimizer.clip_scope == training::ClipScope::kLayer ? squared_norms[i]
+                                                                                      : Total(squared_norms));
     layers[i]->Update(step_, optimizer.lr, *gradients[i], std::min(optimizer.clip / norm, 1.0));
   }
   ++step_;

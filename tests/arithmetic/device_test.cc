@@ -1,5 +1,5 @@
-// LibTorch's lazy device is on every machine. As with a GPU, its tensors cannot be read in place or mixed with the
-// CPU's, so it finds code that assumes the CPU.
+// LibTorch's lazy device is on every machine. As with a GPU, its tensors cannot be read in place or mixed
+// with the CPU's, so it finds code that assumes the CPU.
 
 #include <torch/csrc/lazy/ts_backend/ts_backend_impl.h>
 
@@ -22,7 +22,8 @@ Findings UseEverything(const training::Config& config, const std::string& device
   for (int index = 0; index < 4; ++index) {
     training::LayerState first(config, index, device);
     first.Initialize(1);
-    layers.emplace_back(std::make_shared<training::LayerState>(config, index, device))->Deserialize(first.Serialize());
+    layers.emplace_back(std::make_shared<training::LayerState>(config, index, device))
+        ->Deserialize(first.Serialize());
     EXPECT_EQ(layers.back()->Digest(), first.Digest());
   }
   training::Stage front(config, 0, {layers[0], layers[1]});
@@ -41,16 +42,18 @@ Findings UseEverything(const training::Config& config, const std::string& device
     layers[index]->Update(0, 0.01, *layers[index]->ParseGradient(Serialize(*summary.gradients[index])), 1);
     EXPECT_TRUE(layers[index]->Finite());
   }
-  return {summary.losses.at(0), summary.squared_norms[1].back(), back.Evaluate(windows, front.Evaluate(windows, {}).output).loss_sum, replica.Predict({1, 2}).at(3)};
+  return {summary.losses.at(0), summary.squared_norms[1].back(),
+          back.Evaluate(windows, front.Evaluate(windows, {}).output).loss_sum, replica.Predict({1, 2}).at(3)};
 }
 
 TEST(AnotherDevice, GivesWhatTheCpuGives) {
   torch::lazy::InitTorchScriptBackend();
   for (const auto precision : {training::Precision::kFloat32, training::Precision::kBfloat16}) {
-    const training::Config config{.model = {.layers = 2, .width = 16, .heads = 2, .head_size = 4, .context = 4, .vocab = 16},
-                                  .batch = {.microbatches = 2, .microbatch_size = 2},
-                                  .wire = {.activations = training::WireFormat::kUint8, .gradients = training::WireFormat::kFloat16},
-                                  .precision = precision};
+    const training::Config config{
+        .model = {.layers = 2, .width = 16, .heads = 2, .head_size = 4, .context = 4, .vocab = 16},
+        .batch = {.microbatches = 2, .microbatch_size = 2},
+        .wire = {.activations = training::WireFormat::kUint8, .gradients = training::WireFormat::kFloat16},
+        .precision = precision};
     const Findings cpu = UseEverything(config, "cpu");
     const Findings other = UseEverything(config, "lazy:0");
     const double tolerance = precision == training::Precision::kFloat32 ? 1e-3 : 0.1;

@@ -6,7 +6,8 @@ namespace {
 class OnDevice : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(OnDevice, Bfloat16LearnsAsWellAndKeepsItsBitsThroughAKill) {
-  const ProgramOutput probe = RunProgram({ProgramPath("swarmflow-worker"), "--device", GetParam(), "--listen", SharedCluster().ServerAddress()});
+  const ProgramOutput probe = RunProgram(
+      {ProgramPath("swarmflow-worker"), "--device", GetParam(), "--listen", SharedCluster().ServerAddress()});
   if (probe.errors.contains("there is no device")) GTEST_SKIP() << probe.errors;
   TestCluster cluster("10", {"--device", GetParam()});
   const TempFolder folder;
@@ -33,7 +34,8 @@ TEST_P(OnDevice, Bfloat16LearnsAsWellAndKeepsItsBitsThroughAKill) {
   EXPECT_EQ(killed.weights_sha256, narrow.weights_sha256);
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, OnDevice, ::testing::Values("cpu", "cuda:0"), [](const auto& device) { return device.param == "cpu" ? "Cpu" : "Gpu"; });
+INSTANTIATE_TEST_SUITE_P(Devices, OnDevice, ::testing::Values("cpu", "cuda:0"),
+                         [](const auto& device) { return device.param == "cpu" ? "Cpu" : "Gpu"; });
 
 TEST(Devices, EachOfAWorkersHoldsAStageAndAllHandOverTogether) {
   TestCluster cluster("10", {"--device", "cpu,CPU"});

@@ -139,6 +139,20 @@ class Setbacks : public ::testing::Test {
     return *cluster.Workers().at(cluster.AwaitStoppedWorker());
   }
 
+  // Past step 35, with every checkpoint written. It gives the step, and has killed one of the two workers.
+  std::int64_t PauseAndLoseAWorker(TestCluster& cluster) const {
+    Process& worker = RunUntil(cluster, "update-35");
+    cluster.MakeClient().Send(kRun, training::kControl, training::Control::kPause);
+    worker.Signal(SIGCONT);
+    const std::int64_t step = AwaitStatus(cluster, kRun, "paused").step;
+    worker.Stop(SIGKILL);
+    return step;
+  }
+
+  static void Resume(TestCluster& cluster) {
+    cluster.MakeClient().Send(kRun, training::kControl, training::Control::kResume);
+  }
+
   training::Progress ExpectSameWeights(TestCluster& cluster) const {
     const training::Progress end = AwaitStatus(cluster, kRun, "completed");
     EXPECT_TRUE(ExportedBytes(config.checkpoint.dir) == UndisturbedWeights(config));
@@ -175,7 +189,7 @@ TEST_F(Setbacks, AStallLeadsToANewPlacementThatKeepsTheWeights) {
 
 TEST_F(Setbacks, DamagedCheckpointsAreNamedAndPassedOver) {
   TestCluster cluster;
-  Process& worker = RunUntil(cluster, "update-35");
+  const std::int64_t step = PauseAndLoseAWorker(cluster);
   const auto checkpoints = training::RunFolder(config.checkpoint.dir).Checkpoints();
   ASSERT_EQ(checkpoints.size(), 3);
   std::fstream(checkpoints[0].second / "layers.2.safetensors").seekp(-5, std::ios::end) << "oops";
@@ -185,11 +199,23 @@ TEST_F(Setbacks, DamagedCheckpointsAreNamedAndPassedOver) {
       Swarmctl({"train", "export", "--dir", config.checkpoint.dir, "--to", folder / "weights"});
   EXPECT_THAT(exported.errors, AllOf(HasSubstr("layers.2.safetensors does not match its checksum"),
                                      HasSubstr("head.safetensors")));
-  EXPECT_THAT(exported.output, HasSubstr("step 10"));
-  worker.Stop(SIGKILL);
-  EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, 25);
+  EXPECT_THAT(exported.output, HasSubstr("step 20"));
+  Resume(cluster);
+  EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, step - 20);
   EXPECT_THAT(EventTexts(cluster.MakeClient(), kRun, "failure"),
               HasSubstr("checkpoint step-00000030-p1 is damaged"));
+}
+
+TEST_F(Setbacks, AStoreThatIsOutOfSightIsNotTakenForDamage) {
+  TestCluster cluster;
+  const std::int64_t step = PauseAndLoseAWorker(cluster);
+  fs::rename(folder / "checkpoints", folder / "away");
+  Resume(cluster);
+  WaitUntil([&] { return ProgressOf(cluster, kRun).pauses == 2; });
+  EXPECT_EQ(ProgressOf(cluster, kRun).checkpoint_step, step);
+  fs::rename(folder / "away", folder / "checkpoints");
+  Resume(cluster);
+  EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, 0);
 }
 
 TEST_F(Setbacks, APauseSavesACheckpointSoThatItsWorkersCanGo) {

@@ -108,6 +108,27 @@ TEST_F(Steering, ARunGoesOnFromItsCheckpointsWhenTheDatabaseIsLost) {
   EXPECT_EQ(StopAndExpectSameWeights().steps_recomputed, 0);
 }
 
+TEST_F(Steering, ARunThatHasNoWorkerYetCanBePausedAndStopped) {
+  AddWorker({"--roles", "workflows"});
+  StartTraining(cluster, kRun, config);
+  Train({"checkpoint", kRun});
+  Train({"pause", kRun});
+  AwaitStatus(cluster, kRun, "paused");
+  Train({"stop", kRun});
+  AwaitStatus(cluster, kRun, "canceled");
+}
+
+TEST_F(Steering, AStopRightAfterARollbackLeavesOnlyTheNewCourse) {
+  Begin(1);
+  AwaitStep(90);
+  Train({"pause", kRun});
+  AwaitStatus(cluster, kRun, "paused");
+  client.Call(kRun, training::kRollBack, 60);
+  client.Cancel(kRun);
+  AwaitStatus(cluster, kRun, "canceled");
+  EXPECT_EQ(Train({"export", kRun, "--to", folder / "weights"})["step"], 60);
+}
+
 TEST_F(Steering, WhatCannotBeDoneIsRefusedWithTheRemedy) {
   Begin(1);
   EXPECT_THAT(Refusal({"set", kRun, "model.width=32"}), HasSubstr("model.width is fixed for a run"));
