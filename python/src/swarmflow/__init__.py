@@ -1,0 +1,1 @@
+"""Swarmflow for Python: `worker` runs activities, and `stages` runs those of training with JAX."""

@@ -1,0 +1,1 @@
+"""The training activities, for a worker that computes with JAX. docs/protocol.md is their contract."""

@@ -1,0 +1,3 @@
+from swarmflow.stages.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Layers, gradients and the optimizer. Nothing here does I/O."""

@@ -1,0 +1,42 @@
+"""What a model's layer must give."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from jax import Array
+
+# A layer's parameters, or their gradients or moments, by their names within the layer.
+type Tensors = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """It starts as `mean`, plus `spread` times a unit normal that is restricted to [-2, 2]."""
+
+    name: str  # Within its layer, such as "mlp.up.weight".
+    shape: tuple[int, ...]
+    spread: float = 0
+    mean: float = 0
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+
+class Layer(ABC):
+    """Pure functions for JAX to trace. Make it a frozen dataclass: equal layers share compiled code."""
+
+    @abstractmethod
+    def parameters(self) -> list[Parameter]:
+        """In the order in which they are stored, sent and normed."""
+
+    @abstractmethod
+    def forward(self, weights: Tensors, x: Array) -> Array:
+        """The first takes tokens, and the last gives logits. The rest is float32 [batch, time, width]."""
+
+
+class InvertibleLayer(Layer):
+    @abstractmethod
+    def invert(self, weights: Tensors, y: Array, dy: Array) -> tuple[Array, Array, Tensors]:
+        """From the output and its gradient, gives the input, its gradient and those of the weights."""

@@ -1,0 +1,61 @@
+"""A layer's passes, compiled a layer at a time, so where a model is cut cannot change what XLA fuses."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from swarmflow.stages.arithmetic.layer import InvertibleLayer, Layer, Tensors
+
+# What a layer keeps of a microbatch for going backward: a tree of arrays that jax.vjp made.
+type Trace = Any
+
+
+def _output(layer: Layer, weights: Tensors, x: Array, targets: Array | None) -> Array:
+    y = layer.forward(weights, x)
+    if targets is None:
+        return y
+    return -jnp.take_along_axis(jax.nn.log_softmax(y), targets[..., None], -1).mean()
+
+
+@partial(jax.jit, static_argnums=0)
+def forward(layer: Layer, weights: Tensors, x: Array, targets: Array | None) -> Array:
+    """Gives the layer's output or, with `targets`, the mean loss."""
+    return _output(layer, weights, x, targets)
+
+
+@partial(jax.jit, static_argnums=0)
+def forward_traced(layer: Layer, weights: Tensors, x: Array, targets: Array | None) -> tuple[Array, Trace]:
+    if jnp.issubdtype(x.dtype, jnp.integer):
+        return jax.vjp(lambda weights, _: _output(layer, weights, x, targets), weights, None)
+    return jax.vjp(lambda weights, x: _output(layer, weights, x, targets), weights, x)
+
+
+@jax.jit
+def backward(trace: Trace, dy: Array) -> tuple[Tensors, Array | None]:
+    """Gives the gradients of the weights and, unless it was tokens, of the input."""
+    gradients, dx = trace(dy)
+    return gradients, dx
+
+
+@partial(jax.jit, static_argnums=0)
+def invert(layer: InvertibleLayer, weights: Tensors, y: Array, dy: Array) -> tuple[Array, Array, Tensors]:
+    return layer.invert(weights, y, dy)
+
+
+@jax.jit
+def relative_error(found: Array, truth: Array) -> Array:
+    return jnp.sqrt(jnp.square(found - truth).sum() / jnp.square(truth).sum())
+
+
+@jax.jit
+def norm_parts(tensors: Tensors) -> dict[str, Array]:
+    """For each, a unit and its squared norm in that unit, which cannot overflow. TPUs have no float64."""
+
+    def parts(tensor: Array) -> Array:
+        unit = jnp.clip(jnp.abs(tensor).max(), 1e-30, 1e30)
+        return jnp.stack([unit, jnp.square(tensor / unit).sum()])
+
+    return {name: parts(tensor) for name, tensor in tensors.items()}

@@ -1,0 +1,182 @@
+"""Takes microbatches through neighbouring layers, and sums their gradients, one step after another."""
+
+import math
+from dataclasses import dataclass, field
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from swarmflow.stages.arithmetic import passes, wire
+from swarmflow.stages.arithmetic.gradient_sum import GradientSum, Piece
+from swarmflow.stages.arithmetic.layer import InvertibleLayer, Tensors
+from swarmflow.stages.arithmetic.layer_state import LayerState, all_finite
+from swarmflow.stages.config import Config
+
+# Windows of `context + 1` tokens. Each token but a window's last is an input, and the next its target.
+type Tokens = NDArray[np.int32]
+
+
+@dataclass
+class _Microbatch:
+    """Its numbers stay on the device until the step's end."""
+
+    # By layer: the input and the trace, or None for a layer that will be inverted.
+    kept: list[tuple[Array, passes.Trace] | None] = field(default_factory=list)
+    embedded: Array | None = None
+    loss: Array | None = None
+    forward_finite: Array | bool = True
+    backward_finite: Array | bool = True
+    reconstruction_error: Array | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    gradients: list[Tensors]  # By layer.
+    squared_norms: list[list[float]]  # By layer and parameter.
+    losses: list[float]  # In the last stage, by microbatch.
+    reconstruction_error: float | None  # In the first stage, when layers are inverted.
+    # Whether all that this stage's own passes gave was finite.
+    forward_finite: bool
+    backward_finite: bool
+
+
+class Stage:
+    """Passes of different microbatches may run at once, on any threads.
+
+    However a model is cut into stages, each layer sees the same bits: the wire format is applied at every
+    boundary, and a layer is always inverted from the reconstruction that the layer above made. Only the two
+    ends of the model need tokens, and neither takes or gives anything packed.
+    """
+
+    def __init__(self, config: Config, first: int, states: list[LayerState]) -> None:
+        self._config = config
+        self._first = first
+        self._states = states
+        self._has_embed = first == 0
+        self._has_head = first + len(states) == len(config.model.layer_names)
+        self._inverting = config.model.backward == "invert"
+        self._sums = [GradientSum(config.batch) for _ in states]
+        self._microbatches: dict[int, _Microbatch] = {}
+        self._shared_finite: bool | None = None
+
+    def forward(self, microbatch: int, tokens: Tokens | None, packed: list[bytes]) -> list[bytes]:
+        format = self._config.wire.activations
+        own = self._microbatches[microbatch] = _Microbatch()
+        x = self._input(tokens, packed, self._config.batch.microbatch_size)
+        for index, state in enumerate(self._states):
+            if index:
+                x = wire.round_trip(x, format)
+            if self._inverting and isinstance(state.layer, InvertibleLayer):
+                own.kept.append(None)
+                x = passes.forward(state.layer, state.weights, x, None)
+                continue
+            y, trace = passes.forward_traced(state.layer, state.weights, x, self._targets(index, tokens))
+            own.kept.append((x, trace))
+            if self._inverting and self._has_embed and index == 0:
+                own.embedded = y
+            x = y
+        if self._has_head:
+            own.loss = x
+            return []
+        own.forward_finite = all_finite(x)
+        return [wire.pack(x, format)]
+
+    def backward(self, microbatch: int, loss_scale: float, packed: list[bytes]) -> list[bytes]:
+        formats, batch = self._config.wire, self._config.batch
+        own = self._microbatches[microbatch]
+        y = None  # The output of the layer at hand, as the layer above knew or rebuilt it.
+        if self._has_head:
+            dy = jax.device_put(np.float32(loss_scale / batch.microbatches))
+        else:
+            dy = self._unpack(packed, 0, formats.gradients, batch.microbatch_size)
+            if self._inverting:
+                y = self._unpack(packed, 1, formats.reconstructed, batch.microbatch_size)
+        for index, state in reversed(list(enumerate(self._states))):
+            if index < len(self._states) - 1:
+                dy = wire.round_trip(dy, formats.gradients)
+                y = None if y is None else wire.round_trip(y, formats.reconstructed)
+            if index == 0 and own.embedded is not None:
+                truth, own.embedded = wire.round_trip(own.embedded, formats.activations), None
+                own.reconstruction_error = passes.relative_error(y, truth)
+            if (kept := own.kept.pop()) is None:
+                y, dy, gradients = passes.invert(state.layer, state.weights, y, dy)
+            else:
+                gradients, dy = passes.backward(kept[1], dy)
+                y = kept[0] if self._inverting else None
+            self._sums[index].add(microbatch, gradients)
+        if self._has_embed:
+            return []
+        own.backward_finite = all_finite([dy, y])
+        rebuilt = [] if y is None else [wire.pack(y, formats.reconstructed)]
+        return [wire.pack(dy, formats.gradients), *rebuilt]
+
+    def share(self) -> list[tuple[int, Piece, bytes]]:
+        """Once its own microbatches have gone backward, gives each layer's sums for its other replicas."""
+        shared = [
+            (self._first + index, piece, state.to_bytes(piece.sum))
+            for index, state in enumerate(self._states)
+            for piece in self._sums[index].pieces()
+        ]
+        self._shared_finite = all(bool(all_finite(piece.sum)) for _, piece, _ in shared)
+        return shared
+
+    def take(self, layer: int, first_lane: int, end_lane: int, data: bytes) -> None:
+        index = layer - self._first
+        if not 0 <= index < len(self._states):
+            raise ValueError(f"a replica sent the gradient of layer {layer}, which is not in this stage")
+        self._sums[index].add_piece(Piece(first_lane, end_lane, self._states[index].parse_gradient(data)))
+
+    def finish(self, loss_scale: float) -> Summary:
+        """Ends the step, which must have every lane's gradient by now."""
+        gradients = [each.take() for each in self._sums]
+        squared_norms = []
+        for state, parts in zip(
+            self._states, jax.device_get(list(map(passes.norm_parts, gradients))), strict=True
+        ):
+            pairs = (parts[parameter.name].tolist() for parameter in state.parameters)
+            squared_norms.append([(unit / loss_scale) * (unit / loss_scale) * total for unit, total in pairs])
+        sums_finite, self._shared_finite = self._shared_finite, None
+        if sums_finite is None:
+            sums_finite = all(math.isfinite(value) for layer in squared_norms for value in layer)
+        done = [self._microbatches.pop(index) for index in sorted(self._microbatches)]
+        losses = [float(each.loss) for each in done if each.loss is not None]
+        errors = [float(each.reconstruction_error) for each in done if each.reconstruction_error is not None]
+        return Summary(
+            gradients,
+            squared_norms,
+            losses,
+            reconstruction_error=max(0.0, *errors) if errors else None,
+            forward_finite=all(map(math.isfinite, losses)) and all(each.forward_finite for each in done),
+            backward_finite=sums_finite and all(each.backward_finite for each in done),
+        )
+
+    def evaluate(self, rows: int, tokens: Tokens | None, packed: list[bytes]) -> list[bytes] | float:
+        """Gives the packed output or, in the last stage, the loss summed over the tokens."""
+        format = self._config.wire.activations
+        x = self._input(tokens, packed, rows)
+        for index, state in enumerate(self._states):
+            x = wire.round_trip(x, format) if index else x
+            x = passes.forward(state.layer, state.weights, x, self._targets(index, tokens))
+        return float(x) * rows * self._config.model.context if self._has_head else [wire.pack(x, format)]
+
+    def _input(self, tokens: Tokens | None, packed: list[bytes], rows: int) -> Array:
+        if not self._has_embed:
+            return self._unpack(packed, 0, self._config.wire.activations, rows)
+        assert tokens is not None
+        inputs: Array = jax.device_put(tokens[:, :-1])
+        return inputs
+
+    def _targets(self, index: int, tokens: Tokens | None) -> Tokens | None:
+        if not self._has_head or index < len(self._states) - 1:
+            return None
+        assert tokens is not None
+        return tokens[:, 1:]
+
+    def _unpack(self, packed: list[bytes], index: int, format: str, rows: int) -> Array:
+        if index >= len(packed):
+            raise ValueError("a parcel from another worker lacks a tensor")
+        return wire.unpack(
+            packed[index], format, (rows, self._config.model.context, self._config.model.width)
+        )

@@ -1,0 +1,109 @@
+"""What a stage's activities compute, with no thought of when. StageRunner calls it on several threads."""
+
+from dataclasses import dataclass, field
+
+from swarmflow.stages.arithmetic.layer_state import LayerState
+from swarmflow.stages.arithmetic.stage import Stage
+from swarmflow.stages.config import Config
+from swarmflow.stages.faults import fault_point
+from swarmflow.stages.held_layers import HeldLayers
+from swarmflow.stages.storage.corpus import Corpus, DataSplit
+from swarmflow.stages.transport import Parcel
+from swarmflow.v1.stage_pb2 import Decision, LoadInput, PassInput, StepSummary, SummarizeInput
+from swarmflow.v1.tensor_pb2 import ParcelHeader
+
+
+@dataclass(frozen=True)
+class Outcome:
+    # Addresses and parcels, whose headers lack the run, the placement and the step.
+    mail: list[tuple[str, Parcel]] = field(default_factory=list)
+    summary: StepSummary | None = None
+    loss_sum: float | None = None
+
+
+def _mail_to(address: str, kind: ParcelHeader.Kind, index: int, tensors: list[bytes]) -> Outcome:
+    return Outcome([(address, Parcel(ParcelHeader(kind=kind, index=index), tensors))] if address else [])
+
+
+class StageWork:
+    def __init__(
+        self,
+        load: LoadInput,
+        config: Config,
+        layers: HeldLayers,
+        states: list[LayerState],
+        corpus: Corpus | None,
+    ) -> None:
+        self._load = load
+        self._placement = load.key.placement
+        self._range = range(load.first_layer, load.end_layer)
+        self._layers = layers
+        self._states = states
+        self._corpus = corpus  # Only the two ends of the model read tokens.
+        self._split = DataSplit(config, load.run.data.size)
+        self._stage = Stage(config, load.first_layer, states)
+        self._trimmed = False
+
+    def forward(self, work: PassInput, packed: list[bytes]) -> Outcome:
+        self._begin_work()
+        tokens = self._corpus.training_batch(work.step, work.microbatch, work.draw) if self._corpus else None
+        output = self._stage.forward(work.microbatch, tokens, packed)
+        return _mail_to(self._load.next_address, ParcelHeader.FORWARD, work.microbatch, output)
+
+    def backward(self, work: PassInput, packed: list[bytes]) -> Outcome:
+        fault_point("backward", work.step)
+        output = self._stage.backward(work.microbatch, work.loss_scale, packed)
+        return _mail_to(self._load.previous_address, ParcelHeader.BACKWARD, work.microbatch, output)
+
+    def share(self) -> Outcome:
+        self._begin_work()
+        mail = []
+        for layer, piece, data in self._stage.share():
+            header = ParcelHeader(
+                kind=ParcelHeader.GRADIENT, index=layer, first_lane=piece.first, end_lane=piece.end
+            )
+            mail += [
+                (each.address, Parcel(header, [data])) for each in self._load.replicas if layer in each.layers
+            ]
+        return Outcome(mail)
+
+    def summarize(self, work: SummarizeInput, pieces: list[Parcel]) -> Outcome:
+        for piece in pieces:
+            self._stage.take(
+                piece.header.index, piece.header.first_lane, piece.header.end_lane, piece.tensors[0]
+            )
+        found = self._stage.finish(work.loss_scale)
+        summary = StepSummary(
+            losses=found.losses,
+            reconstruction_error=found.reconstruction_error,
+            forward_not_finite=not found.forward_finite,
+            backward_not_finite=not found.backward_finite,
+        )
+        for index, layer in enumerate(self._range):
+            self._layers.keep_gradient(self._placement, layer, found.gradients[index])
+            digest = self._states[index].digest() if self._load.replicas else 0
+            summary.layers.add(squared_norms=found.squared_norms[index], digest=digest)
+        return Outcome(summary=summary)
+
+    def update(self, decision: Decision) -> Outcome:
+        for layer in self._range:
+            self._layers.apply(self._placement, layer, decision)
+            if self._layers.version_of(layer, self._load.weights.lineage) != decision.step + 1:
+                raise ValueError("the decision is not on this stage's gradient")
+        fault_point("update", decision.step + 1)
+        return Outcome()
+
+    def evaluate(self, batch: int, packed: list[bytes]) -> Outcome:
+        rows = len(self._split.validation_starts(batch))
+        output = self._stage.evaluate(
+            rows, self._corpus.validation_batch(batch) if self._corpus else None, packed
+        )
+        if isinstance(output, list):
+            return _mail_to(self._load.next_address, ParcelHeader.EVALUATE, batch, output)
+        return Outcome(loss_sum=output)
+
+    def _begin_work(self) -> None:
+        """Work comes only when every stage has loaded, so nobody needs our other layers any more."""
+        if not self._trimmed:
+            self._layers.trim(self._placement, self._load.weights.lineage, self._range)
+            self._trimmed = True

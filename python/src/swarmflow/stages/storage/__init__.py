@@ -1,0 +1,1 @@
+"""Data and checkpoints, in files or in S3."""
