@@ -60,7 +60,7 @@ await() {
 
 check_scripts() {
   echo "Shell scripts"
-  shellcheck deploy/*.sh deploy/docker/*.sh deploy/slurm/*.sbatch
+  shellcheck deploy/*.sh deploy/{docker,tpu}/*.sh deploy/slurm/*.sbatch
   # With the system's OpenSSL where there is one, as an operator would run it.
   PATH=/usr/bin:$PATH deploy/make-credentials.sh "$work/credentials" '*.swarmflow.pod.cluster.local' 127.0.0.1
   openssl verify -CAfile "$work/credentials/ca.crt" -verify_hostname 10-1-2-3.swarmflow.pod.cluster.local \

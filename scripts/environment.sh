@@ -7,6 +7,7 @@ if [[ -n ${SWARMFLOW_CUDA:-} ]]; then
   environment_file=${environment_file%.yml}-cuda.yml
   export CONDA_OVERRIDE_CUDA=13.0 # So that a machine without a GPU can build for one.
 fi
+environment_file=${other_environment_file:-$environment_file}
 # Named by content, so checkouts that pin different versions can share one cache.
 prefix=$cache/env-$(cksum <"$environment_file" | cut -d' ' -f1)
 

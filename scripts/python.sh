@@ -3,7 +3,7 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 cd "$root"
-environment_file=$root/environment-python.yml
+other_environment_file=$root/environment-python.yml
 # shellcheck source=scripts/environment.sh
 source scripts/environment.sh
 enter_environment

@@ -34,7 +34,9 @@ class Attention(nn.Module):
 class Block(nn.Module):
     def __init__(self, half: int, heads: int) -> None:
         super().__init__()
-        self.f = nn.Sequential(nn.LayerNorm(half), nn.Linear(half, 4 * half), nn.GELU("tanh"), nn.Linear(4 * half, half))
+        self.f = nn.Sequential(
+            nn.LayerNorm(half), nn.Linear(half, 4 * half), nn.GELU("tanh"), nn.Linear(4 * half, half)
+        )
         self.g = Attention(half, heads)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -47,7 +49,9 @@ def tokens_per_second(device: torch.device, sizes: list[int], bfloat16: bool) ->
     """The median of 11 steps, after two, with every activation stored."""
     width, layers, heads, context, rows = sizes
     blocks = (Block(width // 2, heads) for _ in range(layers))
-    model = nn.Sequential(nn.Embedding(VOCABULARY, width), *blocks, nn.LayerNorm(width), nn.Linear(width, VOCABULARY)).to(device)
+    model = nn.Sequential(
+        nn.Embedding(VOCABULARY, width), *blocks, nn.LayerNorm(width), nn.Linear(width, VOCABULARY)
+    ).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     seconds = []
     for _ in range(13):
@@ -55,7 +59,9 @@ def tokens_per_second(device: torch.device, sizes: list[int], bfloat16: bool) ->
         optimizer.zero_grad()
         for windows in torch.randint(32, (MICROBATCHES, rows, context + 1)).to(device):
             with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-                loss = functional.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
+                loss = functional.cross_entropy(
+                    model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten()
+                )
             (loss / MICROBATCHES).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.25).item()
         optimizer.step()
@@ -69,7 +75,9 @@ def main() -> None:
     torch.set_num_threads(threads)
     # Most processors would take minutes over bfloat16.
     for name in ("float32",) if device.type == "cpu" else ("float32", "bfloat16"):
-        print(f"pytorch    {name}, stored: {tokens_per_second(device, sizes, name == 'bfloat16'):.0f} tokens/s")
+        print(
+            f"pytorch    {name}, stored: {tokens_per_second(device, sizes, name == 'bfloat16'):.0f} tokens/s"
+        )
 
 
 if __name__ == "__main__":

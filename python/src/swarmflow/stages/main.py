@@ -17,6 +17,7 @@ _HAND_OVER_SECONDS = 8.5
 _EXIT_SECONDS = 9.5
 # On an accelerator, one pass computes while another's tensors are copied.
 _ACCELERATOR_THREADS = 2
+_ACCELERATOR_SPEED = 100  # A guess, in CPU cores, that serves until a run has measured it.
 
 
 def _credentials(flags: argparse.Namespace) -> Credentials:
@@ -71,6 +72,7 @@ def _serve(flags: argparse.Namespace, credentials: Credentials) -> None:
         "host": flags.host,
         "zone": flags.zone,
         "cores": str(site.threads),
+        "speed": str(1 if device.platform == "cpu" else _ACCELERATOR_SPEED),
         "models": ",".join(MODELS),
     }
 

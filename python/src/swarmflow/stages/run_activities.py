@@ -26,17 +26,19 @@ _MAX_SETTLING_LOOKS = 10  # Workers that keep coming and going must not hold a r
 
 
 def _stage_workers(client: Client, task_queue: str) -> dict[int, pb.StageWorker]:
-    """By session. Each label that is named after a text field of StageWorker fills it."""
+    """By session. Each label that is named after a field of StageWorker fills it."""
     found = {}
     for status in client.workers(task_queue):
         own = status.registration
         if status.draining or not own.labels.get(f"{LABEL_PREFIX}address"):
             continue
-        cores = own.labels.get(f"{LABEL_PREFIX}cores", "")
-        worker = pb.StageWorker(cores=min(max(int(cores), 1), 4096) if cores.isdecimal() else 1)
+        worker = pb.StageWorker()
         for field in worker.DESCRIPTOR.fields:
+            label = own.labels.get(LABEL_PREFIX + field.name, "")
             if field.type == field.TYPE_STRING:
-                setattr(worker, field.name, own.labels.get(LABEL_PREFIX + field.name, ""))
+                setattr(worker, field.name, label)
+            elif field.type == field.TYPE_UINT32:
+                setattr(worker, field.name, min(max(int(label), 1), 4096) if label.isdecimal() else 1)
         worker.session, worker.name = own.session, own.name
         found[own.session] = worker
     return found

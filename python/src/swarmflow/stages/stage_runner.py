@@ -251,7 +251,7 @@ class StageRunner:
             self._awaiting_backward.add(turn.key.number)
         if kind == Kind.BACKWARD:
             self._gone_backward += 1
-        if kind in (Kind.FORWARD, Kind.BACKWARD):
+        if kind in (Kind.FORWARD, Kind.BACKWARD, Kind.SUMMARIZE):  # The last waits for the device.
             self._busy_seconds += seconds
         if outcome.summary is not None:
             self._summarized = True

@@ -1,0 +1,94 @@
+import itertools
+import os
+import shlex
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Before anything imports JAX, here or in a child. Otherwise it may ask a metadata service about TPUs.
+os.environ["JAX_PLATFORMS"] = "cpu"
+for _name in list(os.environ):
+    if _name.startswith(("AWS_", "SWARMFLOW_TLS_", "SWARMFLOW_TOKEN_", "SWARMFLOW_S3_", "SWARMFLOW_ADDRESS")):
+        del os.environ[_name]
+
+from support.processes import COMMANDS, ROOT, Cluster  # noqa: E402
+from support.scripted_run import ScriptedRun  # noqa: E402
+
+os.environ["PYTHONPATH"] = str(ROOT / "python/src")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--worker-command",
+        help="run the conformance suite against this command line, and not our two workers",
+    )
+    parser.addoption("--text", help="tinyshakespeare.txt, for the slow test")
+
+
+def pytest_generate_tests(metafunc):
+    if "implementation" in metafunc.fixturenames:
+        given = metafunc.config.getoption("--worker-command")
+        metafunc.parametrize("implementation", ["given"] if given else ["cpp", "jax"])
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    # A long lease, since a busy machine must not end a session that a test relies on.
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), "--worker-lease", "60")
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture(scope="session")
+def stage_worker(cluster, request):
+    """Gives the worker of an implementation and a number, which is started once and shared among tests."""
+    commands = COMMANDS | {"given": shlex.split(request.config.getoption("--worker-command") or "")}
+    started = {}
+
+    def find(implementation, number=0):
+        name = f"{implementation}-{number}"
+        if name not in started:
+            # Each has another number of cores, which must leave no trace in the bits.
+            flags = ["--cores", str(2 - number), "--allow-root", cluster.folder.parent]
+            started[name] = cluster.start_worker(commands[implementation], "conformance", name, *flags)
+        return started[name]
+
+    return find
+
+
+@pytest.fixture
+def worker(stage_worker, implementation):
+    return stage_worker(implementation)
+
+
+@pytest.fixture
+def twin(stage_worker, implementation):
+    """A second process of the same implementation."""
+    return stage_worker(implementation, 1)
+
+
+@pytest.fixture
+def stranger(stage_worker, implementation):
+    """A worker of another implementation."""
+    return stage_worker("jax" if implementation == "cpp" else "cpp")
+
+
+@pytest.fixture
+def new_run(cluster, tmp_path):
+    runs, numbers = [], itertools.count()
+
+    def make(changes=None):
+        runs.append(ScriptedRun(cluster, tmp_path / str(next(numbers)), changes or {}))
+        return runs[-1]
+
+    yield make
+    for run in runs:
+        run.close()
+
+
+@pytest.fixture
+def outside():
+    """An empty folder that is not under the shared workers' root."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
