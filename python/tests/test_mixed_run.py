@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.processes import BIN, COMMANDS, ROOT, wait_until
+from swarmflow.v1.types_pb2 import RUN_STATUS_RUNNING
 
 TINY = {
     "eval": {"max_tokens": 2048},
@@ -54,18 +55,21 @@ class Pair:
         folder = f"checkpoint.dir={self._folder / name}"
         self._cluster.swarmctl("train", "start", self._folder / "config.json", *flags, "--set", folder)
 
-    def progress(self):
+    def step(self):
         memo = self._cluster.client.describe(self.id).memo
-        return json.loads(memo["progress"].data) if "progress" in memo else {"step": 0, "status": "running"}
+        return json.loads(memo["progress"].data)["step"] if "progress" in memo else 0
+
+    def has_ended(self):
+        return self._cluster.client.describe(self.id).run.status != RUN_STATUS_RUNNING
 
     def wait(self, condition, what):
         """For as long as the run makes progress."""
         while not condition():
-            step = self.progress()["step"]
-            wait_until(lambda step=step: condition() or self.progress()["step"] != step, what)
+            step = self.step()
+            wait_until(lambda step=step: condition() or self.step() != step, what, pause=0.25)
 
     def finish(self):
-        self.wait(lambda: self.progress()["status"] != "running", "the run to end")
+        self.wait(self.has_ended, "the run to end")
         found = self._cluster.swarmctl("train", "describe", self.id)
         assert found["status"] == "completed", found
         assert sorted(stage["workers"] for stage in found["stages"]) == [["cpp"], ["jax"]]
@@ -77,18 +81,28 @@ class Pair:
         assert self.jax.kill() == -signal.SIGKILL
         self.start_jax()
 
-    def compare(self, *faults):
-        """Trains undisturbed, and then with a kill at each fault point. Gives both runs' descriptions."""
+    def stop_jax_at_its_fault(self):
+        self.wait(self.jax.is_frozen, "the fault point")
+        self.jax.send(signal.SIGTERM)
+        self.jax.send(signal.SIGCONT)
+        assert self.jax.wait() == 0
+        assert "handing over" in self.jax.log.read_text()
+        self.start_jax()
+
+    def compare(self, kills, stops=()):
+        """Trains undisturbed, and then with SIGKILL and SIGTERM at fault points. Describes both runs."""
         self.start("calm")
         calm = self.finish()
-        self.start("killed", *faults)
-        for _ in faults:
+        self.start("disturbed", *kills, *stops)
+        for _ in kills:
             self.kill_jax_at_its_fault()
-        killed = self.finish()
+        for _ in stops:
+            self.stop_jax_at_its_fault()
+        disturbed = self.finish()
         assert not list(self._faults.iterdir())
-        assert killed["steps_recomputed"] > calm["steps_recomputed"] == 0
-        assert killed["weights_sha256"] == calm["weights_sha256"] is not None
-        return calm, killed
+        assert disturbed["steps_recomputed"] > calm["steps_recomputed"] == 0
+        assert disturbed["weights_sha256"] == calm["weights_sha256"] is not None
+        return calm, disturbed
 
     def close(self):
         for worker in (self.cpp, self.jax):
@@ -109,20 +123,11 @@ def new_pair(cluster, tmp_path):
 
 
 def test_killing_or_stopping_the_jax_worker_changes_no_weight(new_pair):
-    pair = new_pair(TINY)
+    calm, disturbed = new_pair(TINY).compare(kills=["update-33"], stops=["backward-75"])
 
-    calm, _ = pair.compare("update-33")
     assert calm["validation_loss"] < 3.5  # It starts above 5.5.
-
-    pair.start("stopped", "backward-50")
-    pair.wait(pair.jax.is_frozen, "the fault point")
-    pair.jax.send(signal.SIGTERM)
-    pair.jax.send(signal.SIGCONT)
-    assert pair.jax.wait() == 0
-    assert "handing over" in pair.jax.log.read_text()
-    pair.start_jax()
-    stopped = pair.finish()
-    assert (stopped["weights_sha256"], stopped["steps_recomputed"]) == (calm["weights_sha256"], 0)
+    # The kill goes back to the checkpoint of step 20, and the hand-over loses nothing.
+    assert disturbed["steps_recomputed"] <= 13
 
 
 @pytest.mark.slow
@@ -131,7 +136,7 @@ def test_the_pair_learns_shakespeare_and_survives_kills(new_pair, request):
     if not text.is_file():
         pytest.skip("give the absolute path of tinyshakespeare.txt with --text")
 
-    calm, killed = new_pair(SMALL, text).compare("backward-70", "update-160", "save-250")
+    calm, killed = new_pair(SMALL, text).compare(kills=["backward-70", "update-160", "save-250"])
 
     print(json.dumps(calm), json.dumps(killed), sep="\n")
     assert calm["validation_loss"] <= 2.20

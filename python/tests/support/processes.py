@@ -20,12 +20,12 @@ COMMANDS = {
 }
 
 
-def wait_until(condition, what, seconds=PATIENCE):
+def wait_until(condition, what, pause=0.05):
     """Gives the condition's first true value."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
