@@ -34,8 +34,11 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
+    # Compiling is most of the tests' time, so JAX workers share what they have compiled.
+    cache = str(tmp_path_factory.mktemp("compiled"))
+    shared = {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     # A long lease, since a busy machine must not end a session that a test relies on.
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"), "--worker-lease", "60")
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), "--worker-lease", "60", worker_environment=shared)
     yield cluster
     cluster.close()
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.driver import Driver
-from support.processes import PATIENCE, Cluster, wait_until
+from support.processes import PATIENCE, ROOT, Cluster, Process, wait_until
 from swarmflow.v1 import api_pb2, stage_pb2
 from swarmflow.v1.types_pb2 import Failure, RetryPolicy
 from swarmflow.v1.worker_pb2 import TaskToken
@@ -236,3 +236,19 @@ def test_a_result_outlasts_a_killed_server_and_a_lost_worker_starts_afresh(own_c
 
     assert wait_until(lambda: sessions() - {sleeper.registration.session}, "a new session")
     assert sleeper.terminate() == 0
+
+
+def test_the_example_in_the_guide_runs_as_written(cluster, tmp_path):
+    code = (ROOT / "docs/python.md").read_text().split("```python\n")[1].split("```")[0]
+    example = Process([sys.executable, "-c", code], tmp_path / "log", {"SWARMFLOW_ADDRESS": cluster.address})
+    driver = Driver(cluster.client)
+    file = tmp_path / "lines"
+    file.write_text("a\nb\nc\n")
+
+    try:
+        assert driver.start("CountLines", [str(file)] * 2, task_queue="text").get() == 6
+        assert driver.start("CountLines", [f"{file}-2"], task_queue="text").failure().type == "NoSuchFile"
+    finally:
+        status = example.terminate()
+        driver.close()
+    assert status == 0

@@ -61,11 +61,12 @@ class Process:
 class Cluster:
     """`swarmflow-server dev`, and the workers that a test starts on it."""
 
-    def __init__(self, folder, *server_flags, credentials=None):
+    def __init__(self, folder, *server_flags, credentials=None, worker_environment=None):
         self.folder = folder
         self.address = "127.0.0.1:0"
         self._flags = server_flags
         self._credentials = credentials or Credentials()
+        self._worker_environment = worker_environment or {}
         self._workers = []
         self.start_server()
 
@@ -97,6 +98,7 @@ class Cluster:
 
     def launch(self, command, queue, name, *flags, environment=None):
         own = ["--address", self.address, "--task-queue", queue, "--name", name]
+        environment = self._worker_environment | (environment or {})
         process = Process([*command, *own, *flags], self.folder / f"{queue}-{name}.log", environment)
         self._workers.append(process)
         return process
