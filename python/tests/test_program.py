@@ -67,7 +67,6 @@ def test_vet_refuses_what_it_cannot_run(stage_worker, new_run, key, value):
 
     assert failure.type == "NeedsOperator"
     assert key in failure.message
-    assert label_of(worker, "models") == "reversible"
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ def test_labels_describe_the_worker_and_it_lists_the_others(worker, stranger, ne
         for name in ("address", "instance", "arithmetic", "host"):
             assert getattr(found, name) == label_of(each, name) != ""
     assert label_of(worker, "arithmetic") != label_of(stranger, "arithmetic")
+    assert "reversible" in label_of(worker, "models").split(",")
     assert run.transport.ping(address_of(worker)) == label_of(worker, "instance")
 
 

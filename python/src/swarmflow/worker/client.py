@@ -14,7 +14,16 @@ from swarmflow.worker.network import Credentials, open_channel, server_addresses
 
 _SERVICE = "/swarmflow.v1.Engine/"
 _CALL_SECONDS = 25  # Well above the 10 s for which a server holds a long poll.
-_PASSING = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "CANCELLED"}
+# A broken connection, or a proxy on the way, can show as any other status.
+_REFUSALS = {
+    "INVALID_ARGUMENT",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "FAILED_PRECONDITION",
+    "UNAUTHENTICATED",
+    "PERMISSION_DENIED",
+    "UNIMPLEMENTED",
+}
 
 
 class RpcError(Exception):
@@ -30,7 +39,7 @@ class RpcError(Exception):
 
     @property
     def may_pass(self) -> bool:
-        return self.code in _PASSING
+        return self.code not in _REFUSALS
 
 
 class Client:
