@@ -55,13 +55,28 @@ std::optional<v1::StageWorker> WitnessFor(const Roster& roster, const Entry& ent
       ->worker();
 }
 
-void Refuse(Run& run, const v1::StageWorker& worker, Entry::Standing standing, const std::string& trouble) {
+// Says whether that is news.
+bool Refuse(Run& run, const v1::StageWorker& worker, Entry::Standing standing, const std::string& trouble) {
   const Entry* entry = run.roster.Find(worker.session());
-  if (entry == nullptr || !IsStaying(*entry)) return;
+  if (entry == nullptr || !IsStaying(*entry)) return false;
   const bool is_news = entry->trouble() != trouble;
   run.roster.Demote(worker.session(), standing, trouble, run.context.Now());
-  if (is_news) run.Note("worker", std::format("worker {} is left out: {}", worker.name(), trouble));
-  if (is_news) run.Publish(run.progress.message);
+  return is_news;
+}
+
+void Announce(Run& run, const v1::StageWorker& worker, const std::string& trouble) {
+  run.Note("worker", std::format("worker {} is left out: {}", worker.name(), trouble));
+  run.Publish(run.progress.message);
+}
+
+Task<> RefuseAddress(Run& run, v1::StageWorker worker, std::string trouble) {
+  const bool is_news = Refuse(run, worker, Entry::UNREACHABLE, trouble);
+  v1::Notice notice;
+  notice.set_text(
+      std::format("this worker can only work alone in run {}: {}", run.state.run().workflow_id(), trouble));
+  // One that cannot be told is dead, and its address is not the trouble.
+  if (co_await Try(run.Ask(worker.session(), kTell, notice, kProbePatience)) && is_news)
+    Announce(run, worker, trouble);
 }
 
 Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> witness) {
@@ -74,13 +89,10 @@ Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> wi
                       .error();
   if (!unreachable.empty()) {
     vetting.Cancel();
-    v1::Notice notice;
-    notice.set_text(std::format("worker {} cannot reach it at {} ({}); check its --listen and --advertise",
-                                witness->name(), worker.address(), unreachable));
-    Refuse(run, worker, Entry::UNREACHABLE, notice.text());
-    notice.set_text(std::format("this worker can only work alone in run {}: {}",
-                                run.state.run().workflow_id(), notice.text()));
-    run.Ask(worker.session(), kTell, notice, kProbePatience);
+    co_await RefuseAddress(
+        run, worker,
+        std::format("worker {} cannot reach it at {} ({}); check its --listen and --advertise",
+                    witness->name(), worker.address(), unreachable));
     co_return;
   }
   const auto vetted = co_await Try(vetting);
@@ -88,7 +100,7 @@ Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> wi
   if (!vetted) {
     const Failure cause = vetted.error().cause ? *vetted.error().cause : vetted.error();
     if (cause.kind == Failure::Kind::kWorkerLost) run.roster.Remove(worker.session());
-    Refuse(run, worker, Entry::UNFIT, cause.message);
+    if (Refuse(run, worker, Entry::UNFIT, cause.message)) Announce(run, worker, cause.message);
     co_return;
   }
   Entry* entry = run.roster.Find(worker.session());

@@ -39,7 +39,7 @@ Quantized Quantize(const Tensor& values, double levels, std::int64_t axis) {
   const Tensor scale = values.amax(axis, /*keepdim=*/true) - offset;
   // Equal values give 0 / 0, and code 0 restores them exactly. A value that is not finite also gets
   // code 0, and comes back as not finite through the scale.
-  const Tensor codes = (values - offset).div_(scale).mul_(levels).add_(0.5).floor_().nan_to_num_(0, 0, 0);
+  const Tensor codes = (values - offset).div_(scale).mul_(levels).add_(0.5).floor_().nan_to_num(0, 0, 0);
   return {codes, offset, scale};
 }
 
