@@ -196,9 +196,10 @@ class GrpcTransport final : public Transport {
   // gRPC's messages end in their cause.
   static std::string Reason(const grpc::Status& status) {
     const std::string& message = status.error_message();
+    if (status.error_code() == grpc::UNIMPLEMENTED) return "what answers there is not a worker";
+    if (message.empty()) return "its answer was cut short";
     const std::size_t last = message.rfind(": ");
-    return status.ok() ? "its answer was cut short"
-                       : message.substr(last == std::string::npos ? 0 : last + 2);
+    return message.substr(last == std::string::npos ? 0 : last + 2);
   }
 
   const Credentials credentials_;

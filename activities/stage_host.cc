@@ -20,7 +20,7 @@ Activity<Payload(Input)> Untyped(Activity<R(Input)> activity) {
 
 Client Impatient(ClientOptions options) {
   options.patience = {};
-  return Client(std::move(options));
+  return Client(options);
 }
 
 void CheckFiles(const Roots& roots, const v1::RunIdentity& run) {

@@ -165,13 +165,13 @@ TEST_F(Swarm, AFlippedBitIsOutvotedByTwoReplicasAndWithOneLeadsBackToTheCheckpoi
 }
 
 TEST_F(Swarm, AModelThatDoesNotFitWaitsAndSaysWhy) {
-  AddWorker({"--memory", "600KiB", "--cores", "1"});
+  AddWorker({"--memory", "350KiB", "--cores", "1"});
   StartTraining(cluster, kRun, config);
   const Progress waiting =
       Await([](const Progress& run) { return run.message.value_or("").contains("memory"); });
   EXPECT_THAT(waiting.message.value(),
-              ::testing::ContainsRegex("the model needs at least [0-9.]+ KiB.*w1 600.0 KiB"));
-  AddWorker({"--memory", "600KiB", "--cores", "1"});
+              ::testing::ContainsRegex("the model needs at least [0-9.]+ KiB.*w1 350.0 KiB"));
+  AddWorker({"--memory", "350KiB", "--cores", "1"});
   AwaitWorking(cluster, kRun, 2);
 
   // A second run must wait for the first one's memory.
