@@ -1,5 +1,8 @@
 // Workers come, go and fail, and the run ends in the weights of one undisturbed worker.
 
+#include <sched.h>
+#include <sys/mount.h>
+
 #include <random>
 
 #include "tests/training/open_run.h"
@@ -214,18 +217,14 @@ TEST_F(Swarm, AJoinerIsToldIfItCannotSeeTheStoreOrCannotBeReached) {
 }
 
 TEST_F(Swarm, AFullDiskPausesTheRunUntilThereIsRoom) {
-  // A small file system in a mount namespace of its own, which others reach through /proc.
-  MakeDirectories(folder / "disk");
-  Process holder(
-      {.command = {"/usr/bin/env", "unshare", "--map-root-user", "--mount", "sh", "-c",
-                   R"(mount -t tmpfs -o size=4m none "$0" && touch "$0/ready" && exec sleep infinity)",
-                   folder / "disk"}});
-  const fs::path disk = std::format("/proc/{}/root{}", holder.Id(), (folder / "disk").string());
-  WaitUntil([&] {
-    std::error_code ignored;
-    return !holder.Running() || fs::exists(disk / "ready", ignored);
-  });
-  if (!holder.Running()) GTEST_SKIP() << "this machine lets us make no mount namespace";
+  // A small file system, which only this thread and the processes that it starts can see.
+  const fs::path disk = folder / "disk";
+  MakeDirectories(disk);
+  if (unshare(CLONE_NEWNS) != 0 || mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+      mount("none", disk.c_str(), "tmpfs", 0, "size=4m") != 0) {
+    GTEST_SKIP() << "making a mount namespace takes root";
+  }
+  const std::shared_ptr<void> mounted(nullptr, [&](void* /*nothing*/) { umount2(disk.c_str(), MNT_DETACH); });
   config.checkpoint.dir = disk / "checkpoints";
   Begin(2);
   Train({"pause", kRun});
