@@ -21,7 +21,8 @@ TEST(RecordedHistories, AllReplay) {
     const fs::path& file = entry.path();
     if (file.extension() != ".json") continue;
     const std::vector<HistoryEvent> history = ReadHistory(file);
-    EXPECT_NO_THROW(Replay(OurWorkflows(), history)) << file;
+    // A sweep's inputs are whole configurations, which gain keys. A live run allows that.
+    EXPECT_NO_THROW(Replay(OurWorkflows(), history, {.compare_inputs = file.stem() != "sweep"})) << file;
     types.insert(history.front().attributes["spec"]["workflow_type"]);
   }
   EXPECT_THAT(types, ElementsAre("Account", "Expense", "Sweep", "Train", "Trip"));
