@@ -37,8 +37,11 @@ TEST_F(Steering, AChangeIsRepeatedAtItsStepWhenTheRunRecomputes) {
   AwaitStep(at + 20);
   Kill("w1");
   Await([&](const Progress& run) { return run.steps_recomputed >= at + 20; });
-  const std::int64_t steps = Now().step + 300;
+  WaitUntil([&] { return !Events("recovery").empty(); });
+  Train({"pause", kRun});
+  const std::int64_t steps = AwaitStatus(cluster, kRun, "paused").step + 30;
   Train({"set", kRun, std::format("steps={}", steps)});
+  Train({"resume", kRun});
   const Progress end = AwaitStatus(cluster, kRun, "completed");
   EXPECT_EQ(end.step, steps);
   EXPECT_EQ(end.learning_rate, 0.001);

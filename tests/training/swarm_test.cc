@@ -59,10 +59,10 @@ TEST_F(Swarm, TwentyKillsRecomputeNothingAndLosingBothHoldersFallsBackToTheCheck
   EXPECT_EQ(Now().steps_recomputed, 0);
   EXPECT_EQ(Now().recoveries, 20);
 
+  const std::int64_t asked_at = Now().step;
   Train({"checkpoint", kRun});
-  const std::int64_t saved = Await([&, step = Now().step](const Progress& run) {
-                               return run.checkpoint_step >= step - 50;
-                             }).checkpoint_step.value();
+  const std::int64_t saved =
+      Await([&](const Progress& run) { return run.checkpoint_step >= asked_at; }).checkpoint_step.value();
   const std::vector<std::string> holders = AwaitStep(saved + 10).stages.back().workers;
   for (const std::string& name : holders) cluster.Workers().at(name)->Signal(SIGSTOP);
   for (const std::string& name : holders) Kill(name);
