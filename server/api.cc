@@ -44,11 +44,9 @@ constexpr Admission::Kind KindOf() {
 }
 
 void HideFrom(const Grant& grant, pb::ListNamespacesResponse& list) {
-  auto& spaces = *list.mutable_namespaces();
-  spaces.erase(
-      std::remove_if(spaces.begin(), spaces.end(),
-                     [&](const pb::Namespace& space) { return !grant.Check(Right::kRead, space.name()); }),
-      spaces.end());
+  google::protobuf::erase_if(*list.mutable_namespaces(), [&](const pb::Namespace& space) {
+    return !grant.Check(Right::kRead, space.name());
+  });
 }
 
 // Gives the stream to the engine, if there is one and `allowed`.

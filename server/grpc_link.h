@@ -1,6 +1,7 @@
 #pragma once
 
 #include <grpcpp/grpcpp.h>
+#include <grpcpp/support/client_callback.h>
 
 #include <deque>
 
@@ -29,12 +30,14 @@ class GrpcLink : public Reactor, public Link<Out> {
 
   void Read() { this->StartRead(&incoming_); }
 
+  // NOLINTBEGIN(readability-identifier-naming): these are private to the two classes below.
   ThreadedLoop& loop_;
   std::shared_ptr<GrpcLink> self_;
   Receiver<In> receiver_;
   std::deque<Out>
       outgoing_;  // The first is being written. A peer that does not read is dropped by keep-alive.
   bool closed_ = false;
+  // NOLINTEND(readability-identifier-naming)
 
  private:
   void OnReadDone(bool ok) override {

@@ -33,7 +33,7 @@ class GrpcNetwork final : public Network {
       Reply<pb::RelayedAnswer> reply;
     };
     const auto exchange = std::make_shared<Exchange>(std::move(call), pb::RelayedAnswer(), std::move(reply));
-    const CallAt open = Begin(address);
+    const auto open = Begin(address);
     open->context.set_deadline(std::chrono::system_clock::now() + kRelayTimeout);
     open->stub->async()->Relay(
         &open->context, &exchange->request, &exchange->answer,
@@ -107,7 +107,7 @@ class GrpcNetwork final : public Network {
 
   template <class Out, class In, class Start>
   std::shared_ptr<Link<Out>> Open(const std::string& address, Receiver<In> receiver, Start start) {
-    const CallAt call = Begin(address);
+    const auto call = Begin(address);
     const auto link = std::make_shared<ClientLink<Out, In>>(
         loop_, call->context, [this, call](const grpc::Status& status) { return Finish(call, status); });
     start(call->stub->async(), &call->context, link.get());
