@@ -30,7 +30,7 @@ double Nominal(const Entry& entry) { return std::max(entry.worker().speed(), 1U)
 void ForgetTheGone(google::protobuf::RepeatedPtrField<Entry>& entries) {
   const bool remember = std::ranges::count(entries, Entry::SET_ASIDE, &Entry::standing) <= 100;
   google::protobuf::erase_if(entries, [&](const Entry& entry) {
-    return entry.absent() && !entry.holds() && !(remember && entry.standing() == Entry::SET_ASIDE);
+    return entry.absent() && !entry.holds() && (!remember || entry.standing() != Entry::SET_ASIDE);
   });
 }
 
@@ -80,7 +80,7 @@ void Roster::Remove(SessionId session) {
   ForgetTheGone(entries_);
 }
 
-void Roster::Demote(SessionId session, Entry::Standing standing, std::string trouble, TimePoint now) {
+void Roster::Demote(SessionId session, Entry::Standing standing, std::string_view trouble, TimePoint now) {
   Entry* entry = Find(session);
   if (entry == nullptr || entry->standing() == Entry::SET_ASIDE) return;
   const int times = 1 << std::min(entry->strikes(), 10U);

@@ -28,7 +28,7 @@ class Roster {
   void Remove(SessionId session);
 
   // Takes a worker out of use until it has passed another check, which comes later each time.
-  void Demote(SessionId session, Entry::Standing standing, std::string trouble, TimePoint now);
+  void Demote(SessionId session, Entry::Standing standing, std::string_view trouble, TimePoint now);
   // Has it checked at once, with `witness` trying its address.
   void Recheck(SessionId session, SessionId witness = 0);
 

@@ -139,7 +139,7 @@ Task<Round::Root> Round::FindRootOfWait(Future<void> all) {
 }
 
 std::string Round::Name(SessionId worker) const {
-  const std::string name = "worker " + workers_.at(worker).name();
+  std::string name = "worker " + workers_.at(worker).name();
   const v1::StagePlan* stage = run_.state.placed() ? StageOf(run_.state.plan(), worker) : nullptr;
   if (stage == nullptr) return name;
   return std::format("{} ({})", name,

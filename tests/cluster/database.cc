@@ -13,7 +13,7 @@ constexpr int kFirstDatabasePort = 15432;
 
 }  // namespace
 
-OperatorsDatabase::OperatorsDatabase(const fs::path& folder, bool with_standby) : folder_(folder) {
+OperatorsDatabase::OperatorsDatabase(fs::path folder, bool with_standby) : folder_(std::move(folder)) {
   MakeDirectories(folder_);
   WriteFile(folder_ / "password", kPassword);
   server::HandToDatabaseUser(folder_);

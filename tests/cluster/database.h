@@ -9,7 +9,7 @@ class OperatorsDatabase {
  public:
   static constexpr std::string_view kPassword = "a-password-that-no-log-may-hold";
 
-  OperatorsDatabase(const fs::path& folder, bool with_standby);
+  OperatorsDatabase(fs::path folder, bool with_standby);
 
   // Names both.
   [[nodiscard]] std::string Url() const;

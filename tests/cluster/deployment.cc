@@ -1,5 +1,7 @@
 #include "tests/cluster/deployment.h"
 
+#include <print>
+
 #include "common/text.h"
 
 namespace swarmflow::test {

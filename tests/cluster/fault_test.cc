@@ -1,3 +1,4 @@
+#include <print>
 #include <random>
 
 #include "tests/cluster/load.h"

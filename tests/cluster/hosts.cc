@@ -62,7 +62,7 @@ void RunOrThrow(std::vector<std::string> command) {
     throw std::runtime_error(std::format("{} failed: {}", shown, result.errors));
 }
 
-Host::Host() : number_(2), cable_(std::format("cable{}", UniqueName().substr(5))) {
+Host::Host() : cable_(std::format("cable{}", UniqueName().substr(5))) {
   while (!numbers_in_use.insert(number_).second) ++number_;
   address_ = AllHostAddresses().at(number_ - 2);
   if (!has_namespaces) return;

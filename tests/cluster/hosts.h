@@ -38,7 +38,7 @@ class Host {
  private:
   void RunInside(std::vector<std::string> ip_arguments) const;
 
-  int number_;
+  int number_ = 2;
   std::string address_;
   std::string cable_;
   std::unique_ptr<Process> holder_;

@@ -25,7 +25,7 @@ class AccountLoad {
 
   const Deployment& cluster_;
   std::atomic<int> allowed_ = 0;
-  std::atomic<Duration> pause_{};
+  std::atomic<Duration> pause_;
   std::atomic<int> opened_ = 0;
   std::atomic<std::size_t> calls_ = 0;
   std::mutex mutex_;

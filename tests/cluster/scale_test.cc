@@ -1,4 +1,5 @@
 #include <future>
+#include <print>
 
 #include "common/metrics.h"
 #include "common/time.h"

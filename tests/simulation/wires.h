@@ -71,7 +71,7 @@ std::shared_ptr<Link<Out>> Wires::Open(Process& from, const std::string& to, Rec
     };
   };
   const auto near =
-      server::PipeEnd<Out, In>::Open(towards(1), towards(0), std::move(receiver), [&](auto far) {
+      server::PipeEnd<Out, In>::Open(towards(1), towards(0), std::move(receiver), [&](const auto& far) {
         stream->on_break[1] = breaker(far);
         const auto listener = std::make_shared<Receiver<Out>>();
         Carry(stream, 1, [&port, far, listener, accept] {
