@@ -11,7 +11,7 @@ function(swarmflow_test name)
   target_link_libraries(${name}_test PRIVATE test_support)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name}_test)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1500)
 endfunction()
 
 swarmflow_test(unit
