@@ -15,6 +15,10 @@ dependencies:
   - spdlog=1.17
   - prometheus-cpp=1.3
   - aws-sdk-cpp=1.11
+  - cpp-httplib=0.43
+  - pcre2=10
+  - libutf8proc=2
+  - libcrc32c=1.1
   - gtest=1.17
   - gmock=1.17
   # The private database of `swarmflow-server dev`
