@@ -99,12 +99,14 @@ void HostedRun::Load(const v1::LoadInput& input, const std::stop_token& stop) {
   }
   if ((first == 0) != input.previous_address().empty() || has_head != input.next_address().empty())
     throw std::invalid_argument("a stage must have a neighbour on each side that is not an end of the model");
+  if (config_.model.Tied() && first == 0 && has_head != input.head_address().empty())
+    throw std::invalid_argument("a tied embedding must be told where the head is");
 
   Begin(placement);
   // First, so that two lineages never need room at once.
   layers_->Trim(placement, input.weights().lineage(), 0, LayerCount(config_.model));
   std::shared_ptr<Corpus> corpus = first == 0 || has_head ? corpus_.load() : nullptr;
-  if (!corpus && (first == 0 || has_head)) corpus = std::make_shared<Corpus>(config_, &run_.data());
+  if (!corpus && (first == 0 || has_head)) corpus = std::make_shared<Corpus>(config_, run_);
   std::vector<std::shared_ptr<LayerState>> states;
   for (int layer = first; layer < end; ++layer) states.push_back(Loader(placement, stop).Load(layer, input));
 

@@ -30,9 +30,10 @@ std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Confi
     state->Initialize(config.seed);
     return state;
   }
-  const std::unique_ptr<SafetensorsFile> file = OpenInitialWeights(config.model);
-  ExpectUnchanged("model.init_weights", config.model.init_weights, run.init_weights(),
-                  FingerprintOf(file->Bytes()));
+  const std::string& path =
+      run.init_weights_file().empty() ? config.model.init_weights : run.init_weights_file();
+  const std::unique_ptr<SafetensorsFile> file = OpenInitialWeights(path, AllShapes(config.model));
+  ExpectUnchanged("model.init_weights", path, run.init_weights(), FingerprintOf(file->Bytes()));
   state->Restore(/*with_moments=*/false, FinderIn(*file));
   return state;
 }
@@ -40,6 +41,16 @@ std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Confi
 bool Has(const v1::Holder& holder, int layer) { return std::ranges::contains(holder.layers(), layer); }
 
 }  // namespace
+
+std::vector<ParameterShape> AllShapes(const ModelConfig& model) {
+  std::vector<ParameterShape> shapes;
+  try {
+    for (int layer = 0; layer < LayerCount(model); ++layer) shapes.append_range(ShapesOf(model, layer));
+  } catch (const std::invalid_argument& error) {
+    throw InputError("{}", error.what());
+  }
+  return shapes;
+}
 
 std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer,
                                       const Device& device) {

@@ -24,6 +24,9 @@ struct LayerLoader {
   std::stop_token stop;
 };
 
+// Of every layer. Throws InputError if this worker cannot run the model.
+std::vector<ParameterShape> AllShapes(const ModelConfig& model);
+
 std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer,
                                       const Device& device);
 

@@ -4,11 +4,14 @@
 #include <set>
 #include <thread>
 
+#include "activities/data/export.h"
+#include "activities/data/huggingface.h"
+#include "activities/data/run_data.h"
+#include "activities/data/step_log.h"
 #include "activities/failures.h"
 #include "activities/fault_point.h"
-#include "activities/storage/corpus.h"
+#include "activities/layer_loader.h"
 #include "activities/storage/digest.h"
-#include "activities/storage/export.h"
 #include "activities/storage/run_folder.h"
 #include "common/time.h"
 
@@ -67,19 +70,37 @@ v1::WatchWorkersResult WatchWorkers(const ActivityContext& context, const Client
   return found;
 }
 
-v1::PrepareResult Prepare(const Roots& roots, v1::RunIdentity run) {
-  const Config config = roots.Allowed(run);
-  Corpus corpus(config);
-  corpus.CheckVocabulary();
-  *run.mutable_data() = corpus.GetFingerprint();
+void PrepareWeights(const Config& config, const PathCheck& check, v1::RunIdentity& run) {
+  const std::vector<ParameterShape> shapes = AllShapes(config.model);
+  fs::path file = config.model.init_weights;
   if (run.has_origin()) {
     const Checkpoint origin = OpenOrigin(run.origin().folder(), config);
     run.mutable_origin()->set_step(origin.Step());
     run.mutable_origin()->set_manifest_sha256(origin.ManifestSha256());
-  } else if (!config.model.init_weights.empty()) {
-    *run.mutable_init_weights() = FingerprintOf(OpenInitialWeights(config.model)->Bytes());
+  } else if (!file.empty()) {
+    if (IsFolder(file)) {
+      file = fs::path(config.checkpoint.dir) / "initial.safetensors";
+      const std::unique_ptr<Upload> out = StoreOf(file).Create(file);
+      ImportHuggingface(
+          config.model.init_weights, config.model, [&](std::string_view bytes) { out->Append(bytes); },
+          check);
+      out->Commit();
+      run.set_init_weights_file(file);
+    }
+    *run.mutable_init_weights() = FingerprintOf(OpenInitialWeights(file, shapes)->Bytes());
   }
+}
+
+v1::PrepareResult Prepare(const ActivityContext& context, const Roots& roots, v1::RunIdentity run) {
+  const Config config = roots.Allowed(run);
+  // A link within a folder may lead anywhere.
+  const PathCheck check = [&](const fs::path& path) { roots.CheckPath("one of the run's files", path); };
+  const RunData data(config, run.origin().folder(), check,
+                     [&](std::int64_t, std::int64_t) { context.ThrowIfCanceled(); });
   const RunFolder folder(config.checkpoint.dir);
+  folder.CheckAvailable(run);
+  PrepareWeights(config, check, run);
+  data.Prepare(run);
   folder.Claim(run);
   v1::PrepareResult result;
   *result.mutable_run() = std::move(run);
@@ -113,12 +134,16 @@ void Tidy(const Roots& roots, const v1::TidyInput& input) {
   const RunFolder run_folder(roots.Allowed(input.run()).checkpoint.dir);
   run_folder.ExpectOwner(input.run());
   for (const std::string& folder : input.folders()) run_folder.Delete(folder);
-  if (!input.log().empty()) run_folder.WriteLog(input.log_part(), input.log());
+  if (!input.log().empty()) {
+    run_folder.WriteLog(input.log_part(), input.log());
+    WriteBoardEvents(run_folder, input.log_part(), input.log());
+  }
 }
 
 Exported ExportOnWorker(const Roots& roots, const ExportRequest& request) {
   roots.CheckPath("the checkpoint folder", request.checkpoint_dir);
   roots.CheckPath("the export's path", request.to);
+  if (!request.tokenizer.empty()) roots.CheckPath("the tokenizer", request.tokenizer);
   return WriteExport(request);
 }
 
@@ -135,7 +160,9 @@ void ServeRunActivities(Worker& worker, const Client& client, const std::string&
       return function(roots, input);
     });
   };
-  serve(kPrepare, Prepare);
+  RegisterClassified(worker, kPrepare, [&roots](ActivityContext& context, const v1::RunIdentity& run) {
+    return Prepare(context, roots, run);
+  });
   serve(kSeal, Seal);
   serve(kTidy, Tidy);
   serve(kExport, ExportOnWorker);

@@ -6,6 +6,7 @@
 #include "activities/run_activities.h"
 #include "activities/stage_host.h"
 #include "common/stop_signal.h"
+#include "common/text.h"
 #include "swarmflow/training/workflow.h"
 #include "workflows/contract.h"
 
@@ -69,7 +70,7 @@ class DeviceSession {
                            {"instance", stages_->Instance()},
                            {"arithmetic", site.device.arithmetic},
                            {"device", site.device.name},
-                           {"models", "reversible"},
+                           {"models", Abbreviate(KnownModels(), 250)},
                            {"host", options.host},
                            {"zone", options.zone},
                            {"cores", std::to_string(site.cores)},

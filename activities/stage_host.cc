@@ -26,10 +26,12 @@ Client Impatient(ClientOptions options) {
 void CheckFiles(const Roots& roots, const v1::RunIdentity& run) {
   const Config config = roots.Allowed(run);
   RunFolder(config.checkpoint.dir).ExpectOwner(run);
+  std::ignore = AllShapes(config.model);
   // Another size is for the stages that read the file to explain.
-  if (!StoreOf(config.data.path).SizeOf(config.data.path))
-    throw InputError("cannot read the data file {}; every worker must see the same data.path",
-                     config.data.path);
+  for (const std::string& file : {TokensOf(config, run).path(), run.validation().path()}) {
+    if (!file.empty() && !StoreOf(file).SizeOf(file))
+      throw InputError("cannot read the data file {}; every worker must see the same data.path", file);
+  }
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ using Kind = StageRunner::Kind;
 constexpr std::chrono::milliseconds kCancellationCheck{100};
 // The workflow sends a step's worth at most; this stops anything else from filling memory.
 constexpr std::size_t kMaxWaitingParcels = 10'000;
+constexpr int kMaxNotedPasses = 128;
 
 const Counter kIdleSeconds("swarmflow_stage_idle_seconds_total",
                            "Time for which a stage's threads had nothing to compute");
@@ -44,7 +45,8 @@ StageRunner::StageRunner(const v1::LoadInput& load, const Config& config, std::u
       end_microbatch_(static_cast<std::uint32_t>(LaneStart(config.batch, load.end_lane()))),
       work_(std::move(work)) {
   BeginStep(load.weights().version());
-  std::set<std::string> addresses = {load.previous_address(), load.next_address()};
+  std::set<std::string> addresses = {load.previous_address(), load.next_address(), load.head_address()};
+  addresses.insert_range(load.embedding_addresses());
   for (const v1::Holder& replica : load.replicas()) addresses.insert(replica.address());
   addresses.erase("");
   for (const std::string& address : addresses) peers_[address] = transport.Connect(address);
@@ -64,7 +66,7 @@ void StageRunner::Admit(JobKey key, const Request& request, Attempt attempt) {
     throw StageFailure("StaleStep", std::format("step {} has been retired", key.step));
   const auto [entry, is_new] = jobs_.try_emplace(key, request);
   Job& job = entry->second;
-  if (is_new && key.kind == Kind::kSummarize && !load_.replicas().empty()) job.turns = 2;
+  if (is_new && key.kind == Kind::kSummarize && work_->Exchanges()) job.turns = 2;
   if (const auto* evaluate = std::get_if<v1::EvaluateInput>(&request); is_new && evaluate != nullptr)
     job.turns = std::max(evaluate->end_batch(), key.index) - key.index;
   job.attempts.push_back(std::move(attempt));
@@ -145,9 +147,14 @@ std::optional<StageRunner::Turn> StageRunner::TakeIfReady(Kind kind, std::uint32
   if (found == jobs_.end()) return std::nullopt;
   Job& job = found->second;
   if (job.begun == job.turns || (kind == Kind::kSummarize && job.begun > job.ended)) return std::nullopt;
+  if (work_->Borrows() && !tied_weight_ && (kind == Kind::kForward || kind == Kind::kEvaluate)) {
+    const auto weight = parcels_.extract({version_, Header::TIED_WEIGHT, 0, 0});
+    if (!weight) return std::nullopt;
+    tied_weight_ = std::make_shared<Parcel>(std::move(weight.mapped()));
+  }
   const auto inputs = InputsIfHere(found->first, job);
   if (!inputs) return std::nullopt;
-  Turn turn{found->first, job.begun++, job.request};
+  Turn turn{found->first, job.begun++, job.request, {}, tied_weight_};
   for (const ParcelKey& key : *inputs) turn.inputs.push_back(std::move(parcels_.extract(key).mapped()));
   return turn;
 }
@@ -157,8 +164,7 @@ std::optional<std::vector<StageRunner::ParcelKey>> StageRunner::InputsIfHere(con
   std::vector<ParcelKey> inputs;
   if (key.kind == Kind::kUpdate || (key.kind == Kind::kSummarize && job.begun == 0)) return inputs;
   if (key.kind == Kind::kSummarize) {
-    const std::int64_t other_lanes = LaneCount(config_.batch) - (load_.end_lane() - load_.first_lane());
-    std::int64_t missing = other_lanes * (load_.end_layer() - load_.first_layer());
+    std::int64_t missing = work_->LanesToReceive();
     for (const auto& [parcel_key, parcel] : parcels_) {
       if (parcel.header.step() != key.step || parcel.header.kind() != Header::GRADIENT) continue;
       missing -= parcel.header.end_lane() - parcel.header.first_lane();
@@ -177,16 +183,17 @@ std::optional<std::vector<StageRunner::ParcelKey>> StageRunner::InputsIfHere(con
 StageRunner::Outcome StageRunner::Compute(const Turn& turn) {
   static const Packed nothing;
   const Packed& input = turn.inputs.empty() ? nothing : turn.inputs.front().tensors;
+  if (turn.tied_weight) work_->Borrow(*turn.tied_weight);
   switch (turn.key.kind) {
     case Kind::kForward: return {work_->Forward(std::get<v1::PassInput>(turn.request), input)};
     case Kind::kBackward: return {work_->Backward(std::get<v1::PassInput>(turn.request), input)};
     case Kind::kSummarize:
-      if (turn.number == 0 && !load_.replicas().empty()) return {work_->Share()};
+      if (turn.number == 0 && work_->Exchanges()) return {work_->Share()};
       return {.summary = work_->Summarize(std::get<v1::SummarizeInput>(turn.request), turn.inputs)};
     case Kind::kUpdate: work_->Update(std::get<v1::UpdateInput>(turn.request).decision()); return {};
     case Kind::kEvaluate: break;
   }
-  auto [mail, loss_sum] = work_->Evaluate(turn.key.index + turn.number, input);
+  auto [mail, loss_sum] = work_->Evaluate(turn.key.step, turn.key.index + turn.number, input);
   return {.mail = std::move(mail), .loss_sum = loss_sum};
 }
 
@@ -197,10 +204,11 @@ void StageRunner::Record(const Turn& turn, Outcome outcome, double seconds) {
   if (turn.key.kind == Kind::kForward) awaiting_backward_.insert(turn.key.index);
   if (turn.key.kind == Kind::kBackward) ++gone_backward_;
   // A GPU may still be at work on the passes when the summary waits for it.
-  if (turn.key.kind <= Kind::kSummarize) busy_seconds_ += seconds;
+  if (turn.key.kind <= Kind::kSummarize) timing_.set_busy_seconds(timing_.busy_seconds() + seconds);
+  if (turn.key.kind <= Kind::kBackward) NotePass(turn.key, seconds);
   if (outcome.summary) {
     summarized_ = true;
-    outcome.summary->set_busy_seconds(busy_seconds_);
+    outcome.summary->MergeFrom(timing_);
     job.result = Encode(*outcome.summary);
   }
   if (outcome.loss_sum) {
@@ -222,7 +230,20 @@ void StageRunner::BeginStep(std::int64_t version) {
   next_forward_ = first_microbatch_;
   gone_backward_ = 0;
   summarized_ = false;
-  busy_seconds_ = 0;
+  tied_weight_.reset();
+  timing_.Clear();
+}
+
+void StageRunner::NotePass(const JobKey& key, double seconds) {
+  if (timing_.passes_size() == kMaxNotedPasses) return;
+  const std::int64_t end = std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+  const std::int64_t start = end - std::llround(1e6 * seconds);
+  if (timing_.passes().empty()) timing_.set_began_time_us(start);
+  v1::StepSummary::Pass& pass = *timing_.add_passes();
+  pass.set_microbatch(key.index);
+  pass.set_backward(key.kind == Kind::kBackward);
+  pass.set_start_us(start - timing_.began_time_us());
+  pass.set_end_us(end - timing_.began_time_us());
 }
 
 // A job is complete only when its output has been taken, so a broken link fails a job instead of leaving

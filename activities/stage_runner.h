@@ -64,6 +64,7 @@ class StageRunner {
     std::uint32_t number = 0;
     Request request;
     std::vector<Parcel> inputs;
+    std::shared_ptr<const Parcel> tied_weight;
   };
 
   struct Outcome {
@@ -89,6 +90,7 @@ class StageRunner {
   [[nodiscard]] std::optional<std::vector<ParcelKey>> InputsIfHere(const JobKey& key, const Job& job) const;
   Outcome Compute(const Turn& turn);
   void Record(const Turn& turn, Outcome outcome, double seconds);
+  void NotePass(const JobKey& key, double seconds);
   void Send(const JobKey& key, StageWork::Outgoing outgoing);
   void BeginStep(std::int64_t version);
   static void CompleteIfDone(Job& job);
@@ -115,7 +117,8 @@ class StageRunner {
   std::uint32_t gone_backward_ = 0;
   std::set<std::uint32_t> awaiting_backward_;
   bool summarized_ = false;
-  double busy_seconds_ = 0;
+  std::shared_ptr<const Parcel> tied_weight_;
+  v1::StepSummary timing_;
 
   std::map<std::string, std::unique_ptr<Peer>> peers_;  // Last, because they call back until destroyed.
 };

@@ -38,12 +38,34 @@ void StageWork::BeginWork() {
   });
 }
 
+std::int64_t StageWork::LanesToReceive() const {
+  const std::int64_t all = LaneCount(config_.batch);
+  const std::int64_t others = all - (load_.end_lane() - load_.first_lane());
+  const std::int64_t tied = !config_.model.Tied() || !HasEmbed() ? 0 : HasHead() ? others : all;
+  return (others * (load_.end_layer() - load_.first_layer())) + tied;
+}
+
+StageWork::Mail StageWork::Lend(std::int64_t version, Mail mail) {
+  const std::scoped_lock lock(tied_mutex_);
+  if (!load_.head_address().empty() && std::exchange(tied_version_, version) != version)
+    mail.push_back(
+        std::move(MailTo(load_.head_address(), Header::TIED_WEIGHT, 0, {stage_.LendTiedWeight()}).at(0)));
+  return mail;
+}
+
+void StageWork::Borrow(const Parcel& weight) {
+  const std::scoped_lock lock(tied_mutex_);
+  if (std::exchange(tied_version_, weight.header.step()) != weight.header.step())
+    stage_.BorrowTiedWeight(weight.tensors.at(0));
+}
+
 StageWork::Mail StageWork::Forward(const v1::PassInput& pass, const Packed& input) {
   BeginWork();
   const Windows windows = corpus_ ? corpus_->TrainingBatch(pass.step(), pass.microbatch(), pass.draw())
                                   : Windows{.rows = config_.batch.microbatch_size};
-  return MailTo(load_.next_address(), Header::FORWARD, pass.microbatch(),
-                stage_.Forward(pass.microbatch(), windows, input));
+  Packed output = stage_.Forward(pass.microbatch(), windows, input, {pass.step(), pass.draw()});
+  return Lend(pass.step(),
+              MailTo(load_.next_address(), Header::FORWARD, pass.microbatch(), std::move(output)));
 }
 
 StageWork::Mail StageWork::Backward(const v1::PassInput& pass, const Packed& input) {
@@ -57,11 +79,14 @@ StageWork::Mail StageWork::Backward(const v1::PassInput& pass, const Packed& inp
 StageWork::Mail StageWork::Share() {
   BeginWork();
   Mail mail;
-  for (const Stage::Piece& piece : stage_.Share()) {
+  for (const Stage::Piece& piece : stage_.Share(!load_.replicas().empty())) {
+    std::vector<std::string> addresses;
+    if (piece.layer == LayerCount(config_.model)) addresses.append_range(load_.embedding_addresses());
     for (const v1::Holder& replica : load_.replicas()) {
-      if (!std::ranges::contains(replica.layers(), piece.layer)) continue;
-      mail.push_back(
-          std::move(MailTo(replica.address(), Header::GRADIENT, piece.layer, {piece.bytes}).at(0)));
+      if (std::ranges::contains(replica.layers(), piece.layer)) addresses.push_back(replica.address());
+    }
+    for (const std::string& address : addresses) {
+      mail.push_back(std::move(MailTo(address, Header::GRADIENT, piece.layer, {piece.bytes}).at(0)));
       mail.back().parcel.header.set_first_lane(static_cast<std::uint32_t>(piece.first_lane));
       mail.back().parcel.header.set_end_lane(static_cast<std::uint32_t>(piece.end_lane));
     }
@@ -98,16 +123,16 @@ void StageWork::Update(const v1::Decision& decision) {
   FaultPoint("update", decision.step() + 1);
 }
 
-std::pair<StageWork::Mail, std::optional<double>> StageWork::Evaluate(std::uint32_t batch,
+std::pair<StageWork::Mail, std::optional<double>> StageWork::Evaluate(std::int64_t step, std::uint32_t batch,
                                                                       const Packed& input) {
-  const DataSplit split(config_, static_cast<std::int64_t>(load_.run().data().size()));
+  const DataSplit split(config_, load_.run());
   if (batch >= split.batches) throw std::invalid_argument("there is no such validation batch");
   const std::int64_t size = config_.batch.microbatch_size;
   Stage::Evaluation evaluation =
       stage_.Evaluate(corpus_ ? corpus_->ValidationBatch(batch)
                               : Windows{.rows = std::min(size, split.windows - (batch * size))},
                       input);
-  return {MailTo(load_.next_address(), Header::EVALUATE, batch, std::move(evaluation.output)),
+  return {Lend(step, MailTo(load_.next_address(), Header::EVALUATE, batch, std::move(evaluation.output))),
           load_.next_address().empty() ? std::optional(evaluation.loss_sum) : std::nullopt};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "activities/data/step_log.h"
 #include "cli/output.h"
 #include "common/command_line.h"
 #include "swarmflow/training/config.h"
@@ -9,6 +10,7 @@ namespace swarmflow::cli {
 // Each adds a group of commands. `globals` is filled in before any of them runs.
 void AddTrainCommands(CLI::App& app, const Globals& globals);
 void AddSteeringCommands(CLI::App& train, const Globals& globals);
+void AddDataCommands(CLI::App& app, const Globals& globals);
 void AddWorkflowCommands(CLI::App& app, const Globals& globals);
 void AddScheduleCommands(CLI::App& app, const Globals& globals);
 void AddClusterCommands(CLI::App& app, const Globals& globals);
@@ -19,6 +21,9 @@ std::vector<std::string> Completions(const CLI::App& app, const std::vector<std:
 
 // `train check`: the sizes of a run that has not started.
 void PrintRunSizes(const Globals& globals, const training::Config& config);
+
+// `train metrics`: a row for each step.
+void PrintMetrics(bool as_json, const std::vector<training::LoggedStep>& steps);
 
 // A footer for a command's help.
 inline std::string Examples(const std::vector<std::string>& commands) {

@@ -11,7 +11,10 @@ struct GenerateOptions {
   std::string prompt;
   std::int64_t length = 200;
   double temperature = 0.8;
+  std::int64_t top_k = 0;
   std::int64_t seed = 1;
+  std::string tokenizer;
+  fs::path worker;  // Empty means the swarmflow-worker beside this program.
 };
 
 struct Generated {
@@ -19,7 +22,7 @@ struct Generated {
   std::string text;  // What follows the prompt. It need not be UTF-8.
 };
 
-// Runs the model in a swarmflow-worker process of its own, from the checkpoint of `step` or the newest
+// Runs the model in a worker process of its own, from the checkpoint of `step` or the newest
 // whole one.
 Generated GenerateText(const fs::path& checkpoint_dir, std::optional<std::int64_t> step,
                        const GenerateOptions& options);

@@ -44,11 +44,16 @@ void LocalCluster::StopWorkers() {
   workers_.clear();
 }
 
+std::string LocalCluster::PageUrl() const {
+  const fs::path file = ServerFolder() / "ui";
+  return fs::exists(file) ? std::string(Trim(ReadFile(file))) : "";
+}
+
 Client LocalCluster::MakeClient(Duration patience) const {
   return Client({.address = address_, .patience = patience});
 }
 
-std::unique_ptr<Process> LocalCluster::Launch(const std::string& name, std::string_view program,
+std::unique_ptr<Process> LocalCluster::Launch(const std::string& name, const fs::path& program,
                                               std::vector<std::string> arguments,
                                               std::vector<std::string> environment) const {
   arguments.insert(arguments.begin(), options_.programs / program);
@@ -74,7 +79,9 @@ void LocalCluster::StartWorker(const std::string& name, const std::vector<std::s
   std::vector<std::string> arguments = {"--address", address_, "--name", name};
   arguments.append_range(options_.worker_flags);
   arguments.append_range(more_flags);
-  workers_[name] = Launch(name, "swarmflow-worker", std::move(arguments), options_.worker_environment);
+  workers_[name] = Launch(
+      name, options_.worker_program.empty() ? "swarmflow-worker" : fs::absolute(options_.worker_program),
+      std::move(arguments), options_.worker_environment);
 }
 
 void LocalCluster::AwaitWorkers() {

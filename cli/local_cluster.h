@@ -20,6 +20,7 @@ class LocalCluster {
     std::vector<std::string> server_flags;
     std::vector<std::string> worker_flags;
     std::vector<std::string> worker_environment;
+    fs::path worker_program;  // In place of swarmflow-worker.
   };
 
   // Starts the server on a free port, and waits until it is ready.
@@ -30,6 +31,8 @@ class LocalCluster {
   ~LocalCluster();
 
   [[nodiscard]] const std::string& ServerAddress() const { return address_; }
+  // Empty if the server has no web page.
+  [[nodiscard]] std::string PageUrl() const;
   [[nodiscard]] Client MakeClient(Duration patience = std::chrono::seconds(60)) const;
 
   // These replace a process that has the same name. The server keeps its address.
@@ -53,7 +56,7 @@ class LocalCluster {
   [[nodiscard]] fs::path ServerFolder() const { return options_.folder / "server"; }
 
  private:
-  std::unique_ptr<Process> Launch(const std::string& name, std::string_view program,
+  std::unique_ptr<Process> Launch(const std::string& name, const fs::path& program,
                                   std::vector<std::string> arguments,
                                   std::vector<std::string> environment) const;
   [[noreturn]] void ThrowEnded(const std::string& name, int status) const;

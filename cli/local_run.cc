@@ -39,18 +39,25 @@ Descriptor LockRunFolder(const fs::path& folder) {
 
 }  // namespace
 
-LocalRun::LocalRun(const fs::path& folder, training::Config config, int workers, const std::string& device,
+LocalRun::LocalRun(const fs::path& folder, training::Config config, const Options& options,
                    ProgressView& view)
     : folder_(folder), config_(std::move(config)), view_(view) {
   if (config_.checkpoint.dir.empty()) config_.checkpoint.dir = training::ResolvePath(folder / "checkpoints");
   CheckInputs(config_);
+  if (config_.model.IsCustom() && options.worker_program.empty())
+    throw std::runtime_error(
+        std::format("model.type is {}; give the worker that it is linked into with --worker PROGRAM",
+                    config_.model.type));
   CheckNotMoved(folder);
   lock_ = LockRunFolder(folder);
   // A process on this machine is either dead or answers at once, so a short lease is enough.
-  cluster_.emplace(
-      LocalCluster::Options{.folder = folder,
-                            .server_flags = {"--worker-lease", "5"},
-                            .worker_flags = {"--device", device, "--sharers", std::to_string(workers)}});
+  std::vector<std::string> server_flags = {"--worker-lease", "5"};
+  if (!options.ui.empty()) server_flags.push_back("--ui=" + options.ui);
+  cluster_.emplace(LocalCluster::Options{
+      .folder = folder,
+      .server_flags = server_flags,
+      .worker_flags = {"--device", options.device, "--sharers", std::to_string(options.workers)},
+      .worker_program = options.worker_program});
 
   const Client client = cluster_->MakeClient();
   const bool started = training::StartOrAttach(client, kId, std::string(training::kDefaultTaskQueue),
@@ -60,11 +67,13 @@ LocalRun::LocalRun(const fs::path& folder, training::Config config, int workers,
   if (HasEnded(progress)) return;
   view_.Say(std::format("{} in {}, with the server on {}", started ? "starting a run" : "resuming the run",
                         folder.string(), cluster_->ServerAddress()));
+  if (const std::string url = cluster_->PageUrl(); !url.empty())
+    view_.Say(std::format("watch it at {}#/run/default/{}", url, kId));
   if (progress.status == "paused") {
     client.Send(kId, training::kControl, training::Control::kResume);
     resumed_at_ = progress.pauses;
   }
-  for (int i = 1; i <= workers; ++i) cluster_->StartWorker(std::format("w{}", i));
+  for (int i = 1; i <= options.workers; ++i) cluster_->StartWorker(std::format("w{}", i));
   cluster_->AwaitWorkers();
 }
 

@@ -17,9 +17,15 @@ class LocalRun {
  public:
   static constexpr const char* kId = "local";
 
+  struct Options {
+    int workers = 2;
+    std::string device = "cpu";
+    std::string ui;  // For the server's --ui, unless it is empty.
+    fs::path worker_program;
+  };
+
   // Starts the cluster, and starts the run or takes it up where it stopped.
-  LocalRun(const fs::path& folder, training::Config config, int workers, const std::string& device,
-           ProgressView& view);
+  LocalRun(const fs::path& folder, training::Config config, const Options& options, ProgressView& view);
 
   // Shows progress, and restarts killed processes, until the run ends or pauses. Throws Interrupted on
   // a stop signal. `observe` sees each look at the run.

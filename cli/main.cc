@@ -26,6 +26,7 @@ int main(int argc, char** argv) {
   app.parse_complete_callback([&] { UseCredentials(globals.client, credentials); });
 
   cli::AddTrainCommands(app, globals);
+  cli::AddDataCommands(app, globals);
   cli::AddWorkflowCommands(app, globals);
   cli::AddScheduleCommands(app, globals);
   cli::AddClusterCommands(app, globals);

@@ -15,8 +15,6 @@ namespace {
 
 using training::Progress;
 
-constexpr std::string_view kClearLine = "\r\x1b[K";
-
 std::string Figures(const Progress& progress) {
   std::string text = std::format("step {}/{}", progress.step, progress.steps);
   if (progress.loss) text += std::format("  loss {:.4f}", *progress.loss);
@@ -30,17 +28,17 @@ std::string Figures(const Progress& progress) {
   return text;
 }
 
-bool IsTerminal() {
-  const char* kind = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
-}
-
 std::int64_t TerminalWidth() {
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
 }  // namespace
+
+bool IsTerminal() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
 
 std::string DescribeStages(const Progress& progress) {
   std::vector<std::string> parts;

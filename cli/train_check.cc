@@ -1,14 +1,25 @@
-#include "activities/storage/corpus.h"
+#include "activities/data/run_data.h"
 #include "cli/commands.h"
+#include "cli/data_progress.h"
 #include "common/text.h"
 #include "training_sdk/training_client.h"
+#include "workflows/data_split.h"
 #include "workflows/model_shape.h"
 
 namespace swarmflow::cli {
 
 void PrintRunSizes(const Globals& globals, const training::Config& config) {
   CheckInputs(config);
-  const training::DataSplit split = training::Corpus(config).Split();
+  v1::RunIdentity run;
+  {
+    DataProgress progress;
+    training::RunData(config, "", nullptr, [&](std::int64_t done, std::int64_t total) {
+      progress.Show(done, total);
+    }).Measure(run);
+  }
+  if (config.model.IsCustom())
+    Tell("only its workers know a custom model, so these are the sizes of a GPT-2 with the same keys");
+  const training::DataSplit split(config, run);
   const std::int64_t parameters = training::ParameterCount(config.model);
   const std::uint64_t checkpoint_bytes = 3 * sizeof(float) * parameters;
 

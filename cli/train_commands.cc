@@ -1,10 +1,10 @@
 #include <iostream>
-
 #include <thread>
 
-#include "activities/storage/export.h"
+#include "activities/data/export.h"
 #include "activities/storage/run_folder.h"
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/generate_text.h"
 #include "cli/local_run.h"
 #include "common/address.h"
@@ -29,11 +29,10 @@ struct TrainFlags {
   std::string from;
   std::string task_queue{training::kDefaultTaskQueue};
   bool no_check = false;
-  int workers = 2;
-  std::string device = "cpu";
-  fs::path to;
-  std::optional<std::int64_t> step;
+  LocalRun::Options local;
+  training::ExportRequest weights;  // Which checkpoint is meant, and how to export it.
   GenerateOptions generate;
+  bool metrics_as_json = false;
 };
 
 void PrintProgress(const Globals& globals, const Progress& progress) {
@@ -50,6 +49,9 @@ void PrintProgress(const Globals& globals, const Progress& progress) {
   add("tokens/s", progress.tokens_per_second, "{:.0f}");
   add("reconstruction error", progress.reconstruction_error, "{:.2g}");
   add("checkpoint", progress.checkpoint_step, "step {}");
+  if (progress.best_step && progress.best_validation_loss)
+    rows.push_back({"best", std::format("step {}, with validation loss {:.4f}", *progress.best_step,
+                                        *progress.best_validation_loss)});
   if (!progress.stages.empty()) rows.push_back({"layers", DescribeStages(progress)});
   for (const Progress::Excluded& excluded : progress.excluded)
     rows.push_back({"left out", excluded.worker + ": " + excluded.reason});
@@ -84,7 +86,7 @@ void TrainLocally(const Globals& globals, const TrainFlags& flags) {
   Progress progress;
   try {
     ProgressView view;
-    progress = LocalRun(folder, config, flags.workers, flags.device, view).Follow();
+    progress = LocalRun(folder, config, flags.local, view).Follow();
   } catch (const Interrupted&) {
     std::cerr << "stopped; the same command resumes the run\n";
     throw ExitStatus{1};
@@ -204,7 +206,7 @@ void DescribeRun(const Globals& globals, const TrainFlags& flags) {
 }
 
 fs::path CheckpointDirOf(const Globals& globals, const TrainFlags& flags) {
-  // These two need nothing but the files, so they work on a copy, or when the database is lost.
+  // These commands need nothing but the files, so they work on a copy, or when the database is lost.
   for (const fs::path& folder : {flags.dir / "checkpoints", flags.dir}) {
     if (!flags.dir.empty() && training::RunFolder(folder).Owner()) return folder;
   }
@@ -218,21 +220,31 @@ fs::path CheckpointDirOf(const Globals& globals, const TrainFlags& flags) {
 }
 
 void ExportRun(const Globals& globals, const TrainFlags& flags) {
-  const training::Exported exported =
-      training::ExportWeights({CheckpointDirOf(globals, flags), flags.to, flags.step});
-  globals.Print({{"path", flags.to}, {"step", exported.step}, {"weights_sha256", exported.sha256}},
-                {{std::format("wrote the weights of step {} to {}, with sha256 {}", exported.step,
-                              flags.to.string(), exported.sha256)}});
+  training::ExportRequest request = flags.weights;
+  request.checkpoint_dir = CheckpointDirOf(globals, flags);
+  const training::Exported exported = training::ExportWeights(request);
+  globals.Print({{"path", request.to}, {"step", exported.step}, {"weights_sha256", exported.sha256}},
+                {{std::format("wrote the weights of step {} to {}, with sha256 {}", exported.step, request.to,
+                              exported.sha256)}});
 }
 
 void GenerateFromRun(const Globals& globals, const TrainFlags& flags) {
-  const Generated generated = GenerateText(CheckpointDirOf(globals, flags), flags.step, flags.generate);
+  const fs::path folder = CheckpointDirOf(globals, flags);
+  const Generated generated = GenerateText(
+      folder, flags.weights.best ? training::BestStep(folder) : flags.weights.step, flags.generate);
   if (globals.WantsJson()) {
     globals.Print({{"step", generated.step}, {"prompt", flags.generate.prompt}, {"text", generated.text}},
                   {});
   } else {
     std::cout << Printable(flags.generate.prompt + generated.text, "\n\t") << '\n';
   }
+}
+
+void ShowMetrics(const Globals& globals, const TrainFlags& flags) {
+  PrintMetrics(globals.WantsJson() || flags.metrics_as_json,
+               flags.id.empty()
+                   ? training::ReadLoggedSteps(training::RunFolder(CheckpointDirOf(globals, flags)))
+                   : training::StepsOf(globals.Connect(), flags.id));
 }
 
 void CheckRun(const Globals& globals, const TrainFlags& flags) {
@@ -255,14 +267,22 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
   CLI::App* watch =
       add("watch", "Show progress until the run ends; exit with 0 only if it completed", WatchTraining);
   CLI::App* describe = add("describe", "Show a run's last recorded state", DescribeRun);
+  CLI::App* metrics =
+      add("metrics", "Print each step's loss, gradient norm and learning rate, as CSV or JSON", ShowMetrics);
+  metrics
+      ->add_option_function<std::string>(
+          "--format", [flags](const std::string& format) { flags->metrics_as_json = format == "json"; },
+          "csv is the default")
+      ->transform(CLI::IsMember({"csv", "json"}, CLI::ignore_case));
   AddSteeringCommands(*group, globals);
-  CLI::App* export_run = add("export", "Write a checkpoint's weights as one safetensors file", ExportRun);
+  CLI::App* export_run = add("export", "Write a checkpoint's weights, for use elsewhere", ExportRun);
   CLI::App* generate = add("generate", "Continue a prompt with a checkpoint's model", GenerateFromRun);
 
   for (CLI::App* command : {local, check, start}) {
     command->add_option("CONFIG", flags->sources.file, "The run's configuration, as JSON");
-    command->add_option("--data", flags->sources.data, "The text to train on, in place of data.path")
-        ->type_name("FILE");
+    command
+        ->add_option("--data", flags->sources.data, "The file or folder to train on, in place of data.path")
+        ->type_name("PATH");
     command->add_option("--set", flags->sources.settings, "Override a key, as in --set optimizer.lr=0.001")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false)
@@ -272,10 +292,20 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
       ->add_option("--dir", flags->dir,
                    "Where the run lives; the same one resumes it (default swarmflow-run)")
       ->type_name("DIR");
-  local->add_option("--workers", flags->workers, "How many worker processes")
+  local->add_option("--workers", flags->local.workers, "How many worker processes")
       ->check(CLI::Range(1, 256))
       ->capture_default_str();
-  local->add_option("--device", flags->device, "Where the workers compute")->capture_default_str();
+  local->add_option("--device", flags->local.device, "Where the workers compute")->capture_default_str();
+  local
+      ->add_option("--ui", flags->local.ui,
+                   "Where to serve the web page, or off (default 127.0.0.1:7480, or a free port)")
+      ->type_name("HOST:PORT");
+  for (const auto& [command, program] :
+       {std::pair(local, &flags->local.worker_program), {generate, &flags->generate.worker}}) {
+    command->add_option("--worker", *program, "A worker of your own, for a custom model")
+        ->type_name("PROGRAM")
+        ->check(CLI::ExistingFile.description(""));
+  }
   start->add_option("--id", flags->id, "The run's id")->required();
   start->add_option("--task-queue", flags->task_queue, "The queue that its workers serve")
       ->capture_default_str();
@@ -286,22 +316,38 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
                    "A checkpoint to go on from, or a folder of them; it gives the configuration too")
       ->type_name("CHECKPOINT");
   watch->add_option("ID", flags->id, "The run's id")->required();
-  for (CLI::App* command : {describe, export_run, generate}) {
+  for (CLI::App* command : {describe, metrics, export_run, generate}) {
     CLI::Option* id = command->add_option("ID", flags->id, "The run's id");
     command->add_option("--dir", flags->dir, "The folder of a `train local`, in place of an ID")
         ->type_name("DIR")
         ->excludes(id);
   }
-  for (CLI::App* command : {export_run, generate})
-    command->add_option("--step", flags->step, "The checkpoint's step (default: the newest)");
-  export_run->add_option("--to", flags->to, "The file to write")->type_name("FILE")->required();
+  for (CLI::App* command : {export_run, generate}) {
+    CLI::Option* step =
+        command->add_option("--step", flags->weights.step, "The checkpoint's step (default: the newest)");
+    command->add_flag("--best", flags->weights.best, "The checkpoint with the lowest validation loss")
+        ->excludes(step);
+    command
+        ->add_option("--tokenizer",
+                     command == generate ? flags->generate.tokenizer : flags->weights.tokenizer,
+                     "A tokenizer.json, for a run on token files that had none")
+        ->type_name("FILE");
+  }
+  export_run->add_option("--to", flags->weights.to, "The file or folder to write")
+      ->type_name("PATH")
+      ->required();
+  AddChoice(*export_run, "--format", flags->weights.format, {"safetensors", "huggingface"},
+            "One file, which is the default, or a folder that transformers loads");
   generate->add_option("--prompt", flags->generate.prompt, "The text to continue")->required();
-  generate->add_option("--length", flags->generate.length, "How many bytes to add")
+  generate->add_option("--length", flags->generate.length, "The most tokens to add")
       ->check(CLI::Range(0, 1'000'000))
       ->capture_default_str();
-  generate->add_option("--temperature", flags->generate.temperature, "0 always takes the likeliest byte")
+  generate->add_option("--temperature", flags->generate.temperature, "0 always takes the likeliest token")
       ->check(CLI::Range(0.0, 100.0))
       ->capture_default_str();
+  generate
+      ->add_option("--top-k", flags->generate.top_k, "Choose among only this many of the likeliest tokens")
+      ->check(CLI::Range(0, 1 << 20));
   generate->add_option("--seed", flags->generate.seed, "Equal seeds give equal text")->capture_default_str();
 }
 

@@ -1,21 +1,22 @@
 # `cmake --install` gives the programs, and find_package(swarmflow).
 include(CMakePackageConfigHelpers)
 
-# The first three are public. The rest are what they link, under names that may change.
-set(libraries sdk testing training
-  common common_rpc engine engine_messages engine_stubs history history_memory matching model_shape sdk_core
-  stage_messages storage training_workflow)
+# The first four are public. The rest are what they link, under names that may change.
+set(libraries sdk testing training worker
+  arithmetic common common_cli common_rpc data engine engine_messages engine_stubs history history_memory matching
+  model_shape sdk_core stage_messages stages storage tensor_stubs training_workflow)
 set(programs swarmflow-server swarmflow-worker swarmctl)
 
 foreach(library ${libraries})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME swarmflow_${library})
 endforeach()
 set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS ${programs})
+install(TARGETS ${programs} COMPONENT programs)
 install(TARGETS ${libraries} EXPORT swarmflow ARCHIVE DESTINATION lib)
 install(EXPORT swarmflow NAMESPACE swarmflow:: FILE swarmflow-targets.cmake DESTINATION lib/cmake/swarmflow)
 
 configure_file(cmake/swarmflow-config.cmake.in swarmflow-config.cmake @ONLY)
 write_basic_package_version_file(swarmflow-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/swarmflow-config.cmake ${PROJECT_BINARY_DIR}/swarmflow-config-version.cmake
-  DESTINATION lib/cmake/swarmflow)
+  cmake/FindLibTorch.cmake DESTINATION lib/cmake/swarmflow)
+install(DIRECTORY configs DESTINATION share/swarmflow COMPONENT programs)

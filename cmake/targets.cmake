@@ -40,9 +40,17 @@ function(swarmflow_library name)
   swarmflow_configure(${name} ${ARGN})
 endfunction()
 
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize=thread)
+  add_library(thread_sanitizer_edges OBJECT ${PROJECT_SOURCE_DIR}/cmake/thread_sanitizer_edges.cc)
+  target_link_libraries(thread_sanitizer_edges PUBLIC gRPC::grpc++)
+endif()
+
 function(swarmflow_program name)
   add_executable(${name})
   swarmflow_configure(${name} ${ARGN})
+  if(TARGET thread_sanitizer_edges)
+    target_link_libraries(${name} PRIVATE thread_sanitizer_edges)
+  endif()
 endfunction()
 
 # The current folder's include/ is the library's public API, and is installed.

@@ -48,13 +48,17 @@ void AtomicFile::Append(std::string_view bytes) {
   }
 }
 
+void AtomicFile::OverwriteStart(std::string_view bytes) {
+  if (pwrite(file_.Get(), bytes.data(), bytes.size(), 0) != std::ssize(bytes)) ThrowErrno("write", path_);
+}
+
 void AtomicFile::Commit() {
   if (fsync(file_.Get()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) ThrowErrno("write", path_);
   SyncDirectory(temporary_.parent_path());
 }
 
 // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-MappedFile::MappedFile(const fs::path& path) : file_(path, O_RDONLY | O_NONBLOCK) {
+MappedFile::MappedFile(const fs::path& path) : path_(path), file_(path, O_RDONLY | O_NONBLOCK) {
   struct stat status{};
   if (fstat(file_.Get(), &status) != 0) ThrowErrno("read", path);
   if (!S_ISREG(status.st_mode)) {
@@ -70,6 +74,17 @@ MappedFile::MappedFile(const fs::path& path) : file_(path, O_RDONLY | O_NONBLOCK
 
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+std::string MappedFile::Copy(std::int64_t start, std::int64_t length) const {
+  std::string bytes(length, '\0');
+  for (std::int64_t done = 0; done < length;) {
+    errno = ENODATA;  // If it has become shorter.
+    const ssize_t count = pread(file_.Get(), bytes.data() + done, length - done, start + done);
+    if (count <= 0 && errno != EINTR) ThrowErrno("read", path_);
+    done += std::max<ssize_t>(count, 0);
+  }
+  return bytes;
 }
 
 bool MappedFile::Modified() const {

@@ -42,6 +42,8 @@ class AtomicFile {
   ~AtomicFile();
 
   void Append(std::string_view bytes);
+  // Replaces the first bytes, which must have been appended.
+  void OverwriteStart(std::string_view bytes);
   void Commit();
 
  private:
@@ -59,10 +61,13 @@ class MappedFile {
   ~MappedFile();
 
   [[nodiscard]] std::string_view Bytes() const { return bytes_; }
+  // Reads without the mapping, which would keep the pages in this process's resident memory.
+  [[nodiscard]] std::string Copy(std::int64_t start, std::int64_t length) const;
   // Whether its size or time of modification has changed since it was mapped.
   [[nodiscard]] bool Modified() const;
 
  private:
+  fs::path path_;
   Descriptor file_;
   std::string_view bytes_;
   timespec modified_{};

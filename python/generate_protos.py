@@ -7,7 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PROTO = HERE.parent / "proto"
-NAMES = ("types", "events", "schedule", "worker", "api", "stage", "tensor")
+NAMES = ("types", "events", "schedule", "worker", "api", "stage", "tensor", "tensorboard")
 
 
 def generate() -> None:

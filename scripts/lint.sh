@@ -21,7 +21,7 @@ tidy_folder() {
   local flags=(-std=c++23 -DNDEBUG -DCLI11_COMPILE -DSPDLOG_FMT_EXTERNAL -DSPDLOG_COMPILED_LIB
     -DSWARMFLOW_VERSION='""' -DSWARMFLOW_POSTGRES_BIN='""' -DSWARMFLOW_SOURCE_DIR='""' -DSWARMFLOW_BIN_DIR='""'
     -DSWARMFLOW_CMAKE='""' -DSWARMFLOW_CXX='""'
-    -I . -I worker_sdk/include -I workflows/include -I training_sdk/include -isystem "$build/proto" -isystem "$prefix/include"
+    -I . -I activities/include -I worker_sdk/include -I workflows/include -I training_sdk/include -isystem "$build/proto" -isystem "$prefix/include"
     -isystem "$prefix/include/torch/csrc/api/include")
   printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "$folder"/*.cc >"$unit"
   key=$({ clang-tidy --version && cat .clang-tidy && clang++ -E -P -C "${flags[@]}" "$unit"; } | sha256sum)

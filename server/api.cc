@@ -1,9 +1,5 @@
 #include "server/api.h"
 
-#include <absl/status/status.h>
-
-#include "common/calls.h"
-#include "common/metrics.h"
 #include "server/grpc_link.h"
 #include "swarmflow/v1/api.grpc.pb.h"
 #include "swarmflow/v1/internal.grpc.pb.h"
@@ -13,40 +9,11 @@ namespace {
 
 using Context = grpc::CallbackServerContext;
 
-const Histogram kRequestSeconds("swarmflow_request_seconds", "Time to answer a client's call",
-                                Histogram::Seconds());
-const Counter kRequests("swarmflow_requests_total", "Clients' calls, by method and gRPC status code");
-
-Result<const Grant*> Identify(const Access& access, const Context& context) {
+std::string_view AuthorizationOf(const Context& context) {
   const auto header = context.client_metadata().find("authorization");
-  return access.Identify(header == context.client_metadata().end()
-                             ? std::string_view()
-                             : std::string_view(header->second.data(), header->second.size()));
-}
-
-template <class Request>
-std::string_view NamespaceOf(const Request& request) {
-  if constexpr (requires { request.namespace_(); }) {
-    return request.namespace_();
-  } else if constexpr (requires { request.settings(); }) {
-    return request.settings().name();
-  } else {
-    return kEverywhere;
-  }
-}
-
-template <class Request>
-constexpr Admission::Kind KindOf() {
-  if (std::is_same_v<Request, pb::AwaitWorkflowRequest>) return Admission::Kind::kWait;
-  const bool urgent = std::is_same_v<Request, pb::TerminateWorkflowRequest> ||
-                      std::is_same_v<Request, pb::CheckHealthRequest>;
-  return urgent ? Admission::Kind::kUrgent : Admission::Kind::kCall;
-}
-
-void HideFrom(const Grant& grant, pb::ListNamespacesResponse& list) {
-  google::protobuf::erase_if(*list.mutable_namespaces(), [&](const pb::Namespace& space) {
-    return !grant.Check(Right::kRead, space.name());
-  });
+  return header == context.client_metadata().end()
+             ? std::string_view()
+             : std::string_view(header->second.data(), header->second.size());
 }
 
 // Gives the stream to the engine, if there is one and `allowed`.
@@ -63,39 +30,18 @@ ServerLink<Out, In>* ServeStream(EngineSlot& slot, Context& context, const Resul
 
 class Api final : public pb::Engine::CallbackService {
  public:
-  Api(EngineSlot& slot, const Access& access, Admission& admission)
-      : slot_(slot), access_(access), admission_(admission) {}
+  explicit Api(const Gate& gate) : gate_(gate) {}
 
  private:
   template <class Request, class Response>
   grpc::ServerUnaryReactor* Serve(const char* method, Right right, Context& context, const Request& request,
                                   Response& response) {
     grpc::ServerUnaryReactor* call = context.DefaultReactor();
-    const auto finish = [method, call, watch = Stopwatch()](const grpc::Status& status) {
-      kRequestSeconds.Observe({{"method", method}}, watch.Seconds());
-      kRequests.Add({{"method", method},
-                     {"code", absl::StatusCodeToString(static_cast<absl::StatusCode>(status.error_code()))}});
-      call->Finish(status);
-    };
-    const Result<const Grant*> grant = Identify(access_, context);
-    Result<> admitted =
-        grant.and_then([&](const Grant* known) { return known->Check(right, NamespaceOf(request)); });
-    const std::size_t bytes = request.ByteSizeLong();
-    slot_.loop.Turn([&] {
-      if (admitted && slot_.engine == nullptr) admitted = std::unexpected(slot_.Absence());
-      if (admitted) admitted = admission_.Enter(KindOf<Request>(), bytes);
-      if (!admitted) {
-        finish(ToStatus(admitted.error()));
-        return;
-      }
-      slot_.engine->Handle(
-          request, Reply<Response>([this, finish, bytes, grant = *grant, &response](Result<Response> result) {
-            admission_.Leave(KindOf<Request>(), bytes);
-            if (result) response = std::move(*result);
-            if constexpr (requires { HideFrom(*grant, response); }) HideFrom(*grant, response);
-            finish(result ? grpc::Status::OK : ToStatus(result.error()));
-          }));
-    });
+    gate_.Serve<Request, Response>(method, right, AuthorizationOf(context), request,
+                                   [call, &response](Result<Response> result) {
+                                     if (result) response = std::move(*result);
+                                     call->Finish(result ? grpc::Status::OK : ToStatus(result.error()));
+                                   });
     return call;
   }
 
@@ -108,7 +54,7 @@ class Api final : public pb::Engine::CallbackService {
 #undef SWARMFLOW_SERVE
 
   grpc::ServerBidiReactor<pb::FromWorker, pb::ToWorker>* Work(Context* context) override {
-    const Result<const Grant*> grant = Identify(access_, *context);
+    const Result<const Grant*> grant = gate_.access.Identify(AuthorizationOf(*context));
     const auto accept = [&](Engine& engine, const std::shared_ptr<matching::Link>& link) {
       Receiver<pb::FromWorker> receiver = engine.AcceptWorker(link);
       // The namespace is in the first message, and no later Hello is read.
@@ -126,13 +72,11 @@ class Api final : public pb::Engine::CallbackService {
       };
       return receiver;
     };
-    return ServeStream<pb::ToWorker, pb::FromWorker>(slot_, *context, grant.transform([](const Grant*) {}),
-                                                     accept);
+    return ServeStream<pb::ToWorker, pb::FromWorker>(gate_.slot, *context,
+                                                     grant.transform([](const Grant*) {}), accept);
   }
 
-  EngineSlot& slot_;
-  const Access& access_;
-  Admission& admission_;
+  const Gate& gate_;
 };
 
 // A relayed call has been admitted by the server that took it, which also bounds how many there are.
@@ -142,7 +86,7 @@ class PeersApi final : public pb::Peers::CallbackService {
 
  private:
   Result<> LetIn(Context& context) const {
-    return Identify(access_, context)
+    return access_.Identify(AuthorizationOf(context))
         .and_then([](const Grant* grant) { return grant->Check(Right::kAdmin, kEverywhere); })
         .transform([&] { context.AddTrailingMetadata(kDecidedHeader, "1"); });
   }
@@ -183,9 +127,7 @@ class PeersApi final : public pb::Peers::CallbackService {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeApi(EngineSlot& slot, const Access& access, Admission& admission) {
-  return std::make_unique<Api>(slot, access, admission);
-}
+std::unique_ptr<grpc::Service> MakeApi(const Gate& gate) { return std::make_unique<Api>(gate); }
 
 std::unique_ptr<grpc::Service> MakePeersApi(EngineSlot& slot, const Access& access) {
   return std::make_unique<PeersApi>(slot, access);

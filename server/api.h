@@ -2,9 +2,7 @@
 
 #include <memory>
 
-#include "server/access.h"
-#include "server/admission.h"
-#include "server/engine_slot.h"
+#include "server/gate.h"
 
 namespace grpc {
 class Service;
@@ -13,8 +11,8 @@ class Service;
 namespace swarmflow::server {
 
 // The Engine service of api.proto and the Peers service of internal.proto, answered by whichever engine is
-// in `slot`.
-std::unique_ptr<grpc::Service> MakeApi(EngineSlot& slot, const Access& access, Admission& admission);
+// in the slot.
+std::unique_ptr<grpc::Service> MakeApi(const Gate& gate);
 std::unique_ptr<grpc::Service> MakePeersApi(EngineSlot& slot, const Access& access);
 
 }  // namespace swarmflow::server

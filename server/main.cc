@@ -2,6 +2,7 @@
 #include "common/operator_flags.h"
 #include "common/shards.h"
 #include "common/stop_signal.h"
+#include "common/text.h"
 #include "history/postgres/schema.h"
 #include "server/private_postgres.h"
 #include "server/server.h"
@@ -9,9 +10,12 @@
 namespace swarmflow::server {
 namespace {
 
+constexpr int kDefaultPagePort = 7480;
+
 struct Flags {
   std::string listen{kDefaultAddress};
   std::string advertise;
+  std::string ui;
   std::string database;
   fs::path data_dir;
   std::vector<std::string> services{"history", "matching"};
@@ -30,6 +34,18 @@ Duration Seconds(double seconds) {
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
 }
 
+bool AsksForPage(const Flags& flags) { return !flags.ui.empty() && Lowercase(flags.ui) != "off"; }
+
+// Several `dev` servers may run on one machine, and none should fail for the want of a port that nobody
+// chose.
+std::string ServeDefaultPage(Server& server) {
+  try {
+    return server.ServePage({"127.0.0.1", kDefaultPagePort});
+  } catch (const std::runtime_error&) {
+    return server.ServePage({"127.0.0.1", 0});
+  }
+}
+
 ListenOptions ListenOptionsOf(const Flags& flags) {
   ListenOptions options{.address = Address::Parse(flags.listen),
                         .credentials = Credentials::Read(flags.credentials),
@@ -41,18 +57,18 @@ ListenOptions ListenOptionsOf(const Flags& flags) {
     throw CLI::ValidationError("--tls-ca", "a server that uses TLS also needs --tls-cert and --tls-key");
   if (flags.require_certificates && options.credentials.ca.empty())
     throw CLI::ValidationError("--require-client-certs", "give --tls-ca, --tls-cert and --tls-key too");
-  if (options.address.IsLoopback() || (tls && (flags.require_certificates || !flags.tokens.empty())))
+  const std::string& exposed = options.address.IsLoopback() && AsksForPage(flags) ? flags.ui : flags.listen;
+  if (Address::Parse(exposed).IsLoopback() || (tls && (flags.require_certificates || !flags.tokens.empty())))
     return options;
   if (!flags.allow_unauthenticated) {
     throw CLI::ValidationError(
         std::format("{} is beyond loopback, so use TLS with --tokens or --require-client-certs; or, on a "
                     "network that you "
                     "trust, add --allow-unauthenticated",
-                    flags.listen));
+                    exposed));
   }
-  Log().warn(flags.tokens.empty()
-                 ? std::format("anyone who can reach {} can run and read workflows", flags.listen)
-                 : std::format("tokens reach {} without encryption", flags.listen));
+  Log().warn(flags.tokens.empty() ? std::format("anyone who can reach {} can run and read workflows", exposed)
+                                  : std::format("tokens reach {} without encryption", exposed));
   return options;
 }
 
@@ -72,6 +88,11 @@ void RunDev(Flags& flags) {
   const bool has_metrics = flags.metrics.Start();
   PrivatePostgres postgres(flags.data_dir);
   RunMigrate(postgres.Url(), std::nullopt);
+  fs::remove(flags.data_dir / "ui");
+  if (flags.ui.empty() || AsksForPage(flags))
+    WriteFile(
+        flags.data_dir / "ui",
+        (flags.ui.empty() ? ServeDefaultPage(server) : server.ServePage(Address::Parse(flags.ui))) + '\n');
   WriteFile(flags.data_dir / "address", server.ListeningOn().ToString() + '\n');
   // The folder's lock shows that an earlier server of this name is dead.
   server.Serve({.database_url = postgres.Url(),
@@ -92,6 +113,7 @@ void RunStart(Flags& flags) {
   }
   CatchStopSignals();
   Server server(std::move(listening));
+  if (AsksForPage(flags)) server.ServePage(Address::Parse(flags.ui));
   const std::string address = AdvertisedAddress(flags, server);
   server.Serve({.database_url = flags.database,
                 .name = Address::Parse(address).IsLoopback() ? HostName() + '/' + address : address,
@@ -120,6 +142,12 @@ void AddServingFlags(CLI::App& command, Flags& flags) {
                   "Calls in hand at once, past which more are told to come back")
       ->check(CLI::Range(1, 1'000'000))
       ->capture_default_str();
+  command
+      .add_option("--ui", flags.ui,
+                  "Where to serve the web page, or off (default: 127.0.0.1:7480 or a free port with dev, and "
+                  "off with start)")
+      ->type_name("HOST:PORT")
+      ->check([](std::string text) { return Lowercase(text) == "off" ? "" : AddressValidator()(text); });
   flags.metrics.AddFlags(command);
   AddCredentialFlags(command, flags.credentials);
   command

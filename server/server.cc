@@ -10,6 +10,7 @@
 #include "server/api.h"
 #include "server/grpc_network.h"
 #include "server/term.h"
+#include "server/web_server.h"
 
 namespace swarmflow::server {
 namespace {
@@ -23,8 +24,9 @@ constexpr Duration kReconnectInterval{200};
 struct Server::Parts {
   explicit Parts(ListenOptions& options)
       : admission(options.max_calls),
+        gate{slot, options.access, admission},
         network(MakeGrpcNetwork(slot.loop, options.credentials)),
-        api(MakeApi(slot, options.access, admission)),
+        api(MakeApi(gate)),
         peers(MakePeersApi(slot, options.access)) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -40,10 +42,12 @@ struct Server::Parts {
 
   EngineSlot slot;
   Admission admission;
+  Gate gate;
   std::unique_ptr<Network> network;
   std::unique_ptr<grpc::Service> api;
   std::unique_ptr<grpc::Service> peers;
   std::unique_ptr<grpc::Server> grpc;
+  std::optional<WebServer> web;
 };
 
 Server::Server(ListenOptions options)
@@ -51,6 +55,12 @@ Server::Server(ListenOptions options)
 
 Server::~Server() {
   parts_->grpc->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+}
+
+std::string Server::ServePage(const Address& address) {
+  const std::string& url = parts_->web.emplace(parts_->gate, options_, address).Url();
+  Log().info("the web page is at {}", url);
+  return url;
 }
 
 void Server::Serve(const ServeOptions& options) {

@@ -47,6 +47,9 @@ class Server {
 
   [[nodiscard]] const Address& ListeningOn() const { return options_.address; }
 
+  // Serves the web page too, from now on, and gives its URL. Throws std::runtime_error if it cannot listen.
+  std::string ServePage(const Address& address);
+
   // Serves until a stop signal, through any outage of the database. Throws if the database cannot be
   // reached at first, or has the wrong schema.
   void Serve(const ServeOptions& options);

@@ -16,7 +16,8 @@ endfunction()
 
 swarmflow_test(unit
   SOURCES
-    unit/activity_machine_test.cc unit/config_test.cc unit/environment_test.cc unit/histories_test.cc
+    fuzz/parsers.cc unit/activity_machine_test.cc unit/config_test.cc unit/data_test.cc
+    unit/environment_test.cc unit/histories_test.cc
     unit/placement_test.cc unit/planning_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
     unit/time_test.cc
   LINKS examples)
@@ -45,7 +46,20 @@ swarmflow_test(cluster PRECOMPILED grpc
 swarmflow_program(ledger_worker SOURCES cluster/worker_main.cc LINKS swarmflow::sdk)
 set_target_properties(ledger_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(cluster_test ledger_worker)
-swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc training/device_test.cc)
+swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc training/device_test.cc
+  training/models_test.cc)
 swarmflow_test(swarm SOURCES training/steering_test.cc training/swarm_test.cc)
 swarmflow_test(fault SOURCES training/fault_test.cc)
 add_subdirectory(simulation)
+
+swarmflow_program(print_logits SOURCES oracles/print_logits.cc LINKS stages)
+set_target_properties(print_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# The parsers are compiled again with libFuzzer's instrumentation, and take the place of the libraries' own.
+set(parsers data/bpe.cc data/token_file.cc data/tokenizer.cc data/unicode.cc data/word_splitter.cc storage/safetensors.cc)
+list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/activities/)
+add_executable(fuzz EXCLUDE_FROM_ALL fuzz/main.cc fuzz/parsers.cc ${parsers})
+target_compile_options(fuzz PRIVATE -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer,address,undefined)
+target_link_libraries(fuzz PRIVATE data precompiled_core_uses)
+set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

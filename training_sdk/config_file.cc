@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <format>
 
+#include "activities/data/huggingface.h"
 #include "common/json.h"
 #include "common/text.h"
 #include "workflows/config_json.h"
@@ -12,9 +13,10 @@ namespace {
 
 constexpr std::size_t kMaxConfigBytes = 1 << 20;
 
-void MergeFile(Config& config, const fs::path& file) {
+nlohmann::json ReadConfigFile(const fs::path& file) {
   const std::string name = file.string();
-  const bool named_as_json = Lowercase(file.extension().string()).starts_with(".json");
+  const bool named_as_json =
+      Lowercase(file.extension().string()).starts_with(".json") && file.extension() != ".jsonl";
   const std::string_view hint = named_as_json ? "" : "; if it is the text to train on, put --data before it";
   if (std::error_code ignored;
       fs::is_regular_file(file, ignored) && fs::file_size(file, ignored) > kMaxConfigBytes) {
@@ -22,7 +24,10 @@ void MergeFile(Config& config, const fs::path& file) {
         std::format("{} is too large for a configuration, which is at most 1 MiB{}", name, hint));
   }
   try {
-    MergeConfig(config, ReadTypedJson(ReadFile(file, kMaxConfigBytes)));
+    nlohmann::json json = ReadTypedJson(ReadFile(file, kMaxConfigBytes));
+    Config tried;
+    MergeConfig(tried, json);
+    return json;
   } catch (const ConfigError& error) {
     throw ConfigError(std::format("{}: {}", name, error.what()));
   } catch (const std::invalid_argument& error) {
@@ -31,9 +36,49 @@ void MergeFile(Config& config, const fs::path& file) {
 }
 
 void ResolvePaths(Config& config, const fs::path& from) {
-  for (std::string* path : {&config.data.path, &config.model.init_weights, &config.checkpoint.dir}) {
+  for (std::string* path : {&config.data.path, &config.data.validation_path, &config.model.init_weights,
+                            &config.checkpoint.dir}) {
     if (!path->empty()) *path = ResolvePath(*path, from);
   }
+  if (NamesTokenizerFile(config.data)) config.data.tokenizer = ResolvePath(config.data.tokenizer, from);
+}
+
+Config Overlay(Config config, const nlohmann::json& file, const ConfigSources& sources) {
+  if (!sources.file.empty()) {
+    MergeConfig(config, file);
+    ResolvePaths(config, fs::absolute(sources.file).parent_path());
+  }
+  if (!sources.data.empty()) SetConfigKey(config, "data.path", ResolvePath(sources.data));
+  for (const std::string_view setting : sources.settings) {
+    const std::size_t equals = setting.find('=');
+    SetConfigKey(config, setting.substr(0, equals),
+                 equals == std::string_view::npos ? "" : setting.substr(equals + 1));
+  }
+  ResolvePaths(config, fs::current_path());
+  return config;
+}
+
+// A file that only the workers can see gives no defaults, and they say so if a key is then wrong.
+bool InSight(const fs::path& file) {
+  try {
+    return StoreOf(file).SizeOf(file).has_value();
+  } catch (const std::system_error&) {
+    return false;
+  }
+}
+
+// Gives `defaults` what the files that `given` names say of themselves.
+void TakeDefaultsFromFiles(Config& defaults, const Config& given) {
+  const fs::path weights = given.model.init_weights;
+  const bool pretrained = !weights.empty() && InSight(weights / "config.json");
+  if (pretrained) defaults.model = HuggingfaceModel(weights, defaults.model);
+  if (pretrained && InSight(weights / "tokenizer.json")) defaults.data.tokenizer = weights / "tokenizer.json";
+  const std::string beside = TokenizerBeside(given.data.path);
+  if (InSight(beside)) defaults.data.tokenizer = beside;
+  const fs::path tokenizer = NamesTokenizerFile(given.data) ? given.data.tokenizer : defaults.data.tokenizer;
+  if (!pretrained && tokenizer.has_parent_path() &&
+      (InSight(tokenizer) || InSight(tokenizer / "tokenizer.json")))
+    defaults.model.vocab = std::max<std::int64_t>(Tokenizer::Read(tokenizer)->Size(), 2);
 }
 
 }  // namespace
@@ -59,19 +104,12 @@ std::string ResolvePath(const fs::path& path, const fs::path& from) {
 }
 
 Config LoadConfig(const ConfigSources& sources, Config base) {
-  if (!sources.file.empty()) {
-    MergeFile(base, sources.file);
-    ResolvePaths(base, fs::absolute(sources.file).parent_path());
-  }
-  if (!sources.data.empty()) SetConfigKey(base, "data.path", ResolvePath(sources.data));
-  for (const std::string_view setting : sources.settings) {
-    const std::size_t equals = setting.find('=');
-    SetConfigKey(base, setting.substr(0, equals),
-                 equals == std::string_view::npos ? "" : setting.substr(equals + 1));
-  }
-  ResolvePaths(base, fs::current_path());
-  ValidateConfig(base);
-  return base;
+  // Once, because it may be a pipe.
+  const nlohmann::json file = sources.file.empty() ? nlohmann::json() : ReadConfigFile(sources.file);
+  if (base.data.path.empty()) TakeDefaultsFromFiles(base, Overlay(base, file, sources));
+  Config config = Overlay(std::move(base), file, sources);
+  ValidateConfig(config);
+  return config;
 }
 
 }  // namespace swarmflow::training

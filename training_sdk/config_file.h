@@ -15,7 +15,8 @@ struct ConfigSources {
   std::vector<std::string> settings;  // KEY=VALUE
 };
 
-// Lays the sources over `base`, makes every path absolute and validates the result.
+// Lays the sources over `base`, makes every path absolute and validates the result. Unless `base` is an
+// earlier run's, a pretrained model's folder and a tokenizer give the defaults of the keys that they know.
 Config LoadConfig(const ConfigSources& sources, Config base = {});
 
 // With links followed as far as the path exists, so that two spellings of one path compare equal.

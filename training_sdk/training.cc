@@ -1,6 +1,6 @@
 #include "swarmflow/training.h"
 
-#include "activities/storage/export.h"
+#include "activities/data/export.h"
 #include "training_sdk/config_file.h"
 #include "training_sdk/training_client.h"
 

@@ -2,7 +2,9 @@
 
 #include <set>
 
-#include "activities/storage/corpus.h"
+#include "activities/data/huggingface.h"
+#include "activities/data/run_data.h"
+#include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
@@ -27,9 +29,14 @@ void Attach(const Training& existing, const Config& config, bool check_files) {
         "another run. `swarmctl train set` changes a run, and `train start --from` goes on from one",
         existing.progress.id, Join(differences, ", "));
   }
-  if (!check_files) return;
-  if (const auto owner = RunFolder(config.checkpoint.dir).Owner())
-    std::ignore = Corpus(config, &owner->data());
+  const std::optional<v1::RunIdentity> owner =
+      check_files ? RunFolder(config.checkpoint.dir).Owner() : std::nullopt;
+  if (!owner) return;
+  // Of other data, the run has its own copy.
+  const fs::path copy = fs::path(config.checkpoint.dir) / "data" / "train.npy";
+  if (!StoreOf(copy).SizeOf(copy) && !IsFolder(config.data.path))
+    ExpectUnchanged("the data file", config.data.path, owner->data(),
+                    OpenData(config.data.path)->Fingerprint());
 }
 
 }  // namespace
@@ -67,9 +74,19 @@ std::optional<Training> FindTraining(const Client& client, const std::string& id
   return std::nullopt;
 }
 
-void CheckInputs(const Config& config) {
-  Corpus(config).CheckVocabulary();
-  if (!config.model.init_weights.empty()) OpenInitialWeights(config.model);
+void CheckInputs(const Config& config, const std::string& origin) {
+  v1::RunIdentity run;
+  if (const RunData data(config, origin); data.InPlace()) data.Measure(run);
+  if (NamesTokenizerFile(config.data)) Tokenizer::Read(config.data.tokenizer);
+  const ModelConfig& model = config.model;
+  if (model.init_weights.empty() || model.IsCustom()) return;
+  if (IsFolder(model.init_weights)) {
+    ImportHuggingface(model.init_weights, model, [](std::string_view) {});
+    return;
+  }
+  std::vector<ParameterShape> shapes;
+  for (int layer = 0; layer < LayerCount(model); ++layer) shapes.append_range(ParametersOf(model, layer));
+  OpenInitialWeights(model.init_weights, shapes);
 }
 
 bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
@@ -81,10 +98,9 @@ bool StartOrAttach(const Client& client, const std::string& id, const std::strin
   }
   const nlohmann::json json = ConfigToJson(config);
   if (check_files) {
-    CheckInputs(config);
+    CheckInputs(config, request.from);
     v1::RunIdentity run;
     run.set_config(json.dump());
-    *run.mutable_data() = Corpus(config).GetFingerprint();
     if (!request.from.empty()) run.mutable_origin()->set_folder(OpenOrigin(request.from, config).Folder());
     RunFolder(config.checkpoint.dir).CheckAvailable(run);
   }
@@ -97,6 +113,28 @@ bool StartOrAttach(const Client& client, const std::string& id, const std::strin
   }
   Attach(DescribeTraining(client, id), config, check_files);  // Somebody else has just started it.
   return false;
+}
+
+std::vector<LoggedStep> StepsOf(const Client& client, const std::string& id) {
+  const Training run = DescribeTraining(client, id);
+  // First, so that a step that is logged meanwhile is in one or both.
+  std::string unlogged;
+  try {
+    if (!HasEnded(run.progress)) unlogged = client.Ask(id, kUnlogged);
+  } catch (const std::exception& error) {
+    Log().warn("{}; the steps since the last checkpoint are left out", error.what());
+  }
+  const RunFolder folder(run.config.checkpoint.dir);
+  const std::optional<v1::RunIdentity> owner = folder.Owner();
+  std::vector<LoggedStep> steps;
+  if (owner && owner->training_id() == client.Describe(id).first_run_id) {
+    steps = ReadLoggedSteps(folder);
+  } else if (run.progress.checkpoint_step) {
+    throw InputError("the log of run '{}' is in {}, and is not to be seen here; run this where it is", id,
+                     run.config.checkpoint.dir);
+  }
+  AddLoggedSteps(steps, unlogged);
+  return steps;
 }
 
 std::vector<nlohmann::ordered_json> EventsOf(const Client& client, const std::string& id) {

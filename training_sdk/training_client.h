@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "activities/data/step_log.h"
 #include "swarmflow/client.h"
 #include "swarmflow/training/workflow.h"
 
@@ -21,8 +22,8 @@ Training DescribeTraining(const Client& client, const std::string& id);
 // The run with this id, unless there is none or it failed, which a run does only before it begins.
 std::optional<Training> FindTraining(const Client& client, const std::string& id);
 
-// Checks on this machine what a worker will check: the data and the initial weights.
-void CheckInputs(const Config& config);
+// Checks on this machine what a worker will check of the data and the initial weights, short of tokenizing.
+void CheckInputs(const Config& config, const std::string& origin = "");
 
 // Starts the run, or attaches to it if it exists, and says whether it was started. Refuses a run that
 // has another configuration. With `check_files`, it also refuses data that has changed, and a
@@ -32,6 +33,10 @@ bool StartOrAttach(const Client& client, const std::string& id, const std::strin
 
 // All that has happened to the run, oldest first. Without its checkpoint.dir, only the last events are known.
 std::vector<nlohmann::ordered_json> EventsOf(const Client& client, const std::string& id);
+
+// Each step once, with its validation after it. The steps since the last checkpoint are known only while a
+// worker answers.
+std::vector<LoggedStep> StepsOf(const Client& client, const std::string& id);
 
 inline bool HasEnded(const Progress& progress) {
   return progress.status != "running" && progress.status != "paused";

@@ -17,6 +17,21 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::int64_t kMaxParameters = std::int64_t{1} << 40;
+constexpr std::size_t kMaxOptions = 64;
+
+bool IsPlainName(std::string_view name) {
+  return !name.empty() && name.size() <= 40 &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string_view::npos;
+}
+
+// With what the model's type decides written out.
+Config Settled(Config config) {
+  ModelConfig& model = config.model;
+  model.head_size = model.HeadSize();
+  model.tie_embeddings = model.Tied();
+  if (!model.Inverts()) model.backward = BackwardMode::kStored;
+  return config;
+}
 
 // One key, bound to its field in a Config.
 struct Key {
@@ -86,6 +101,65 @@ Key Path(const char* name, std::string& field) {
   return {name, set, [&field] { return Json(field); }, true};
 }
 
+Key Text(const char* name, std::string& field) {
+  const auto set = [=, &field](const Json& value) {
+    field = value.is_string() ? value.get<std::string>() : "";
+    if (field.empty() || field.size() > 256 || ValidUtf8(field) != field)
+      RefuseValue(name, value, "a name, in quotes");
+  };
+  return {name, set, [&field] { return Json(field); }, true};
+}
+
+Key Flag(const char* name, auto& field) {
+  const auto set = [=, &field](const Json& value) {
+    const std::string word = value.is_string() ? Lowercase(value.get<std::string>()) : value.dump();
+    if (word != "true" && word != "false") RefuseValue(name, value, "true or false");
+    field = word == "true";
+  };
+  return {name, set, [&field] { return Json(field == true); }};  // NOLINT(readability-simplify-boolean-expr)
+}
+
+Key TokenizerKey(const char* name, std::string& field) {
+  Key key = Path(name, field);
+  key.set = [name, &field, set_path = key.set](const Json& value) {
+    if (value.is_string()) set_path(value);
+    if (!value.is_string() || field.empty())
+      RefuseValue(name, value, "byte, char or the path of a tokenizer.json");
+    const std::string word = Lowercase(Trim(field));
+    if (word == "byte" || word == "bytes") field = "byte";
+    if (word == "char" || word == "chars" || word == "character" || word == "characters") field = "char";
+  };
+  return key;
+}
+
+Key ModelType(const char* name, std::string& field) {
+  const auto set = [=, &field](const Json& value) {
+    const std::string given = value.is_string() ? Lowercase(Trim(value.get<std::string>())) : "";
+    const bool custom = given.starts_with("custom:") && IsPlainName(given.substr(7));
+    if (!custom && given != "reversible" && given != "gpt2") {
+      RefuseValue(name, value,
+                  std::format("reversible, gpt2, or custom:NAME for a model of your own; did you mean {}?",
+                              Nearest(given, {"reversible", "gpt2", "custom:" + Abbreviate(given, 40)})));
+    }
+    field = given;
+  };
+  return {name, set, [&field] { return Json(field); }, true};
+}
+
+Key Options(const char* name, std::map<std::string, double>& field) {
+  const auto set = [=, &field](const Json& value) {
+    const auto is_option = [](const auto& item) {
+      return IsPlainName(item.key()) && item.value().is_number();
+    };
+    bool fits = value.is_object() && value.size() <= kMaxOptions;
+    for (const auto& item : value.items()) fits = fits && is_option(item);
+    if (!fits)
+      RefuseValue(name, value, R"(up to 64 numbers with names in lower case, such as {"kv_heads": 2})");
+    value.get_to(field);
+  };
+  return {name, set, [&field] { return Json(field); }};
+}
+
 // `choices` are in the order of the enum's values.
 template <class Enum>
 Key Choice(const char* name, Enum& field, const std::vector<std::string>& choices) {
@@ -112,19 +186,27 @@ std::vector<Key> KeysOf(Config& config) {
   return {
       Path("data.path", config.data.path),
       Real("data.validation_fraction", config.data.validation_fraction, kFraction),
+      Path("data.validation_path", config.data.validation_path),
+      Choice("data.format", config.data.format, {"auto", "text", "jsonl", "tokens"}),
+      Text("data.field", config.data.field),
+      TokenizerKey("data.tokenizer", config.data.tokenizer),
       Whole("eval.every_steps", config.eval.every_steps, 0, kMany),
       Whole("eval.max_tokens", config.eval.max_tokens, 1, kMany),
-      Choice("model.type", model.type, {"reversible"}),
+      ModelType("model.type", model.type),
       Whole("model.layers", model.layers, 1, 256),
       Whole("model.width", model.width, 2, 65'536),
       Whole("model.heads", model.heads, 1, 1024),
-      Whole("model.head_size", model.head_size, 1, 4096),
+      Whole("model.head_size", model.head_size, 0, 65'536),
       Whole("model.widening", model.widening, 1, 64),
       Whole("model.context", model.context, 1, 1 << 20),
       Whole("model.vocab", model.vocab, 2, 1 << 20),
       Choice("model.norm", model.norm, {"pre", "none"}),
       Choice("model.backward", model.backward, {"invert", "stored"}),
       Path("model.init_weights", model.init_weights),
+      Flag("model.bias", model.bias),
+      Real("model.dropout", model.dropout, kFraction),
+      Flag("model.tie_embeddings", model.tie_embeddings),
+      Options("model.options", model.options),
       Whole("batch.microbatches", config.batch.microbatches, 1, 4096),
       Whole("batch.microbatch_size", config.batch.microbatch_size, 1, 65'536),
       Real("optimizer.lr", optimizer.lr, kNotNegative),
@@ -144,6 +226,7 @@ std::vector<Key> KeysOf(Config& config) {
       Whole("checkpoint.every_steps", config.checkpoint.every_steps, 0, kMany),
       Real("checkpoint.every_minutes", config.checkpoint.every_minutes, kNotNegative),
       Whole("checkpoint.keep", config.checkpoint.keep, 1, 1000),
+      Flag("checkpoint.keep_best", config.checkpoint.keep_best),
       Whole("placement.replicas", config.placement.replicas, 1, 8),
       Whole("placement.stall_seconds", config.placement.stall_seconds, 1, kMany),
       Whole("placement.wait_seconds", config.placement.wait_seconds, 0, kMany),
@@ -180,6 +263,23 @@ const Key& FindKey(const std::vector<Key>& keys, std::string_view given) {
       leaf == "learning_rate" ? "optimizer.lr" : Nearest(name, same_leaf.empty() ? all : same_leaf)));
 }
 
+void ValidateModel(const ModelConfig& model) {
+  if (!model.IsCustom() && !model.options.empty())
+    RefuseValue("model.options", model.options, "left out, since only a custom model has options");
+  if (model.IsReversible()) {
+    if (model.width % 2 != 0)
+      RefuseValue("model.width", model.width, "even, because a reversible layer splits it in two");
+    if (!model.bias) RefuseValue("model.bias", false, "true, unless model.type is gpt2");
+    if (model.dropout > 0) RefuseValue("model.dropout", model.dropout, "0, unless model.type is gpt2");
+    if (model.Tied()) RefuseValue("model.tie_embeddings", true, "false, unless model.type is gpt2");
+    return;
+  }
+  if (model.head_size == 0 && model.width % model.heads != 0)
+    RefuseValue("model.width", model.width,
+                std::format("a multiple of model.heads, which is {}", model.heads));
+  if (!model.IsCustom() && model.norm != Norm::kPre) RefuseValue("model.norm", "none", "pre in gpt2");
+}
+
 }  // namespace
 
 void MergeConfig(Config& config, const Json& json) {
@@ -205,6 +305,14 @@ void MergeConfig(Config& config, const Json& json) {
 
 std::string SetConfigKey(Config& config, std::string_view key, std::string_view text) {
   const std::vector<Key> keys = KeysOf(config);
+  if (const std::string name = Lowercase(Trim(key)); name.starts_with("model.options.")) {
+    Json options = config.model.options;
+    const Json number = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    options[name.substr(std::string_view("model.options.").size())] =
+        number.is_number() ? number : Json(text);
+    FindKey(keys, "model.options").set(options);
+    return name;
+  }
   const Key& found = FindKey(keys, key);
   Json value = text;
   try {
@@ -220,8 +328,11 @@ std::string SetConfigKey(Config& config, std::string_view key, std::string_view 
 void ValidateConfig(const Config& config) {
   if (config.data.path.empty())
     throw ConfigError("data.path is not set; name a text file there, or with --data");
-  if (config.model.width % 2 != 0)
-    RefuseValue("model.width", config.model.width, "even, because a reversible layer splits it in two");
+  ValidateModel(config.model);
+  if (config.checkpoint.keep_best && config.data.validation_fraction == 0 &&
+      config.data.validation_path.empty())
+    throw ConfigError(
+        "checkpoint.keep_best needs validation; set data.validation_fraction or data.validation_path");
   if (config.optimizer.schedule == Schedule::kCosine && config.optimizer.min_lr > config.optimizer.lr) {
     RefuseValue("optimizer.min_lr", config.optimizer.min_lr, "at most optimizer.lr");
   }
@@ -240,7 +351,7 @@ Config ParseConfig(const Json& json) {
 }
 
 Json ConfigToJson(const Config& config) {
-  Config copy = config;
+  Config copy = Settled(config);
   Json json;
   for (const Key& key : KeysOf(copy))
     json[Json::json_pointer('/' + Join(Split(key.name, '.'), "/"))] = key.get();
@@ -248,8 +359,8 @@ Json ConfigToJson(const Config& config) {
 }
 
 std::vector<std::string> ConfigDifferences(const Config& there, const Config& here) {
-  Config left = there;
-  Config right = here;
+  Config left = Settled(there);
+  Config right = Settled(here);
   std::vector<std::string> differences;
   for (const auto& [old_key, new_key] : std::views::zip(KeysOf(left), KeysOf(right))) {
     if (old_key.get() == new_key.get()) continue;

@@ -25,6 +25,10 @@ Config ParseConfig(const nlohmann::json& json);
 // Has every key, so a later release's defaults cannot change a run.
 nlohmann::json ConfigToJson(const Config& config);
 
+inline bool NamesTokenizerFile(const DataConfig& data) {
+  return data.tokenizer != "byte" && data.tokenizer != "char";
+}
+
 // "optimizer.lr is 0.002 there and 0.001 here", for each key that differs.
 std::vector<std::string> ConfigDifferences(const Config& there, const Config& here);
 

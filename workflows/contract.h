@@ -42,6 +42,10 @@ inline constexpr Activity<v1::EvaluateResult(v1::EvaluateInput)> kEvaluate{"Eval
 // A worker that has been asked to stop sends its instance, and waits a few seconds to be released.
 inline constexpr Signal<std::string> kLeaving{"leaving"};
 
+// The run's progress, with what Chart holds.
+inline constexpr Query<nlohmann::json()> kOverview{"overview"};
+inline constexpr Query<std::string()> kUnlogged{"unlogged"};
+
 // The types of failure that the workflow tells apart. Any other rests the worker.
 inline constexpr std::string_view kNeedsOperator = "NeedsOperator";  // Trying again there will not help.
 inline constexpr std::string_view kStoreTrouble = "StoreTrouble";    // It is full, or does not answer.

@@ -4,33 +4,52 @@
 #include <cstdint>
 
 #include "swarmflow/training/config.h"
+#include "swarmflow/v1/stage.pb.h"
 
 namespace swarmflow::training {
 
-// How a corpus is divided. Training samples come from its front. The rest is cut into windows that
-// overlap by one token, and evenly spaced ones among them, up to eval.max_tokens, are validated on.
+// The file that a prepared run takes its samples from.
+inline v1::TokenFile TokensOf(const Config& config, const v1::RunIdentity& run) {
+  if (run.has_tokens()) return run.tokens();
+  v1::TokenFile bytes;
+  bytes.set_path(config.data.path);
+  bytes.set_count(run.data().size());
+  bytes.set_width(1);
+  *bytes.mutable_fingerprint() = run.data();
+  return bytes;
+}
+
+// How a corpus is divided. Training samples come from its front. The rest, or else the validation file, is
+// cut into windows that overlap by one token, and evenly spaced ones among them, up to eval.max_tokens, are
+// validated on.
 struct DataSplit {
-  DataSplit(const Config& config, std::int64_t tokens)
-      : context(config.model.context),
-        held_out(static_cast<std::int64_t>(static_cast<double>(tokens) * config.data.validation_fraction)),
-        training(tokens - held_out),
-        available_windows(std::max<std::int64_t>(held_out - 1, 0) / context),
-        windows(std::min(available_windows, std::max<std::int64_t>(config.eval.max_tokens / context, 1))),
-        batches((windows + config.batch.microbatch_size - 1) / config.batch.microbatch_size) {}
+  DataSplit(const Config& config, const v1::RunIdentity& run) : context(config.model.context) {
+    training = static_cast<std::int64_t>(TokensOf(config, run).count());
+    held_out = static_cast<std::int64_t>(run.validation().count());
+    if (!run.has_validation()) {
+      held_out = static_cast<std::int64_t>(static_cast<double>(training) * config.data.validation_fraction);
+      training -= held_out;
+      first_held_out = training;
+    }
+    available_windows = std::max<std::int64_t>(held_out - 1, 0) / context;
+    windows = std::min(available_windows, std::max<std::int64_t>(config.eval.max_tokens / context, 1));
+    batches = (windows + config.batch.microbatch_size - 1) / config.batch.microbatch_size;
+  }
 
   [[nodiscard]] std::int64_t WindowStart(std::int64_t window) const {
     // In two parts, because the plain product could overflow.
     const std::int64_t spaced =
         (available_windows / windows * window) + (available_windows % windows * window / windows);
-    return training + (spaced * context);
+    return first_held_out + (spaced * context);
   }
 
   std::int64_t context;
-  std::int64_t held_out;
-  std::int64_t training;
-  std::int64_t available_windows;
-  std::int64_t windows;
-  std::int64_t batches;
+  std::int64_t training = 0;
+  std::int64_t held_out = 0;
+  std::int64_t first_held_out = 0;
+  std::int64_t available_windows = 0;
+  std::int64_t windows = 0;
+  std::int64_t batches = 0;
 };
 
 }  // namespace swarmflow::training

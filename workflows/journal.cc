@@ -45,6 +45,12 @@ std::string Journal::Recent() const {
   return std::ranges::fold_left(state_.recent_events(), std::string(), std::plus());
 }
 
+std::string Journal::Unlogged() const {
+  std::string lines = state_.log();
+  for (const v1::JournalState::StepLine& step : state_.unlogged_steps()) lines += step.line();
+  return lines;
+}
+
 bool Journal::Crowded() const { return state_.unlogged_events_size() >= kRecentEvents / 2; }
 
 void Journal::FillIn(v1::TidyInput& tidy, std::int64_t step) {

@@ -20,6 +20,8 @@ class Journal {
 
   // The last events, as JSON Lines.
   [[nodiscard]] std::string Recent() const;
+  // The steps that may not be in the log yet, likewise.
+  [[nodiscard]] std::string Unlogged() const;
   // Whether events should be logged without waiting for a checkpoint.
   [[nodiscard]] bool Crowded() const;
 

@@ -72,9 +72,7 @@ void Ledger::RecordPrepared(const v1::PrepareResult& prepared, TimePoint now) {
   Reconfigure();
 }
 
-std::int64_t Ledger::ValidationBatches() const {
-  return DataSplit(config, static_cast<std::int64_t>(state.run().data().size())).batches;
-}
+std::int64_t Ledger::ValidationBatches() const { return DataSplit(config, state.run()).batches; }
 
 std::int64_t Ledger::StoredStep() const {
   return state.checkpoints().empty() ? state.run().origin().step() : state.checkpoints().rbegin()->step();
@@ -105,7 +103,7 @@ bool Ledger::CheckpointDue(TimePoint now, std::optional<std::int64_t> begun) con
                        since >= kMaxStepsBetweenCheckpoints);
 }
 
-std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict) {
+std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict, TimePoint now) {
   // Two recomputations agree, with an operator's resume between them, so it is the record that is wrong.
   if (state.has_disputed_loss() && state.disputed_loss() == verdict.loss) progress.reproducible = false;
   const std::int64_t behind = state.furthest_step() - state.step();
@@ -136,9 +134,11 @@ std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict) {
   state.set_failures(0);
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
-  journal.AddStep(state.step(),
-                  std::format(R"({{"step":{},"loss":{},"gradient_norm":{},"lr":{}}})", state.step(),
-                              verdict.loss, verdict.gradient_norm, verdict.decision.learning_rate()));
+  journal.AddStep(
+      state.step(),
+      std::format(R"({{"step":{},"loss":{},"gradient_norm":{:.7g},"lr":{},"time_ms":{}}})", state.step(),
+                  verdict.loss, verdict.gradient_norm, verdict.decision.learning_rate(), ToMillis(now)));
+  chart.AddLoss(state.step(), verdict.loss);
   Reconfigure();
   progress.learning_rate = verdict.decision.learning_rate();
   progress.loss = verdict.loss;
@@ -147,18 +147,46 @@ std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict) {
   return {};
 }
 
-void Ledger::RecordEvaluation(const std::vector<double>& loss_sums) {
+void Ledger::RecordEvaluation(const std::vector<double>& loss_sums, TimePoint now) {
   for (const double sum : loss_sums) state.set_evaluated_loss_sum(state.evaluated_loss_sum() + sum);
   state.set_evaluated_batches(state.evaluated_batches() + static_cast<std::uint32_t>(loss_sums.size()));
-  const DataSplit split(config, static_cast<std::int64_t>(state.run().data().size()));
+  const DataSplit split(config, state.run());
   if (state.evaluated_batches() < split.batches) return;
 
   const double loss = state.evaluated_loss_sum() / static_cast<double>(split.windows * split.context);
   progress.validation_loss = loss;
-  journal.AddStep(state.step(), nlohmann::json{{"step", state.step()}, {"validation_loss", loss}}.dump());
+  journal.AddStep(
+      state.step(),
+      nlohmann::json{{"step", state.step()}, {"validation_loss", loss}, {"time_ms", ToMillis(now)}}.dump());
+  chart.AddValidationLoss(state.step(), loss);
   state.set_evaluated_step(state.step());
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
+  if (config.checkpoint.keep_best && loss < (state.has_best() ? state.best().loss() : INFINITY)) {
+    state.mutable_unsaved_best()->set_step(state.step());
+    state.mutable_unsaved_best()->set_loss(loss);
+    PromoteBest();
+  }
+}
+
+void Ledger::PromoteBest() {
+  if (!state.has_unsaved_best() || state.checkpoints().empty() || StoredStep() != state.unsaved_best().step())
+    return;
+  ForgetBest();
+  *state.mutable_best() = state.unsaved_best();
+  state.mutable_best()->set_folder(state.checkpoints().rbegin()->folder());
+  state.clear_unsaved_best();
+  progress.best_step = state.best().step();
+  progress.best_validation_loss = state.best().loss();
+}
+
+void Ledger::ForgetBest() {
+  if (state.has_best() &&
+      !std::ranges::contains(state.checkpoints(), state.best().folder(), &v1::CheckpointReference::folder))
+    state.add_discarded_folders(state.best().folder());
+  state.clear_best();
+  progress.best_step.reset();
+  progress.best_validation_loss.reset();
 }
 
 void Ledger::RecordPlan(v1::Plan plan) {
@@ -194,11 +222,15 @@ std::string Ledger::BeginCheckpoint(TimePoint now) {
 void Ledger::RecordCheckpoint(const v1::SealResult& sealed) {
   const std::int64_t step = sealed.checkpoint().step();
   if (state.checkpoint_owed() <= step) state.clear_checkpoint_owed();
+  if (state.has_best() && state.best().step() == step) *state.mutable_unsaved_best() = state.best();
   if (!state.checkpoints().empty() && StoredStep() == step) DiscardNewestCheckpoint();
   google::protobuf::erase(*state.mutable_discarded_folders(), sealed.checkpoint().folder());
   *state.add_checkpoints() = sealed.checkpoint();
-  for (int i = 0; i + config.checkpoint.keep < state.checkpoints_size(); ++i)
-    state.add_discarded_folders(state.checkpoints(i).folder());
+  PromoteBest();
+  for (int i = 0; i + config.checkpoint.keep < state.checkpoints_size(); ++i) {
+    const std::string& folder = state.checkpoints(i).folder();
+    if (folder != state.best().folder()) state.add_discarded_folders(folder);
+  }
   state.mutable_deletable_folders()->MergeFrom(state.discarded_folders());
   state.clear_discarded_folders();
   KeepLast(*state.mutable_checkpoints(), config.checkpoint.keep);
@@ -208,6 +240,7 @@ void Ledger::RecordCheckpoint(const v1::SealResult& sealed) {
 }
 
 void Ledger::DiscardNewestCheckpoint() {
+  if (state.best().folder() == state.checkpoints().rbegin()->folder()) ForgetBest();
   state.add_discarded_folders(state.checkpoints().rbegin()->folder());
   state.mutable_checkpoints()->RemoveLast();
   progress.checkpoint_step = state.checkpoints().empty() ? std::nullopt : std::optional(StoredStep());
@@ -221,6 +254,7 @@ void Ledger::GoBack() {
   state.set_evaluated_step(std::min(state.evaluated_step(), state.step()));
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
+  state.clear_unsaved_best();
   journal.ForgetStepsAfter(state.step());
   Reconfigure();
   const std::int64_t behind = state.furthest_step() - state.step() + 1;
@@ -231,6 +265,7 @@ void Ledger::GoBack() {
 
 void Ledger::RollBackTo(std::int64_t step) {
   while (!state.checkpoints().empty() && StoredStep() > step) DiscardNewestCheckpoint();
+  if (state.best().step() > step) ForgetBest();
   const std::int64_t kept =
       std::max<std::int64_t>(state.recent_losses_size() - (state.furthest_step() - step), 0);
   state.mutable_recent_losses()->Truncate(static_cast<int>(kept));

@@ -9,6 +9,7 @@
 
 #include "swarmflow/definitions.h"
 #include "swarmflow/training/progress.h"
+#include "workflows/chart.h"
 #include "workflows/decide.h"
 #include "workflows/journal.h"
 
@@ -42,9 +43,9 @@ class Ledger {
 
   void RecordPrepared(const v1::PrepareResult& prepared, TimePoint now);
   // Takes the decision, unless a recomputed loss differs from the recorded one.
-  std::expected<void, std::string> RecordStep(const Verdict& verdict);
+  std::expected<void, std::string> RecordStep(const Verdict& verdict, TimePoint now);
   // Takes the next batches' sums.
-  void RecordEvaluation(const std::vector<double>& loss_sums);
+  void RecordEvaluation(const std::vector<double>& loss_sums, TimePoint now);
   void RecordPlan(v1::Plan plan);
 
   // The folder for a checkpoint of this step. Until it is recorded whole, it is one to delete.
@@ -63,9 +64,14 @@ class Ledger {
   v1::TrainingState state;
   Progress progress;
   Journal journal{*state.mutable_journal()};
+  Chart chart{*state.mutable_chart()};
   Config config;  // At the current step.
 
  private:
+  // Makes the newest checkpoint the best one, if a better step waits for it.
+  void PromoteBest();
+  void ForgetBest();
+
   const Config first_config_;
 };
 

@@ -18,6 +18,9 @@ void VisitExportRequest(auto& request, auto field) {
   field("checkpoint_dir", request.checkpoint_dir);
   field("to", request.to);
   field("step", request.step);
+  field("best", request.best);
+  field("format", request.format);
+  field("tokenizer", request.tokenizer);
 }
 
 void VisitExported(auto& exported, auto field) {
@@ -38,6 +41,15 @@ void from_json(const nlohmann::json& json, Control& control) {
   const auto* found = std::ranges::find(kControlNames, json.get<std::string>());
   if (found == kControlNames.end()) throw DecodeError(R"(a control is "pause", "resume" or "checkpoint")");
   control = static_cast<Control>(found - kControlNames.begin());
+}
+
+void to_json(nlohmann::json& json, ExportFormat format) {
+  json = format == ExportFormat::kSafetensors ? "safetensors" : "huggingface";
+}
+void from_json(const nlohmann::json& json, ExportFormat& format) {
+  if (json != "safetensors" && json != "huggingface")
+    throw DecodeError(R"(a format is "safetensors" or "huggingface")");
+  format = json == "safetensors" ? ExportFormat::kSafetensors : ExportFormat::kHuggingface;
 }
 
 void to_json(nlohmann::json& json, const ExportRequest& request) {

@@ -9,9 +9,6 @@
 namespace swarmflow::training {
 namespace {
 
-// The standard deviation of a unit normal that is restricted to [-2, 2].
-constexpr double kTruncatedDeviation = 0.87962566103423978;
-
 using Shapes = std::vector<ParameterShape>;
 
 void AddLinear(Shapes& shapes, const std::string& name, std::int64_t in, std::int64_t out, double spread) {
@@ -24,9 +21,9 @@ void AddNorm(Shapes& shapes, const std::string& name, std::int64_t width) {
   shapes.push_back({name + ".bias", {width}});
 }
 
-Shapes BlockShapes(const ModelConfig& model, const std::string& name) {
+Shapes ReversibleBlockShapes(const ModelConfig& model, const std::string& name) {
   const std::int64_t half = model.width / 2;
-  const std::int64_t inner = model.heads * model.head_size;
+  const std::int64_t inner = model.heads * model.HeadSize();
   Shapes shapes;
   const auto add_linear = [&](const char* part, std::int64_t in, std::int64_t out) {
     AddLinear(shapes, name + part, in, out,
@@ -39,6 +36,38 @@ Shapes BlockShapes(const ModelConfig& model, const std::string& name) {
   add_linear(".mlp.up", half, model.widening * half);
   add_linear(".mlp.down", model.widening * half, half);
   return shapes;
+}
+
+Shapes Gpt2Shapes(const ModelConfig& model, int layer) {
+  constexpr double kSpread = 0.02 / kTruncatedDeviation;
+  if (layer == 0) {
+    return {{"embed.token", {model.vocab, model.width}, kSpread},
+            {"embed.position", {model.context, model.width}, kSpread}};
+  }
+  const std::string name = LayerName(model, layer);
+  const std::int64_t inner = model.heads * model.HeadSize();
+  // What is added to the residual stream starts smaller in a deeper model.
+  const double residual_spread = kSpread / std::sqrt(2 * static_cast<double>(model.layers));
+  Shapes shapes;
+  if (layer <= model.layers) {
+    AddNorm(shapes, name + ".attn.norm", model.width);
+    AddLinear(shapes, name + ".attn.qkv", model.width, 3 * inner, kSpread);
+    AddLinear(shapes, name + ".attn.out", inner, model.width, residual_spread);
+    AddNorm(shapes, name + ".mlp.norm", model.width);
+    AddLinear(shapes, name + ".mlp.up", model.width, model.widening * model.width, kSpread);
+    AddLinear(shapes, name + ".mlp.down", model.widening * model.width, model.width, residual_spread);
+  } else {
+    AddNorm(shapes, "head.norm", model.width);
+    if (!model.Tied()) shapes.push_back({"head.out.weight", {model.vocab, model.width}, kSpread});
+  }
+  if (!model.bias)
+    std::erase_if(shapes, [](const ParameterShape& shape) { return shape.name.ends_with(".bias"); });
+  return shapes;
+}
+
+// What the layer uses of another's weights.
+std::int64_t BorrowedCount(const ModelConfig& model, int layer) {
+  return layer > model.layers && model.Tied() ? model.vocab * model.width : 0;
 }
 
 }  // namespace
@@ -57,11 +86,12 @@ std::string LayerNames(const ModelConfig& model, int first, int end) {
 }
 
 Shapes ParametersOf(const ModelConfig& model, int layer) {
+  if (!model.IsReversible()) return Gpt2Shapes(model, layer);
   if (layer == 0) {
     return {{"embed.token", {model.vocab, model.width}, 0.02},
             {"embed.position", {model.context, model.width}, 0.02}};
   }
-  if (layer <= model.layers) return BlockShapes(model, LayerName(model, layer));
+  if (layer <= model.layers) return ReversibleBlockShapes(model, LayerName(model, layer));
   Shapes shapes;
   AddNorm(shapes, "head.norm", model.width);
   AddLinear(shapes, "head.out", model.width, model.vocab, 1 / std::sqrt(static_cast<double>(model.width)));
@@ -88,24 +118,28 @@ double LayerCost(const Config& config, int layer) {
                           static_cast<double>(config.batch.microbatch_size * model.context);
   if (layer == 0)
     return overhead + (32 * static_cast<double>(model.width));  // It moves memory, which is slower.
-  const auto weights = static_cast<double>(ParameterCount(model, layer));
+  const auto weights = static_cast<double>(ParameterCount(model, layer) + BorrowedCount(model, layer));
   if (layer > model.layers) return overhead + (3 * weights);
-  const auto attention = static_cast<double>(model.context * model.heads * model.head_size);
+  const auto attention = static_cast<double>(model.context * model.heads * model.HeadSize());
   // Going backward costs two forward passes, and inverting a third.
-  return overhead + ((model.backward == BackwardMode::kInvert ? 4 : 3) * (weights + attention));
+  return overhead + ((model.Inverts() ? 4 : 3) * (weights + attention));
 }
 
 // Weights and two moments, a snapshot of them, the gradient tree's partial sums and one microbatch's
 // gradient.
 std::uint64_t StateBytes(const Config& config, int layer) {
   const int partial_sums = std::bit_width(static_cast<std::uint64_t>(LaneCount(config.batch)));
-  return ParameterCount(config.model, layer) * sizeof(float) * (7 + partial_sums);
+  return sizeof(float) * ((ParameterCount(config.model, layer) * (7 + partial_sums)) +
+                          (BorrowedCount(config.model, layer) * (4 + partial_sums)));
 }
 
 std::uint64_t ActivationBytes(const Config& config, int layer) {
   const ModelConfig& model = config.model;
   std::int64_t per_token =
-      (4 * model.width) + (4 * model.heads * model.head_size) + (model.widening * model.width);
+      (4 * model.width) + (4 * model.heads * model.HeadSize()) + (model.widening * model.width);
+  // The other models' branches are twice as wide, and dropout keeps the attention's weights.
+  if (!model.IsReversible()) per_token += (2 + model.widening) * model.width;
+  if (model.dropout > 0) per_token += 3 * model.heads * model.context;
   if (layer == 0) per_token = model.width;
   if (layer > model.layers) per_token = 2 * (model.width + model.vocab);
   return sizeof(float) * per_token * config.batch.microbatch_size * model.context;

@@ -10,6 +10,9 @@
 
 namespace swarmflow::training {
 
+// The standard deviation of a unit normal that is restricted to [-2, 2].
+inline constexpr double kTruncatedDeviation = 0.87962566103423978;
+
 struct ParameterShape {
   std::string name;  // In full, such as "layers.0.mlp.up.weight".
   std::vector<std::int64_t> sizes;
@@ -25,7 +28,8 @@ std::string LayerName(const ModelConfig& model, int layer);
 // "embed..layers.1", for layers [first, end).
 std::string LayerNames(const ModelConfig& model, int first, int end);
 
-// In the order in which gradient norms are added.
+// In the order in which gradient norms are added. Only its workers know a custom model's, so here it is taken
+// for a GPT-2 of its sizes.
 std::vector<ParameterShape> ParametersOf(const ModelConfig& model, int layer);
 
 std::int64_t ParameterCount(const ModelConfig& model, int layer);

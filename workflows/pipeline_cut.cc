@@ -12,7 +12,7 @@ constexpr double kImpossible = std::numeric_limits<double>::infinity();
 
 // Sums over the layers before each layer.
 struct Totals {
-  explicit Totals(const Config& config) : stored(config.model.backward == BackwardMode::kStored) {
+  explicit Totals(const Config& config) : stored(!config.model.Inverts()) {
     for (int layer = 0; layer < LayerCount(config.model); ++layer) {
       cost.push_back(cost.back() + LayerCost(config, layer));
       state.push_back(state.back() + StateBytes(config, layer));

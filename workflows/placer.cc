@@ -49,6 +49,16 @@ void AddHolders(google::protobuf::RepeatedPtrField<v1::Holder>& holders, std::ve
   }
 }
 
+// Tells the two ends of the model where the other is.
+void AddTiedEnds(v1::LoadInput& load, const v1::Plan& plan, const v1::PipelinePlan& pipeline, int stage) {
+  const int last = pipeline.stages_size() - 1;
+  if (stage == 0 && last > 0) load.set_head_address(pipeline.stages(last).worker().address());
+  if (stage != last) return;
+  for (const v1::PipelinePlan& each : plan.pipelines()) {
+    if (&each != &pipeline || last > 0) load.add_embedding_addresses(each.stages(0).worker().address());
+  }
+}
+
 // Whether every stage has each of its layers, or can copy it.
 bool CanLoad(const v1::Plan& plan, const std::vector<Holding>& holdings,
              const std::vector<Holding>& sources) {
@@ -246,6 +256,7 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
       load.set_memory_bytes(stage.memory_bytes());
       if (i > 0) load.set_previous_address(pipeline.stages(i - 1).worker().address());
       if (i + 1 < pipeline.stages_size()) load.set_next_address(pipeline.stages(i + 1).worker().address());
+      if (run_.config.model.Tied()) AddTiedEnds(load, plan, pipeline, i);
       AddHolders(*load.mutable_replicas(), replicas, stage);
       AddHolders(*load.mutable_sources(), sources, stage);
       round.Add(stage.worker(), kLoad, load);

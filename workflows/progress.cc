@@ -33,6 +33,8 @@ void VisitProgress(auto& progress, auto field) {
   field("learning_rate", progress.learning_rate);
   field("settings", progress.settings);
   field("excluded", progress.excluded);
+  field("best_step", progress.best_step);
+  field("best_validation_loss", progress.best_validation_loss);
 }
 
 }  // namespace

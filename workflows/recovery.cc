@@ -29,6 +29,7 @@ void ShowRecovery(Run& run) {
 void EndRecovery(Run& run) {
   const v1::Recovery recovery = run.state.recovery();
   run.state.clear_recovery();
+  run.chart.AddRecovery(recovery.step(), recovery.cause());
   run.Note("recovery", run.progress.last_recovery.value_or(""),
            {{"cause", recovery.cause()},
             {"detecting_ms", recovery.detecting_ms()},

@@ -122,6 +122,12 @@ Task<std::int64_t> SkipStep(WorkflowContext& /*context*/, std::shared_ptr<Run> r
 void AcceptSteering(const std::shared_ptr<Run>& run) {
   WorkflowContext& context = run->context;
   context.OnQuery(kProgress, run, [](const Run& asked) { return asked.progress; });
+  context.OnQuery(kOverview, run, [](const Run& asked) {
+    nlohmann::json overview = asked.chart.ToJson(asked.config.model);
+    overview["progress"] = asked.progress;
+    return overview;
+  });
+  context.OnQuery(kUnlogged, run, [](const Run& asked) { return asked.journal.Unlogged(); });
   context.OnUpdate(kSet, run, Set, CheckSettings);
   context.OnUpdate(kRollBack, run, RollBack, CheckRollBack);
   context.OnUpdate(kSkipStep, run, SkipStep, CheckSkip);

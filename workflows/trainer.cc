@@ -78,7 +78,8 @@ class Trainer {
       state_.set_checkpoint_owed(state_.step());
     const bool saves_only = (run_.Stopping() || run_.progress.retrying) && state_.has_checkpoint_owed() &&
                             state_.checkpoint_owed() <= state_.step();
-    if (saves_only || state_.step() == run_.config.steps || (checkpointer_.Due() && checkpointer_.Busy()))
+    if (saves_only || state_.has_unsaved_best() || state_.step() == run_.config.steps ||
+        (checkpointer_.Due() && checkpointer_.Busy()))
       return Checkpoint();
     return Step();
   }
@@ -115,7 +116,7 @@ class Trainer {
         reports | std::views::transform(&Future<v1::StepSummary>::Get) | std::ranges::to<std::vector>();
     const std::expected<Verdict, Doubt> verdict = Decide(config, state_.step(), state_.plan(), summaries);
     if (!verdict) Dispute(run_, verdict.error());
-    if (const auto recorded = run_.RecordStep(*verdict); !recorded) {
+    if (const auto recorded = run_.RecordStep(*verdict, context_.Now()); !recorded) {
       checkpointer_.Abandon();
       run_.GoBack();  // The weights are in doubt, so a new attempt starts from a checkpoint.
       state_.clear_checkpoint_owed();
@@ -126,6 +127,7 @@ class Trainer {
     run_.Mark(context_.Now(), /*counts=*/true);
     NoteStep(run_);
     MeasureSpeeds(summaries);
+    run_.chart.SetTimeline(state_.step(), state_.plan(), summaries);
     if (state_.step() < run_.config.steps) placer_.ConsiderMoving();
     run_.Publish();
   }
@@ -178,7 +180,7 @@ class Trainer {
 
     std::vector<double> loss_sums;
     for (const Future<v1::EvaluateResult>& result : results) loss_sums.append_range(result.Get().loss_sums());
-    run_.RecordEvaluation(loss_sums);
+    run_.RecordEvaluation(loss_sums, context_.Now());
     run_.Mark(context_.Now(), /*counts=*/false);
     run_.Publish();
     if (!run_.EvaluationDue() && !state_.notify().empty())
@@ -202,8 +204,15 @@ class Trainer {
     co_await context_.Until([this] { return !run_.roster.Present().empty() || run_.Stopping(); });
     std::vector<Failure> refusals;
     const std::vector<SessionId> workers = run_.roster.Present();
+    if (run_.config.data.tokenizer != "byte") run_.Publish("preparing the data");
     for (const SessionId worker : workers) {
-      const auto prepared = co_await Try(run_.Ask(worker, kPrepare, state_.run(), 1h));
+      const Future<v1::PrepareResult> preparing = run_.Ask(worker, kPrepare, state_.run(), 24h);
+      co_await context_.Until([&] { return preparing.Ready() || run_.canceled; });
+      if (!preparing.Ready()) {
+        preparing.Cancel();
+        co_return;
+      }
+      const auto prepared = co_await Try(preparing);
       if (prepared) {
         run_.RecordPrepared(*prepared, context_.Now());
         run_.Mark(context_.Now(), /*counts=*/false);

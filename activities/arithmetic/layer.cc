@@ -4,46 +4,49 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include <cmath>
-#include <fstream>
 #include <numbers>
+#include <set>
 
 #include "activities/arithmetic/values.h"
 
 namespace swarmflow::training {
 
-namespace {
-
-// Without instructions for it, a product in bfloat16 is many times slower than one in float32.
-bool CpuMultipliesBfloat16() {
-  std::ifstream info("/proc/cpuinfo");
-  std::string word;
-  while (info >> word && word != "avx512_bf16") {
-  }
-  return word == "avx512_bf16";
+Layer::Layer(const std::vector<ParameterShape>& shapes, at::Device device) : device_(device) {
+  for (const ParameterShape& shape : shapes) AddParameter(shape);
 }
 
-}  // namespace
-
-Layer::Layer(const Config& config, int index, at::Device device)
-    : shapes_(ParametersOf(config.model, index)), precision_(config.precision) {
-  for (const ParameterShape& shape : shapes_)
-    parameters_.push_back(at::empty(shape.sizes, at::dtype(at::kFloat).device(device)).requires_grad_());
+Tensor Layer::AddParameter(ParameterShape shape) {
+  parameters_.push_back(at::empty(shape.sizes, at::dtype(at::kFloat).device(device_)).requires_grad_());
+  shapes_.push_back(std::move(shape));
+  return parameters_.back();
 }
 
 LayerGradients Layer::BackwardByInversion(const Tensor& /*output*/, const Tensor& /*output_gradient*/) const {
   throw std::logic_error("this layer cannot be inverted");
 }
 
-LayerGradients Layer::Backward(const Tensor& input, const Tensor& output,
-                               const Tensor& output_gradient) const {
+LayerGradients Layer::Backward(const Tensor& input, const Tensor& output, const Tensor& output_gradient,
+                               const Tensor& tied_weight) const {
   Tensors wanted = parameters_;
+  if (tied_weight.defined()) wanted.push_back(tied_weight);
   if (input.requires_grad()) wanted.push_back(input);
-  LayerGradients result{.parameters = torch::autograd::grad({output}, wanted, {output_gradient})};
+  Tensors found = torch::autograd::grad({output}, wanted, {output_gradient}, /*retain_graph=*/false,
+                                        /*create_graph=*/false, /*allow_unused=*/true);
+  // Sums are made in place, and autograd may give one tensor twice, or a broadcast view of one.
+  std::set<const void*> used = {output_gradient.storage().data()};
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (!found[i].defined()) found[i] = at::zeros_like(wanted[i]);
+    if (!found[i].is_contiguous() || !used.insert(found[i].storage().data()).second)
+      found[i] = found[i].clone(at::MemoryFormat::Contiguous);
+  }
+  LayerGradients result;
   if (input.requires_grad()) {
     result.input = input.detach();
-    result.input_gradient = result.parameters.back();
-    result.parameters.pop_back();
+    result.input_gradient = found.back();
   }
+  if (tied_weight.defined()) result.tied_gradient = found[parameters_.size()];
+  found.resize(parameters_.size());
+  result.parameters = std::move(found);
   return result;
 }
 
@@ -75,10 +78,9 @@ Tensor Layer::Find(std::string_view ending) const {
   return {};
 }
 
-Tensor Layer::Narrow(const Tensor& x) const {
-  if (precision_ == Precision::kFloat32) return x;
-  static const bool native = CpuMultipliesBfloat16();
-  return native || !x.is_cpu() ? x.to(at::kBFloat16) : x.to(at::kBFloat16).to(at::kFloat);
+std::unique_ptr<Layer> MakeLayer(const Config& config, int index, at::Device device) {
+  if (config.model.IsReversible()) return MakeReversibleLayer(config, index, device);
+  return (config.model.IsCustom() ? MakeCustomLayer : MakeGpt2Layer)(config.model, index, device);
 }
 
 }  // namespace swarmflow::training

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "swarmflow/model.h"
 #include "workflows/model_shape.h"
 
 namespace swarmflow::training {
@@ -22,28 +23,27 @@ struct LayerGradients {
   Tensor input;           // The layer's input, as far as it is known. Not for tokens.
   Tensor input_gradient;  // Not for tokens.
   Tensors parameters;     // In the layer's order.
+  Tensor tied_gradient;
 };
 
 // One of a model's layers. It keeps its weights and nothing else between calls.
 class Layer {
  public:
-  // The weights are left uninitialized.
-  Layer(const Config& config, int index, at::Device device);
   Layer(const Layer&) = delete;
   Layer& operator=(const Layer&) = delete;
   virtual ~Layer() = default;
 
   // Takes [batch, time, width], or tokens as [batch, time], and gives [batch, time, width] or logits.
-  [[nodiscard]] virtual Tensor Forward(const Tensor& input) const = 0;
+  [[nodiscard]] virtual Tensor Forward(const Tensor& input, models::Pass& pass) const = 0;
 
   // A layer that can rebuild its input from its output overrides these two.
   [[nodiscard]] virtual bool Invertible() const { return false; }
   [[nodiscard]] virtual LayerGradients BackwardByInversion(const Tensor& output,
                                                            const Tensor& output_gradient) const;
 
-  // Goes backward through the graph that was recorded from `input` to `output`.
+  // Goes backward through the graph that was recorded from `input`, and a tied weight if any, to `output`.
   [[nodiscard]] LayerGradients Backward(const Tensor& input, const Tensor& output,
-                                        const Tensor& output_gradient) const;
+                                        const Tensor& output_gradient, const Tensor& tied_weight = {}) const;
 
   void Initialize(std::int64_t seed);
 
@@ -51,20 +51,29 @@ class Layer {
   [[nodiscard]] const Tensors& Parameters() const { return parameters_; }
 
  protected:
+  // The weights are left uninitialized.
+  Layer(const std::vector<ParameterShape>& shapes, at::Device device);
+
+  Tensor AddParameter(ParameterShape shape);
   // The one parameter whose name ends so, or an undefined tensor.
   [[nodiscard]] Tensor Find(std::string_view ending) const;
-  // Rounds an operand or a result of a matrix product to the run's precision. All else stays in float32.
-  [[nodiscard]] Tensor Narrow(const Tensor& x) const;
 
  private:
   std::vector<ParameterShape> shapes_;
   Tensors parameters_;
-  Precision precision_;
+  at::Device device_;
 };
 
 // It waits for the device.
 bool AllFinite(const Tensors& tensors);
 
+// The weights are left uninitialized. The first chooses among the others.
 std::unique_ptr<Layer> MakeLayer(const Config& config, int index, at::Device device = at::kCPU);
+std::unique_ptr<Layer> MakeReversibleLayer(const Config& config, int index, at::Device device);
+std::unique_ptr<Layer> MakeGpt2Layer(const ModelConfig& model, int index, at::Device device);
+std::unique_ptr<Layer> MakeCustomLayer(const ModelConfig& model, int index, at::Device device);
+
+// Call it before any layer is made.
+void SetCustomModels(std::map<std::string, models::Model> by_name);
 
 }  // namespace swarmflow::training

@@ -72,8 +72,9 @@ bool LayerState::Finite() const { return AllFinite(WithMoments(*layer_, *optimiz
 
 std::vector<TensorView> ViewsOf(const ModelConfig& model, int layer, std::string_view serialized) {
   std::vector<TensorView> views;
+  const std::vector<ParameterShape> shapes = ShapesOf(model, layer);
   for (const std::string_view prefix : kPrefixes) {
-    for (const ParameterShape& shape : ParametersOf(model, layer)) {
+    for (const ParameterShape& shape : shapes) {
       views.push_back({std::string(prefix) + shape.name, shape.sizes,
                        serialized.substr(0, sizeof(float) * shape.Count())});
       serialized.remove_prefix(views.back().bytes.size());

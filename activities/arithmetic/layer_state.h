@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "activities/arithmetic/values.h"
-#include "swarmflow/training/config.h"
+#include "workflows/model_shape.h"
 
 namespace swarmflow::training {
 
@@ -52,6 +52,12 @@ class LayerState {
   std::unique_ptr<Layer> layer_;
   std::unique_ptr<Adam> optimizer_;
 };
+
+// The values of model.type that this process can run, with commas between.
+std::string KnownModels();
+// ParametersOf, and the true ones of a custom model. Throws std::invalid_argument if that is not known here,
+// or refuses the configuration.
+std::vector<ParameterShape> ShapesOf(const ModelConfig& model, int layer);
 
 // The tensors in what LayerState::Serialize gave, named as a checkpoint names them.
 std::vector<TensorView> ViewsOf(const ModelConfig& model, int layer, std::string_view serialized);

@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "activities/arithmetic/layer.h"
+#include "activities/arithmetic/pass.h"
 
 namespace swarmflow::training {
 namespace {
@@ -23,9 +24,12 @@ struct Affine {
 
 class AffineLayer : public Layer {
  public:
-  using Layer::Layer;
+  AffineLayer(const Config& config, int index, at::Device device)
+      : Layer(ParametersOf(config.model, index), device), precision_(config.precision) {}
 
  protected:
+  [[nodiscard]] Tensor Narrow(const Tensor& x) const { return RoundTo(precision_, x); }
+
   [[nodiscard]] Affine FindAffine(const std::string& name) const {
     return {Find(name + ".weight"), Find(name + ".bias")};
   }
@@ -34,13 +38,16 @@ class AffineLayer : public Layer {
   [[nodiscard]] Tensor Linear(const Affine& map, const Tensor& x) const {
     return Narrow(at::linear(x, Narrow(map.weight), Narrow(map.bias)));
   }
+
+ private:
+  Precision precision_;
 };
 
-class Embed final : public Layer {
+class Embed final : public AffineLayer {
  public:
-  using Layer::Layer;
+  using AffineLayer::AffineLayer;
 
-  [[nodiscard]] Tensor Forward(const Tensor& tokens) const override {
+  [[nodiscard]] Tensor Forward(const Tensor& tokens, models::Pass& /*pass*/) const override {
     return at::embedding(token_, tokens) + position_.narrow(0, 0, tokens.size(1));
   }
 
@@ -53,7 +60,7 @@ class Head final : public AffineLayer {
  public:
   using AffineLayer::AffineLayer;
 
-  [[nodiscard]] Tensor Forward(const Tensor& x) const override {
+  [[nodiscard]] Tensor Forward(const Tensor& x, models::Pass& /*pass*/) const override {
     return Linear(out_, Narrow(norm_.Normalize(x))).to(at::kFloat);
   }
 
@@ -69,7 +76,7 @@ class ReversibleBlock final : public AffineLayer {
   ReversibleBlock(const Config& config, int index, at::Device device)
       : AffineLayer(config, index, device), heads_(config.model.heads), f_attends_((index - 1) % 2 == 1) {}
 
-  [[nodiscard]] Tensor Forward(const Tensor& x) const override {
+  [[nodiscard]] Tensor Forward(const Tensor& x, models::Pass& /*pass*/) const override {
     const Tensors halves = x.chunk(2, -1);
     const Tensor y1 = halves[0] + Branch(f_attends_, halves[1]);
     return at::cat({y1, halves[1] + Branch(!f_attends_, y1)}, -1);
@@ -146,7 +153,7 @@ class ReversibleBlock final : public AffineLayer {
 
 }  // namespace
 
-std::unique_ptr<Layer> MakeLayer(const Config& config, int index, at::Device device) {
+std::unique_ptr<Layer> MakeReversibleLayer(const Config& config, int index, at::Device device) {
   if (index == 0) return std::make_unique<Embed>(config, index, device);
   if (index > config.model.layers) return std::make_unique<Head>(config, index, device);
   return std::make_unique<ReversibleBlock>(config, index, device);

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "activities/arithmetic/gradient_sum.h"
+#include "activities/arithmetic/pass.h"
 #include "activities/arithmetic/staging.h"
 #include "activities/arithmetic/wire.h"
 
@@ -18,7 +19,7 @@ struct StagedLayer {
       : state(std::move(held)),
         layer(state->GetLayer()),
         gradient(config.batch),
-        inverted(config.model.backward == BackwardMode::kInvert && layer.Invertible()) {}
+        inverted(config.model.Inverts() && layer.Invertible()) {}
 
   std::shared_ptr<LayerState> state;
   const Layer& layer;
@@ -79,6 +80,17 @@ class Stage::Impl {
         has_head(first + std::ssize(states) == LayerCount(config.model)),
         microbatches(config.batch.microbatches) {
     for (const std::shared_ptr<LayerState>& state : states) layers.emplace_back(config, state);
+    if (!config.model.Tied() || (!has_embed && !has_head)) return;
+    tied_gradient.emplace(config.batch);
+    // It shares the embedding's values, and has a gradient of its own.
+    tied_weight = (has_embed ? layers.front().layer.Parameters().front().detach()
+                             : at::empty({config.model.vocab, config.model.width},
+                                         at::dtype(at::kFloat).device(device)))
+                      .requires_grad_();
+  }
+
+  [[nodiscard]] Tensor TiedWeightFor(const StagedLayer& staged) const {
+    return has_head && &staged == &layers.back() ? tied_weight : Tensor();
   }
 
   [[nodiscard]] Tensor UnpackAt(const Packed& input, std::size_t index, WireFormat format,
@@ -96,7 +108,8 @@ class Stage::Impl {
     const c10::NoGradGuard no_grad;
     for (const StagedLayer& staged : layers) {
       if (&staged != &layers.front()) x = RoundTrip(x, config.wire.activations);
-      x = staged.layer.Forward(x);
+      LayerPass pass(config, TiedWeightFor(staged));
+      x = staged.layer.Forward(x, pass);
     }
     return x;
   }
@@ -117,6 +130,8 @@ class Stage::Impl {
   std::deque<StagedLayer> layers;
   std::vector<Microbatch> microbatches;
   std::optional<bool> shared_finite;
+  Tensor tied_weight;
+  std::optional<GradientSum> tied_gradient;
 };
 
 Stage::Stage(const Config& config, int first, const std::vector<std::shared_ptr<LayerState>>& layers)
@@ -124,7 +139,8 @@ Stage::Stage(const Config& config, int first, const std::vector<std::shared_ptr<
 
 Stage::~Stage() = default;
 
-Packed Stage::Forward(std::int64_t microbatch, const Windows& windows, const Packed& input) {
+Packed Stage::Forward(std::int64_t microbatch, const Windows& windows, const Packed& input,
+                      const Draw& draw) {
   Impl& stage = *impl_;
   Microbatch& kept = stage.microbatches.at(microbatch);
   Tensor x = stage.InputOf(windows, input);
@@ -132,7 +148,9 @@ Packed Stage::Forward(std::int64_t microbatch, const Windows& windows, const Pac
     if (!kept.traces.empty()) x = RoundTrip(x, stage.config.wire.activations);
     const at::AutoGradMode record(!staged.inverted);
     if (!staged.inverted && x.is_floating_point()) x = x.detach().requires_grad_();
-    const Tensor y = staged.layer.Forward(x);
+    LayerPass pass(stage.config, stage.TiedWeightFor(staged));
+    pass.Train(stage.first + static_cast<int>(kept.traces.size()), draw, microbatch);
+    const Tensor y = staged.layer.Forward(x, pass);
     kept.traces.push_back(staged.inverted ? Trace() : Trace{x, y});
     x = y.detach();
   }
@@ -149,7 +167,7 @@ Packed Stage::Backward(std::int64_t microbatch, double loss_scale, const Packed&
   Impl& stage = *impl_;
   const WireConfig& wire = stage.config.wire;
   const BatchConfig& batch = stage.config.batch;
-  const bool inverting = stage.config.model.backward == BackwardMode::kInvert;
+  const bool inverting = stage.config.model.Inverts();
   Microbatch& kept = stage.microbatches.at(microbatch);
   if (kept.traces.empty()) throw std::logic_error("the microbatch has not gone forward");
 
@@ -172,8 +190,10 @@ Packed Stage::Backward(std::int64_t microbatch, double loss_scale, const Packed&
       const Tensor truth = RoundTrip(trace.output.detach(), wire.activations);
       kept.reconstruction_error = NormOf(y - truth) / NormOf(truth);
     }
-    LayerGradients found = staged.inverted ? staged.layer.BackwardByInversion(y, dy)
-                                           : staged.layer.Backward(trace.input, trace.output, dy);
+    LayerGradients found =
+        staged.inverted ? staged.layer.BackwardByInversion(y, dy)
+                        : staged.layer.Backward(trace.input, trace.output, dy, stage.TiedWeightFor(staged));
+    if (found.tied_gradient.defined()) stage.tied_gradient->Add(microbatch, {found.tied_gradient});
     staged.gradient.Add(microbatch, std::move(found.parameters));
     y = found.input;
     dy = found.input_gradient;
@@ -187,21 +207,34 @@ Packed Stage::Backward(std::int64_t microbatch, double loss_scale, const Packed&
   return output;
 }
 
-std::vector<Stage::Piece> Stage::Share() {
+std::string Stage::LendTiedWeight() const { return JoinBytes({impl_->tied_weight}); }
+
+void Stage::BorrowTiedWeight(std::string_view bytes) { FillFromBytes({impl_->tied_weight}, bytes); }
+
+std::vector<Stage::Piece> Stage::Share(bool has_replicas) {
   std::vector<Piece> pieces;
   Tensors all;
-  for (int layer = impl_->first; StagedLayer& staged : impl_->layers) {
-    for (const GradientSum::Piece& piece : staged.gradient.Pieces()) {
-      pieces.push_back({layer, piece.first, piece.end, JoinBytes(piece.sum)});
+  const auto share = [&](int layer, GradientSum& gradient, bool wanted) {
+    for (const GradientSum::Piece& piece : gradient.Pieces()) {
+      if (wanted) pieces.push_back({layer, piece.first, piece.end, JoinBytes(piece.sum)});
       all.insert(all.end(), piece.sum.begin(), piece.sum.end());
     }
-    ++layer;
-  }
+  };
+  if (impl_->tied_gradient) share(LayerCount(impl_->config.model), *impl_->tied_gradient, true);
+  for (int layer = impl_->first; StagedLayer& staged : impl_->layers)
+    share(layer++, staged.gradient, has_replicas);
   impl_->shared_finite = AllFinite(all);
   return pieces;
 }
 
 void Stage::Take(const Piece& piece) {
+  if (piece.layer == LayerCount(impl_->config.model)) {
+    GradientSum& tied = impl_->tied_gradient.value();
+    const Tensors sum = {at::empty_like(impl_->tied_weight)};
+    FillFromBytes(sum, piece.bytes);
+    tied.Add({piece.first_lane, piece.end_lane, sum});
+    return;
+  }
   StagedLayer& staged = impl_->layers.at(piece.layer - impl_->first);
   staged.gradient.Add(
       {piece.first_lane, piece.end_lane, staged.state->ParseGradient(piece.bytes)->parameters});
@@ -214,6 +247,8 @@ Stage::Summary Stage::Finish(double loss_scale) {
   for (StagedLayer& staged : stage.layers) {
     const Gradient& total =
         *summary.gradients.emplace_back(std::make_shared<Gradient>(Gradient{staged.gradient.Take()}));
+    if (stage.tied_gradient && stage.has_embed && &staged == &stage.layers.front())
+      total.parameters.front().add_(stage.tied_gradient->Take().front());
     Tensors norms;
     for (const Tensor& parameter : total.parameters) norms.push_back(NormOf(parameter));
     for (double& value : summary.squared_norms.emplace_back(ValuesOf(norms))) {
@@ -228,6 +263,7 @@ Stage::Summary Stage::Finish(double loss_scale) {
                             std::ranges::all_of(stage.Gather(&Microbatch::backward_sum), IsFinite);
   for (const double error : stage.Gather(&Microbatch::reconstruction_error))
     summary.reconstruction_error = std::max(summary.reconstruction_error.value_or(0), error);
+  if (stage.tied_gradient) stage.tied_gradient.emplace(stage.config.batch);
   std::ranges::fill(stage.microbatches, Microbatch());
   return summary;
 }

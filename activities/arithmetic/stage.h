@@ -11,9 +11,12 @@ namespace swarmflow::training {
 //
 // However a model is cut into stages, each layer sees the same bits: the wire format is applied at
 // every boundary, and a layer is always inverted from the reconstruction that the layer above made.
+//
+// A tied weight belongs to the embedding. The head borrows it for each version, and sums its own gradient of
+// it apart, as if for a layer after the last. The embedding adds that sum to its own.
 class Stage {
  public:
-  // A layer's gradient over lanes [first_lane, end_lane), for the layer's other replicas.
+  // A layer's gradient over lanes [first_lane, end_lane), for the layer's other holders.
   struct Piece {
     int layer = 0;
     std::int64_t first_lane = 0;
@@ -44,11 +47,15 @@ class Stage {
 
   // Only the first and last stages read `windows.tokens`. Neither end of the model takes or gives anything
   // packed.
-  Packed Forward(std::int64_t microbatch, const Windows& windows, const Packed& input);
+  Packed Forward(std::int64_t microbatch, const Windows& windows, const Packed& input, const Draw& draw);
   Packed Backward(std::int64_t microbatch, double loss_scale, const Packed& input);
 
-  // Once its own microbatches have gone backward, a stage with replicas shares its sums and takes theirs.
-  std::vector<Piece> Share();
+  // From a stage with the embedding, for one with the head alone. No pass may run while the head takes it.
+  [[nodiscard]] std::string LendTiedWeight() const;
+  void BorrowTiedWeight(std::string_view bytes);
+
+  // Once its own microbatches have gone backward, a stage shares the sums that others need, and takes theirs.
+  std::vector<Piece> Share(bool has_replicas);
   void Take(const Piece& piece);
   // Ends the step, which must have every lane's gradient by now.
   Summary Finish(double loss_scale);

@@ -25,6 +25,12 @@ struct Windows {
   std::vector<std::int64_t> tokens;
 };
 
+// Which samples a step takes: `number` counts the times that an operator has had them replaced.
+struct Draw {
+  std::int64_t step = 0;
+  std::uint32_t number = 0;
+};
+
 // The names of a parameter's Adam moments are these, followed by its own.
 inline constexpr std::string_view kFirstMoment = "adam.m/";
 inline constexpr std::string_view kSecondMoment = "adam.v/";

@@ -109,10 +109,7 @@ std::string Checkpoint::Export(const std::function<void(std::string_view)>& writ
   std::vector<std::unique_ptr<SafetensorsFile>> files;
   std::vector<TensorView> weights;
   for (int layer = 0; layer < LayerCount(config_.model); ++layer) {
-    const SafetensorsFile& file = *files.emplace_back(OpenLayer(layer));
-    for (const ParameterShape& shape : ParametersOf(config_.model, layer)) {
-      weights.push_back({shape.name, shape.sizes, file.Floats(shape.name, shape.sizes)});
-    }
+    weights.append_range(files.emplace_back(OpenLayer(layer))->Weights());
   }
   Sha256 digest;
   WriteSafetensors(weights, [&](std::string_view bytes) {
@@ -129,6 +126,7 @@ Checkpoint OpenOrigin(const fs::path& folder, const Config& config) {
     same_model.model = origin.GetConfig().model;
     same_model.model.init_weights = config.model.init_weights;
     same_model.model.backward = config.model.backward;
+    same_model.model.dropout = config.model.dropout;
     if (const auto differences = ConfigDifferences(same_model, config); !differences.empty())
       throw InputError("{} holds another model ({}); leave those keys as they were", folder.string(),
                        Join(differences, ", "));
@@ -141,27 +139,28 @@ Checkpoint OpenOrigin(const fs::path& folder, const Config& config) {
   }
 }
 
-std::unique_ptr<SafetensorsFile> OpenInitialWeights(const ModelConfig& model) {
+std::unique_ptr<SafetensorsFile> OpenInitialWeights(const fs::path& path,
+                                                    const std::vector<ParameterShape>& shapes) {
   try {
-    auto file = std::make_unique<SafetensorsFile>(model.init_weights);
+    auto file = std::make_unique<SafetensorsFile>(path);
     std::set<std::string> needed;
-    for (int layer = 0; layer < LayerCount(model); ++layer) {
-      for (const ParameterShape& shape : ParametersOf(model, layer)) {
-        std::ignore = file->Floats(shape.name, shape.sizes);
-        needed.insert(shape.name);
-      }
+    for (const ParameterShape& shape : shapes) {
+      std::ignore = file->Floats(shape.name, shape.sizes);
+      needed.insert(shape.name);
     }
     for (const auto& [name, entry] : file->Entries()) {
       if (!needed.contains(name))
-        throw InputError("{} has a tensor {}, and the model does not", model.init_weights,
-                         Abbreviate(name, 100));
+        throw InputError("{} has a tensor {}, and the model does not", path.string(), Abbreviate(name, 100));
     }
     return file;
   } catch (const std::runtime_error& error) {
     if (const auto* failed = dynamic_cast<const std::system_error*>(&error);
         failed != nullptr && MayPass(*failed))
       throw;
-    throw InputError("{}; model.init_weights must name an export of a model of the same shape", error.what());
+    throw InputError(
+        "{}; model.init_weights must name an export of a model of the same shape, or a Hugging Face GPT-2 "
+        "folder",
+        error.what());
   }
 }
 

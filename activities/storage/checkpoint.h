@@ -7,8 +7,8 @@
 #include <optional>
 
 #include "activities/storage/safetensors.h"
-#include "swarmflow/training/config.h"
 #include "swarmflow/v1/stage.pb.h"
+#include "workflows/model_shape.h"
 
 namespace swarmflow::training {
 
@@ -48,7 +48,8 @@ class Checkpoint {
 // Checks that a run with `config` can go on from this checkpoint. Throws InputError.
 Checkpoint OpenOrigin(const fs::path& folder, const Config& config);
 
-// Checks that a file has the model's weights and nothing else. Throws InputError.
-std::unique_ptr<SafetensorsFile> OpenInitialWeights(const ModelConfig& model);
+// Checks that a file has these weights and nothing else. Throws InputError.
+std::unique_ptr<SafetensorsFile> OpenInitialWeights(const fs::path& path,
+                                                    const std::vector<ParameterShape>& shapes);
 
 }  // namespace swarmflow::training

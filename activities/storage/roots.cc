@@ -22,12 +22,17 @@ void Roots::Check(const Config& config) const {
   CheckPath("data.path", config.data.path);
   CheckPath("checkpoint.dir", config.checkpoint.dir);
   if (!config.model.init_weights.empty()) CheckPath("model.init_weights", config.model.init_weights);
+  if (!config.data.validation_path.empty()) CheckPath("data.validation_path", config.data.validation_path);
+  if (NamesTokenizerFile(config.data)) CheckPath("data.tokenizer", config.data.tokenizer);
 }
 
 Config Roots::Allowed(const v1::RunIdentity& run) const {
   Config config = ParseConfig(ReadJson(run.config()));
   Check(config);
   if (run.has_origin()) CheckPath("the checkpoint to start from", run.origin().folder());
+  for (const std::string& file : {run.tokens().path(), run.validation().path(), run.init_weights_file()}) {
+    if (!file.empty()) CheckPath("one of the run's files", file);
+  }
   return config;
 }
 

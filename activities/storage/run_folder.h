@@ -12,11 +12,15 @@ namespace swarmflow::training {
 //   run.json                 which run it belongs to
 //   step-00000050-p1/        a checkpoint, named by step and placement
 //   log/00000001.jsonl       the losses and events, in numbered parts that are never changed or pruned
+//   tensorboard/             an event file for each part
+//   data/, tokenizer.json, initial.safetensors    what Prepare had to convert
 //
 // Its methods throw InputError or std::system_error.
 class RunFolder {
  public:
   explicit RunFolder(fs::path path) : path_(std::move(path)) {}
+
+  [[nodiscard]] const fs::path& Path() const { return path_; }
 
   // The run that has claimed it, if any.
   [[nodiscard]] std::optional<v1::RunIdentity> Owner() const;

@@ -152,6 +152,7 @@ class ObjectRanges final : public Ranges {
         head_(ResultOf(Client().HeadObject(RequestFor<s3::HeadObjectRequest>(url_)), "read", url_)),
         cache_([this](std::int64_t offset) { return Fetch(offset, BlockCache::kBlock); }) {}
 
+  [[nodiscard]] std::int64_t Size() const override { return head_.GetContentLength(); }
   [[nodiscard]] v1::Fingerprint Fingerprint() const override {
     v1::Fingerprint fingerprint;
     fingerprint.set_size(head_.GetContentLength());
@@ -161,8 +162,10 @@ class ObjectRanges final : public Ranges {
   [[nodiscard]] bool Touched() const override { return false; }
 
   std::string Read(std::span<const std::int64_t> starts, std::int64_t length) override {
-    const bool scan = starts.size() == 1 && length > 4 * BlockCache::kBlock;
-    return scan ? Fetch(starts.front(), length).get() : cache_.Read(starts, length);
+    return cache_.Read(starts, length);
+  }
+  std::string Scan(std::int64_t start, std::int64_t length) override {
+    return length == 0 ? "" : Fetch(start, length).get();
   }
   void Expect(std::span<const std::int64_t> starts, std::int64_t length) override {
     cache_.Expect(starts, length);

@@ -13,6 +13,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr std::int64_t kMaxValues = std::int64_t{1} << 48;
 
 }  // namespace
 
@@ -33,7 +34,8 @@ void WriteSafetensors(const std::vector<TensorView>& tensors,
   for (const TensorView& tensor : tensors) write(tensor.bytes);
 }
 
-SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(StoreOf(path).Open(path)) {
+SafetensorsFile::SafetensorsFile(std::string name, std::unique_ptr<Blob> file)
+    : path_(std::move(name)), file_(std::move(file)) {
   try {
     ParseHeader();
   } catch (const std::exception& error) {
@@ -58,7 +60,13 @@ void SafetensorsFile::ParseHeader() {
     const auto [begin, end] = fields.at("data_offsets").get<std::pair<std::uint64_t, std::uint64_t>>();
     if (begin > end || end > rest.size())
       throw InputError("tensor {} lies beyond its end", Abbreviate(name, 100));
-    entries_[name] = {fields.at("dtype"), fields.at("shape"), rest.substr(begin, end - begin)};
+    const Entry& entry =
+        entries_[name] = {fields.at("dtype"), fields.at("shape"), rest.substr(begin, end - begin)};
+    std::int64_t count = 1;
+    for (const std::int64_t size : entry.sizes) {
+      if (size < 0 || __builtin_mul_overflow(count, size, &count) || count > kMaxValues)
+        throw InputError("tensor {} has an impossible shape", Abbreviate(name, 100));
+    }
   }
 }
 
@@ -78,6 +86,16 @@ std::string_view SafetensorsFile::Floats(const std::string& name,
   if (entry.bytes.size() != bytes)
     throw InputError("{} has {} bytes for {}, whose shape takes {}", path_, entry.bytes.size(), name, bytes);
   return entry.bytes;
+}
+
+std::vector<TensorView> SafetensorsFile::Weights() const {
+  std::vector<TensorView> weights;
+  for (const auto& [name, entry] : entries_) {
+    if (!name.starts_with(kFirstMoment) && !name.starts_with(kSecondMoment))
+      weights.push_back({name, entry.sizes, Floats(name, entry.sizes)});
+  }
+  std::ranges::stable_sort(weights, {}, [](const TensorView& view) { return view.bytes.data(); });
+  return weights;
 }
 
 }  // namespace swarmflow::training

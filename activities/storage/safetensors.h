@@ -1,7 +1,7 @@
 #pragma once
 
 // The safetensors format: the length of a JSON header as 8 little-endian bytes, the header, and the
-// tensors' bytes. Our tensors are float32.
+// tensors' bytes. The tensors that we write are float32.
 
 #include <functional>
 #include <map>
@@ -26,7 +26,8 @@ class SafetensorsFile {
     std::string_view bytes;
   };
 
-  explicit SafetensorsFile(const fs::path& path);
+  explicit SafetensorsFile(const fs::path& path) : SafetensorsFile(path, StoreOf(path).Open(path)) {}
+  SafetensorsFile(std::string name, std::unique_ptr<Blob> file);
 
   [[nodiscard]] const std::map<std::string, Entry>& Entries() const { return entries_; }
   [[nodiscard]] std::string_view Bytes() const { return file_->Bytes(); }
@@ -34,6 +35,8 @@ class SafetensorsFile {
   // The bytes of a float32 tensor that must have these sizes.
   [[nodiscard]] std::string_view Floats(const std::string& name,
                                         const std::vector<std::int64_t>& sizes) const;
+  // All but Adam's moments, in the order in which they lie. They must be float32.
+  [[nodiscard]] std::vector<TensorView> Weights() const;
 
  private:
   void ParseHeader();

@@ -11,6 +11,7 @@ class MappedBytes final : public Blob, public Ranges {
   explicit MappedBytes(const fs::path& file) : file_(file) {}
 
   [[nodiscard]] std::string_view Bytes() const override { return file_.Bytes(); }
+  [[nodiscard]] std::int64_t Size() const override { return std::ssize(file_.Bytes()); }
   [[nodiscard]] v1::Fingerprint Fingerprint() const override { return FingerprintOf(file_.Bytes()); }
   // A mapping shows writes to its file, and reading past a new end would kill the process.
   [[nodiscard]] bool Touched() const override { return file_.Modified(); }
@@ -20,6 +21,7 @@ class MappedBytes final : public Blob, public Ranges {
     for (const std::int64_t start : starts) bytes += file_.Bytes().substr(start, length);
     return bytes;
   }
+  std::string Scan(std::int64_t start, std::int64_t length) override { return file_.Copy(start, length); }
 
  private:
   MappedFile file_;
@@ -56,8 +58,8 @@ class FileStore final : public Store {
 
   std::vector<std::string> List(const fs::path& folder) override {
     std::vector<std::string> names;
-    std::error_code ignored;
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored))
+    if (std::error_code ignored; !fs::is_directory(folder, ignored)) return names;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder))
       names.push_back(entry.path().filename());
     return names;
   }
@@ -70,6 +72,12 @@ class FileStore final : public Store {
 Store& StoreOf(const fs::path& path) {
   static FileStore files;
   return IsObjectUrl(path) ? S3Store() : files;
+}
+
+bool IsFolder(const fs::path& path) {
+  if (std::error_code ignored; !IsObjectUrl(path)) return fs::is_directory(path, ignored);
+  const bool is_bucket = path.native().find('/', std::string_view("s3://").size()) == std::string::npos;
+  return is_bucket || (!S3Store().SizeOf(path) && !S3Store().List(path).empty());
 }
 
 std::string ReadStored(const fs::path& file) {

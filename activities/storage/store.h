@@ -27,13 +27,16 @@ class Ranges {
  public:
   virtual ~Ranges() = default;
 
-  // As it was when opened. It costs little however large the file is.
+  // Both as it was when opened. They cost little however large the file is.
+  [[nodiscard]] virtual std::int64_t Size() const = 0;
   [[nodiscard]] virtual v1::Fingerprint Fingerprint() const = 0;
   // Whether the file must be opened again, and what has been read from it must be doubted.
   [[nodiscard]] virtual bool Touched() const = 0;
 
   // `length` bytes from each of `starts`, joined. All must lie within the file.
   virtual std::string Read(std::span<const std::int64_t> starts, std::int64_t length) = 0;
+  // For going through the file once: it keeps nothing.
+  virtual std::string Scan(std::int64_t start, std::int64_t length) = 0;
   // Says what will be read soon. It returns at once, and never fails.
   virtual void Expect(std::span<const std::int64_t> /*starts*/, std::int64_t /*length*/) {}
 };
@@ -66,6 +69,8 @@ class Store {
 inline bool IsObjectUrl(const fs::path& path) { return path.native().starts_with("s3://"); }
 
 Store& StoreOf(const fs::path& path);
+
+bool IsFolder(const fs::path& path);
 
 std::string ReadStored(const fs::path& file);
 void WriteStored(const fs::path& file, std::string_view bytes);

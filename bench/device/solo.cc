@@ -40,7 +40,7 @@ double Solo::Step(std::vector<training::Windows> microbatches) {
   if (microbatches.empty()) microbatches = SomeMicrobatches(config_, step_);
   for (std::int64_t index = 0; index < std::ssize(microbatches); ++index) {
     training::Packed packed;
-    for (const auto& stage : stages_) packed = stage->Forward(index, microbatches[index], packed);
+    for (const auto& stage : stages_) packed = stage->Forward(index, microbatches[index], packed, {step_});
     for (std::size_t i = stages_.size(); i-- > 0;) packed = stages_[i]->Backward(index, 1, packed);
   }
   double loss = 0;

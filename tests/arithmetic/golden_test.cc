@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "activities/arithmetic/pass.h"
 #include "activities/arithmetic/wire.h"
 #include "activities/storage/safetensors.h"
 #include "tests/arithmetic/pipeline.h"
@@ -93,7 +94,8 @@ TEST_P(Golden, OutputsLossAndGradients) {
       weight.detach().copy_(GoldenTensor("weights/" + shape.name));
     }
     inputs.push_back(index == 0 ? GoldenTensor("tokens") : outputs.back().detach().requires_grad_());
-    outputs.push_back(layer.Forward(inputs.back()));
+    training::LayerPass pass(config);
+    outputs.push_back(layer.Forward(inputs.back(), pass));
     ExpectGolden(outputs.back(), "out/" + training::LayerName(config.model, index), 5e-5);
   }
   outputs.back() = at::cross_entropy_loss(outputs.back().flatten(0, 1), GoldenTensor("targets").flatten());

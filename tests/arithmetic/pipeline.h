@@ -47,7 +47,7 @@ class Pipeline {
 
   training::Verdict Step(const std::vector<training::Windows>& microbatches) {
     for (int copy = 0; copy < plan_.pipelines_size(); ++copy) RunPasses(copy, microbatches);
-    if (plan_.pipelines_size() > 1) Exchange();
+    if (plan_.pipelines_size() > 1 || config_.model.Tied()) Exchange();
     std::vector<training::Stage::Summary> summaries;
     std::vector<v1::StepSummary> messages;
     for (const Part& part : parts_) {
@@ -80,12 +80,14 @@ class Pipeline {
 
   void RunPasses(int copy, const std::vector<training::Windows>& microbatches) {
     auto stages = parts_ | std::views::filter([&](const Part& part) { return part.copy == copy; });
+    if (config_.model.Tied() && stages.back().first > 0)
+      stages.back().stage->BorrowTiedWeight(stages.front().stage->LendTiedWeight());
     const std::int64_t first = training::LaneStart(config_.batch, plan_.pipelines(copy).first_lane());
     const std::int64_t end = training::LaneStart(config_.batch, plan_.pipelines(copy).end_lane());
     for (std::int64_t microbatch = first; microbatch < end; ++microbatch) {
       training::Packed packed;
       for (const Part& part : stages)
-        packed = part.stage->Forward(microbatch, microbatches.at(microbatch), packed);
+        packed = part.stage->Forward(microbatch, microbatches.at(microbatch), packed, {step_});
     }
     for (std::int64_t i = first; i < end; ++i) {
       training::Packed packed;
@@ -95,14 +97,15 @@ class Pipeline {
   }
 
   void Exchange() {
-    std::vector<std::pair<int, training::Stage::Piece>> pieces;
+    std::vector<std::pair<const Part*, training::Stage::Piece>> pieces;
     for (const Part& part : parts_) {
-      for (const training::Stage::Piece& piece : part.stage->Share()) pieces.emplace_back(part.copy, piece);
+      for (const training::Stage::Piece& piece : part.stage->Share(plan_.pipelines_size() > 1))
+        pieces.emplace_back(&part, piece);
     }
     for (const Part& part : parts_) {
-      for (const auto& [copy, piece] : pieces) {
-        if (copy != part.copy && piece.layer >= part.first &&
-            piece.layer < part.first + std::ssize(part.layers))
+      for (const auto& [sender, piece] : pieces) {
+        const int owner = piece.layer % training::LayerCount(config_.model);
+        if (sender != &part && owner >= part.first && owner < part.first + std::ssize(part.layers))
           part.stage->Take(piece);
       }
     }

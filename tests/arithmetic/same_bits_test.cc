@@ -1,6 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "activities/arithmetic/gradient_sum.h"
+#include "activities/arithmetic/pass.h"
 #include "activities/arithmetic/wire.h"
 #include "tests/arithmetic/pipeline.h"
 #include "tests/support/support.h"
@@ -62,6 +63,113 @@ TEST(SameBits, TheCutIntoStagesLeavesNoTraceInAnyFormatAndTheFormatDoes) {
     }
     EXPECT_EQ(results.size(), 5);
   }
+}
+
+training::Config TiedGpt2WithDropout() {
+  return {
+      .model =
+          {.type = "gpt2", .layers = 3, .width = 18, .heads = 3, .context = 7, .vocab = 16, .dropout = 0.2},
+      .batch = {.microbatches = 5, .microbatch_size = 3}};
+}
+
+TEST(SameBits, DropoutAndATiedWeightLeaveNoTraceOfCutsOrReplicas) {
+  training::Config config = TiedGpt2WithDropout();
+  const std::string whole = StateAfterTraining(config, {});
+  EXPECT_TRUE(StateAfterTraining(config, {1, 4}) == whole);
+  EXPECT_TRUE(StateAfter(config, Pipeline(config, {{{2}, 2}, {{}, 3}, {{4}, 0}}, /*in_order=*/false), 20) ==
+              whole);
+  config.model.dropout = 0;
+  EXPECT_FALSE(StateAfterTraining(config, {}) == whole);
+}
+
+TEST(TiedWeight, GetsTheSumOfTheGradientsThatTwoEqualWeightsWould) {
+  training::Config config = TiedGpt2WithDropout();
+  // So that after one step a first moment is the gradient itself.
+  config.optimizer = {.betas = {0, 0.99}, .clip = 0};
+  Pipeline tied(config, {2});
+  const training::ModelConfig tied_model = config.model;
+  config.model.tie_embeddings = false;
+  Pipeline apart(config, {2});
+  const auto find = [](Pipeline& pipeline, const training::ModelConfig& model, int layer,
+                       const std::string& name) {
+    const std::string state = pipeline.LayerAt(layer).Serialize();
+    const std::vector<training::TensorView> views = training::ViewsOf(model, layer, state);
+    const training::TensorView& view = *std::ranges::find(views, name, &training::TensorView::name);
+    const at::Tensor tensor = at::empty(view.sizes);
+    training::FillFromBytes({tensor}, view.bytes);
+    return tensor;
+  };
+  apart.LayerAt(4).GetLayer().Parameters().back().detach().copy_(find(apart, config.model, 0, "embed.token"));
+
+  EXPECT_EQ(tied.Step(RandomBatch(0, 5)).loss, apart.Step(RandomBatch(0, 5)).loss);
+  EXPECT_TRUE(find(tied, tied_model, 0, "adam.m/embed.token")
+                  .equal(find(apart, config.model, 0, "adam.m/embed.token") +
+                         find(apart, config.model, 4, "adam.m/head.out.weight")));
+}
+
+TEST(Dropout, DropsItsShareAndEachSampleStepLayerAndUseHasAMaskOfItsOwn) {
+  const training::Config config = TiedGpt2WithDropout();
+  const at::Tensor ones = at::ones({3, 40'000});
+  std::ptrdiff_t compared = 0;
+  std::vector<at::Tensor> masks;
+  for (const auto& [layer, draw, microbatch] : {std::tuple(1, training::Draw{0, 0}, 0),
+                                                {2, {0, 0}, 0},
+                                                {1, {1, 0}, 0},
+                                                {1, {0, 1}, 0},
+                                                {1, {0, 0}, 1}}) {
+    training::LayerPass pass(config);
+    EXPECT_TRUE(pass.Dropout(ones).equal(ones));
+    pass.Train(layer, draw, microbatch);
+    for (int use = 0; use < 2; ++use) masks.append_range(pass.Dropout(ones).unbind());
+  }
+  for (const at::Tensor& mask : masks) {
+    EXPECT_NEAR(mask.eq(0).to(at::kFloat).mean().item<double>(), 0.2, 0.01);
+    EXPECT_EQ(mask.max().item<float>(), 1.25F);
+    for (const at::Tensor& other : masks | std::views::take(compared++))
+      EXPECT_NEAR((mask * other).mean().item<double>(), 1, 0.02);  // Equal masks would give 1.25.
+  }
+}
+
+// Autograd gives its two parameters one and the same gradient, and the third none.
+class Offsets final : public models::Layer {
+ public:
+  Offsets(const models::ModelConfig& config, models::Parameters& parameters)
+      : one_(parameters.Add("one", {3, config.context, config.width}, {})),
+        two_(parameters.Add("two", {3, config.context, config.width}, {})) {
+    parameters.Add("unused", {1}, {});
+  }
+  [[nodiscard]] at::Tensor Forward(const at::Tensor& x, models::Pass& /*pass*/) const override {
+    return x + one_ + two_;
+  }
+
+ private:
+  at::Tensor one_;
+  at::Tensor two_;
+};
+
+TEST(CustomLayers, GetGradientsOfTheirOwnAndAreHeldToTheContract) {
+  const auto offsets = [](const models::ModelConfig& config, models::Parameters& parameters, int /*block*/) {
+    return std::make_unique<Offsets>(config, parameters);
+  };
+  training::SetCustomModels({{"Offsets", {.block = offsets, .head = offsets}}});
+  training::Config config = TiedGpt2WithDropout();
+  config.model.type = "custom:offsets";
+  training::LayerPass pass(config);
+  const at::Tensor x = at::ones({3, 7, 18}).requires_grad_();
+  const at::Tensor dy = at::ones({3, 7, 18});
+  const auto block = training::MakeLayer(config, 1);
+  const training::LayerGradients found = block->Backward(x, block->Forward(x, pass), dy);
+  found.parameters[0].add_(1);
+  for (const at::Tensor& untouched : {found.parameters[1], found.input_gradient, dy})
+    EXPECT_EQ(untouched.max().item<float>(), 1);
+  EXPECT_EQ(found.parameters[2].item<float>(), 0);
+
+  EXPECT_THAT(MessageOf([&] { std::ignore = training::MakeLayer(config, 4)->Forward(x, pass); }),
+              HasSubstr("head of custom:offsets must give float32 [3, 7, 16], and gave float [3, 7, 18]"));
+  EXPECT_THAT(MessageOf([&] { training::ShapesOf(config.model, 0); }), HasSubstr("makes no such layer"));
+  config.model.type = "custom:other";
+  EXPECT_THAT(MessageOf([&] { training::ShapesOf(config.model, 0); }),
+              HasSubstr("has reversible,gpt2,custom:offsets"));
 }
 
 TEST(Inversion, GivesTheGradientOfStoredActivationsAndReportsItsError) {

@@ -1,6 +1,6 @@
 // Training with no shared disk, against a real S3 server.
 
-#include "activities/storage/corpus.h"
+#include "activities/data/corpus.h"
 #include "activities/storage/run_folder.h"
 #include "tests/cluster/deployment.h"
 #include "tests/support/training_support.h"
@@ -64,9 +64,10 @@ TEST_F(ObjectStore, HoldsLargeFilesAndFoldersAndNoticesAChangedCorpus) {
 
   training::Config config = TinyConfig(folder->Path(), 1);
   WriteFile(config.data.path, large);
-  const std::vector<std::int64_t> sample = training::Corpus(config).TrainingBatch(3, 1).tokens;
+  const std::vector<std::int64_t> sample =
+      training::Corpus(config, PreparedRun(config)).TrainingBatch(3, 1).tokens;
   config.data.path = "s3://runs/a b/ü/large";
-  training::Corpus corpus(config);
+  training::Corpus corpus(config, PreparedRun(config));
   EXPECT_EQ(corpus.TrainingBatch(3, 1).tokens, sample);
   training::WriteStored(config.data.path, '#' + large.substr(1));
   EXPECT_THAT(MessageOf([&] { corpus.TrainingBatch(9, 0); }), HasSubstr("has changed since the run began"));

@@ -3,6 +3,7 @@
 #include <array>
 #include <random>
 
+#include "activities/data/run_data.h"
 #include "common/text.h"
 #include "swarmflow/training/workflow.h"
 #include "workflows/config_json.h"
@@ -29,6 +30,12 @@ training::Config TinyConfig(const fs::path& folder, std::int64_t steps) {
           // Measured speeds depend on what else the machine is doing.
           .placement = {.balance = training::Balance::kEven},
           .steps = steps};
+}
+
+v1::RunIdentity PreparedRun(const training::Config& config) {
+  v1::RunIdentity run;
+  training::RunData(config).Prepare(run);
+  return run;
 }
 
 fs::path SaveConfig(const fs::path& folder, const training::Config& config) {

@@ -12,6 +12,8 @@ std::string SampleText(std::size_t bytes = 20'000);
 
 // A model of six layers that takes milliseconds for a step, with its data and checkpoints in `folder`.
 training::Config TinyConfig(const fs::path& folder, std::int64_t steps);
+// What Prepare makes of its data.
+v1::RunIdentity PreparedRun(const training::Config& config);
 fs::path SaveConfig(const fs::path& folder, const training::Config& config);
 
 ProgramOutput Swarmctl(std::vector<std::string> arguments);

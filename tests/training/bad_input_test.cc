@@ -29,9 +29,9 @@ TEST_F(BadInput, DataAndConfigurationAreRefusedBeforeAnythingStarts) {
   };
   ExpectRefusal(Local({}), "data.path is not set");
   ExpectRefusal(Local({"--data", folder / "missing"}), "missing: No such file");
-  ExpectRefusal(Local({"--data", folder.Path()}), "Is a directory");
+  ExpectRefusal(Local({"--data", folder.Path()}), "would be read as part of it");
   ExpectRefusal(with_data(0), "is empty");
-  ExpectRefusal(with_data(50), "too short: 45 of its 50 bytes are for training, and one sample takes 65");
+  ExpectRefusal(with_data(50), "too short: 45 of its 50 tokens are for training, and one sample takes 65");
   ExpectRefusal(with_data(200), "set data.validation_fraction higher or to 0");
   ExpectRefusal(Local({"--data", config.data.path, "--set", "model.vocab=100"}), "and model.vocab is 100");
   ExpectRefusal(Local({"--data", config.data.path, "--set", "stpes=5"}), "did you mean steps?");

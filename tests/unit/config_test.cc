@@ -27,6 +27,12 @@ TEST(ConfigKeys, AWrongKeyOrValueIsNamedWithTheNearestChoice) {
   EXPECT_THAT(ConfigRefusal(R"({"seed": 18446744073709551615})"), HasSubstr("seed is"));
   EXPECT_THAT(ConfigRefusal(R"({"optimizer": {"betas": [0.9, 1]}})"), HasSubstr("optimizer.betas"));
   EXPECT_THAT(ConfigRefusal(R"({"model": {"width": 7}})"), HasSubstr("must be even"));
+  EXPECT_THAT(ConfigRefusal(R"({"model": {"type": "gpt-2"}})"), HasSubstr("did you mean gpt2?"));
+  EXPECT_THAT(ConfigRefusal(R"({"model": {"dropout": 0.1}})"), HasSubstr("unless model.type is gpt2"));
+  EXPECT_THAT(ConfigRefusal(R"({"model": {"type": "gpt2", "heads": 3}})"),
+              HasSubstr("a multiple of model.heads"));
+  EXPECT_THAT(ConfigRefusal(R"({"model": {"bias": 1}})"), HasSubstr("true or false"));
+  EXPECT_THAT(ConfigRefusal(R"({"model": {"options": {"a": 1}}})"), HasSubstr("only a custom model"));
   EXPECT_THAT(ConfigRefusal(R"({"data": {"path": ""}})"), HasSubstr("data.path is not set"));
 }
 

@@ -21,8 +21,9 @@ TEST(RecordedHistories, AllReplay) {
     const fs::path& file = entry.path();
     if (file.extension() != ".json") continue;
     const std::vector<HistoryEvent> history = ReadHistory(file);
-    // A sweep's inputs are whole configurations, which gain keys. A live run allows that.
-    EXPECT_NO_THROW(Replay(OurWorkflows(), history, {.compare_inputs = file.stem() != "sweep"})) << file;
+    // These inputs hold whole configurations, which gain keys. A live run allows that.
+    const bool trains = file.stem() == "sweep" || file.stem().string().starts_with("train-");
+    EXPECT_NO_THROW(Replay(OurWorkflows(), history, {.compare_inputs = !trains})) << file;
     types.insert(history.front().attributes["spec"]["workflow_type"]);
   }
   EXPECT_THAT(types, ElementsAre("Account", "Expense", "Sweep", "Train", "Trip"));

@@ -95,17 +95,17 @@ v1::TrainingState NewState() {
 
 TEST(Bookkeeping, ARecomputedLossMustRepeatTheRecordedOne) {
   training::Ledger ledger(NewState(), {});
-  ASSERT_TRUE(ledger.RecordStep({.loss = 5}));
-  ASSERT_TRUE(ledger.RecordStep({.loss = 4}));
+  ASSERT_TRUE(ledger.RecordStep({.loss = 5}, {}));
+  ASSERT_TRUE(ledger.RecordStep({.loss = 4}, {}));
   ledger.GoBack();
   EXPECT_EQ(ledger.state.step(), 0);
-  ASSERT_TRUE(ledger.RecordStep({.loss = 5}));
-  EXPECT_THAT(ledger.RecordStep({.loss = 4.5}).error(),
+  ASSERT_TRUE(ledger.RecordStep({.loss = 5}, {}));
+  EXPECT_THAT(ledger.RecordStep({.loss = 4.5}, {}).error(),
               HasSubstr("step 2 was computed again with a loss of 4.5, and had 4"));
   EXPECT_EQ(ledger.progress.steps_recomputed, 1);
-  EXPECT_FALSE(ledger.RecordStep({.loss = 4.6}));
+  EXPECT_FALSE(ledger.RecordStep({.loss = 4.6}, {}));
   EXPECT_TRUE(ledger.progress.reproducible);
-  EXPECT_TRUE(ledger.RecordStep({.loss = 4.6}));  // Twice the same, so the record was the faulty one.
+  EXPECT_TRUE(ledger.RecordStep({.loss = 4.6}, {}));  // Twice the same, so the record was the faulty one.
   EXPECT_FALSE(ledger.progress.reproducible);
 }
 
@@ -116,6 +116,47 @@ TEST(Bookkeeping, AnotherKindOfArithmeticIsReported) {
     ledger.RecordPlan(PlanOf({{6}}, kind));
   }
   EXPECT_FALSE(ledger.progress.reproducible);
+}
+
+TEST(BestCheckpoint, OutlivesNewerOnesUntilABetterOneIsWholeOrTheRunRollsBack) {
+  const training::Config config{.data = {.path = "text"}, .checkpoint = {.keep = 1, .keep_best = true}};
+  v1::TrainingState state;
+  state.mutable_run()->set_config(training::ConfigToJson(config).dump());
+  state.mutable_run()->mutable_data()->set_size(700);  // One window is held out.
+  training::Ledger ledger(state, {});
+  const auto step_to = [&](double validation_loss) {
+    ASSERT_TRUE(ledger.RecordStep({.loss = 1}, {}));
+    ledger.RecordEvaluation({64 * validation_loss}, {});
+    v1::SealResult sealed;
+    sealed.mutable_checkpoint()->set_step(ledger.state.step());
+    sealed.mutable_checkpoint()->set_folder(ledger.BeginCheckpoint({}));
+    ledger.RecordCheckpoint(sealed);
+  };
+  for (const double loss : {3, 2, 4, 5}) step_to(loss);
+  EXPECT_EQ(ledger.progress.best_step, 2);
+  EXPECT_THAT(ledger.state.deletable_folders(), ElementsAre("step-00000001-p0", "step-00000003-p0"));
+  step_to(1);
+  EXPECT_EQ(ledger.progress.best_validation_loss, 1);
+  EXPECT_THAT(ledger.state.deletable_folders(), Contains("step-00000002-p0"));
+  step_to(9);
+  ledger.RollBackTo(4);
+  EXPECT_FALSE(ledger.progress.best_step);
+  EXPECT_THAT(ledger.state.discarded_folders(), Contains("step-00000005-p0"));
+}
+
+TEST(Charts, StaySmallHoweverLongTheRunAndShowARepeatedStepOnce) {
+  v1::ChartState state;
+  training::Chart chart(state);
+  for (int step = 1; step <= 5000; ++step) {
+    chart.AddLoss(step, 1);
+    if (step % 5 == 0) chart.AddValidationLoss(step, 1);
+  }
+  chart.AddLoss(4000, 2);
+  const nlohmann::json drawn = chart.ToJson({});
+  EXPECT_EQ(drawn["losses"].size(), 4000 / 16);
+  EXPECT_EQ(drawn["losses"].back(), nlohmann::json({4000, 2}));
+  EXPECT_LE(drawn["validation_losses"].size(), 600);
+  EXPECT_LT(drawn["validation_losses"].back()[0], 4000);
 }
 
 }  // namespace

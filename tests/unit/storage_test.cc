@@ -1,8 +1,8 @@
 #include <fstream>
 #include <random>
 
+#include "activities/data/corpus.h"
 #include "activities/storage/block_cache.h"
-#include "activities/storage/corpus.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/roots.h"
@@ -47,23 +47,23 @@ TEST(CorpusFile, SamplesDependOnSeedAndStepAndNeverReachTheHeldOutEnd) {
   const TempFolder folder;
   training::Config config = TinyConfig(folder.Path(), 1);
   WriteFile(config.data.path, SampleText(180) + std::string(20, '#'));
-  training::Corpus corpus(config);
+  training::Corpus corpus(config, PreparedRun(config));
   for (int step = 0; step < 300; ++step)
     ASSERT_THAT(corpus.TrainingBatch(step, 0).tokens, Not(Contains('#')));
   EXPECT_EQ(corpus.ValidationBatch(0).tokens, std::vector<std::int64_t>(13, '#'));
 
   const std::vector<std::int64_t> sample = corpus.TrainingBatch(5, 1).tokens;
-  EXPECT_EQ(training::Corpus(config).TrainingBatch(5, 1).tokens, sample);
+  EXPECT_EQ(training::Corpus(config, PreparedRun(config)).TrainingBatch(5, 1).tokens, sample);
   EXPECT_NE(corpus.TrainingBatch(5, 2).tokens, sample);
   EXPECT_NE(corpus.TrainingBatch(6, 1).tokens, sample);
   config.seed = 1 + (std::int64_t{1} << 32);
-  EXPECT_NE(training::Corpus(config).TrainingBatch(5, 1).tokens, sample);
+  EXPECT_NE(training::Corpus(config, PreparedRun(config)).TrainingBatch(5, 1).tokens, sample);
 }
 
 TEST(CorpusFile, AFileThatIsCutWhileMappedIsRefusedAndOneThatIsTouchedIsNot) {
   const TempFolder folder;
   const training::Config config = TinyConfig(folder.Path(), 1);
-  training::Corpus corpus(config);
+  training::Corpus corpus(config, PreparedRun(config));
   fs::last_write_time(config.data.path, fs::file_time_type::clock::now() + 1h);
   EXPECT_EQ(corpus.TrainingBatch(0, 0).rows, 4);
   fs::resize_file(config.data.path, 10);
@@ -77,9 +77,9 @@ TEST(CorpusFile, SamplesComeFromBeyondFourGibibytesOfALargeOne) {
   config.data.validation_fraction = 0.25;
   const std::int64_t size = std::int64_t{20} << 30;
   fs::resize_file(config.data.path, size);  // It is sparse.
-  const training::DataSplit split(config, size);
+  const training::DataSplit split(config, PreparedRun(config));
   std::fstream(config.data.path).seekp(split.WindowStart(0)) << "far, far away";
-  EXPECT_THAT(training::Corpus(config).ValidationBatch(0).tokens | std::views::take(13) |
+  EXPECT_THAT(training::Corpus(config, PreparedRun(config)).ValidationBatch(0).tokens | std::views::take(13) |
                   std::ranges::to<std::string>(),
               "far, far away");
 }

@@ -18,9 +18,9 @@ Config ReadConfig(const std::filesystem::path& file);
 // the query kProgress, it needs no worker. Throws RpcError, or std::runtime_error for another workflow.
 Progress GetProgress(const Client& client, const std::string& id);
 
-// Writes a checkpoint's weights as one safetensors file, on this machine. It replaces only an earlier
-// export, and only with a whole one. Damaged checkpoints are logged and passed over. Throws
-// std::runtime_error.
+// Writes a checkpoint's weights as one safetensors file or a Hugging Face folder, on this machine. It
+// replaces only an earlier export, and only with a whole one. Damaged checkpoints are logged and passed over.
+// Throws std::runtime_error.
 Exported ExportWeights(const ExportRequest& request);
 
 }  // namespace swarmflow::training

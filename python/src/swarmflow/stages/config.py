@@ -14,6 +14,14 @@ MAX_LANES = 8
 class DataConfig:
     path: str
     validation_fraction: float
+    validation_path: str = ""
+    format: str = "auto"
+    field: str = "text"
+    tokenizer: str = "byte"
+
+    @property
+    def tokenizer_file(self) -> str:
+        return "" if self.tokenizer in ("byte", "char") else self.tokenizer
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,9 @@ class ModelConfig:
     norm: str
     backward: str
     init_weights: str
+    bias: bool = True
+    dropout: float = 0
+    tie_embeddings: bool = False
 
     @property
     def layer_names(self) -> list[str]:
@@ -63,8 +74,9 @@ class WireConfig:
     gradients: str
 
 
-# What the workflow acts on alone, in the sections that bear on the arithmetic.
+# What the workflow or a custom model acts on alone, in the sections that bear on the arithmetic.
 _WORKFLOW_KEYS = {
+    "model.options",
     *(f"optimizer.{key}" for key in ("lr", "warmup_steps", "schedule", "min_lr", "clip", "clip_scope")),
     "wire.loss_scale",
 }
@@ -96,7 +108,7 @@ def parse_config(text: str) -> Config:
     def section(name: str, kind: Any) -> Any:
         known = [field.name for field in dataclasses.fields(kind)]
         unknown.extend(f"{name}.{key}" for key in tree[name] if key not in known)
-        return kind(*(tree[name][key] for key in known))
+        return kind(**{key: value for key, value in tree[name].items() if key in known})
 
     try:
         tree = json.loads(text)

@@ -93,12 +93,14 @@ class HostedRun:
             raise ValueError("the run has no such layers or lanes")
         if has_embed == bool(load.previous_address) or has_head == bool(load.next_address):
             raise ValueError("a stage must have a neighbour on each side that is not an end of the model")
+        if self._config.model.tie_embeddings and has_embed and has_head == bool(load.head_address):
+            raise ValueError("a tied embedding must be told where the head is")
 
         self._begin(placement)
         self.layers.trim(
             placement, load.weights.lineage
         )  # First, so that two lineages never need room at once.
-        corpus = (self._corpus or Corpus(self._config, self.identity.data)) if has_embed or has_head else None
+        corpus = (self._corpus or Corpus(self._config, self.identity)) if has_embed or has_head else None
         states = []
         for layer in range(first, end):
             context.raise_if_canceled()

@@ -85,7 +85,7 @@ class LayerLoader:
             except DamagedCheckpointError as error:
                 raise InputError(f"{error}; the run started from it, so put it back") from None
         state = LayerState(self.config, layer)
-        if path := self.config.model.init_weights:
+        if path := self.run.init_weights_file or self.config.model.init_weights:
             file, fingerprint = open_initial_weights(path, shapes_of(self.config))
             expect_unchanged("model.init_weights", path, self.run.init_weights, fingerprint)
             state.restore(file.floats, with_moments=False)

@@ -89,11 +89,9 @@ class StageHost:
             config = self._site.roots.allowed(run)
             check_runnable(config)
             RunFolder(config.checkpoint_dir).expect_owner(run)
-            path = config.data.path
-            if store_of(path).size_of(path) is None:
-                raise InputError(
-                    f"cannot read the data file {path}; every worker must see the same data.path"
-                )
+            for path in (run.tokens.path or config.data.path, run.validation.path):
+                if path and store_of(path).size_of(path) is None:
+                    raise InputError(f"cannot read the data file {path}; every worker must see the same data.path")
         except Exception as error:
             _log.error("this worker cannot take part in run %s: %s", run.workflow_id, error)
             raise

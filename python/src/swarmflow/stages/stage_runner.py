@@ -19,6 +19,7 @@ from swarmflow.v1.stage_pb2 import (
     Inspection,
     LoadInput,
     PassInput,
+    StepSummary,
     SummarizeInput,
     UpdateInput,
 )
@@ -27,6 +28,7 @@ from swarmflow.worker import ActivityContext, CanceledError
 
 # The workflow sends a step's worth at most; this stops anything else from filling memory.
 _MAX_WAITING_PARCELS = 10_000
+_MAX_NOTED_PASSES = 128
 _INPUT_KINDS = {
     Kind.FORWARD: ParcelHeader.FORWARD,
     Kind.BACKWARD: ParcelHeader.BACKWARD,
@@ -44,6 +46,7 @@ class _Turn:
     job: Job
     number: int
     inputs: list[Parcel]
+    tied_weight: Parcel | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +71,6 @@ class StageRunner:
         self._microbatches = range(
             config.batch.lane_start(load.first_lane), config.batch.lane_start(load.end_lane)
         )
-        other_lanes = config.batch.lanes - (load.end_lane - load.first_lane)
-        self._lanes_to_receive = other_lanes * (load.end_layer - load.first_layer)
         self._changed = threading.Condition()
         self._abandoned: Exception | None = None
         self._jobs: dict[JobKey, Job] = {}
@@ -78,6 +79,7 @@ class StageRunner:
         self._progress_at = time.monotonic()
         self._begin_step(load.weights.version)
         addresses = {load.previous_address, load.next_address, *(each.address for each in load.replicas)}
+        addresses |= {load.head_address, *load.embedding_addresses}
         self._peers = {address: site.transport.connect(address) for address in addresses if address}
         for _ in range(site.threads):
             threading.Thread(target=self._run, name="stage", daemon=True).start()
@@ -153,7 +155,7 @@ class StageRunner:
             return Job(
                 request, turns=max(request.end_batch - request.first_batch, 0), result=EvaluateResult()
             )
-        return Job(request, turns=2 if kind == Kind.SUMMARIZE and self._load.replicas else 1)
+        return Job(request, turns=2 if kind == Kind.SUMMARIZE and self._work.exchanges else 1)
 
     def _begin_step(self, version: int) -> None:
         # The step that has just ended stays, for repeats. Those before it are retired.
@@ -164,7 +166,8 @@ class StageRunner:
         self._gone_backward = 0
         self._awaiting_backward: set[int] = set()
         self._summarized = False
-        self._busy_seconds = 0.0
+        self._tied_weight: Parcel | None = None
+        self._timing = StepSummary()
 
     def _run(self) -> None:
         while True:
@@ -210,11 +213,15 @@ class StageRunner:
         job = self._jobs.get(key)
         if not job or job.begun == job.turns or (kind == Kind.SUMMARIZE and job.begun > job.ended):
             return None
+        if self._work.borrows and not self._tied_weight and kind in (Kind.FORWARD, Kind.EVALUATE):
+            self._tied_weight = self._parcels.pop((self._version, ParcelHeader.TIED_WEIGHT, 0, 0), None)
+            if not self._tied_weight:
+                return None
         inputs = self._inputs_if_here(key, job)
         if inputs is None:
             return None
         job.begun += 1
-        return _Turn(key, job, job.begun - 1, [self._parcels.pop(each) for each in inputs])
+        return _Turn(key, job, job.begun - 1, [self._parcels.pop(each) for each in inputs], self._tied_weight)
 
     def _inputs_if_here(self, key: JobKey, job: Job) -> list[_ParcelKey] | None:
         if key.kind == Kind.UPDATE or (key.kind == Kind.SUMMARIZE and job.begun == 0):
@@ -222,7 +229,7 @@ class StageRunner:
         if key.kind == Kind.SUMMARIZE:
             pieces = [each for each in self._parcels if each[:2] == (key.step, ParcelHeader.GRADIENT)]
             lanes = sum(self._parcels[each].header.end_lane - each[3] for each in pieces)
-            return pieces if lanes >= self._lanes_to_receive else None
+            return pieces if lanes >= self._work.lanes_to_receive else None
         if not (self._load.next_address if key.kind == Kind.BACKWARD else self._load.previous_address):
             return []
         wanted = (key.step, _INPUT_KINDS[key.kind], key.number + job.begun, 0)
@@ -230,6 +237,8 @@ class StageRunner:
 
     def _compute(self, turn: _Turn) -> Outcome:
         packed = turn.inputs[0].tensors if turn.inputs else []
+        if turn.tied_weight:
+            self._work.borrow(turn.tied_weight)
         match request := turn.job.request:
             case PassInput() if turn.key.kind == Kind.FORWARD:
                 return self._work.forward(request, packed)
@@ -241,7 +250,7 @@ class StageRunner:
                 return self._work.summarize(request, turn.inputs)
             case UpdateInput():
                 return self._work.update(request.decision)
-        return self._work.evaluate(turn.key.number + turn.number, packed)
+        return self._work.evaluate(turn.key.step, turn.key.number + turn.number, packed)
 
     def _record(self, turn: _Turn, outcome: Outcome, seconds: float) -> None:
         job, kind = turn.job, turn.key.kind
@@ -252,10 +261,12 @@ class StageRunner:
         if kind == Kind.BACKWARD:
             self._gone_backward += 1
         if kind in (Kind.FORWARD, Kind.BACKWARD, Kind.SUMMARIZE):  # The last waits for the device.
-            self._busy_seconds += seconds
+            self._timing.busy_seconds += seconds
+        if kind in (Kind.FORWARD, Kind.BACKWARD):
+            self._note_pass(turn.key, seconds)
         if outcome.summary is not None:
             self._summarized = True
-            outcome.summary.busy_seconds = self._busy_seconds
+            outcome.summary.MergeFrom(self._timing)
             job.result = outcome.summary
         if outcome.loss_sum is not None and isinstance(job.result, EvaluateResult):
             job.result.loss_sums.extend([0.0] * (job.turns - len(job.result.loss_sums)))
@@ -271,6 +282,19 @@ class StageRunner:
         job.complete_if_done()
         if kind == Kind.UPDATE:
             self._begin_step(self._version + 1)
+
+    def _note_pass(self, key: JobKey, seconds: float) -> None:
+        timing, end = self._timing, time.time_ns() // 1000
+        start = end - round(1e6 * seconds)
+        if not timing.passes:
+            timing.began_time_us = start
+        if len(timing.passes) < _MAX_NOTED_PASSES:
+            timing.passes.add(
+                microbatch=key.number,
+                backward=key.kind == Kind.BACKWARD,
+                start_us=start - timing.began_time_us,
+                end_us=end - timing.began_time_us,
+            )
 
     def _on_sent(self, job: Job, busy: _Busy, error: str) -> None:
         if busy.key.kind == Kind.SUMMARIZE:

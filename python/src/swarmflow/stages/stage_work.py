@@ -1,5 +1,6 @@
 """What a stage's activities compute, with no thought of when. StageRunner calls it on several threads."""
 
+import threading
 from dataclasses import dataclass, field
 
 from swarmflow.stages.arithmetic.layer_state import LayerState
@@ -40,15 +41,35 @@ class StageWork:
         self._layers = layers
         self._states = states
         self._corpus = corpus  # Only the two ends of the model read tokens.
-        self._split = DataSplit(config, load.run.data.size)
+        self._split = DataSplit(config, load.run)
         self._stage = Stage(config, load.first_layer, states)
         self._trimmed = False
+        self._tied_index = len(config.model.layer_names)
+        self._tied_lock = threading.Lock()
+        self._tied_version = -1  # The last that was lent or borrowed.
+
+        tied, has_embed, has_head = config.model.tie_embeddings, not load.previous_address, not load.next_address
+        others = config.batch.lanes - (load.end_lane - load.first_lane)
+        # Whether a step's passes need a TIED_WEIGHT parcel first.
+        self.borrows = tied and has_head and not has_embed
+        # For how many lanes' sums a summary waits, and whether it begins with `share`.
+        self.lanes_to_receive = others * len(self._range)
+        if tied and has_embed:
+            self.lanes_to_receive += others if has_head else config.batch.lanes
+        self.exchanges = bool(self.lanes_to_receive or load.replicas or load.embedding_addresses)
+
+    def borrow(self, weight: Parcel) -> None:
+        """Does nothing the second time."""
+        with self._tied_lock:
+            if self._tied_version != weight.header.step:
+                self._stage.borrow_tied_weight(weight.tensors[0])
+                self._tied_version = weight.header.step
 
     def forward(self, work: PassInput, packed: list[bytes]) -> Outcome:
         self._begin_work()
         tokens = self._corpus.training_batch(work.step, work.microbatch, work.draw) if self._corpus else None
-        output = self._stage.forward(work.microbatch, tokens, packed)
-        return _mail_to(self._load.next_address, ParcelHeader.FORWARD, work.microbatch, output)
+        output = self._stage.forward(work.microbatch, tokens, packed, work.step, work.draw)
+        return self._lend(work.step, _mail_to(self._load.next_address, ParcelHeader.FORWARD, work.microbatch, output))
 
     def backward(self, work: PassInput, packed: list[bytes]) -> Outcome:
         fault_point("backward", work.step)
@@ -58,13 +79,13 @@ class StageWork:
     def share(self) -> Outcome:
         self._begin_work()
         mail = []
-        for layer, piece, data in self._stage.share():
+        for layer, piece, data in self._stage.share(bool(self._load.replicas)):
             header = ParcelHeader(
                 kind=ParcelHeader.GRADIENT, index=layer, first_lane=piece.first, end_lane=piece.end
             )
-            mail += [
-                (each.address, Parcel(header, [data])) for each in self._load.replicas if layer in each.layers
-            ]
+            replicas = [each.address for each in self._load.replicas if layer in each.layers]
+            addresses = self._load.embedding_addresses if layer == self._tied_index else replicas
+            mail += [(address, Parcel(header, [data])) for address in addresses]
         return Outcome(mail)
 
     def summarize(self, work: SummarizeInput, pieces: list[Parcel]) -> Outcome:
@@ -93,14 +114,23 @@ class StageWork:
         fault_point("update", decision.step + 1)
         return Outcome()
 
-    def evaluate(self, batch: int, packed: list[bytes]) -> Outcome:
+    def evaluate(self, step: int, batch: int, packed: list[bytes]) -> Outcome:
         rows = len(self._split.validation_starts(batch))
         output = self._stage.evaluate(
             rows, self._corpus.validation_batch(batch) if self._corpus else None, packed
         )
         if isinstance(output, list):
-            return _mail_to(self._load.next_address, ParcelHeader.EVALUATE, batch, output)
+            return self._lend(step, _mail_to(self._load.next_address, ParcelHeader.EVALUATE, batch, output))
         return Outcome(loss_sum=output)
+
+    def _lend(self, version: int, outcome: Outcome) -> Outcome:
+        """Adds the tied weight to the first mail of each version."""
+        with self._tied_lock:
+            if self._load.head_address and self._tied_version != version:
+                weight = Parcel(ParcelHeader(kind=ParcelHeader.TIED_WEIGHT), [self._stage.lend_tied_weight()])
+                outcome.mail.append((self._load.head_address, weight))
+                self._tied_version = version
+        return outcome
 
     def _begin_work(self) -> None:
         """Work comes only when every stage has loaded, so nobody needs our other layers any more."""

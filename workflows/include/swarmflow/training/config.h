@@ -4,11 +4,13 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 
 namespace swarmflow::training {
 
-enum class ModelType : std::uint8_t { kReversible };
+enum class DataFormat : std::uint8_t { kAuto, kText, kJsonl, kTokens };
 enum class Norm : std::uint8_t { kPre, kNone };
 enum class BackwardMode : std::uint8_t { kInvert, kStored };
 enum class Schedule : std::uint8_t { kConstant, kCosine };
@@ -20,6 +22,10 @@ enum class Precision : std::uint8_t { kFloat32, kBfloat16 };
 struct DataConfig {
   std::string path;
   double validation_fraction = 0.1;
+  std::string validation_path;
+  DataFormat format = DataFormat::kAuto;
+  std::string field = "text";
+  std::string tokenizer = "byte";  // Or "char", or the path of a tokenizer.json.
 };
 
 struct EvalConfig {
@@ -28,17 +34,31 @@ struct EvalConfig {
 };
 
 struct ModelConfig {
-  ModelType type = ModelType::kReversible;
+  std::string type = "reversible";  // Or "gpt2", or "custom:" and the name that a worker gives a model.
   std::int64_t layers = 4;
   std::int64_t width = 128;
   std::int64_t heads = 4;
-  std::int64_t head_size = 16;
+  std::int64_t head_size = 0;  // Read it through HeadSize.
   std::int64_t widening = 4;
   std::int64_t context = 64;
   std::int64_t vocab = 256;
   Norm norm = Norm::kPre;
   BackwardMode backward = BackwardMode::kInvert;
   std::string init_weights;
+  bool bias = true;
+  double dropout = 0;
+  std::optional<bool> tie_embeddings;     // Read it through Tied.
+  std::map<std::string, double> options;  // For a custom model.
+
+  [[nodiscard]] bool IsReversible() const { return type == "reversible"; }
+  [[nodiscard]] bool IsCustom() const { return type.starts_with("custom:"); }
+
+  // These give what holds for the type, where a key is left out or does not apply.
+  [[nodiscard]] std::int64_t HeadSize() const {
+    return head_size > 0 ? head_size : IsReversible() ? 16 : width / heads;
+  }
+  [[nodiscard]] bool Tied() const { return tie_embeddings.value_or(type == "gpt2"); }
+  [[nodiscard]] bool Inverts() const { return IsReversible() && backward == BackwardMode::kInvert; }
 };
 
 struct BatchConfig {
@@ -70,6 +90,7 @@ struct CheckpointConfig {
   std::int64_t every_steps = 50;
   double every_minutes = 0;
   std::int64_t keep = 3;
+  bool keep_best = false;
 };
 
 struct PlacementConfig {

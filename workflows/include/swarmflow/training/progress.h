@@ -48,6 +48,8 @@ struct Progress {
   std::optional<double> learning_rate;
   std::map<std::string, std::string> settings;  // What operators have changed.
   std::vector<Excluded> excluded;
+  std::optional<std::int64_t> best_step;  // The checkpoint that checkpoint.keep_best keeps.
+  std::optional<double> best_validation_loss;
 };
 
 // A field without a value is null. Reading leaves a missing field at its default.

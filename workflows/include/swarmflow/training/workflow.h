@@ -47,10 +47,18 @@ inline constexpr Query<Progress()> kProgress{"progress"};
 // Sent after each validation. A step may be reported again after a recovery.
 inline constexpr Signal<Progress> kEvaluated{"evaluated"};
 
+enum class ExportFormat : std::uint8_t {
+  kSafetensors,  // One file.
+  kHuggingface,  // A folder that `transformers` loads. For gpt2 only.
+};
+
 struct ExportRequest {
   std::string checkpoint_dir;
   std::string to;
   std::optional<std::int64_t> step;  // Empty means the newest that is whole.
+  bool best = false;                 // In place of a step: the one with the lowest validation loss.
+  ExportFormat format = ExportFormat::kSafetensors;
+  std::string tokenizer;  // A tokenizer.json to put in the folder, in place of the run's.
 };
 
 struct Exported {
@@ -78,6 +86,8 @@ void to_json(nlohmann::json& json, const Request& request);
 void from_json(const nlohmann::json& json, Request& request);
 void to_json(nlohmann::json& json, Control control);
 void from_json(const nlohmann::json& json, Control& control);
+void to_json(nlohmann::json& json, ExportFormat format);
+void from_json(const nlohmann::json& json, ExportFormat& format);
 void to_json(nlohmann::json& json, const ExportRequest& request);
 void from_json(const nlohmann::json& json, ExportRequest& request);
 void to_json(nlohmann::json& json, const Exported& exported);

@@ -9,6 +9,9 @@ from jax import Array
 # A layer's parameters, or their gradients or moments, by their names within the layer.
 type Tensors = dict[str, Array]
 
+# The name under which the head finds the embedding's first parameter.
+TIED = "tied"
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -27,13 +30,21 @@ class Parameter:
 class Layer(ABC):
     """Pure functions for JAX to trace. Make it a frozen dataclass: equal layers share compiled code."""
 
+    @property
+    def masks(self) -> int:
+        """How often it applies dropout in a pass."""
+        return 0
+
     @abstractmethod
     def parameters(self) -> list[Parameter]:
         """In the order in which they are stored, sent and normed."""
 
     @abstractmethod
-    def forward(self, weights: Tensors, x: Array) -> Array:
-        """The first takes tokens, and the last gives logits. The rest is float32 [batch, time, width]."""
+    def forward(self, weights: Tensors, x: Array, keys: Array | None) -> Array:
+        """The first takes tokens, and the last gives logits. The rest is float32 [batch, time, width].
+
+        While training with dropout, `keys` is uint32 [masks, batch]. A tied head's weights include TIED.
+        """
 
 
 class InvertibleLayer(Layer):

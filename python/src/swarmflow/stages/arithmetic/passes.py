@@ -13,8 +13,8 @@ from swarmflow.stages.arithmetic.layer import InvertibleLayer, Layer, Tensors
 type Trace = Any
 
 
-def _output(layer: Layer, weights: Tensors, x: Array, targets: Array | None) -> Array:
-    y = layer.forward(weights, x)
+def _output(layer: Layer, weights: Tensors, x: Array, targets: Array | None, keys: Array | None) -> Array:
+    y = layer.forward(weights, x, keys)
     if targets is None:
         return y
     return -jnp.take_along_axis(jax.nn.log_softmax(y), targets[..., None], -1).mean()
@@ -22,15 +22,15 @@ def _output(layer: Layer, weights: Tensors, x: Array, targets: Array | None) -> 
 
 @partial(jax.jit, static_argnums=0)
 def forward(layer: Layer, weights: Tensors, x: Array, targets: Array | None) -> Array:
-    """Gives the layer's output or, with `targets`, the mean loss."""
-    return _output(layer, weights, x, targets)
+    """Gives the layer's output or, with `targets`, the mean loss. It drops nothing out."""
+    return _output(layer, weights, x, targets, None)
 
 
 @partial(jax.jit, static_argnums=0)
-def forward_traced(layer: Layer, weights: Tensors, x: Array, targets: Array | None) -> tuple[Array, Trace]:
+def forward_traced(layer: Layer, weights: Tensors, x: Array, targets: Array | None, keys: Array | None) -> tuple[Array, Trace]:
     if jnp.issubdtype(x.dtype, jnp.integer):
-        return jax.vjp(lambda weights, _: _output(layer, weights, x, targets), weights, None)
-    return jax.vjp(lambda weights, x: _output(layer, weights, x, targets), weights, x)
+        return jax.vjp(lambda weights, _: _output(layer, weights, x, targets, keys), weights, None)
+    return jax.vjp(lambda weights, x: _output(layer, weights, x, targets, keys), weights, x)
 
 
 @jax.jit

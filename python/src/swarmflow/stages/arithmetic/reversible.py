@@ -8,38 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from swarmflow.stages.arithmetic import operations
 from swarmflow.stages.arithmetic.layer import InvertibleLayer, Layer, Parameter, Tensors
 from swarmflow.stages.config import ModelConfig
-
-_NORM_EPSILON = 1e-5
-_TRUNCATED_DEVIATION = 0.87962566103423978  # Of a unit normal that is restricted to [-2, 2].
-
-
-def _product(subscripts: str, left: Array, right: Array, precision: str) -> Array:
-    # Unless asked for the highest precision, TPUs and GPUs round float32 factors to fewer bits.
-    exactness = jax.lax.Precision.HIGHEST if precision == "float32" else jax.lax.Precision.DEFAULT
-    product = jnp.einsum(subscripts, left.astype(precision), right.astype(precision), precision=exactness)
-    return product.astype(jnp.float32)
-
-
-def _linear(weights: Tensors, name: str, x: Array, precision: str) -> Array:
-    rows = x.reshape(-1, x.shape[-1])
-    y = _product("ri,oi->ro", rows, weights[f"{name}.weight"], precision) + weights[f"{name}.bias"]
-    return y.reshape(*x.shape[:-1], -1)
-
-
-def _normalize(weights: Tensors, name: str, x: Array) -> Array:
-    centred = x - x.mean(-1, keepdims=True)
-    scaled = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + _NORM_EPSILON)
-    return scaled * weights[f"{name}.weight"] + weights[f"{name}.bias"]
-
-
-def _linear_parameters(name: str, inputs: int, outputs: int, spread: float) -> list[Parameter]:
-    return [Parameter(f"{name}.weight", (outputs, inputs), spread), Parameter(f"{name}.bias", (outputs,))]
-
-
-def _norm_parameters(name: str, width: int) -> list[Parameter]:
-    return [Parameter(f"{name}.weight", (width,), mean=1), Parameter(f"{name}.bias", (width,))]
 
 
 @dataclass(frozen=True)
@@ -54,7 +25,7 @@ class Embed(Layer):
             Parameter("position", (self.context, self.width), 0.02),
         ]
 
-    def forward(self, weights: Tensors, x: Array) -> Array:
+    def forward(self, weights: Tensors, x: Array, keys: Array | None) -> Array:
         return weights["token"][x] + weights["position"][: x.shape[1]]
 
 
@@ -65,11 +36,11 @@ class Head(Layer):
     precision: str
 
     def parameters(self) -> list[Parameter]:
-        out = _linear_parameters("out", self.width, self.vocab, 1 / math.sqrt(self.width))
-        return _norm_parameters("norm", self.width) + out
+        out = operations.linear_parameters("out", self.width, self.vocab, 1 / math.sqrt(self.width))
+        return operations.norm_parameters("norm", self.width) + out
 
-    def forward(self, weights: Tensors, x: Array) -> Array:
-        return _linear(weights, "out", _normalize(weights, "norm", x), self.precision)
+    def forward(self, weights: Tensors, x: Array, keys: Array | None) -> Array:
+        return operations.linear(weights, "out", operations.normalize(weights, "norm", x), self.precision)
 
 
 @dataclass(frozen=True)
@@ -88,11 +59,11 @@ class Block(InvertibleLayer):
 
     def parameters(self) -> list[Parameter]:
         def linear(name: str, inputs: int, outputs: int) -> list[Parameter]:
-            spread = math.sqrt(2 / (self.depth * inputs)) / _TRUNCATED_DEVIATION
-            return _linear_parameters(name, inputs, outputs, spread)
+            spread = math.sqrt(2 / (self.depth * inputs)) / operations.TRUNCATED_DEVIATION
+            return operations.linear_parameters(name, inputs, outputs, spread)
 
         def norm(name: str) -> list[Parameter]:
-            return _norm_parameters(name, self.half) if self.normed else []
+            return operations.norm_parameters(name, self.half) if self.normed else []
 
         inner, wide = self.heads * self.head_size, self.widening * self.half
         return [
@@ -106,7 +77,7 @@ class Block(InvertibleLayer):
             *linear("mlp.down", wide, self.half),
         ]
 
-    def forward(self, weights: Tensors, x: Array) -> Array:
+    def forward(self, weights: Tensors, x: Array, keys: Array | None) -> Array:
         x1, x2 = jnp.split(x, 2, -1)
         y1 = x1 + self._branch(self.f, weights, x2)
         return jnp.concatenate([y1, x2 + self._branch(self.g, weights, y1)], -1)
@@ -128,22 +99,19 @@ class Block(InvertibleLayer):
 
     def _branch(self, branch: str, weights: Tensors, x: Array) -> Array:
         if self.normed:
-            x = _normalize(weights, f"{branch}.norm", x)
+            x = operations.normalize(weights, f"{branch}.norm", x)
         if branch == "attn":
             return self._attend(weights, x)
-        hidden = jax.nn.gelu(_linear(weights, "mlp.up", x, self.precision), approximate=True)
-        return _linear(weights, "mlp.down", hidden, self.precision)
+        hidden = jax.nn.gelu(operations.linear(weights, "mlp.up", x, self.precision), approximate=True)
+        return operations.linear(weights, "mlp.down", hidden, self.precision)
 
     def _attend(self, weights: Tensors, x: Array) -> Array:
         rows, time, _ = x.shape
         query, key, value = (
-            _linear(weights, f"attn.{name}", x, self.precision).reshape(rows, time, self.heads, -1)
+            operations.linear(weights, f"attn.{name}", x, self.precision).reshape(rows, time, self.heads, -1)
             for name in ("query", "key", "value")
         )
-        scores = _product("bqhc,bkhc->bhqk", query, key, self.precision) / math.sqrt(self.head_size)
-        shares = jax.nn.softmax(jnp.where(jnp.tri(time, dtype=bool), scores, -jnp.inf))
-        mixed = _product("bhqk,bkhc->bqhc", shares, value, self.precision)
-        return _linear(weights, "attn.out", mixed.reshape(rows, time, -1), self.precision)
+        return operations.linear(weights, "attn.out", operations.attend(query, key, value, self.precision), self.precision)
 
 
 def make_layers(model: ModelConfig, precision: str) -> list[Layer]:

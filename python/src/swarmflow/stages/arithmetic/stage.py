@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from swarmflow.stages.arithmetic import passes, wire
 from swarmflow.stages.arithmetic.gradient_sum import GradientSum, Piece
-from swarmflow.stages.arithmetic.layer import InvertibleLayer, Tensors
+from swarmflow.stages.arithmetic.layer import TIED, InvertibleLayer, Tensors
 from swarmflow.stages.arithmetic.layer_state import LayerState, all_finite
 from swarmflow.stages.config import Config
+from swarmflow.stages.keyed_random import KeyedRandom
 
 # Windows of `context + 1` tokens. Each token but a window's last is an input, and the next its target.
 type Tokens = NDArray[np.int32]
@@ -48,6 +49,9 @@ class Stage:
     However a model is cut into stages, each layer sees the same bits: the wire format is applied at every
     boundary, and a layer is always inverted from the reconstruction that the layer above made. Only the two
     ends of the model need tokens, and neither takes or gives anything packed.
+
+    A tied weight belongs to the embedding. The head borrows it for each version, and sums its own gradient of it
+    apart, as if for a layer after the last. The embedding adds that sum to its own.
     """
 
     def __init__(self, config: Config, first: int, states: list[LayerState]) -> None:
@@ -60,8 +64,16 @@ class Stage:
         self._sums = [GradientSum(config.batch) for _ in states]
         self._microbatches: dict[int, _Microbatch] = {}
         self._shared_finite: bool | None = None
+        self._tied_sum = GradientSum(config.batch)
+        self._borrowed: Array | None = None
 
-    def forward(self, microbatch: int, tokens: Tokens | None, packed: list[bytes]) -> list[bytes]:
+    def lend_tied_weight(self) -> bytes:
+        return np.asarray(self._states[0].weights["token"]).tobytes()
+
+    def borrow_tied_weight(self, data: bytes) -> None:
+        self._borrowed = self._parse_tied(data)
+
+    def forward(self, microbatch: int, tokens: Tokens | None, packed: list[bytes], step: int, draw: int) -> list[bytes]:
         format = self._config.wire.activations
         own = self._microbatches[microbatch] = _Microbatch()
         x = self._input(tokens, packed, self._config.batch.microbatch_size)
@@ -72,7 +84,8 @@ class Stage:
                 own.kept.append(None)
                 x = passes.forward(state.layer, state.weights, x, None)
                 continue
-            y, trace = passes.forward_traced(state.layer, state.weights, x, self._targets(index, tokens))
+            keys = self._dropout_keys(state, step, draw, microbatch)
+            y, trace = passes.forward_traced(state.layer, self._weights(state), x, self._targets(index, tokens), keys)
             own.kept.append((x, trace))
             if self._inverting and self._has_embed and index == 0:
                 own.embedded = y
@@ -105,6 +118,8 @@ class Stage:
             else:
                 gradients, dy = passes.backward(kept[1], dy)
                 y = kept[0] if self._inverting else None
+            if TIED in gradients:
+                self._tied_sum.add(microbatch, {TIED: gradients.pop(TIED)})
             self._sums[index].add(microbatch, gradients)
         if self._has_embed:
             return []
@@ -112,17 +127,20 @@ class Stage:
         rebuilt = [] if y is None else [wire.pack(y, formats.reconstructed)]
         return [wire.pack(dy, formats.gradients), *rebuilt]
 
-    def share(self) -> list[tuple[int, Piece, bytes]]:
-        """Once its own microbatches have gone backward, gives each layer's sums for its other replicas."""
-        shared = [
-            (self._first + index, piece, state.to_bytes(piece.sum))
-            for index, state in enumerate(self._states)
-            for piece in self._sums[index].pieces()
-        ]
-        self._shared_finite = all(bool(all_finite(piece.sum)) for _, piece, _ in shared)
+    def share(self, has_replicas: bool) -> list[tuple[int, Piece, bytes]]:
+        """Once its own microbatches have gone backward, gives the sums that other stages need, by layer."""
+        tied = len(self._config.model.layer_names)
+        shared = [(tied, piece, np.asarray(piece.sum[TIED]).tobytes()) for piece in self._tied_sum.pieces()]
+        for index, state in enumerate(self._states if has_replicas else []):
+            shared += [(self._first + index, piece, state.to_bytes(piece.sum)) for piece in self._sums[index].pieces()]
+        own = (piece for sums in (*self._sums, self._tied_sum) for piece in sums.pieces())
+        self._shared_finite = all(bool(all_finite(piece.sum)) for piece in own)
         return shared
 
     def take(self, layer: int, first_lane: int, end_lane: int, data: bytes) -> None:
+        if layer == len(self._config.model.layer_names):
+            self._tied_sum.add_piece(Piece(first_lane, end_lane, {TIED: self._parse_tied(data)}))
+            return
         index = layer - self._first
         if not 0 <= index < len(self._states):
             raise ValueError(f"a replica sent the gradient of layer {layer}, which is not in this stage")
@@ -131,6 +149,9 @@ class Stage:
     def finish(self, loss_scale: float) -> Summary:
         """Ends the step, which must have every lane's gradient by now."""
         gradients = [each.take() for each in self._sums]
+        if self._config.model.tie_embeddings and self._has_embed:
+            gradients[0]["token"] += self._tied_sum.take()[TIED]
+        self._tied_sum = GradientSum(self._config.batch)
         squared_norms = []
         for state, parts in zip(
             self._states, jax.device_get(list(map(passes.norm_parts, gradients))), strict=True
@@ -158,8 +179,28 @@ class Stage:
         x = self._input(tokens, packed, rows)
         for index, state in enumerate(self._states):
             x = wire.round_trip(x, format) if index else x
-            x = passes.forward(state.layer, state.weights, x, self._targets(index, tokens))
+            x = passes.forward(state.layer, self._weights(state), x, self._targets(index, tokens))
         return float(x) * rows * self._config.model.context if self._has_head else [wire.pack(x, format)]
+
+    def _weights(self, state: LayerState) -> Tensors:
+        if not self._config.model.tie_embeddings or state.name != "head":
+            return state.weights
+        tied = self._states[0].weights["token"] if self._has_embed else self._borrowed
+        assert tied is not None
+        return state.weights | {TIED: tied}
+
+    def _parse_tied(self, data: bytes) -> Array:
+        model = self._config.model
+        tensor: Array = jax.device_put(np.frombuffer(data, np.float32).reshape(model.vocab, model.width))
+        return tensor
+
+    def _dropout_keys(self, state: LayerState, step: int, draw: int, microbatch: int) -> NDArray[np.uint32] | None:
+        if not self._config.model.dropout or not state.layer.masks:
+            return None
+        random = KeyedRandom.of(self._config.seed, f"dropout.{state.name}").branch(step).branch(draw)
+        rows = self._config.batch.microbatch_size
+        by_sample = [random.branch(microbatch * rows + row).bits(0, state.layer.masks) for row in range(rows)]
+        return np.stack(by_sample, 1).astype(np.uint32)
 
     def _input(self, tokens: Tokens | None, packed: list[bytes], rows: int) -> Array:
         if not self._has_embed:

@@ -124,7 +124,7 @@ def open_origin(folder: str, config: dict[str, Any]) -> Checkpoint:
     differences = [
         f"model.{key} is {json.dumps(there)} there and {json.dumps(config['model'].get(key))} here"
         for key, there in origin.model.items()
-        if key not in ("init_weights", "backward") and there != config["model"].get(key)
+        if key not in ("init_weights", "backward", "dropout") and there != config["model"].get(key)
     ]
     if differences:
         raise InputError(

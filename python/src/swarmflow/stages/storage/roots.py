@@ -22,8 +22,14 @@ class Roots:
         config = parse_config(run.config)
         self.check("data.path", config.data.path)
         self.check("checkpoint.dir", config.checkpoint_dir)
-        if config.model.init_weights:
-            self.check("model.init_weights", config.model.init_weights)
+        for key, path in (
+            ("model.init_weights", config.model.init_weights),
+            ("data.validation_path", config.data.validation_path),
+            ("data.tokenizer", config.data.tokenizer_file),
+            *(("one of the run's files", file) for file in (run.tokens.path, run.validation.path, run.init_weights_file)),
+        ):
+            if path:
+                self.check(key, path)
         if run.HasField("origin"):
             self.check("the checkpoint to start from", run.origin.folder)
         return config

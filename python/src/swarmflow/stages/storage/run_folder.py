@@ -23,9 +23,9 @@ class RunFolder:
     def __init__(self, path: str) -> None:
         self._path = path.rstrip("/") or "/"
         self._store = store_of(path)
-        self._run_file = self._within("run.json")
+        self._run_file = self.within("run.json")
 
-    def claim(self, run: RunIdentity) -> None:
+    def check_available(self, run: RunIdentity) -> None:
         """Refuses a folder with another run's checkpoints, unless the run starts from one of them."""
         owner = self._owner()
         continues = run.HasField("origin") and posixpath.dirname(run.origin.folder) == self._path
@@ -35,6 +35,9 @@ class RunFolder:
                 f"({_describe(owner) if owner else 'which left no run.json'}); choose another "
                 "checkpoint.dir. To go on from those weights, use `swarmctl train start --from`"
             )
+
+    def claim(self, run: RunIdentity) -> None:
+        self.check_available(run)
         claim = {
             "format": _RUN_FORMAT,
             "training_id": run.training_id,
@@ -66,26 +69,29 @@ class RunFolder:
         """Refuses a name that is not a checkpoint folder's, and so can lead nowhere else."""
         if not _CHECKPOINT_NAME.fullmatch(name):
             raise InputError(f"'{name:.100}' is not the name of a checkpoint")
-        return self._within(name)
+        return self.within(name)
 
     def checkpoints(self) -> list[tuple[int, str]]:
         """The steps and paths of the folders that have a manifest, newest first."""
         # By placement first, since a rollback leaves higher steps behind.
         return [
-            (step, self._within(name))
+            (step, self.within(name))
             for _, step, name in sorted(self._folders(), reverse=True)
-            if self._store.size_of(self._within(name, "manifest.json")) is not None
+            if self._store.size_of(self.within(name, "manifest.json")) is not None
         ]
 
     def last_placement(self) -> int:
         return max((placement for placement, _, _ in self._folders()), default=0)
 
-    def last_log_part(self) -> int:
-        names = map(_LOG_NAME.fullmatch, self._store.names_in(self._within("log")))
-        return max((int(name[1]) for name in names if name), default=0)
+    def log_parts(self) -> list[int]:
+        names = map(_LOG_NAME.fullmatch, self._store.names_in(self.within("log")))
+        return sorted(int(name[1]) for name in names if name)
+
+    def read_log(self, part: int) -> str:
+        return self._store.read(self.within("log", f"{part:08}.jsonl")).decode()
 
     def write_log(self, part: int, lines: str) -> None:
-        self._store.write(self._within("log", f"{part:08}.jsonl"), [lines.encode()])
+        self._store.write(self.within("log", f"{part:08}.jsonl"), [lines.encode()])
 
     def delete(self, name: str) -> None:
         # The manifest goes first, so that what a crash leaves does not count as a checkpoint.
@@ -94,7 +100,7 @@ class RunFolder:
             self._store.delete(posixpath.join(path, "manifest.json"))
         self._store.delete(path)
 
-    def _within(self, *names: str) -> str:
+    def within(self, *names: str) -> str:
         return posixpath.join(self._path, *names)
 
     def _folders(self) -> list[tuple[int, int, str]]:

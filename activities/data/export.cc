@@ -1,5 +1,8 @@
-#include "activities/storage/export.h"
+#include "activities/data/export.h"
 
+#include "activities/data/huggingface.h"
+#include "activities/data/run_data.h"
+#include "activities/data/step_log.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
@@ -49,14 +52,36 @@ void WithCheckpoint(const fs::path& checkpoint_dir, std::optional<std::int64_t> 
                    step.value_or(0), Join(steps, ", "));
 }
 
+std::int64_t BestStep(const fs::path& checkpoint_dir) {
+  const RunFolder folder(checkpoint_dir);
+  const auto kept = folder.Checkpoints() | std::views::keys | std::ranges::to<std::set>();
+  std::vector<LoggedStep> steps = ReadLoggedSteps(folder);
+  std::erase_if(steps,
+                [&](const LoggedStep& step) { return !step.validation_loss || !kept.contains(step.step); });
+  if (steps.empty())
+    throw InputError("{} has no checkpoint of a step that was validated; train with checkpoint.keep_best",
+                     checkpoint_dir.string());
+  return std::ranges::min(steps, {}, &LoggedStep::validation_loss).step;
+}
+
 Exported WriteExport(const ExportRequest& request) {
-  CheckReplaceable(request.to);
   Exported exported;
-  WithCheckpoint(request.checkpoint_dir, request.step, [&](const Checkpoint& checkpoint) {
-    const std::unique_ptr<Upload> out = StoreOf(request.to).Create(request.to);
-    exported = {checkpoint.Step(), checkpoint.Export([&](std::string_view bytes) { out->Append(bytes); })};
-    out->Commit();
-  });
+  WithCheckpoint(
+      request.checkpoint_dir, request.best ? BestStep(request.checkpoint_dir) : request.step,
+      [&](const Checkpoint& checkpoint) {
+        if (request.format == ExportFormat::kHuggingface) {
+          const std::unique_ptr<Tokenizer> tokenizer =
+              request.tokenizer.empty() ? RunTokenizer(checkpoint.GetConfig(), request.checkpoint_dir)
+                                        : Tokenizer::Read(request.tokenizer);
+          exported = {checkpoint.Step(), ExportHuggingface(checkpoint, tokenizer.get(), request.to)};
+          return;
+        }
+        CheckReplaceable(request.to);
+        const std::unique_ptr<Upload> out = StoreOf(request.to).Create(request.to);
+        exported = {checkpoint.Step(),
+                    checkpoint.Export([&](std::string_view bytes) { out->Append(bytes); })};
+        out->Commit();
+      });
   return exported;
 }
 

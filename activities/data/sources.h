@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "activities/data/token_file.h"
+#include "activities/storage/store.h"
+#include "swarmflow/training/config.h"
+
+namespace swarmflow::training {
+
+// One of the files that a user has given as data.
+struct Source {
+  fs::path path;
+  DataFormat format = DataFormat::kText;  // Never kAuto.
+  std::int64_t size = 0;
+  TokenLayout layout;  // For text, its bytes after any byte order mark.
+};
+
+// Throws if the path may not be read.
+using PathCheck = std::function<void(const fs::path&)>;
+
+// The file, or all under the folder but for hidden ones, in the order of their names. Throws InputError for a
+// file that is compressed, cut short or in UTF-16, and for token files among text.
+std::vector<Source> FindSources(const fs::path& path, DataFormat format, const PathCheck& check = nullptr);
+
+// Throws InputError for a local file that cannot be read.
+std::unique_ptr<Ranges> OpenData(const fs::path& file);
+
+// Where `swarmctl data prepare` leaves the tokenizer of a token file.
+inline std::string TokenizerBeside(const fs::path& token_file) {
+  return token_file.string() + ".tokenizer.json";
+}
+
+// Throws InputError if what is written to `output` would become part of the data.
+void ExpectOutside(const fs::path& data, const fs::path& output);
+
+}  // namespace swarmflow::training

@@ -1,0 +1,54 @@
+#pragma once
+
+// Files of token ids: NumPy's .npy, llm.c's .bin with its header, and nanoGPT's .bin of bare 16-bit ids.
+
+#include <cstring>
+#include <optional>
+#include <span>
+
+#include "activities/data/tokenizer.h"
+
+namespace swarmflow::training {
+
+struct TokenLayout {
+  std::string_view format;  // For people.
+  std::int64_t offset = 0;
+  std::int64_t count = 0;
+  int width = 1;  // The bytes of one id.
+};
+
+// No header is longer.
+inline constexpr std::int64_t kTokenHeaderBytes = 4096;
+
+bool HasTokenHeader(std::string_view head);
+
+// `head` is the beginning of a file of `size` bytes. Throws InputError, which begins with `name`, unless the
+// file has just the ids that its header announces.
+TokenLayout ParseTokenFile(const std::string& name, std::string_view head, std::int64_t size);
+
+// A negative id comes out as one that no vocabulary has.
+inline std::uint64_t IdAt(std::string_view ids, std::int64_t index, std::size_t width) {
+  std::uint64_t id = 0;
+  std::memcpy(&id, ids.data() + (index * width), width);
+  return id;
+}
+
+// Writes a .npy file or, if the name ends in .bin, bare 16-bit ids. It appears whole or not at all. Throws
+// InputError or std::system_error.
+class TokenWriter {
+ public:
+  // Every id will be below `vocab`.
+  TokenWriter(fs::path file, std::int64_t vocab);
+
+  void Append(std::span<const TokenId> ids);
+  TokenLayout Commit();
+
+ private:
+  const fs::path file_;
+  std::optional<ScratchFolder> scratch_;  // For an object store, whose files cannot get their header last.
+  AtomicFile out_;
+  TokenLayout layout_;
+  std::string buffer_;
+};
+
+}  // namespace swarmflow::training

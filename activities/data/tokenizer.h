@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "common/files.h"
+
+namespace swarmflow::training {
+
+using TokenId = std::uint32_t;
+
+// Text that a tokenizer has no id for.
+class UnknownText : public std::runtime_error {
+ public:
+  explicit UnknownText(std::string_view text) : std::runtime_error("no token"), bytes(text) {}
+
+  std::string bytes;
+};
+
+// For one thread.
+class Tokenizer {
+ public:
+  static constexpr std::int64_t kMaxSize = 1 << 20;
+
+  static std::unique_ptr<Tokenizer> OfBytes();
+  // Numbers them in order.
+  static std::unique_ptr<Tokenizer> OfCharacters(const std::set<char32_t>& characters);
+  // These take a tokenizer.json of Hugging Face's. They throw InputError for one that is damaged, or is
+  // neither a byte-level BPE nor what OfCharacters gives.
+  static std::unique_ptr<Tokenizer> Parse(std::string json, const std::string& name);
+  static std::unique_ptr<Tokenizer> Read(const fs::path& file);
+
+  virtual ~Tokenizer() = default;
+
+  // Appends the ids. Unless TakesAnyBytes, the text must be UTF-8. Throws UnknownText.
+  virtual void Encode(std::string_view text, std::vector<TokenId>& ids) = 0;
+  // An id without a token gives nothing.
+  [[nodiscard]] std::string Decode(std::span<const TokenId> ids) const;
+
+  // A length, near the text's end, up to which it can be encoded alone whatever follows. 0 if there is none.
+  virtual std::size_t SafeCut(std::string_view text) = 0;
+
+  [[nodiscard]] virtual bool TakesAnyBytes() const { return false; }
+  [[nodiscard]] virtual std::optional<TokenId> EndOfText() const { return std::nullopt; }
+  // One more than the highest id.
+  [[nodiscard]] std::int64_t Size() const { return std::ssize(texts_); }
+  // As a tokenizer.json.
+  [[nodiscard]] const std::string& Json() const { return json_; }
+
+ protected:
+  // Throws std::invalid_argument past kMaxSize.
+  void Define(std::int64_t id, std::string text);
+
+ private:
+  std::vector<std::string> texts_;  // By id.
+  std::string json_;
+};
+
+}  // namespace swarmflow::training

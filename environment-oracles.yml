@@ -1,0 +1,13 @@
+# Other people's code that tests/oracles checks Swarmflow against. ./dev test-oracles installs it.
+name: swarmflow-oracles
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch=2.14.*=cpu*
+  - transformers=5.17
+  - tokenizers=0.23
+  - tensorboard=2.20
+  - playwright-python=1.58
+  - pytest=9

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "common/result.h"
+
+namespace swarmflow::server {
+
+struct Gate;
+
+// Makes one of the API's calls that only read, with its messages in Protobuf's JSON, and waits for the
+// answer.
+Result<std::string> CallInJson(const Gate& gate, std::string_view method, std::string_view authorization,
+                               const std::string& body);
+
+}  // namespace swarmflow::server

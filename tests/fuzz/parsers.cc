@@ -1,0 +1,129 @@
+#include "tests/fuzz/parsers.h"
+
+#include <nlohmann/json.hpp>
+
+#include "activities/data/token_file.h"
+#include "activities/data/unicode.h"
+#include "activities/storage/errors.h"
+#include "activities/storage/safetensors.h"
+
+namespace swarmflow::test {
+namespace {
+
+using training::InputError;
+using training::Tokenizer;
+
+void Sound(bool condition, const char* what) {
+  if (!condition) throw std::logic_error(what);
+}
+
+struct BytesInMemory final : training::Blob {
+  explicit BytesInMemory(std::string_view given) : bytes(given) {}
+  [[nodiscard]] std::string_view Bytes() const override { return bytes; }
+  std::string_view bytes;
+};
+
+bool CheckSafetensors(std::string_view bytes) try {
+  const training::SafetensorsFile file("file", std::make_unique<BytesInMemory>(bytes));
+  for (const training::TensorView& view : file.Weights()) {
+    Sound(view.bytes.begin() >= bytes.begin() && view.bytes.end() <= bytes.end(),
+          "a tensor lies outside the file");
+    Sound(std::ssize(view.bytes) == std::ranges::fold_left(view.sizes, std::int64_t{4}, std::multiplies()),
+          "a tensor does not fill its shape");
+  }
+  return true;
+} catch (const InputError&) {
+  return false;
+}
+
+bool CheckTokenFile(std::string_view bytes) try {
+  const training::TokenLayout layout =
+      training::ParseTokenFile("file", bytes.substr(0, training::kTokenHeaderBytes), std::ssize(bytes));
+  Sound(layout.offset >= 0 && layout.count >= 0 &&
+            layout.offset + (layout.count * layout.width) == std::ssize(bytes),
+        "the ids do not fill the file");
+  return true;
+} catch (const InputError&) {
+  return false;
+}
+
+bool CheckTokenizerFile(std::string_view bytes) try {
+  const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::Parse(std::string(bytes), "file");
+  std::vector<training::TokenId> ids;
+  tokenizer->Encode("the then  <|endoftext|>é 12", ids);
+  Sound(std::ranges::all_of(ids, [&](training::TokenId id) { return id < tokenizer->Size(); }),
+        "an id is beyond the vocabulary");
+  return true;
+} catch (const InputError&) {
+  return false;
+} catch (const training::UnknownText&) {
+  return true;
+}
+
+bool CheckText(std::string_view text) {
+  static const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::Parse(SampleBpe(), "sample");
+  if (training::Utf8Length(text) < text.size()) return false;
+  std::vector<training::TokenId> whole;
+  tokenizer->Encode(text, whole);
+  Sound(tokenizer->Decode(whole) == text, "the ids do not give the text back");
+
+  const std::size_t cut =
+      tokenizer->SafeCut(text.substr(0, training::CharacterStart(text, text.size() * 3 / 4)));
+  std::vector<training::TokenId> parts;
+  tokenizer->Encode(text.substr(0, cut), parts);
+  tokenizer->Encode(text.substr(cut), parts);
+  Sound(parts == whole, "a cut has changed the ids");
+  return true;
+}
+
+}  // namespace
+
+std::string SampleBpe() {
+  nlohmann::json file = nlohmann::json::parse(Tokenizer::OfBytes()->Json());
+  file["pre_tokenizer"]["use_regex"] = true;
+  file["model"]["merges"] = {"h e", "t he", "Ġ the", "Ġ Ġ", "Ċ Ċ"};
+  file["model"]["vocab"].update({{"he", 256}, {"the", 257}, {"Ġthe", 258}, {"ĠĠ", 259}, {"ĊĊ", 260}});
+  file["added_tokens"] = {{{"id", 261}, {"content", "<|endoftext|>"}}};
+  return file.dump();
+}
+
+std::string NpyFile(const std::string& type, const std::string& shape, std::string_view values) {
+  const std::string header =
+      std::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}\n", type, shape);
+  return "\x93NUMPY" + std::string{1, 0, static_cast<char>(header.size()), 0} + header + std::string(values);
+}
+
+std::string LlmcFile(std::uint32_t magic, std::uint32_t version, std::uint32_t count,
+                     std::string_view values) {
+  const std::array<std::uint32_t, 256> header = {magic, version, count};
+  return std::string(reinterpret_cast<const char*>(header.data()), sizeof header) + std::string(values);
+}
+
+std::vector<Parser> Parsers() {
+  const std::string values(24, 'v');
+  std::string tensors;
+  training::WriteSafetensors({{"w", {2, 3}, values}, {"b", {6}, values}},
+                             [&](std::string_view bytes) { tensors += bytes; });
+
+  nlohmann::json split = nlohmann::json::parse(SampleBpe());
+  split["normalizer"] = {{"type", "NFC"}};
+  split["pre_tokenizer"] = {
+      {"type", "Sequence"},
+      {"pretokenizers",
+       {{{"type", "Digits"}},
+        {{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", R"( ?\p{L}+|\s+)"}}}},
+        split["pre_tokenizer"]}}};
+  std::string text;
+  for (int i = 0; i < 60; ++i) text += std::format("the {}'s café,   東京\n\n\n<|endoftext|> 🙂", i);
+  return {{"safetensors", CheckSafetensors, {tensors}},
+          {"tokens",
+           CheckTokenFile,
+           {NpyFile("<u2", "(12,)", values), NpyFile("<i4", "(2, 3)", values),
+            LlmcFile(20240520, 1, 12, values)}},
+          {"tokenizer",
+           CheckTokenizerFile,
+           {SampleBpe(), split.dump(), Tokenizer::OfCharacters({U'a', U'é'})->Json()}},
+          {"text", CheckText, {text}}};
+}
+
+}  // namespace swarmflow::test
