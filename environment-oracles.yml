@@ -4,10 +4,11 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
-  - pytorch=2.14.*=cpu*
+  - python=3.11
+  - pytorch=2.13.*=cpu*
   - transformers=5.17
   - tokenizers=0.23
   - tensorboard=2.20
   - playwright-python=1.58
+  - setuptools=81 # TensorBoard imports pkg_resources.
   - pytest=9

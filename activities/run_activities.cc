@@ -79,7 +79,7 @@ void PrepareWeights(const Config& config, const PathCheck& check, v1::RunIdentit
     run.mutable_origin()->set_manifest_sha256(origin.ManifestSha256());
   } else if (!file.empty()) {
     if (IsFolder(file)) {
-      file = fs::path(config.checkpoint.dir) / "initial.safetensors";
+      file = RunInputs(config.checkpoint.dir) / "initial.safetensors";
       const std::unique_ptr<Upload> out = StoreOf(file).Create(file);
       ImportHuggingface(
           config.model.init_weights, config.model, [&](std::string_view bytes) { out->Append(bytes); },
@@ -99,6 +99,10 @@ v1::PrepareResult Prepare(const ActivityContext& context, const Roots& roots, v1
                      [&](std::int64_t, std::int64_t) { context.ThrowIfCanceled(); });
   const RunFolder folder(config.checkpoint.dir);
   folder.CheckAvailable(run);
+  const fs::path inputs = RunInputs(folder.Path());
+  for (const std::string& name : StoreOf(inputs).List(inputs)) {
+    if (IsPartialFile(name)) StoreOf(inputs).Delete(inputs / name);
+  }
   PrepareWeights(config, check, run);
   data.Prepare(run);
   folder.Claim(run);

@@ -25,7 +25,7 @@ struct DataFlags {
 // The data that the flags name, ready to be gone through.
 struct OpenedData {
   explicit OpenedData(const DataFlags& flags)
-      : sources(training::FindSources(training::ResolvePath(flags.path), flags.format)),
+      : sources(training::FindSources(training::ResolveDataPath(flags.path), flags.format)),
         reading{sources, flags.field,
                 [this](std::int64_t done, std::int64_t total) { progress.Show(done, total); }} {
     CatchStopSignals();
@@ -41,6 +41,7 @@ struct OpenedData {
     vocab = flags.vocab.value_or(has_tokenizer ? tokenizer->Size()
                                  : widest <= 2 ? 1 << (8 * widest)
                                                : Tokenizer::kMaxSize);
+    training::ExpectTokenizer(sources, *tokenizer, vocab);
   }
 
   DataProgress progress;

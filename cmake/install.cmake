@@ -19,4 +19,5 @@ configure_file(cmake/swarmflow-config.cmake.in swarmflow-config.cmake @ONLY)
 write_basic_package_version_file(swarmflow-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/swarmflow-config.cmake ${PROJECT_BINARY_DIR}/swarmflow-config-version.cmake
   cmake/FindLibTorch.cmake DESTINATION lib/cmake/swarmflow)
+install(PROGRAMS deploy/make-credentials.sh DESTINATION share/swarmflow COMPONENT programs)
 install(DIRECTORY configs DESTINATION share/swarmflow COMPONENT programs)

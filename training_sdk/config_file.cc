@@ -36,8 +36,10 @@ nlohmann::json ReadConfigFile(const fs::path& file) {
 }
 
 void ResolvePaths(Config& config, const fs::path& from) {
-  for (std::string* path : {&config.data.path, &config.data.validation_path, &config.model.init_weights,
-                            &config.checkpoint.dir}) {
+  for (std::string* path : {&config.data.path, &config.data.validation_path}) {
+    if (!path->empty()) *path = ResolveDataPath(*path, from);
+  }
+  for (std::string* path : {&config.model.init_weights, &config.checkpoint.dir}) {
     if (!path->empty()) *path = ResolvePath(*path, from);
   }
   if (NamesTokenizerFile(config.data)) config.data.tokenizer = ResolvePath(config.data.tokenizer, from);
@@ -48,7 +50,7 @@ Config Overlay(Config config, const nlohmann::json& file, const ConfigSources& s
     MergeConfig(config, file);
     ResolvePaths(config, fs::absolute(sources.file).parent_path());
   }
-  if (!sources.data.empty()) SetConfigKey(config, "data.path", ResolvePath(sources.data));
+  if (!sources.data.empty()) SetConfigKey(config, "data.path", ResolveDataPath(sources.data));
   for (const std::string_view setting : sources.settings) {
     const std::size_t equals = setting.find('=');
     SetConfigKey(config, setting.substr(0, equals),
@@ -67,14 +69,25 @@ bool InSight(const fs::path& file) {
   }
 }
 
+// The one beside a token file, or beside the first of a folder's.
+std::string TokenizerOfData(const fs::path& data) try {
+  if (data.empty()) return "";
+  if (InSight(TokenizerBeside(data))) return TokenizerBeside(data);
+  std::vector<std::string> names = StoreOf(data).List(data);
+  std::erase_if(names, [](const std::string& name) { return !name.ends_with(TokenizerBeside("")); });
+  return names.empty() ? "" : (data / std::ranges::min(names)).string();
+} catch (const std::system_error&) {
+  return "";
+}
+
 // Gives `defaults` what the files that `given` names say of themselves.
 void TakeDefaultsFromFiles(Config& defaults, const Config& given) {
   const fs::path weights = given.model.init_weights;
   const bool pretrained = !weights.empty() && InSight(weights / "config.json");
   if (pretrained) defaults.model = HuggingfaceModel(weights, defaults.model);
+  if (const std::string beside = TokenizerOfData(given.data.path); !beside.empty())
+    defaults.data.tokenizer = beside;
   if (pretrained && InSight(weights / "tokenizer.json")) defaults.data.tokenizer = weights / "tokenizer.json";
-  const std::string beside = TokenizerBeside(given.data.path);
-  if (InSight(beside)) defaults.data.tokenizer = beside;
   const fs::path tokenizer = NamesTokenizerFile(given.data) ? given.data.tokenizer : defaults.data.tokenizer;
   if (!pretrained && tokenizer.has_parent_path() &&
       (InSight(tokenizer) || InSight(tokenizer / "tokenizer.json")))
@@ -101,6 +114,14 @@ std::string ResolvePath(const fs::path& path, const fs::path& from) {
   const fs::path real = fs::weakly_canonical(full, error);
   full = (error ? full : real).lexically_normal();
   return full.has_filename() ? full : full.parent_path();
+}
+
+std::string ResolveDataPath(const fs::path& path, const fs::path& from) {
+  const std::string real = ResolvePath(path, from);
+  std::error_code ignored;
+  return fs::is_regular_file(real, ignored)
+             ? (fs::path(ResolvePath(path.parent_path() / ".", from)) / path.filename()).string()
+             : real;
 }
 
 Config LoadConfig(const ConfigSources& sources, Config base) {

@@ -22,4 +22,7 @@ Config LoadConfig(const ConfigSources& sources, Config base = {});
 // With links followed as far as the path exists, so that two spellings of one path compare equal.
 std::string ResolvePath(const fs::path& path, const fs::path& from = fs::current_path());
 
+// The same, but a link to a file keeps its own name, which says what format the data has.
+std::string ResolveDataPath(const fs::path& path, const fs::path& from = fs::current_path());
+
 }  // namespace swarmflow::training

@@ -33,7 +33,7 @@ void Attach(const Training& existing, const Config& config, bool check_files) {
       check_files ? RunFolder(config.checkpoint.dir).Owner() : std::nullopt;
   if (!owner) return;
   // Of other data, the run has its own copy.
-  const fs::path copy = fs::path(config.checkpoint.dir) / "data" / "train.npy";
+  const fs::path copy = RunInputs(config.checkpoint.dir) / "train.npy";
   if (!StoreOf(copy).SizeOf(copy) && !IsFolder(config.data.path))
     ExpectUnchanged("the data file", config.data.path, owner->data(),
                     OpenData(config.data.path)->Fingerprint());

@@ -115,7 +115,8 @@ Task<> Checkpointer::Tidy(v1::StageWorker worker) {
   if (tidy.log().empty() && tidy.folders().empty()) co_return;
   if (const auto done = co_await Try(run_.Ask(worker.session(), kTidy, tidy, kStorePatience))) {
     run_.journal.Written();
-    run_.state.clear_deletable_folders();
+    for (const std::string& folder : tidy.folders())
+      google::protobuf::erase(*run_.state.mutable_deletable_folders(), folder);
   } else {
     run_.context.Log(LogLevel::kWarning, "{}", done.error().message);
   }

@@ -172,21 +172,15 @@ void Ledger::RecordEvaluation(const std::vector<double>& loss_sums, TimePoint no
 void Ledger::PromoteBest() {
   if (!state.has_unsaved_best() || state.checkpoints().empty() || StoredStep() != state.unsaved_best().step())
     return;
-  ForgetBest();
+  const std::string beaten = state.best().checkpoint().folder();
+  if (!beaten.empty() &&
+      !std::ranges::contains(state.checkpoints(), beaten, &v1::CheckpointReference::folder))
+    state.add_deletable_folders(beaten);
   *state.mutable_best() = state.unsaved_best();
-  state.mutable_best()->set_folder(state.checkpoints().rbegin()->folder());
+  *state.mutable_best()->mutable_checkpoint() = *state.checkpoints().rbegin();
   state.clear_unsaved_best();
   progress.best_step = state.best().step();
   progress.best_validation_loss = state.best().loss();
-}
-
-void Ledger::ForgetBest() {
-  if (state.has_best() &&
-      !std::ranges::contains(state.checkpoints(), state.best().folder(), &v1::CheckpointReference::folder))
-    state.add_discarded_folders(state.best().folder());
-  state.clear_best();
-  progress.best_step.reset();
-  progress.best_validation_loss.reset();
 }
 
 void Ledger::RecordPlan(v1::Plan plan) {
@@ -222,14 +216,18 @@ std::string Ledger::BeginCheckpoint(TimePoint now) {
 void Ledger::RecordCheckpoint(const v1::SealResult& sealed) {
   const std::int64_t step = sealed.checkpoint().step();
   if (state.checkpoint_owed() <= step) state.clear_checkpoint_owed();
-  if (state.has_best() && state.best().step() == step) *state.mutable_unsaved_best() = state.best();
-  if (!state.checkpoints().empty() && StoredStep() == step) DiscardNewestCheckpoint();
+  if (state.has_best() && state.best().step() == step)
+    *state.mutable_best()->mutable_checkpoint() = sealed.checkpoint();
+  if (!state.checkpoints().empty() && StoredStep() == step) {
+    state.add_discarded_folders(state.checkpoints().rbegin()->folder());
+    state.mutable_checkpoints()->RemoveLast();
+  }
   google::protobuf::erase(*state.mutable_discarded_folders(), sealed.checkpoint().folder());
   *state.add_checkpoints() = sealed.checkpoint();
   PromoteBest();
   for (int i = 0; i + config.checkpoint.keep < state.checkpoints_size(); ++i) {
     const std::string& folder = state.checkpoints(i).folder();
-    if (folder != state.best().folder()) state.add_discarded_folders(folder);
+    if (folder != state.best().checkpoint().folder()) state.add_discarded_folders(folder);
   }
   state.mutable_deletable_folders()->MergeFrom(state.discarded_folders());
   state.clear_discarded_folders();
@@ -240,9 +238,14 @@ void Ledger::RecordCheckpoint(const v1::SealResult& sealed) {
 }
 
 void Ledger::DiscardNewestCheckpoint() {
-  if (state.best().folder() == state.checkpoints().rbegin()->folder()) ForgetBest();
+  if (state.has_best() && state.best().step() == StoredStep()) {
+    state.clear_best();
+    progress.best_step.reset();
+    progress.best_validation_loss.reset();
+  }
   state.add_discarded_folders(state.checkpoints().rbegin()->folder());
   state.mutable_checkpoints()->RemoveLast();
+  if (state.checkpoints().empty() && state.has_best()) *state.add_checkpoints() = state.best().checkpoint();
   progress.checkpoint_step = state.checkpoints().empty() ? std::nullopt : std::optional(StoredStep());
 }
 
@@ -265,7 +268,6 @@ void Ledger::GoBack() {
 
 void Ledger::RollBackTo(std::int64_t step) {
   while (!state.checkpoints().empty() && StoredStep() > step) DiscardNewestCheckpoint();
-  if (state.best().step() > step) ForgetBest();
   const std::int64_t kept =
       std::max<std::int64_t>(state.recent_losses_size() - (state.furthest_step() - step), 0);
   state.mutable_recent_losses()->Truncate(static_cast<int>(kept));

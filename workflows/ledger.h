@@ -70,7 +70,6 @@ class Ledger {
  private:
   // Makes the newest checkpoint the best one, if a better step waits for it.
   void PromoteBest();
-  void ForgetBest();
 
   const Config first_config_;
 };

@@ -73,7 +73,7 @@ class Trainer {
       run_.Publish();
     if (!run_.Prepared()) return Prepare();
     if (placer_.Due()) return placer_.Place();
-    if (run_.EvaluationDue() && !run_.Stopping()) return Evaluate();
+    if (run_.EvaluationDue() && (!run_.Stopping() || run_.RollingBack())) return Evaluate();
     if (run_.Stopping() && !run_.RollingBack() && (run_.canceled || !state_.has_checkpoint_owed()))
       state_.set_checkpoint_owed(state_.step());
     const bool saves_only = (run_.Stopping() || run_.progress.retrying) && state_.has_checkpoint_owed() &&
@@ -183,6 +183,9 @@ class Trainer {
     run_.RecordEvaluation(loss_sums, context_.Now());
     run_.Mark(context_.Now(), /*counts=*/false);
     run_.Publish();
+    // Its checkpoint was there already, so no other will log its loss or delete the one that it beats.
+    if (run_.progress.best_step == state_.step())
+      checkpointer_.BeginTidying(state_.plan().pipelines(0).stages(0).worker());
     if (!run_.EvaluationDue() && !state_.notify().empty())
       context_.Send(state_.notify(), kEvaluated, run_.progress);
   }

@@ -165,9 +165,10 @@ void CheckReplaceableFolder(const fs::path& folder) {
   const fs::path config = folder / "config.json";
   const bool is_file = !IsFolder(folder) && (IsObjectUrl(folder) ? StoreOf(folder).SizeOf(folder).has_value()
                                                                  : fs::exists(folder));
-  if (!is_file && (StoreOf(folder).List(folder).empty() ||
-                   (StoreOf(config).SizeOf(config) && ReadStored(config).contains(kExportMark))))
-    return;
+  const std::string text = !is_file && StoreOf(config).SizeOf(config) ? ReadStored(config) : "";
+  // `transformers` keeps our mark when it saves a model that began as an export.
+  const bool is_ours = text.contains(kExportMark) && !text.contains("transformers_version");
+  if (is_ours || (!is_file && std::ranges::all_of(StoreOf(folder).List(folder), IsPartialFile))) return;
   throw InputError("{} exists, and is not an earlier export; delete it, or choose another name",
                    folder.string());
 }

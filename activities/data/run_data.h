@@ -10,8 +10,15 @@ namespace swarmflow::training {
 // `name` is "byte", "char" or a path. A tokenizer of characters takes those of all the readings.
 std::unique_ptr<Tokenizer> MakeTokenizer(const std::string& name, const std::vector<Reading>& readings);
 
-// Where a run keeps its tokenizer, unless that is "byte".
-inline fs::path RunTokenizerPath(const fs::path& checkpoint_dir) { return checkpoint_dir / "tokenizer.json"; }
+// Refuses token files that cannot have come from this tokenizer, as far as they say.
+void ExpectTokenizer(const std::vector<Source>& sources, const Tokenizer& tokenizer, std::int64_t vocab,
+                     const PathCheck& check = nullptr);
+
+// Where a run keeps what it had to convert, and its tokenizer unless that is "byte".
+inline fs::path RunInputs(const fs::path& checkpoint_dir) { return checkpoint_dir / "run-inputs"; }
+inline fs::path RunTokenizerPath(const fs::path& checkpoint_dir) {
+  return RunInputs(checkpoint_dir) / "tokenizer.json";
+}
 // The one that the checkpoints in that folder were trained with. Null for token files that came without one.
 std::unique_ptr<Tokenizer> RunTokenizer(const Config& config, const fs::path& checkpoint_dir);
 
@@ -20,7 +27,7 @@ class RunData {
   using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
 
   // Looks at the beginning of each file. `origin` is the checkpoint that the run starts from, if any.
-  explicit RunData(Config config, const std::string& origin = "", const PathCheck& check = nullptr,
+  explicit RunData(Config config, const std::string& origin = "", PathCheck check = nullptr,
                    Progress progress = nullptr);
 
   // Whether the files are sampled where they lie. Other data is tokenized into checkpoint.dir.
@@ -36,6 +43,7 @@ class RunData {
   void Describe(v1::RunIdentity& run, bool write) const;
 
   Config config_;
+  PathCheck check_;
   Progress progress_;
   std::vector<Source> training_;
   std::vector<Source> validation_;

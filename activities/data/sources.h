@@ -32,6 +32,11 @@ inline std::string TokenizerBeside(const fs::path& token_file) {
   return token_file.string() + ".tokenizer.json";
 }
 
+// Whether it is the name of what an upload leaves when its process is killed.
+inline bool IsPartialFile(std::string_view name) {
+  return name.starts_with('.') && name.ends_with(".partial");
+}
+
 // Throws InputError if what is written to `output` would become part of the data.
 void ExpectOutside(const fs::path& data, const fs::path& output);
 

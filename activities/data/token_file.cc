@@ -22,6 +22,12 @@ bool IsLlmc(std::string_view head) {
   return head.size() >= 4 && (IdAt(head, 0, 4) == kLlmc16Bit || IdAt(head, 0, 4) == kLlmc32Bit);
 }
 
+bool LooksWide(std::string_view head) {
+  const auto ids = std::views::iota(std::int64_t{0}, std::ssize(head) / 4) |
+                   std::views::transform([&](std::int64_t i) { return IdAt(head, i, 4); });
+  return ids.size() >= 64 && std::ranges::max(ids) > 0 && std::ranges::max(ids) < 1 << 16;
+}
+
 [[noreturn]] void RefuseHeader(const std::string& name, std::int64_t size) {
   throw InputError("{} is cut short at byte {}, within its header; copy or make it again", name, size);
 }
@@ -110,6 +116,10 @@ TokenLayout ParseTokenFile(const std::string& name, std::string_view head, std::
           "{} is cut short at byte {}, within a 16-bit id; copy or make it again. If it is text, set "
           "data.format to text",
           name, size);
+    if (LooksWide(head))
+      throw InputError(
+          "{} has no header, and every second id is 0, as if they had more than 16 bits; save them as .npy",
+          name);
     return {"nanoGPT", 0, size / 2, 2};
   }
   const TokenLayout layout = IsLlmc(head) ? ParseLlmc(name, head) : ParseNpy(name, head);

@@ -13,7 +13,7 @@ namespace swarmflow::training {
 //   step-00000050-p1/        a checkpoint, named by step and placement
 //   log/00000001.jsonl       the losses and events, in numbered parts that are never changed or pruned
 //   tensorboard/             an event file for each part
-//   data/, tokenizer.json, initial.safetensors    what Prepare had to convert
+//   run-inputs/              the tokenizer, and what Prepare had to convert
 //
 // Its methods throw InputError or std::system_error.
 class RunFolder {

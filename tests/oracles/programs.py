@@ -23,7 +23,9 @@ def wait_until(condition):
 
 
 def run(*command):
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE, env=ENVIRONMENT)
+    return subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE, env=ENVIRONMENT
+    )
 
 
 def swarmctl(*arguments):
@@ -45,11 +47,24 @@ class Cluster:
 
     def _start(self, name, program, *flags):
         with (self.folder / f"{name}.log").open("ab") as log:
-            self.processes[name] = subprocess.Popen([BIN / program, *flags], stdout=log, stderr=log, env=ENVIRONMENT)
+            self.processes[name] = subprocess.Popen(
+                [BIN / program, *flags], stdout=log, stderr=log, env=ENVIRONMENT
+            )
         return self.processes[name]
 
     def start_worker(self, name, queue="training"):
-        self._start(name, "swarmflow-worker", "--address", self.address, "--name", name, "--task-queue", queue, "--cores", "1")
+        self._start(
+            name,
+            "swarmflow-worker",
+            "--address",
+            self.address,
+            "--name",
+            name,
+            "--task-queue",
+            queue,
+            "--cores",
+            "1",
+        )
 
     def kill(self, name):
         process = self.processes.pop(name)
@@ -61,10 +76,16 @@ class Cluster:
 
     def start(self, folder, config, *flags):
         """Starts a run that is named after its folder."""
-        defaults = {"data": {"path": str(ROOT / "LICENSE")}, "batch": {"microbatches": 3, "microbatch_size": 2}, "placement": {"balance": "even"}}
+        defaults = {
+            "data": {"path": str(ROOT / "LICENSE")},
+            "batch": {"microbatches": 3, "microbatch_size": 2},
+            "placement": {"balance": "even"},
+        }
         (folder / "run.json").write_text(json.dumps(defaults | config))
         checkpoints = f"checkpoint.dir={folder / 'checkpoints'}"
-        self.swarmctl("train", "start", folder / "run.json", "--id", folder.name, "--set", checkpoints, *flags)
+        self.swarmctl(
+            "train", "start", folder / "run.json", "--id", folder.name, "--set", checkpoints, *flags
+        )
         return folder.name
 
     def await_progress(self, run_id, condition):

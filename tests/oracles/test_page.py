@@ -43,8 +43,14 @@ def page(browser):
 
 def post(url, method, request, headers=None, context=None):
     place = urlsplit(url)
-    connection = http.client.HTTPSConnection("localhost", place.port, context=context) if context else http.client.HTTPConnection(place.netloc)
-    connection.request("POST", f"/api/{method}", json.dumps(request), {"Content-Type": "application/json"} | (headers or {}))
+    connection = (
+        http.client.HTTPSConnection("localhost", place.port, context=context)
+        if context
+        else http.client.HTTPConnection(place.netloc)
+    )
+    connection.request(
+        "POST", f"/api/{method}", json.dumps(request), {"Content-Type": "application/json"} | (headers or {})
+    )
     answer = connection.getresponse()
     return answer.status, answer.read().decode()
 
@@ -52,7 +58,9 @@ def post(url, method, request, headers=None, context=None):
 def test_a_live_run_shows_its_curve_recovery_layers_and_passes(cluster, page, tmp_path):
     for name in ("left", "right"):
         cluster.start_worker(name, "page")
-    run_id = cluster.start(tmp_path, {"model": TINY, "eval": {"every_steps": 20}, "steps": 1_000_000}, "--task-queue", "page")
+    run_id = cluster.start(
+        tmp_path, {"model": TINY, "eval": {"every_steps": 20}, "steps": 1_000_000}, "--task-queue", "page"
+    )
     page.goto(cluster.url)
     page.get_by_role("link", name=run_id).click()
 
@@ -79,7 +87,18 @@ def test_a_live_run_shows_its_curve_recovery_layers_and_passes(cluster, page, tm
 
 
 def test_an_id_that_holds_html_shows_as_text_with_its_history_and_failure(cluster, page):
-    cluster.swarmctl("workflow", "start", "--type", HOSTILE, "--task-queue", "training", "--id", HOSTILE, "--input", json.dumps(HOSTILE))
+    cluster.swarmctl(
+        "workflow",
+        "start",
+        "--type",
+        HOSTILE,
+        "--task-queue",
+        "training",
+        "--id",
+        HOSTILE,
+        "--input",
+        json.dumps(HOSTILE),
+    )
     page.goto(cluster.url)
     page.get_by_label("Workflow id").fill(HOSTILE)
     expect(page.locator("tbody tr")).to_have_count(1)
@@ -87,7 +106,9 @@ def test_an_id_that_holds_html_shows_as_text_with_its_history_and_failure(cluste
 
     expect(page.locator("h1 span").first).to_have_text(HOSTILE)
     expect(page.get_by_role("row").filter(has_text="WorkflowStarted")).to_contain_text("<img src=x")
-    expect(page.get_by_role("row").filter(has_text="workflow task").first).to_contain_text(f"no workflow type '{HOSTILE}'")
+    expect(page.get_by_role("row").filter(has_text="workflow task").first).to_contain_text(
+        f"no workflow type '{HOSTILE}'"
+    )
     page.get_by_label("Only failures").check()
     expect(page.locator(".name")).to_have_text(["WorkflowTaskFailed"])
     assert page.locator("main img").count() == 0
@@ -97,7 +118,9 @@ def test_an_id_that_holds_html_shows_as_text_with_its_history_and_failure(cluste
 
 def test_runs_are_filtered_and_paged_and_an_unserved_queue_is_shown(cluster, page):
     for number in range(27):
-        cluster.swarmctl("workflow", "start", "--type", "Paged", "--task-queue", "nobody", "--id", f"paged-{number}")
+        cluster.swarmctl(
+            "workflow", "start", "--type", "Paged", "--task-queue", "nobody", "--id", f"paged-{number}"
+        )
     cluster.swarmctl("workflow", "terminate", "paged-5")
     page.goto(cluster.url)
     page.get_by_label("Type").fill("Paged")
@@ -143,7 +166,7 @@ def test_the_page_asks_for_a_token_and_keeps_to_its_rights(guarded, page):
     page.goto(url)
     page.get_by_label("Token").fill("wrong")
     page.keyboard.press("Enter")
-    expect(page.get_by_text("does not know that token")).to_be_visible()
+    expect(page.locator("main").get_by_text("does not know that token")).to_be_visible()
     page.get_by_label("Token").fill((keys / "worker.token").read_text().strip())
     page.keyboard.press("Enter")
     expect(page.get_by_text("No run matches")).to_be_visible()

@@ -8,7 +8,12 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 def test_each_step_is_there_once_after_a_kill_and_a_rollback(cluster, tmp_path):
     cluster.start_worker("victim", "board")
-    config = {"model": TINY, "eval": {"every_steps": 25}, "checkpoint": {"every_steps": 20, "keep": 1000}, "steps": 1_000_000}
+    config = {
+        "model": TINY,
+        "eval": {"every_steps": 25},
+        "checkpoint": {"every_steps": 20, "keep": 1000},
+        "steps": 1_000_000,
+    }
     run_id = cluster.start(tmp_path, config, "--task-queue", "board")
     cluster.await_progress(run_id, lambda progress: progress["step"] > 50)
     cluster.kill("victim")

@@ -9,14 +9,44 @@ from programs import ROOT, swarmctl
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 PARTS = [
-    *("café", "cafe\u0301", "naïve", "Ærøskøbing", "Ελληνικά", "Москва", "नमस्ते", "مرحبا", "\u1112\u1161\u11ab", "한국어"),
+    *(
+        "café",
+        "cafe\u0301",
+        "naïve",
+        "Ærøskøbing",
+        "Ελληνικά",
+        "Москва",
+        "नमस्ते",
+        "مرحبا",
+        "\u1112\u1161\u11ab",
+        "한국어",
+    ),
     *("東京都", "日本語のテキスト", "中文\uff0c", "。", "🙂", "👍🏽", "👩\u200d👩\u200d👧", "🇳🇴", "❤️"),
-    *("'s", "'LL", "don't", "1", "12345", "²", "٣", "...", "->", "_", "\0", "\x1c", "<|endoftext|>", "<|end", "<mask>", "[é]"),
+    *(
+        "'s",
+        "'LL",
+        "don't",
+        "1",
+        "12345",
+        "²",
+        "٣",
+        "...",
+        "->",
+        "_",
+        "\0",
+        "\x1c",
+        "<|endoftext|>",
+        "<|end",
+        "<mask>",
+        "[é]",
+    ),
     *(" ", " ", " ", "   ", "\n", "\n\n", "\r\n", "\t", "\u00a0", "\u3000", "\u180e", "\u0085", "\u2028"),
     *(ROOT / "LICENSE").read_text().split()[:40],
 ]
 # Of the kind that later models split by.
-LATER_WORDS = r"(?i:'s|'t|'ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LATER_WORDS = (
+    r"(?i:'s|'t|'ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 def some_text(seed, parts):
@@ -26,14 +56,23 @@ def some_text(seed, parts):
 def trained(style):
     tokenizer = Tokenizer(models.BPE(ignore_merges=style == "split"))
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=style == "prefix", use_regex=style != "split")
-    first = {"split": pre_tokenizers.Split(Regex(LATER_WORDS), "isolated"), "digits": pre_tokenizers.Digits(True)}
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([first[style], byte_level]) if style in first else byte_level
+    first = {
+        "split": pre_tokenizers.Split(Regex(LATER_WORDS), "isolated"),
+        "digits": pre_tokenizers.Digits(True),
+    }
+    tokenizer.pre_tokenizer = (
+        pre_tokenizers.Sequence([first[style], byte_level]) if style in first else byte_level
+    )
     if style == "split":
         tokenizer.normalizer = normalizers.NFC()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=900, initial_alphabet=alphabet, special_tokens=["<|endoftext|>"], show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=900, initial_alphabet=alphabet, special_tokens=["<|endoftext|>"], show_progress=False
+    )
     tokenizer.train_from_iterator([some_text(0, 20_000)], trainer)
-    tokenizer.add_tokens([AddedToken("<mask>", lstrip=True, rstrip=style == "prefix", normalized=False), AddedToken("[é]")])
+    tokenizer.add_tokens(
+        [AddedToken("<mask>", lstrip=True, rstrip=style == "prefix", normalized=False), AddedToken("[é]")]
+    )
     return tokenizer
 
 
@@ -44,7 +83,15 @@ def test_text_with_accents_cjk_and_emoji_gets_the_same_ids(tmp_path, style):
     text = some_text(1, 220_000)
     assert (tmp_path / "text").write_bytes(text.encode()) > 1 << 20  # So that it is read in pieces.
 
-    swarmctl("data", "prepare", tmp_path / "text", "--tokenizer", tmp_path / "tokenizer.json", "--to", tmp_path / "ids.npy")
+    swarmctl(
+        "data",
+        "prepare",
+        tmp_path / "text",
+        "--tokenizer",
+        tmp_path / "tokenizer.json",
+        "--to",
+        tmp_path / "ids.npy",
+    )
 
     np.testing.assert_array_equal(np.load(tmp_path / "ids.npy"), theirs.encode(text).ids)
 
@@ -67,7 +114,10 @@ def test_tokenizers_reads_our_tokenizer_of_characters(tmp_path):
 
     swarmctl("data", "prepare", tmp_path / "text", "--tokenizer", "char", "--to", tmp_path / "ids.npy")
 
-    theirs, ids = Tokenizer.from_file(str(tmp_path / "ids.npy.tokenizer.json")), np.load(tmp_path / "ids.npy").tolist()
+    theirs, ids = (
+        Tokenizer.from_file(str(tmp_path / "ids.npy.tokenizer.json")),
+        np.load(tmp_path / "ids.npy").tolist(),
+    )
     assert theirs.encode(text).ids == ids
     assert theirs.decode(ids) == text
 

@@ -12,6 +12,8 @@ TEST_P(OnDevice, Bfloat16LearnsAsWellAndKeepsItsBitsThroughAKill) {
   TestCluster cluster("10", {"--device", GetParam()});
   const TempFolder folder;
   training::Config config = TinyConfig(folder.Path(), 120);
+  // At a constant rate the loss jumps by more than the precisions differ.
+  config.optimizer = {.lr = 0.004, .warmup_steps = 10, .schedule = training::Schedule::kCosine};
   const auto start = [&](const std::string& id, training::Precision precision) {
     config.precision = precision;
     config.checkpoint.dir = folder / id;

@@ -81,6 +81,7 @@ TEST_F(Data, AFaultIsNamedWithItsPlace) {
   EXPECT_THAT(Refusal("a.bin", "\1\0\xe8\3"s),
               HasSubstr("a.bin has the id 1000 at token 1 (byte 2), and model.vocab is 1000"));
   EXPECT_THAT(Refusal("a.npy", NpyFile("<i4", "(1,)", "\xff\xff\xff\xff")), HasSubstr("negative ids"));
+  EXPECT_THAT(Refusal("a.bin", std::string(1000, '\0') + "a\0\0\0"s), HasSubstr("more than 16 bits"));
   EXPECT_THAT(Refusal("a.bin", "abc"), HasSubstr("cut short at byte 3"));
   EXPECT_THAT(Refusal("a.bin", LlmcFile(20240520, 1, 3, "abcd")),
               HasSubstr("at byte 1028: it has 2 of the 3 ids"));
@@ -153,6 +154,33 @@ TEST_F(Data, ARunSamplesItsOwnCopyOfWhatWasTokenizedAndValidatesOnAnotherFile) {
   config.data.path = folder.Path();
   EXPECT_THAT(MessageOf([&] { std::ignore = training::RunData(config); }),
               HasSubstr("would be read as part of it"));
+}
+
+TEST_F(Data, WhatWouldBeTrainedOnWronglyIsRefusedOrLeftOut) {
+  training::Config config = TinyConfig(folder.Path(), 1);
+  const auto measure = [&] {
+    v1::RunIdentity run;
+    training::RunData(config).Measure(run);
+    return run.tokens().count();
+  };
+  File("all/a.txt", SampleText(100));
+  config.data = {.path = folder / "all", .validation_path = File("all/held.txt", SampleText(50))};
+  EXPECT_EQ(measure(), 100);
+
+  config.data.path = File("ids.bin", std::string(200, '\1'));
+  config.model.vocab = 300;
+  EXPECT_THAT(MessageOf(measure), HasSubstr("would be read as bytes"));
+  config.data.tokenizer = bpe;
+  EXPECT_EQ(measure(), 100);
+  config.model.vocab = 70'000;
+  EXPECT_THAT(MessageOf(measure), HasSubstr("taken to have 16 bits"));
+  config.model.vocab = 300;
+  File("ids.bin.tokenizer.json", Tokenizer::OfBytes()->Json());
+  EXPECT_THAT(MessageOf(measure), HasSubstr("made with another tokenizer"));
+
+  // As in Hugging Face's cache, where only a link has the file's name.
+  fs::create_symlink(File("0a1b", R"({"text": "inside"})"), folder / "link.jsonl");
+  EXPECT_EQ(TextIn(training::LoadConfig({.data = folder / "link.jsonl"}).data.path), "inside\n");
 }
 
 TEST_F(Data, ATokenizerAndAPretrainedFolderGiveDefaultsThatKeysOverride) {

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "tests/support/support.h"
+#include "workflows/config_json.h"
 #include "workflows/data_split.h"
 #include "workflows/ledger.h"
 
@@ -80,7 +81,9 @@ TEST(Decision, TheRateWarmsUpAndThenFollowsACosine) {
 }
 
 TEST(Split, ValidationWindowsAreSpreadOverTheHeldOutEndUpToTheCap) {
-  const training::DataSplit split({.eval = {.max_tokens = 640}}, 100'000'000'000);
+  v1::RunIdentity run;
+  run.mutable_data()->set_size(100'000'000'000);
+  const training::DataSplit split({.eval = {.max_tokens = 640}}, run);
   EXPECT_EQ(split.windows, 10);
   EXPECT_EQ(split.batches, 2);
   EXPECT_EQ(split.WindowStart(0), 90'000'000'000);
@@ -139,6 +142,8 @@ TEST(BestCheckpoint, OutlivesNewerOnesUntilABetterOneIsWholeOrTheRunRollsBack) {
   EXPECT_EQ(ledger.progress.best_validation_loss, 1);
   EXPECT_THAT(ledger.state.deletable_folders(), Contains("step-00000002-p0"));
   step_to(9);
+  ledger.RollBackTo(5);
+  EXPECT_EQ(ledger.state.step(), 5);  // It goes on from the best, which is the only one left.
   ledger.RollBackTo(4);
   EXPECT_FALSE(ledger.progress.best_step);
   EXPECT_THAT(ledger.state.discarded_folders(), Contains("step-00000005-p0"));

@@ -26,7 +26,11 @@ def split_steps(run, front, back):
     """Two steps with the head on another worker than the embedding. Gives the last losses and norms."""
     run.placement += 1
     run.ask(front, "Load", run.load_input(0, 2, next_address=address_of(back), head_address=address_of(back)))
-    run.ask(back, "Load", run.load_input(2, 4, previous_address=address_of(front), embedding_addresses=[address_of(front)]))
+    run.ask(
+        back,
+        "Load",
+        run.load_input(2, 4, previous_address=address_of(front), embedding_addresses=[address_of(front)]),
+    )
     for step in range(2):
         summaries = [each.get() for each in [run.start_step(front, step), run.start_step(back, step)]]
         for worker in (front, back):
@@ -42,8 +46,15 @@ def test_a_tied_head_on_another_worker_gives_the_same_numbers(new_run, worker, t
 
     assert split_steps(new_run(GPT2).prepare(worker), worker, twin) == expected
     # Another implementation draws the same first weights and masks, and only rounds differently.
-    np.testing.assert_allclose(split_steps(new_run(GPT2).prepare(worker), worker, stranger), expected, rtol=1e-3)
-    assert sorted((each.microbatch, each.backward) for each in summary.passes) == [(0, False), (0, True), (1, False), (1, True)]
+    np.testing.assert_allclose(
+        split_steps(new_run(GPT2).prepare(worker), worker, stranger), expected, rtol=1e-3
+    )
+    assert sorted((each.microbatch, each.backward) for each in summary.passes) == [
+        (0, False),
+        (0, True),
+        (1, False),
+        (1, True),
+    ]
 
 
 def test_token_files_give_the_samples_that_their_bytes_would(new_run, worker, tmp_path):
@@ -72,7 +83,9 @@ def test_both_implementations_write_the_same_events(new_run, worker, stranger):
     written = []
     for each in (worker, stranger):
         run = new_run().prepare(each)
-        for part, log in enumerate([lines(1, 2), lines(3, 4), lines(5), lines(4) + '{"step":4,"validation_loss":2}\n'], 1):
+        for part, log in enumerate(
+            [lines(1, 2), lines(3, 4), lines(5), lines(4) + '{"step":4,"validation_loss":2}\n'], 1
+        ):
             run.ask(each, "Tidy", pb.TidyInput(run=run.identity, log_part=part, log=log))
         written.append({file.name: file.read_bytes() for file in (run.folder / "run/tensorboard").iterdir()})
 

@@ -10,12 +10,12 @@ from swarmflow.stages.arithmetic.models import check_runnable, shapes_of
 from swarmflow.stages.errors import DamagedCheckpointError, InputError, stage_failure
 from swarmflow.stages.faults import fault_point
 from swarmflow.stages.serving import serve
+from swarmflow.stages.storage import token_files
 from swarmflow.stages.storage.checkpoint import Checkpoint, open_initial_weights, open_origin, write_manifest
 from swarmflow.stages.storage.corpus import Corpus
 from swarmflow.stages.storage.export import write_export
 from swarmflow.stages.storage.roots import Roots
 from swarmflow.stages.storage.run_folder import RunFolder
-from swarmflow.stages.storage import token_files
 from swarmflow.stages.storage.step_log import write_board_events
 from swarmflow.stages.storage.store import store_of
 from swarmflow.v1 import stage_pb2 as pb
@@ -69,22 +69,29 @@ def _prepare(roots: Roots, _: ActivityContext, run: pb.RunIdentity) -> pb.Prepar
     check_runnable(config)
     if config.data.tokenizer == "char":
         raise token_files.needs_converting(config.data.path)
-    run.tokens.CopyFrom(token_files.describe(config.data.path, config.data))
+    run.tokens.CopyFrom(token_files.describe(config.data.path, config))
     run.data.CopyFrom(run.tokens.fingerprint)
     if config.data.validation_path:
-        run.validation.CopyFrom(token_files.describe(config.data.validation_path, config.data))
+        run.validation.CopyFrom(token_files.describe(config.data.validation_path, config))
+        widths = {run.tokens.width, run.validation.width}
+        if config.data.tokenizer == "byte" and config.model.vocab > 256 and 1 in widths != {1}:
+            raise InputError("bytes are not what the other data's ids mean; set data.tokenizer")
     Corpus(config, run).check_vocabulary()
     if run.HasField("origin"):
         origin = open_origin(run.origin.folder, json.loads(run.config))
         run.origin.step, run.origin.manifest_sha256 = origin.step, origin.manifest_sha256
     elif weights := config.model.init_weights:
         if store_of(weights).names_in(weights):
-            raise InputError(f"a JAX worker cannot convert {weights}; start the run with a swarmflow-worker on its queue")
+            raise InputError(
+                f"a JAX worker cannot convert {weights}; start the run with a swarmflow-worker on its queue"
+            )
         run.init_weights.CopyFrom(open_initial_weights(weights, shapes_of(config))[1])
     folder = RunFolder(config.checkpoint_dir)
     folder.check_available(run)
     if tokenizer := config.data.tokenizer_file:
-        store_of(config.checkpoint_dir).write(folder.within("tokenizer.json"), [store_of(tokenizer).read(tokenizer)])
+        store_of(config.checkpoint_dir).write(
+            folder.within("run-inputs", "tokenizer.json"), [store_of(tokenizer).read(tokenizer)]
+        )
     folder.claim(run)
     return pb.PrepareResult(
         run=run, last_placement=folder.last_placement(), last_log_part=max(folder.log_parts(), default=0)
@@ -125,7 +132,9 @@ def _tidy(roots: Roots, _: ActivityContext, tidy: pb.TidyInput) -> None:
 def _export(roots: Roots, _: ActivityContext, request: dict[str, Any]) -> dict[str, object]:
     if request.get("best") or request.get("format", "safetensors") != "safetensors":
         # Another attempt may go to another worker.
-        raise ApplicationError("Unsupported", "only swarmflow-worker exports the best step, or for Hugging Face")
+        raise ApplicationError(
+            "Unsupported", "only swarmflow-worker exports the best step, or for Hugging Face"
+        )
     checkpoint_dir, to = request.get("checkpoint_dir", ""), request.get("to", "")
     roots.check("the checkpoint folder", checkpoint_dir)
     roots.check("the export's path", to)

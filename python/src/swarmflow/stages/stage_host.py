@@ -91,7 +91,9 @@ class StageHost:
             RunFolder(config.checkpoint_dir).expect_owner(run)
             for path in (run.tokens.path or config.data.path, run.validation.path):
                 if path and store_of(path).size_of(path) is None:
-                    raise InputError(f"cannot read the data file {path}; every worker must see the same data.path")
+                    raise InputError(
+                        f"cannot read the data file {path}; every worker must see the same data.path"
+                    )
         except Exception as error:
             _log.error("this worker cannot take part in run %s: %s", run.workflow_id, error)
             raise

@@ -48,7 +48,11 @@ class StageWork:
         self._tied_lock = threading.Lock()
         self._tied_version = -1  # The last that was lent or borrowed.
 
-        tied, has_embed, has_head = config.model.tie_embeddings, not load.previous_address, not load.next_address
+        tied, has_embed, has_head = (
+            config.model.tie_embeddings,
+            not load.previous_address,
+            not load.next_address,
+        )
         others = config.batch.lanes - (load.end_lane - load.first_lane)
         # Whether a step's passes need a TIED_WEIGHT parcel first.
         self.borrows = tied and has_head and not has_embed
@@ -69,7 +73,9 @@ class StageWork:
         self._begin_work()
         tokens = self._corpus.training_batch(work.step, work.microbatch, work.draw) if self._corpus else None
         output = self._stage.forward(work.microbatch, tokens, packed, work.step, work.draw)
-        return self._lend(work.step, _mail_to(self._load.next_address, ParcelHeader.FORWARD, work.microbatch, output))
+        return self._lend(
+            work.step, _mail_to(self._load.next_address, ParcelHeader.FORWARD, work.microbatch, output)
+        )
 
     def backward(self, work: PassInput, packed: list[bytes]) -> Outcome:
         fault_point("backward", work.step)

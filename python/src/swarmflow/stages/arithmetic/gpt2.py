@@ -77,7 +77,9 @@ class Block(_Part):
 class Head(_Part):
     def parameters(self) -> list[Parameter]:
         out = Parameter("out.weight", (self.model.vocab, self.model.width), _SPREAD)
-        return self._kept(norm_parameters("norm", self.model.width)) + ([] if self.model.tie_embeddings else [out])
+        return self._kept(norm_parameters("norm", self.model.width)) + (
+            [] if self.model.tie_embeddings else [out]
+        )
 
     def forward(self, weights: Tensors, x: Array, keys: Array | None) -> Array:
         out = {"out.weight": weights[TIED if self.model.tie_embeddings else "out.weight"]}

@@ -9,7 +9,10 @@ from swarmflow.stages.config import Config, ModelConfig
 from swarmflow.stages.errors import InputError
 
 # By `model.type`. Each gives embed, layers.0, ..., head for a precision.
-MODELS: dict[str, Callable[[ModelConfig, str], list[Layer]]] = {"reversible": reversible.make_layers, "gpt2": gpt2.make_layers}
+MODELS: dict[str, Callable[[ModelConfig, str], list[Layer]]] = {
+    "reversible": reversible.make_layers,
+    "gpt2": gpt2.make_layers,
+}
 PRECISIONS = ("float32", "bfloat16")
 
 

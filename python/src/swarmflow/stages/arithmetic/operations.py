@@ -42,7 +42,11 @@ def norm_parameters(name: str, width: int) -> list[Parameter]:
 
 
 def attend(
-    query: Array, key: Array, value: Array, precision: str, drop: Callable[[Array], Array] = lambda shares: shares
+    query: Array,
+    key: Array,
+    value: Array,
+    precision: str,
+    drop: Callable[[Array], Array] = lambda shares: shares,
 ) -> Array:
     """Causal attention over [batch, time, heads, size], which gives [batch, time, heads * size]."""
     rows, time, _, size = query.shape

@@ -27,7 +27,9 @@ def forward(layer: Layer, weights: Tensors, x: Array, targets: Array | None) -> 
 
 
 @partial(jax.jit, static_argnums=0)
-def forward_traced(layer: Layer, weights: Tensors, x: Array, targets: Array | None, keys: Array | None) -> tuple[Array, Trace]:
+def forward_traced(
+    layer: Layer, weights: Tensors, x: Array, targets: Array | None, keys: Array | None
+) -> tuple[Array, Trace]:
     if jnp.issubdtype(x.dtype, jnp.integer):
         return jax.vjp(lambda weights, _: _output(layer, weights, x, targets, keys), weights, None)
     return jax.vjp(lambda weights, x: _output(layer, weights, x, targets, keys), weights, x)

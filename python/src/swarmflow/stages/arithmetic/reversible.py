@@ -111,7 +111,9 @@ class Block(InvertibleLayer):
             operations.linear(weights, f"attn.{name}", x, self.precision).reshape(rows, time, self.heads, -1)
             for name in ("query", "key", "value")
         )
-        return operations.linear(weights, "attn.out", operations.attend(query, key, value, self.precision), self.precision)
+        return operations.linear(
+            weights, "attn.out", operations.attend(query, key, value, self.precision), self.precision
+        )
 
 
 def make_layers(model: ModelConfig, precision: str) -> list[Layer]:

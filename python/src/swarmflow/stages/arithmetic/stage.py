@@ -50,8 +50,8 @@ class Stage:
     boundary, and a layer is always inverted from the reconstruction that the layer above made. Only the two
     ends of the model need tokens, and neither takes or gives anything packed.
 
-    A tied weight belongs to the embedding. The head borrows it for each version, and sums its own gradient of it
-    apart, as if for a layer after the last. The embedding adds that sum to its own.
+    A tied weight belongs to the embedding. The head borrows it for each version, and sums its own gradient of
+    it apart, as if for a layer after the last. The embedding adds that sum to its own.
     """
 
     def __init__(self, config: Config, first: int, states: list[LayerState]) -> None:
@@ -73,7 +73,9 @@ class Stage:
     def borrow_tied_weight(self, data: bytes) -> None:
         self._borrowed = self._parse_tied(data)
 
-    def forward(self, microbatch: int, tokens: Tokens | None, packed: list[bytes], step: int, draw: int) -> list[bytes]:
+    def forward(
+        self, microbatch: int, tokens: Tokens | None, packed: list[bytes], step: int, draw: int
+    ) -> list[bytes]:
         format = self._config.wire.activations
         own = self._microbatches[microbatch] = _Microbatch()
         x = self._input(tokens, packed, self._config.batch.microbatch_size)
@@ -85,7 +87,9 @@ class Stage:
                 x = passes.forward(state.layer, state.weights, x, None)
                 continue
             keys = self._dropout_keys(state, step, draw, microbatch)
-            y, trace = passes.forward_traced(state.layer, self._weights(state), x, self._targets(index, tokens), keys)
+            y, trace = passes.forward_traced(
+                state.layer, self._weights(state), x, self._targets(index, tokens), keys
+            )
             own.kept.append((x, trace))
             if self._inverting and self._has_embed and index == 0:
                 own.embedded = y
@@ -132,7 +136,10 @@ class Stage:
         tied = len(self._config.model.layer_names)
         shared = [(tied, piece, np.asarray(piece.sum[TIED]).tobytes()) for piece in self._tied_sum.pieces()]
         for index, state in enumerate(self._states if has_replicas else []):
-            shared += [(self._first + index, piece, state.to_bytes(piece.sum)) for piece in self._sums[index].pieces()]
+            shared += [
+                (self._first + index, piece, state.to_bytes(piece.sum))
+                for piece in self._sums[index].pieces()
+            ]
         own = (piece for sums in (*self._sums, self._tied_sum) for piece in sums.pieces())
         self._shared_finite = all(bool(all_finite(piece.sum)) for piece in own)
         return shared
@@ -194,7 +201,9 @@ class Stage:
         tensor: Array = jax.device_put(np.frombuffer(data, np.float32).reshape(model.vocab, model.width))
         return tensor
 
-    def _dropout_keys(self, state: LayerState, step: int, draw: int, microbatch: int) -> NDArray[np.uint32] | None:
+    def _dropout_keys(
+        self, state: LayerState, step: int, draw: int, microbatch: int
+    ) -> NDArray[np.uint32] | None:
         if not self._config.model.dropout or not state.layer.masks:
             return None
         random = KeyedRandom.of(self._config.seed, f"dropout.{state.name}").branch(step).branch(draw)

@@ -17,7 +17,7 @@ def _tokens_of(config: Config, run: RunIdentity) -> TokenFile:
 
 
 class DataSplit:
-    """Samples come from the front. Evenly spaced windows of the rest, or of another file, are validated on."""
+    """Samples come from the front. Evenly spaced windows of the rest, or of a file, are validated on."""
 
     def __init__(self, config: Config, run: RunIdentity) -> None:
         self._context, self._rows = config.model.context, config.batch.microbatch_size
@@ -43,7 +43,9 @@ class Corpus:
         self._window = config.model.context + 1
         self._split = DataSplit(config, run)
         self._training = TokenReader(_tokens_of(config, run), config.model.vocab)
-        self._validation = TokenReader(run.validation, config.model.vocab) if run.validation.path else self._training
+        self._validation = (
+            TokenReader(run.validation, config.model.vocab) if run.validation.path else self._training
+        )
         self._check_length()
 
     def check_vocabulary(self) -> None:
@@ -69,12 +71,12 @@ class Corpus:
         data, split = self._config.data, self._split
         if split.training < self._window:
             raise InputError(
-                f"the data {data.path} is too short: {split.training} of its tokens are for training, and one "
-                f"sample takes {self._window}; use more data, or lower model.context"
+                f"the data {data.path} is too short: {split.training} of its tokens are for training, and "
+                f"one sample takes {self._window}; use more data, or lower model.context"
             )
         if (data.validation_fraction > 0 or data.validation_path) and split.windows == 0:
             raise InputError(
-                f"the data {data.validation_path or data.path} is too short: {split.held_out} of its tokens are "
-                f"for validation, and one sample takes {self._window}; use more data, or set "
+                f"the data {data.validation_path or data.path} is too short: {split.held_out} of its "
+                f"tokens are for validation, and one sample takes {self._window}; use more data, or set "
                 "data.validation_fraction higher or to 0"
             )

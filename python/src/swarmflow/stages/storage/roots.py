@@ -26,7 +26,10 @@ class Roots:
             ("model.init_weights", config.model.init_weights),
             ("data.validation_path", config.data.validation_path),
             ("data.tokenizer", config.data.tokenizer_file),
-            *(("one of the run's files", file) for file in (run.tokens.path, run.validation.path, run.init_weights_file)),
+            *(
+                ("one of the run's files", file)
+                for file in (run.tokens.path, run.validation.path, run.init_weights_file)
+            ),
         ):
             if path:
                 self.check(key, path)

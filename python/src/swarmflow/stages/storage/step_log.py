@@ -1,4 +1,4 @@
-"""The steps in a run's log, and their TensorBoard events. A step that is logged again replaces those from it on."""
+"""The TensorBoard events of a run's log. A step that is logged again replaces those from it on."""
 
 import json
 import struct
@@ -55,15 +55,21 @@ def _write_event_file(folder: RunFolder, part: int, steps: list[_Line]) -> None:
         return
     events = [BoardEvent(wall_time=steps[0].get("time_ms", 0) / 1000, file_version="brain.Event:2")]
     for line in steps:
-        scalars = [BoardEvent.Scalar(tag=tag, value=line[key]) for key, tag in _TAGS.items() if line.get(key) is not None]
+        scalars = [
+            BoardEvent.Scalar(tag=tag, value=line[key])
+            for key, tag in _TAGS.items()
+            if line.get(key) is not None
+        ]
         summary = BoardEvent.Summary(scalars=scalars)
         events.append(BoardEvent(wall_time=line.get("time_ms", 0) / 1000, step=line["step"], summary=summary))
     records = (event.SerializeToString() for event in events)
-    store_of(path).write(path, (_with_checksum(struct.pack("<Q", len(each))) + _with_checksum(each) for each in records))
+    store_of(path).write(
+        path, (_with_checksum(struct.pack("<Q", len(each))) + _with_checksum(each) for each in records)
+    )
 
 
 def write_board_events(folder: RunFolder, part: int, text: str) -> None:
-    """Writes the event file of a part that has been logged, and takes what it replaces out of the earlier ones."""
+    """Writes a logged part's event file, and takes what it replaces out of the earlier ones."""
     steps = _steps_in(text)
     if not steps:
         return
