@@ -66,7 +66,7 @@ void StageRunner::Admit(JobKey key, const Request& request, Attempt attempt) {
     throw StageFailure("StaleStep", std::format("step {} has been retired", key.step));
   const auto [entry, is_new] = jobs_.try_emplace(key, request);
   Job& job = entry->second;
-  if (is_new && key.kind == Kind::kSummarize && work_->Exchanges()) job.turns = 2;
+  if (Defers(key) || (key.kind == Kind::kSummarize && work_->Exchanges())) job.turns = 2;
   if (const auto* evaluate = std::get_if<v1::EvaluateInput>(&request); is_new && evaluate != nullptr)
     job.turns = std::max(evaluate->end_batch(), key.index) - key.index;
   job.attempts.push_back(std::move(attempt));
@@ -138,7 +138,8 @@ std::optional<StageRunner::Turn> StageRunner::NextTurn() {
        job != jobs_.end() && job->first.step == version_; ++job) {
     if (auto turn = TakeIfReady(Kind::kEvaluate, job->first.index)) return turn;
   }
-  if (first_microbatch_ + gone_backward_ < end_microbatch_) return std::nullopt;
+  if (!deferred_.empty()) return TakeIfReady(Kind::kBackward, deferred_.extract(deferred_.begin()).value());
+  if (first_microbatch_ + summed_ < end_microbatch_) return std::nullopt;
   return TakeIfReady(summarized_ ? Kind::kUpdate : Kind::kSummarize, 0);
 }
 
@@ -163,6 +164,7 @@ std::optional<std::vector<StageRunner::ParcelKey>> StageRunner::InputsIfHere(con
                                                                              const Job& job) const {
   std::vector<ParcelKey> inputs;
   if (key.kind == Kind::kUpdate || (key.kind == Kind::kSummarize && job.begun == 0)) return inputs;
+  if (key.kind == Kind::kBackward && job.begun > 0) return inputs;
   if (key.kind == Kind::kSummarize) {
     std::int64_t missing = work_->LanesToReceive();
     for (const auto& [parcel_key, parcel] : parcels_) {
@@ -186,7 +188,11 @@ StageRunner::Outcome StageRunner::Compute(const Turn& turn) {
   if (turn.tied_weight) work_->Borrow(*turn.tied_weight);
   switch (turn.key.kind) {
     case Kind::kForward: return {work_->Forward(std::get<v1::PassInput>(turn.request), input)};
-    case Kind::kBackward: return {work_->Backward(std::get<v1::PassInput>(turn.request), input)};
+    case Kind::kBackward:
+      if (turn.number == 0)
+        return {work_->Backward(std::get<v1::PassInput>(turn.request), input, Defers(turn.key))};
+      work_->CompleteBackward(turn.key.index);
+      return {};
     case Kind::kSummarize:
       if (turn.number == 0 && work_->Exchanges()) return {work_->Share()};
       return {.summary = work_->Summarize(std::get<v1::SummarizeInput>(turn.request), turn.inputs)};
@@ -202,7 +208,11 @@ void StageRunner::Record(const Turn& turn, Outcome outcome, double seconds) {
   Job& job = jobs_.at(turn.key);
   ++job.ended;
   if (turn.key.kind == Kind::kForward) awaiting_backward_.insert(turn.key.index);
-  if (turn.key.kind == Kind::kBackward) ++gone_backward_;
+  if (turn.key.kind == Kind::kBackward) {
+    if (turn.number == 0) ++gone_backward_;
+    if (job.ended == job.turns) ++summed_;
+    if (job.ended < job.turns) deferred_.insert(turn.key.index);
+  }
   // A GPU may still be at work on the passes when the summary waits for it.
   if (turn.key.kind <= Kind::kSummarize) timing_.set_busy_seconds(timing_.busy_seconds() + seconds);
   if (turn.key.kind <= Kind::kBackward) NotePass(turn.key, seconds);
@@ -212,7 +222,7 @@ void StageRunner::Record(const Turn& turn, Outcome outcome, double seconds) {
     job.result = Encode(*outcome.summary);
   }
   if (outcome.loss_sum) {
-    job.evaluation.mutable_loss_sums()->resize(job.turns, 0);
+    while (std::cmp_less(job.evaluation.loss_sums_size(), job.turns)) job.evaluation.add_loss_sums(0);
     job.evaluation.set_loss_sums(static_cast<int>(turn.number), *outcome.loss_sum);
   }
   if (turn.key.kind == Kind::kEvaluate) job.result = Encode(job.evaluation);
@@ -229,6 +239,7 @@ void StageRunner::BeginStep(std::int64_t version) {
   version_ = version;
   next_forward_ = first_microbatch_;
   gone_backward_ = 0;
+  summed_ = 0;
   summarized_ = false;
   tied_weight_.reset();
   timing_.Clear();

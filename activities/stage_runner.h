@@ -14,7 +14,8 @@
 namespace swarmflow::training {
 
 // Runs one stage for one placement. It admits activities as they come, a whole step at a time, and its
-// threads do whichever are ready, backward passes first. A waiting activity holds no thread. Its methods
+// threads do whichever are ready: backward passes first, then forward passes, and then the weights' gradients
+// that the step's last backward passes have put off. A waiting activity holds no thread. Its methods
 // are safe on any thread.
 class StageRunner {
  public:
@@ -50,7 +51,8 @@ class StageRunner {
   struct Job {
     Request request;
     std::vector<Attempt> attempts;
-    std::uint32_t turns = 1;  // One for each validation batch; two to share and then sum a gradient.
+    // One for each validation batch. Two to share and then sum a gradient, and for a deferring backward pass.
+    std::uint32_t turns = 1;
     std::uint32_t begun = 0;
     std::uint32_t ended = 0;
     int unsent = 0;
@@ -84,6 +86,9 @@ class StageRunner {
   // The step, the kind, the index and the first lane.
   using ParcelKey = std::tuple<std::int64_t, int, std::uint32_t, std::uint32_t>;
 
+  [[nodiscard]] bool Defers(const JobKey& key) const {
+    return key.kind == Kind::kBackward && key.index + load_.deferrals() >= end_microbatch_;
+  }
   void Run();
   std::optional<Turn> NextTurn();
   std::optional<Turn> TakeIfReady(Kind kind, std::uint32_t index);
@@ -115,7 +120,9 @@ class StageRunner {
   std::int64_t version_ = 0;
   std::uint32_t next_forward_ = 0;
   std::uint32_t gone_backward_ = 0;
+  std::uint32_t summed_ = 0;
   std::set<std::uint32_t> awaiting_backward_;
+  std::set<std::uint32_t> deferred_;
   bool summarized_ = false;
   std::shared_ptr<const Parcel> tied_weight_;
   v1::StepSummary timing_;

@@ -68,12 +68,12 @@ StageWork::Mail StageWork::Forward(const v1::PassInput& pass, const Packed& inpu
               MailTo(load_.next_address(), Header::FORWARD, pass.microbatch(), std::move(output)));
 }
 
-StageWork::Mail StageWork::Backward(const v1::PassInput& pass, const Packed& input) {
+StageWork::Mail StageWork::Backward(const v1::PassInput& pass, const Packed& input, bool defer) {
   FaultPoint("backward", pass.step());
   if (FaultAsked("hang", pass.step())) std::this_thread::sleep_for(std::chrono::years(1));
   const bool poison = load_.next_address().empty() && FaultAsked("poison", pass.step());
   return MailTo(load_.previous_address(), Header::BACKWARD, pass.microbatch(),
-                stage_.Backward(pass.microbatch(), poison ? NAN : pass.loss_scale(), input));
+                stage_.Backward(pass.microbatch(), poison ? NAN : pass.loss_scale(), input, defer));
 }
 
 StageWork::Mail StageWork::Share() {

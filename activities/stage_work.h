@@ -30,7 +30,9 @@ class StageWork {
   // Does nothing the second time.
   void Borrow(const Parcel& weight);
   Mail Forward(const v1::PassInput& pass, const Packed& input);
-  Mail Backward(const v1::PassInput& pass, const Packed& input);
+  // As Stage's two.
+  Mail Backward(const v1::PassInput& pass, const Packed& input, bool defer);
+  void CompleteBackward(std::uint32_t microbatch) { stage_.CompleteBackward(microbatch); }
   Mail Share();
   v1::StepSummary Summarize(const v1::SummarizeInput& input, const std::vector<Parcel>& pieces);
   void Update(const v1::Decision& decision);

@@ -22,7 +22,7 @@ swarmflow_test(unit
     unit/time_test.cc
   LINKS examples)
 swarmflow_test(arithmetic PRECOMPILED torch
-  SOURCES arithmetic/golden_test.cc arithmetic/same_bits_test.cc LINKS arithmetic)
+  SOURCES arithmetic/golden_test.cc arithmetic/kernels_test.cc arithmetic/same_bits_test.cc LINKS arithmetic)
 foreach(device cpu cuda)
   add_test(NAME device_${device} COMMAND swarmflow-check-device ${device} ${CMAKE_CURRENT_SOURCE_DIR}/golden/case-a.safetensors)
 endforeach()

@@ -86,12 +86,25 @@ class Cutter {
       stage.set_end_layer(cuts[i + 1]);
       stage.set_window(static_cast<std::uint32_t>(WindowFor(config_, slots)));
       stage.set_memory_bytes(totals_.Bytes(cuts[i], cuts[i + 1], stage.window(), workers_[i].Slots(config_)));
+      AllowDeferrals(stage, pipeline.stages_size() - 1, workers_[i].memory_bytes);
       slots -= workers_[i].Slots(config_);
     }
     return pipeline;
   }
 
  private:
+  // A stage would idle at a step's end while the last microbatch goes back through those before it. Two
+  // microbatches' weight gradients fill the time of one such pass. They get half the spare memory at most.
+  void AllowDeferrals(v1::StagePlan& stage, std::uint64_t stages_before, std::uint64_t memory_bytes) const {
+    if (config_.precision != Precision::kFloat32) return;
+    const std::uint64_t each =
+        totals_.activations[stage.end_layer()] - totals_.activations[stage.first_layer()];
+    const std::uint64_t count = std::min({2 * stages_before, (memory_bytes - stage.memory_bytes()) / 2 / each,
+                                          static_cast<std::uint64_t>(config_.batch.microbatches)});
+    stage.set_deferrals(static_cast<std::uint32_t>(count));
+    stage.set_memory_bytes(stage.memory_bytes() + (count * each));
+  }
+
   // Given that it takes the layers after `first`.
   [[nodiscard]] bool Takes(std::size_t i, int first, int end) const {
     return (kinds_.empty() || kinds_[first] == workers_[i].worker.arithmetic()) &&

@@ -253,6 +253,7 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
       load.set_first_lane(pipeline.first_lane());
       load.set_end_lane(pipeline.end_lane());
       load.set_window(stage.window());
+      load.set_deferrals(stage.deferrals());
       load.set_memory_bytes(stage.memory_bytes());
       if (i > 0) load.set_previous_address(pipeline.stages(i - 1).worker().address());
       if (i + 1 < pipeline.stages_size()) load.set_next_address(pipeline.stages(i + 1).worker().address());

@@ -13,7 +13,7 @@ namespace swarmflow::training {
 namespace {
 
 // Raise it with any change of ours that changes a bit of any result.
-constexpr int kMathsVersion = 1;
+constexpr int kMathsVersion = 2;
 
 std::string KindOf(const std::string& hardware) {
   return hardware + ", libtorch " TORCH_VERSION ", maths " + std::to_string(kMathsVersion);

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "activities/arithmetic/kernels.h"
 #include "activities/arithmetic/layer.h"
 
 namespace swarmflow::training {
@@ -49,7 +50,7 @@ class Gpt2Block final : public Gpt2Layer {
     const Tensor mixed = pass.Attend(query, key, value).transpose(1, 2).flatten(2);
     const Tensor y = x + pass.Dropout(Linear(".attn.out", mixed, pass));
 
-    const Tensor hidden = at::gelu(Linear(".up", Norm(".mlp.norm", y), pass), "tanh");
+    const Tensor hidden = FastGelu(Linear(".up", Norm(".mlp.norm", y), pass));
     return y + pass.Dropout(Linear(".down", hidden, pass));
   }
 };

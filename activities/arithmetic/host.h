@@ -2,7 +2,7 @@
 
 namespace swarmflow::training {
 
-// Call it first in main. It keeps the environment's settings for OpenMP, MKL and cuBLAS from changing
+// Call it first in main. It keeps the environment's settings for OpenMP, MKL, oneDNN and cuBLAS from changing
 // results, and the allocator from returning each large tensor to the kernel.
 void PrepareProcess();
 

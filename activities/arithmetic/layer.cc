@@ -1,11 +1,10 @@
 #include "activities/arithmetic/layer.h"
 
 #include <ATen/ATen.h>
-#include <torch/csrc/autograd/autograd.h>
+#include <c10/core/GradMode.h>
 
 #include <cmath>
 #include <numbers>
-#include <set>
 
 #include "activities/arithmetic/values.h"
 
@@ -27,26 +26,16 @@ LayerGradients Layer::BackwardByInversion(const Tensor& /*output*/, const Tensor
 
 LayerGradients Layer::Backward(const Tensor& input, const Tensor& output, const Tensor& output_gradient,
                                const Tensor& tied_weight) const {
-  Tensors wanted = parameters_;
-  if (tied_weight.defined()) wanted.push_back(tied_weight);
-  if (input.requires_grad()) wanted.push_back(input);
-  Tensors found = torch::autograd::grad({output}, wanted, {output_gradient}, /*retain_graph=*/false,
-                                        /*create_graph=*/false, /*allow_unused=*/true);
-  // Sums are made in place, and autograd may give one tensor twice, or a broadcast view of one.
-  std::set<const void*> used = {output_gradient.storage().data()};
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    if (!found[i].defined()) found[i] = at::zeros_like(wanted[i]);
-    if (!found[i].is_contiguous() || !used.insert(found[i].storage().data()).second)
-      found[i] = found[i].clone(at::MemoryFormat::Contiguous);
-  }
-  LayerGradients result;
+  Tensors others;
+  if (tied_weight.defined()) others.push_back(tied_weight);
+  if (input.requires_grad()) others.push_back(input);
+  LayerGradients result{.parameters = ParameterGradients(parameters_)};
+  const Tensors found = result.parameters.Differentiate(output, output_gradient, others);
+  if (tied_weight.defined()) result.tied_gradient = found.front();
   if (input.requires_grad()) {
     result.input = input.detach();
     result.input_gradient = found.back();
   }
-  if (tied_weight.defined()) result.tied_gradient = found[parameters_.size()];
-  found.resize(parameters_.size());
-  result.parameters = std::move(found);
   return result;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "activities/arithmetic/parameter_gradients.h"
 #include "swarmflow/model.h"
 #include "workflows/model_shape.h"
 
@@ -22,7 +23,7 @@ struct Gradient {
 struct LayerGradients {
   Tensor input;           // The layer's input, as far as it is known. Not for tokens.
   Tensor input_gradient;  // Not for tokens.
-  Tensors parameters;     // In the layer's order.
+  ParameterGradients parameters;
   Tensor tied_gradient;
 };
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <fstream>
 
+#include "activities/arithmetic/kernels.h"
 #include "activities/arithmetic/staging.h"
 #include "workflows/model_shape.h"
 
@@ -51,7 +52,7 @@ void LayerPass::Train(int layer, const Draw& draw, std::int64_t microbatch) {
 
 at::Tensor LayerPass::Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
   const auto round = [&](const at::Tensor& each) { return RoundTo(config_.precision, each); };
-  return round(at::linear(round(x), round(weight), round(bias))).to(at::kFloat);
+  return round(FastLinear(round(x), round(weight), round(bias))).to(at::kFloat);
 }
 
 at::Tensor LayerPass::Attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value) {

@@ -1,8 +1,8 @@
 // The reversible transformer. tests/golden/README.md gives its maths.
 
 #include <ATen/ATen.h>
-#include <torch/csrc/autograd/autograd.h>
 
+#include "activities/arithmetic/kernels.h"
 #include "activities/arithmetic/layer.h"
 #include "activities/arithmetic/pass.h"
 
@@ -36,7 +36,7 @@ class AffineLayer : public Layer {
 
   // `x` has been narrowed, and so is the result.
   [[nodiscard]] Tensor Linear(const Affine& map, const Tensor& x) const {
-    return Narrow(at::linear(x, Narrow(map.weight), Narrow(map.bias)));
+    return Narrow(FastLinear(x, Narrow(map.weight), Narrow(map.bias)));
   }
 
  private:
@@ -88,7 +88,7 @@ class ReversibleBlock final : public AffineLayer {
   [[nodiscard]] LayerGradients BackwardByInversion(const Tensor& y, const Tensor& dy) const override {
     const Tensors ys = y.chunk(2, -1);
     const Tensors dys = dy.chunk(2, -1);
-    Tensors gradients(Parameters().size());
+    ParameterGradients gradients(Parameters());
 
     const auto [g_out, g_pull] = PullBack(!f_attends_, ys[0], dys[1], gradients);
     const Tensor x2 = ys[1] - g_out;
@@ -106,9 +106,7 @@ class ReversibleBlock final : public AffineLayer {
     return (attends ? Attend(normal) : Mlp(normal)).to(at::kFloat);
   }
 
-  [[nodiscard]] Tensor Mlp(const Tensor& x) const {
-    return Linear(down_, Narrow(at::gelu(Linear(up_, x), "tanh")));
-  }
+  [[nodiscard]] Tensor Mlp(const Tensor& x) const { return Linear(down_, Narrow(FastGelu(Linear(up_, x)))); }
 
   [[nodiscard]] Tensor Attend(const Tensor& x) const {
     const auto by_head = [&](const Affine& map) {
@@ -122,21 +120,12 @@ class ReversibleBlock final : public AffineLayer {
     return Linear(out_, Narrow(mixed.transpose(1, 2).flatten(2)));
   }
 
-  // Gives a branch's value at `x`, and the gradient at `x`. Fills in its own parameters' gradients.
+  // Gives a branch's value at `x`, and the gradient at `x`.
   std::pair<Tensor, Tensor> PullBack(bool attends, const Tensor& x, const Tensor& gradient,
-                                     Tensors& gradients) const {
-    std::vector<std::size_t> own;
-    Tensors wanted;
-    for (std::size_t i = 0; i < Shapes().size(); ++i) {
-      if ((Shapes()[i].name.find(".attn.") != std::string::npos) != attends) continue;
-      own.push_back(i);
-      wanted.push_back(Parameters()[i]);
-    }
-    wanted.push_back(x.contiguous().detach().requires_grad_());
-    const Tensor value = Branch(attends, wanted.back());
-    const Tensors found = torch::autograd::grad({value}, wanted, {gradient.contiguous()});
-    for (std::size_t i = 0; i < own.size(); ++i) gradients[own[i]] = found[i];
-    return {value.detach(), found.back()};
+                                     ParameterGradients& gradients) const {
+    const Tensor input = x.contiguous().detach().requires_grad_();
+    const Tensor value = Branch(attends, input);
+    return {value.detach(), gradients.Differentiate(value, gradient.contiguous(), {input}).front()};
   }
 
   std::int64_t heads_;

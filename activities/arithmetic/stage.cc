@@ -36,6 +36,7 @@ struct Trace {
 // Its numbers are scalar tensors, so that nothing waits for the device before the step's end.
 struct Microbatch {
   std::vector<Trace> traces;
+  std::vector<std::pair<StagedLayer*, ParameterGradients>> deferred;
   Tensor forward_sum;  // Of the output, or the loss.
   Tensor backward_sum;
   Tensor reconstruction_error;
@@ -163,7 +164,7 @@ Packed Stage::Forward(std::int64_t microbatch, const Windows& windows, const Pac
   return {};
 }
 
-Packed Stage::Backward(std::int64_t microbatch, double loss_scale, const Packed& input) {
+Packed Stage::Backward(std::int64_t microbatch, double loss_scale, const Packed& input, bool defer) {
   Impl& stage = *impl_;
   const WireConfig& wire = stage.config.wire;
   const BatchConfig& batch = stage.config.batch;
@@ -194,7 +195,8 @@ Packed Stage::Backward(std::int64_t microbatch, double loss_scale, const Packed&
         staged.inverted ? staged.layer.BackwardByInversion(y, dy)
                         : staged.layer.Backward(trace.input, trace.output, dy, stage.TiedWeightFor(staged));
     if (found.tied_gradient.defined()) stage.tied_gradient->Add(microbatch, {found.tied_gradient});
-    staged.gradient.Add(microbatch, std::move(found.parameters));
+    kept.deferred.emplace_back(&staged, std::move(found.parameters));
+    if (!defer) CompleteBackward(microbatch);
     y = found.input;
     dy = found.input_gradient;
   }
@@ -205,6 +207,11 @@ Packed Stage::Backward(std::int64_t microbatch, double loss_scale, const Packed&
   output.push_back(Pack(dy, wire.gradients));
   if (inverting) output.push_back(Pack(y, wire.reconstructed));
   return output;
+}
+
+void Stage::CompleteBackward(std::int64_t microbatch) {
+  for (auto& [staged, gradients] : std::exchange(impl_->microbatches.at(microbatch).deferred, {}))
+    staged->gradient.Add(microbatch, std::move(gradients).Complete());
 }
 
 std::string Stage::LendTiedWeight() const { return JoinBytes({impl_->tied_weight}); }

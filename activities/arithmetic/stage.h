@@ -48,7 +48,10 @@ class Stage {
   // Only the first and last stages read `windows.tokens`. Neither end of the model takes or gives anything
   // packed.
   Packed Forward(std::int64_t microbatch, const Windows& windows, const Packed& input, const Draw& draw);
-  Packed Backward(std::int64_t microbatch, double loss_scale, const Packed& input);
+  // With `defer`, it computes little more than its result needs, and CompleteBackward must do the rest before
+  // the step ends. The bits are the same either way.
+  Packed Backward(std::int64_t microbatch, double loss_scale, const Packed& input, bool defer = false);
+  void CompleteBackward(std::int64_t microbatch);
 
   // From a stage with the embedding, for one with the head alone. No pass may run while the head takes it.
   [[nodiscard]] std::string LendTiedWeight() const;

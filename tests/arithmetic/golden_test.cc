@@ -109,7 +109,8 @@ TEST_P(Golden, OutputsLossAndGradients) {
     above = layer.Invertible() && GetParam() == BackwardMode::kInvert
                 ? layer.BackwardByInversion(above.input, above.input_gradient)
                 : layer.Backward(inputs[index], outputs[index], above.input_gradient);
-    for (const auto& [shape, gradient] : std::views::zip(layer.Shapes(), above.parameters))
+    const training::Tensors gradients = std::exchange(above.parameters, {}).Complete();
+    for (const auto& [shape, gradient] : std::views::zip(layer.Shapes(), gradients))
       ExpectGolden(gradient, "grads/" + shape.name, 1e-6);
   }
 }

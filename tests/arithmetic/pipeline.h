@@ -19,7 +19,7 @@ class Pipeline {
 
   Pipeline(const training::Config& config, std::vector<int> cuts)
       : Pipeline(config, {{std::move(cuts), training::LaneCount(config.batch)}}, true) {}
-  // Its microbatches go backward in reverse, unless `in_order`.
+  // Unless `in_order`, its microbatches go backward in reverse, and the odd ones put off what they can.
   Pipeline(const training::Config& config, std::vector<Copy> copies, bool in_order)
       : config_(config), in_order_(in_order) {
     for (std::uint32_t lane = 0; Copy& copy : copies) {
@@ -91,8 +91,13 @@ class Pipeline {
     }
     for (std::int64_t i = first; i < end; ++i) {
       training::Packed packed;
+      const std::int64_t microbatch = in_order_ ? i : first + end - 1 - i;
+      const bool defer = !in_order_ && microbatch % 2 == 1;
       for (const Part& part : stages | std::views::reverse)
-        packed = part.stage->Backward(in_order_ ? i : first + end - 1 - i, config_.wire.loss_scale, packed);
+        packed = part.stage->Backward(microbatch, config_.wire.loss_scale, packed, defer);
+    }
+    for (std::int64_t microbatch = first; microbatch < end; ++microbatch) {
+      for (const Part& part : stages) part.stage->CompleteBackward(microbatch);
     }
   }
 

@@ -158,11 +158,12 @@ TEST(CustomLayers, GetGradientsOfTheirOwnAndAreHeldToTheContract) {
   const at::Tensor x = at::ones({3, 7, 18}).requires_grad_();
   const at::Tensor dy = at::ones({3, 7, 18});
   const auto block = training::MakeLayer(config, 1);
-  const training::LayerGradients found = block->Backward(x, block->Forward(x, pass), dy);
-  found.parameters[0].add_(1);
-  for (const at::Tensor& untouched : {found.parameters[1], found.input_gradient, dy})
+  training::LayerGradients found = block->Backward(x, block->Forward(x, pass), dy);
+  const training::Tensors gradients = std::move(found.parameters).Complete();
+  gradients[0].add_(1);
+  for (const at::Tensor& untouched : {gradients[1], found.input_gradient, dy})
     EXPECT_EQ(untouched.max().item<float>(), 1);
-  EXPECT_EQ(found.parameters[2].item<float>(), 0);
+  EXPECT_EQ(gradients[2].item<float>(), 0);
 
   EXPECT_THAT(MessageOf([&] { std::ignore = training::MakeLayer(config, 4)->Forward(x, pass); }),
               HasSubstr("head of custom:offsets must give float32 [3, 7, 16], and gave float [3, 7, 18]"));

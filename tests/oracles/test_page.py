@@ -68,7 +68,7 @@ def test_a_live_run_shows_its_curve_recovery_layers_and_passes(cluster, page, tm
     expect(page.locator(".stage .chip")).to_have_text(["embed", "layers.0", "layers.1", "head"])
     expect(page.locator(".timeline .worker")).to_have_text(["left", "right"])
     expect(page.locator(".timeline .forward")).to_have_count(6)
-    expect(page.locator(".timeline .backward")).to_have_count(6)
+    expect(page.locator(".timeline .backward")).to_have_count(8)  # The second stage makes two in two parts.
     expect(page.locator("circle.validation").first).to_be_attached()
     curve = page.locator("polyline.training")
     expect(curve).not_to_have_attribute("points", curve.get_attribute("points"))

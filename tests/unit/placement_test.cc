@@ -96,6 +96,19 @@ TEST(Placement, AnyPlanCoversEveryLayerAndLaneWithinMemoryAndIsNotReplacedByItse
   EXPECT_GT(planned, 200);
 }
 
+TEST(Placement, LaterStagesPutOffWeightGradientsAsFarAsTheyHaveMemoryToSpare) {
+  std::vector<Candidate> workers = Workers(3);
+  const auto stages = [&] { return Planner{{}, workers, kNoPlan}.Make().value().pipelines(0).stages(); };
+  const auto roomy = stages();
+  EXPECT_THAT(roomy | std::views::transform(&v1::StagePlan::deferrals) | std::ranges::to<std::vector>(),
+              testing::ElementsAre(0, 2, 4));
+
+  workers.front().memory_bytes = roomy[2].memory_bytes();
+  const auto tight = stages();
+  EXPECT_EQ(tight[2].first_layer(), roomy[2].first_layer());
+  EXPECT_EQ(tight[2].deferrals(), 2);
+}
+
 TEST(Placement, ReplicasKeepToDifferentHostsAndThenZones) {
   const training::Config config{.placement = {.replicas = 2}};
   std::vector<Candidate> workers = Workers(4);

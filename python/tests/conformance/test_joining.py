@@ -79,8 +79,8 @@ def test_a_path_outside_its_roots_is_refused_and_so_is_a_link_to_one(worker, new
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model.vocab": 100}, "model.vocab"),
-        ({"model.context": 30_000}, "too short"),
+        ({"model.vocab": 100, "model.init_weights": ""}, "model.vocab"),
+        ({"model.context": 30_000, "model.init_weights": ""}, "too short"),
         ({"model.width": 32}, "model.init_weights"),
     ],
 )

@@ -1,0 +1,20 @@
+#pragma once
+
+// The two operations that most of a CPU's time goes into. Each is LibTorch's own, within rounding, and has a
+// faster way where that one is slow. Which way is taken depends only on the processor, the sizes and the
+// run's thread count.
+
+#include <ATen/core/Tensor.h>
+
+namespace swarmflow::training {
+
+// As at::linear. The bias may be undefined. For float32 on a CPU, ParameterGradients can put off the weight's
+// gradient.
+at::Tensor FastLinear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+// That gradient, from the input [rows, in] and the output's gradient [rows, out].
+at::Tensor LinearWeightGradient(const at::Tensor& x, const at::Tensor& dy);
+
+// As at::gelu with "tanh".
+at::Tensor FastGelu(const at::Tensor& x);
+
+}  // namespace swarmflow::training
