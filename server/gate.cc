@@ -2,6 +2,8 @@
 
 #include <absl/status/status.h>
 
+#include "common/repeated.h"
+
 namespace swarmflow::server {
 namespace {
 
@@ -18,9 +20,8 @@ void Gate::Count(const char* method, const Result<>& outcome, double seconds) {
 }
 
 void Gate::HideFrom(const Grant& grant, pb::ListNamespacesResponse& list) {
-  google::protobuf::erase_if(*list.mutable_namespaces(), [&](const pb::Namespace& space) {
-    return !grant.Check(Right::kRead, space.name());
-  });
+  EraseIf(*list.mutable_namespaces(),
+          [&](const pb::Namespace& space) { return !grant.Check(Right::kRead, space.name()); });
 }
 
 }  // namespace swarmflow::server

@@ -1,5 +1,6 @@
 #include "workflows/chart.h"
 
+#include "common/repeated.h"
 #include "common/text.h"
 #include "workflows/journal.h"
 #include "workflows/model_shape.h"
@@ -39,7 +40,7 @@ void Chart::AddLoss(std::int64_t step, double loss) {
   if (!skipped(step)) AddPoint(points, step, loss);
   if (points.size() <= kMaxPoints) return;
   state_.set_thinnings(state_.thinnings() + 1);
-  google::protobuf::erase_if(points, [&](const auto& point) { return skipped(point.step()); });
+  EraseIf(points, [&](const auto& point) { return skipped(point.step()); });
 }
 
 void Chart::AddValidationLoss(std::int64_t step, double loss) {

@@ -1,5 +1,6 @@
 #include "workflows/checkpointer.h"
 
+#include "common/repeated.h"
 #include "swarmflow/cleanup.h"
 #include "workflows/config_json.h"
 #include "workflows/model_shape.h"
@@ -115,8 +116,7 @@ Task<> Checkpointer::Tidy(v1::StageWorker worker) {
   if (tidy.log().empty() && tidy.folders().empty()) co_return;
   if (const auto done = co_await Try(run_.Ask(worker.session(), kTidy, tidy, kStorePatience))) {
     run_.journal.Written();
-    for (const std::string& folder : tidy.folders())
-      google::protobuf::erase(*run_.state.mutable_deletable_folders(), folder);
+    for (const std::string& folder : tidy.folders()) Erase(*run_.state.mutable_deletable_folders(), folder);
   } else {
     run_.context.Log(LogLevel::kWarning, "{}", done.error().message);
   }

@@ -1,5 +1,6 @@
 #include "workflows/journal.h"
 
+#include "common/repeated.h"
 #include "common/text.h"
 #include "common/time.h"
 
@@ -22,8 +23,7 @@ void Journal::AddStep(std::int64_t step, std::string line) {
 }
 
 void Journal::ForgetStepsAfter(std::int64_t step) {
-  google::protobuf::erase_if(*state_.mutable_unlogged_steps(),
-                             [&](const auto& line) { return line.step() > step; });
+  EraseIf(*state_.mutable_unlogged_steps(), [&](const auto& line) { return line.step() > step; });
 }
 
 void Journal::AddEvent(TimePoint now, std::int64_t step, std::string_view kind, const std::string& text,
@@ -59,7 +59,7 @@ void Journal::FillIn(v1::TidyInput& tidy, std::int64_t step) {
     state_.clear_unlogged_events();
     const auto saved = [&](const v1::JournalState::StepLine& line) { return line.step() <= step; };
     for (const auto& line : state_.unlogged_steps() | std::views::filter(saved)) log += line.line();
-    google::protobuf::erase_if(*state_.mutable_unlogged_steps(), saved);
+    EraseIf(*state_.mutable_unlogged_steps(), saved);
     if (!log.empty()) state_.set_log_part(state_.log_part() + 1);
   }
   tidy.set_log_part(state_.log_part());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 
+#include "common/repeated.h"
 #include "common/time.h"
 #include "workflows/config_json.h"
 #include "workflows/data_split.h"
@@ -205,7 +206,7 @@ void Ledger::RecordPlan(v1::Plan plan) {
 
 std::string Ledger::BeginCheckpoint(TimePoint now) {
   std::string folder = std::format("step-{:08}-p{}", state.step(), state.placement());
-  google::protobuf::erase(*state.mutable_deletable_folders(), folder);
+  Erase(*state.mutable_deletable_folders(), folder);
   if (!std::ranges::contains(state.discarded_folders(), folder)) state.add_discarded_folders(folder);
   state.set_checkpoint_owed(state.has_checkpoint_owed() ? std::max(state.checkpoint_owed(), state.step())
                                                         : state.step());
@@ -222,7 +223,7 @@ void Ledger::RecordCheckpoint(const v1::SealResult& sealed) {
     state.add_discarded_folders(state.checkpoints().rbegin()->folder());
     state.mutable_checkpoints()->RemoveLast();
   }
-  google::protobuf::erase(*state.mutable_discarded_folders(), sealed.checkpoint().folder());
+  Erase(*state.mutable_discarded_folders(), sealed.checkpoint().folder());
   *state.add_checkpoints() = sealed.checkpoint();
   PromoteBest();
   for (int i = 0; i + config.checkpoint.keep < state.checkpoints_size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "common/repeated.h"
 #include "common/text.h"
 #include "common/time.h"
 
@@ -29,7 +30,7 @@ double Nominal(const Entry& entry) { return std::max(entry.worker().speed(), 1U)
 // One that is set aside is remembered in case it reconnects, unless there are a great many.
 void ForgetTheGone(google::protobuf::RepeatedPtrField<Entry>& entries) {
   const bool remember = std::ranges::count(entries, Entry::SET_ASIDE, &Entry::standing) <= 100;
-  google::protobuf::erase_if(entries, [&](const Entry& entry) {
+  EraseIf(entries, [&](const Entry& entry) {
     return entry.absent() && !entry.holds() && (!remember || entry.standing() != Entry::SET_ASIDE);
   });
 }
