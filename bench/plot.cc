@@ -1,5 +1,6 @@
 #include "bench/plot.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <format>
@@ -29,6 +30,13 @@ struct Axis {
   int ticks;
 };
 
+std::string Opening(double width, double height) {
+  return std::format(
+      R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {}" font-family="sans-serif" font-size="13">)"
+      "\n",
+      width, height);
+}
+
 std::string Label(double x, double y, std::string_view anchor, const std::string& text,
                   std::string_view colour = "#848d97") {
   return std::format(R"(<text x="{:.0f}" y="{:.0f}" text-anchor="{}" fill="{}">{}</text>)"
@@ -45,9 +53,7 @@ std::string LinePlot(const std::string& x_title, const std::string& y_title, con
   }
   const Axis across(most.first, kLeft, kRight);
   const Axis up(most.second, kBottom, kTop);
-  std::string svg =
-      R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 420" font-family="sans-serif" font-size="13">)"
-      "\n";
+  std::string svg = Opening(720, 420);
   for (int i = 0; i <= up.ticks; ++i) {
     svg += std::format(R"(<path d="M{} {:.0f}H{}" stroke="#848d97" opacity=".3"/>)", kLeft,
                        up.At(i * up.tick), kRight);
@@ -70,6 +76,25 @@ std::string LinePlot(const std::string& x_title, const std::string& y_title, con
     svg += Label(kLeft, kBottom + 68 + (19 * static_cast<double>(i)), "start", all[i].name, colour);
   }
   return svg + "</svg>\n";
+}
+
+std::string RatioPlot(const std::string& title, const std::vector<std::pair<std::string, double>>& ratios) {
+  constexpr double kRow = 24;
+  const auto at = [](double ratio) { return 440 + (48 * std::clamp(std::log2(ratio), -1.0, 6.0)); };
+  const double bottom = kTop + (kRow * static_cast<double>(ratios.size()));
+  std::string svg = Opening(800, bottom + 50);
+  for (const double tick : {0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0}) {
+    svg += std::format(R"(<path d="M{:.0f} {}V{}" stroke="#848d97" opacity=".3"/>)", at(tick), kTop, bottom);
+    svg += Label(at(tick), bottom + 18, "middle", std::format("{:g}", tick));
+  }
+  for (double y = kTop; const auto& [name, ratio] : ratios) {
+    svg += Label(at(0.5) - 8, y + 16, "end", name);
+    svg += std::format(R"(<path d="M{:.0f} {}H{:.1f}" stroke="{}" stroke-width="14"/>)", at(1), y + 12,
+                       at(ratio), kColours[ratio >= 1 ? 0 : 2]);
+    svg += Label(at(std::max(ratio, 1.0)) + 6, y + 16, "start", std::format("{:.3g}", ratio));
+    y += kRow;
+  }
+  return svg + Label(at(5.6), bottom + 40, "middle", title) + "</svg>\n";
 }
 
 }  // namespace swarmflow::bench

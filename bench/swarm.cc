@@ -4,10 +4,7 @@
 #include <set>
 #include <thread>
 
-#include "bench/plot.h"
-#include "cli/local_cluster.h"
-#include "common/metrics.h"
-#include "swarmflow/training.h"
+#include "bench/swarm_run.h"
 
 namespace swarmflow::bench {
 namespace {
@@ -19,55 +16,6 @@ using training::Progress;
 constexpr int kWorkers = 4;
 constexpr std::int64_t kUntimedSteps = 2;
 constexpr std::int64_t kTimedSteps = 30;
-
-// A run on four workers of one core each. Another process runs the workflow, except where it is to be killed
-// too.
-class SwarmRun {
- public:
-  SwarmRun(const fs::path& parent, Config config, bool separate_workflow)
-      : folder_(parent),
-        cluster_({.folder = folder_.Path(), .worker_flags = {"--cores", "1"}}),
-        client_(cluster_.MakeClient()) {
-    std::string text(1 << 20, ' ');
-    std::ranges::generate(text, [random = std::minstd_rand(config.seed)] mutable {
-      return static_cast<char>('a' + (random() % 26));
-    });
-    WriteFile(config.data.path = folder_.Path() / "text", text);
-    config.data.validation_fraction = 0;
-    config.checkpoint.dir = folder_.Path() / "checkpoints";
-    if (separate_workflow) cluster_.StartWorker("workflows", {"--roles", "workflows"});
-    for (int i = 1; i <= kWorkers; ++i)
-      cluster_.StartWorker(std::format("w{}", i),
-                           {"--roles", separate_workflow ? "stages" : "workflows,stages"});
-    cluster_.AwaitWorkers();
-    client_.Start(training::kTrain, {config},
-                  {.id = "run", .task_queue = std::string(training::kDefaultTaskQueue)});
-  }
-
-  // Gives the time at which each step from `first` on was seen. `observe` gets each look, and its time.
-  Series Follow(std::int64_t first, const std::function<void(const Progress&, double)>& observe = nullptr) {
-    Series series;
-    for (Stopwatch watch; progress_.status == "running"; std::this_thread::sleep_for(20ms)) {
-      const std::int64_t before = std::exchange(progress_, training::GetProgress(client_, "run")).step;
-      if (progress_.step < first) continue;
-      if (series.points.empty()) watch = {};
-      if (progress_.step != before) series.points.emplace_back(watch.Seconds(), progress_.step - first);
-      if (observe) observe(progress_, watch.Seconds());
-    }
-    if (progress_.status != "completed")
-      throw std::runtime_error("the run did not complete: " + progress_.message.value_or(""));
-    return series;
-  }
-
-  cli::LocalCluster& Cluster() { return cluster_; }
-  [[nodiscard]] const Progress& Last() const { return progress_; }
-
- private:
-  ScratchFolder folder_;
-  cli::LocalCluster cluster_;
-  Client client_;
-  Progress progress_;
-};
 
 double SecondsPerStep(const Series& series) {
   return series.points.back().first / series.points.back().second;
@@ -123,11 +71,11 @@ nlohmann::ordered_json MeasureFaults(const fs::path& folder, const fs::path& plo
                 .checkpoint = {.every_steps = 20},
                 .placement = {.replicas = 2},
                 .steps = kUntimedSteps + 4};
-  const double trial = SecondsPerStep(SwarmRun(folder, config, false).Follow(kUntimedSteps));
+  const double trial = SecondsPerStep(SwarmRun(folder, config, kWorkers, false).Follow(kUntimedSteps));
   config.batch.microbatch_size = std::max(std::llround(32 * 2 / trial), 1LL);
   config.steps = kUntimedSteps + kTimedSteps;
 
-  std::optional<SwarmRun> run(std::in_place, folder, config, false);
+  std::optional<SwarmRun> run(std::in_place, folder, config, kWorkers, false);
   std::vector all = {run->Follow(kUntimedSteps)};
   const Progress undisturbed = run->Last();
   const double step_seconds = SecondsPerStep(all.front());
@@ -139,7 +87,7 @@ nlohmann::ordered_json MeasureFaults(const fs::path& folder, const fs::path& plo
       {"s_per_step", step_seconds},
       {"tokens_per_s", static_cast<double>(config.TokensPerStep()) / step_seconds}};
   for (const std::int64_t interval : {5, 1}) {
-    Killer killer(run.emplace(folder, config, false), interval, step_seconds);
+    Killer killer(run.emplace(folder, config, kWorkers, false), interval, step_seconds);
     Series& series = all.emplace_back(run->Follow(kUntimedSteps, std::ref(killer)));
     ExpectSameWeights(run->Last(), undisturbed);
     const double kept = step_seconds / SecondsPerStep(series);
@@ -161,7 +109,7 @@ nlohmann::ordered_json MeasureStraggler(const fs::path& folder) {
   for (const auto& [balance, name] : {std::pair(training::Balance::kEven, "s_per_step_even"),
                                       {training::Balance::kMeasured, "s_per_step"}}) {
     config.placement.balance = balance;
-    SwarmRun run(folder, config, true);
+    SwarmRun run(folder, config, kWorkers, true);
     // It runs for one fifth of the time.
     const std::jthread brake([slowed = run.Cluster().Workers().at("w2").get()](const std::stop_token& stop) {
       while (!stop.stop_requested()) {

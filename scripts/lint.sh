@@ -11,7 +11,7 @@ build=$1 cache=$2 jobs=$3
 
 echo "clang-format and shellcheck"
 clang-format --dry-run --Werror "${all[@]}"
-shellcheck --external-sources dev .ci/run scripts/*.sh deploy/*.sh deploy/{docker,tpu}/*.sh deploy/slurm/*
+shellcheck --external-sources dev .ci/run scripts/*.sh bench/peers/*.sh deploy/*.sh deploy/{docker,tpu}/*.sh deploy/slurm/*
 
 # Most of clang-tidy's time goes into the libraries' headers, so a folder's sources are checked as one
 # unit. A unit that was clean is remembered by its content, with every header that it includes.

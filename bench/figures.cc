@@ -1,0 +1,56 @@
+#include "bench/figures.h"
+
+#include <fstream>
+
+#include "common/process.h"
+#include "common/text.h"
+
+namespace swarmflow::bench {
+
+Figures Medians(int runs, const std::function<Figures()>& measure) {
+  std::vector<Figures> all;
+  for (int run = 0; run < runs; ++run) all.push_back(measure());
+  Figures medians = all.front();
+  for (const auto& [name, median] : medians.items()) {
+    std::ranges::sort(all, {}, [&](const Figures& figures) { return figures.at(name); });
+    median = all[all.size() / 2][name];
+  }
+  medians["runs"] = runs;
+  return medians;
+}
+
+void AddPeer(Figures& ours, const fs::path& script, const std::string& peer, const std::string& workload,
+             const std::vector<std::string>& names) {
+  const ProgramOutput result = RunProgram({script, peer, workload});
+  if (result.status != 0)
+    throw std::runtime_error(std::format("the peer {} failed: {}", peer, result.errors));
+  const Figures theirs = Figures::parse(Split(Trim(result.output), '\n').back());
+  for (const std::string& name : names) {
+    const double ratio = ours.at(name).get<double>() / theirs.at(name).get<double>();
+    const bool more_is_better = name.ends_with("_per_s") || name.ends_with("_per_second");
+    ours[peer + '.' + name] = theirs[name].get<double>();
+    ours[peer + '.' + name + ".ratio"] = more_is_better ? ratio : 1 / ratio;
+  }
+}
+
+double TreeCpuMs(pid_t pid) {
+  clockid_t clock = 0;
+  timespec used{};
+  if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0) return 0;
+  double total = (1e3 * static_cast<double>(used.tv_sec)) + (1e-6 * static_cast<double>(used.tv_nsec));
+  for (const pid_t child : ChildrenOf(pid)) total += TreeCpuMs(child);
+  return total;
+}
+
+double TreePssMib(pid_t pid) {
+  std::ifstream maps(std::format("/proc/{}/smaps_rollup", pid));
+  double kibibytes = 0;
+  for (std::string word; maps >> word && word != "Pss:";) {
+  }
+  maps >> kibibytes;
+  double total = kibibytes / 1024;
+  for (const pid_t child : ChildrenOf(pid)) total += TreePssMib(child);
+  return total;
+}
+
+}  // namespace swarmflow::bench

@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Runs one peer once, and prints its figures as a line of JSON.
+#
+#   run.sh install | installed
+#   run.sh restate-call|restate-run chain|fanout|many|pipeline
+#   run.sh pytorch-revnet|pytorch-1f1b CONFIG
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+other_environment_file=$here/environment.yml
+# shellcheck source=scripts/environment.sh
+source "$here/../../scripts/environment.sh"
+export PATH=$prefix/bin:$PATH NODE_PATH=$prefix/restate/node_modules
+
+restate() {
+  # Where there is only loopback, it can report to nobody and its fixed ports are free.
+  [[ -n ${ISOLATED:-} ]] || ISOLATED=1 exec unshare --map-root-user --net "$0" "$@"
+  ip link set lo up
+  export DO_NOT_TRACK=1 RESTATE_DISABLE_TELEMETRY=true RESTATE_LOGGING=ERROR NO_PROXY=127.0.0.1 no_proxy=127.0.0.1
+  export RESTATE_ADMIN__BIND_IP=127.0.0.1 RESTATE_INGRESS__BIND_IP=127.0.0.1
+  data=$(mktemp -d "$here/../../build/restate-XXXXXX")
+  "$NODE_PATH"/@restatedev/restate-server-linux-*/bin/restate-server --base-dir "$data/restate" --listen-mode tcp \
+    --bind-ip 127.0.0.1 --advertised-host 127.0.0.1 --no-logo --log-filter warn >"$data/log" 2>&1 &
+  export SERVER_PID=$!
+  trap 'kill -KILL "$SERVER_PID"; wait; rm -rf "$data"' EXIT
+  until curl -sf http://127.0.0.1:8080/restate/health >/dev/null; do
+    kill -0 "$SERVER_PID"
+    sleep 0.05
+  done
+  node "$here/restate.js" "$@"
+}
+
+case $1 in
+  install)
+    enter_environment
+    # Without scripts, because one of Restate's dependencies reports each installation from its own.
+    npm install --ignore-scripts --no-audit --no-fund --prefix "$prefix/restate" \
+      @restatedev/restate-sdk@1.17.2 @restatedev/restate-server@1.8.1
+    ;;
+  installed) [[ -d $NODE_PATH/@restatedev/restate-sdk ]] ;;
+  restate-*) restate "$@" ;;
+  pytorch-*)
+    steps=$(python -c 'import json, sys; print(min(json.load(open(sys.argv[1]))["steps"] - 2, 20))' "$2")
+    exec python -B "$here/bench.py" "$2" "${1#pytorch-}" "$steps"
+    ;;
+esac

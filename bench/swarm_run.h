@@ -1,0 +1,33 @@
+#pragma once
+
+#include "bench/plot.h"
+#include "cli/local_cluster.h"
+#include "swarmflow/training.h"
+
+namespace swarmflow::bench {
+
+// Random letters, which take as long to train on as any text.
+void WriteLetters(const fs::path& file);
+
+// A training run on a cluster of its own, whose workers w1, w2, ... have one core each.
+class SwarmRun {
+ public:
+  // With `separate_workflow`, another process runs the workflow.
+  SwarmRun(const fs::path& parent, training::Config config, int workers, bool separate_workflow);
+
+  // Gives the time at which each step from `first` on was seen. `observe` gets each look, and its time.
+  Series Follow(std::int64_t first,
+                const std::function<void(const training::Progress&, double)>& observe = nullptr,
+                Duration interval = Duration(20));
+
+  cli::LocalCluster& Cluster() { return cluster_; }
+  [[nodiscard]] const training::Progress& Last() const { return progress_; }
+
+ private:
+  ScratchFolder folder_;
+  cli::LocalCluster cluster_;
+  Client client_;
+  training::Progress progress_;
+};
+
+}  // namespace swarmflow::bench
