@@ -135,6 +135,24 @@ void InspectData(const Globals& globals, const DataFlags& flags) {
                 rows);
 }
 
+// The readers' errors name a run's keys, which here are flags.
+void RunNamingFlags(void (*run)(const Globals&, const DataFlags&), const Globals& globals,
+                    const DataFlags& flags) {
+  try {
+    run(globals, flags);
+  } catch (const training::InputError& error) {
+    std::string message = error.what();
+    for (const auto& [key, flag] :
+         std::map<std::string_view, std::string_view>{{"set data.field ", "set --field "},
+                                                      {"set data.format ", "set --format "},
+                                                      {"and model.vocab ", "and --vocab "}}) {
+      if (const std::size_t at = message.rfind(key); at != std::string::npos)
+        message.replace(at, key.size(), flag);
+    }
+    throw std::runtime_error(message);
+  }
+}
+
 }  // namespace
 
 void AddDataCommands(CLI::App& app, const Globals& globals) {
@@ -143,10 +161,10 @@ void AddDataCommands(CLI::App& app, const Globals& globals) {
   group->footer(Examples({"data inspect corpus/ --tokenizer char",
                           "data prepare corpus.jsonl --tokenizer tokenizer.json --to train.npy"}));
   CLI::App* inspect = group->add_subcommand("inspect", "Read all of some data, and count its tokens")
-                          ->callback([&globals, flags] { InspectData(globals, *flags); });
+                          ->callback([&globals, flags] { RunNamingFlags(InspectData, globals, *flags); });
   CLI::App* prepare =
       group->add_subcommand("prepare", "Turn data into one token file")->callback([&globals, flags] {
-        PrepareData(globals, *flags);
+        RunNamingFlags(PrepareData, globals, *flags);
       });
   for (CLI::App* command : {inspect, prepare}) {
     command->add_option("PATH", flags->path, "Text, JSON Lines or token ids, as a file or a folder")

@@ -2,6 +2,7 @@
 
 #include "common/json.h"
 #include "common/stop_signal.h"
+#include "common/text.h"
 #include "swarmflow/training/workflow.h"
 #include "training_sdk/config_file.h"
 #include "workflows/config_json.h"
@@ -43,7 +44,7 @@ LocalRun::LocalRun(const fs::path& folder, training::Config config, const Option
                    ProgressView& view)
     : folder_(folder), config_(std::move(config)), view_(view) {
   if (config_.checkpoint.dir.empty()) config_.checkpoint.dir = training::ResolvePath(folder / "checkpoints");
-  CheckInputs(config_);
+  CheckInputs(config_, options.from);
   if (config_.model.IsCustom() && options.worker_program.empty())
     throw std::runtime_error(
         std::format("model.type is {}; give the worker that it is linked into with --worker PROGRAM",
@@ -61,7 +62,7 @@ LocalRun::LocalRun(const fs::path& folder, training::Config config, const Option
 
   const Client client = cluster_->MakeClient();
   const bool started = training::StartOrAttach(client, kId, std::string(training::kDefaultTaskQueue),
-                                               {config_}, /*check_files=*/true);
+                                               {config_, options.from}, /*check_files=*/true);
   const Progress progress = training::DescribeTraining(client, kId).progress;
   Save(progress);
   if (HasEnded(progress)) return;
@@ -132,6 +133,15 @@ bool LocalRun::InUse(const fs::path& folder) {
   } catch (const std::system_error&) {
     return true;  // Without the right to write there, we cannot tell.
   }
+}
+
+std::string LocalRun::AddressOf(const fs::path& folder) {
+  if (!Saved(folder) || !InUse(folder))
+    throw std::runtime_error(std::format(
+        "no `swarmctl train local` is running in {0}. With this --dir, it resumes a run that has stopped; "
+        "with --from {0} and another --dir, it goes on from one that has ended",
+        folder.string()));
+  return std::string(Trim(ReadFile(folder / "server/address")));
 }
 
 std::optional<training::Training> LocalRun::Saved(const fs::path& folder) {

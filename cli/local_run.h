@@ -22,6 +22,7 @@ class LocalRun {
     std::string device = "cpu";
     std::string ui;  // For the server's --ui, unless it is empty.
     fs::path worker_program;
+    std::string from;  // The checkpoint that a new run goes on from.
   };
 
   // Starts the cluster, and starts the run or takes it up where it stopped.
@@ -36,6 +37,8 @@ class LocalRun {
   // What the folder's status.json holds, if it has one.
   static std::optional<training::Training> Saved(const fs::path& folder);
   static bool InUse(const fs::path& folder);
+  // Of the server of the `train local` that is using the folder. Throws if none is.
+  static std::string AddressOf(const fs::path& folder);
 
  private:
   void Stop();

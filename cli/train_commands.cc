@@ -76,24 +76,6 @@ void Conclude(const Globals& globals, const Progress& progress, std::string_view
                                        advice));
 }
 
-void TrainLocally(const Globals& globals, const TrainFlags& flags) {
-  const fs::path folder = flags.dir.empty() ? kDefaultLocalFolder : flags.dir;
-  // With nothing else to go on, the folder's own configuration is the one to resume.
-  const std::optional<training::Training> saved =
-      flags.sources.file.empty() && flags.sources.data.empty() ? LocalRun::Saved(folder) : std::nullopt;
-  const training::Config config = LoadConfig(flags.sources, saved ? saved->config : training::Config());
-  CatchStopSignals();
-  Progress progress;
-  try {
-    ProgressView view;
-    progress = LocalRun(folder, config, flags.local, view).Follow();
-  } catch (const Interrupted&) {
-    std::cerr << "stopped; the same command resumes the run\n";
-    throw ExitStatus{1};
-  }
-  Conclude(globals, progress, progress.status == "paused" ? " (the same command tries again)" : "");
-}
-
 // An id may hold anything, and a folder's name may not.
 std::string FolderNameOf(std::string_view id) {
   std::string name;
@@ -105,9 +87,16 @@ std::string FolderNameOf(std::string_view id) {
   return name;
 }
 
+// The folder may have been moved, with its checkpoints in it.
+fs::path LocalCheckpoints(const fs::path& folder, const training::Training& run) {
+  return fs::exists(folder / "checkpoints") ? folder / "checkpoints" : fs::path(run.config.checkpoint.dir);
+}
+
 // The checkpoint that --from means, and the configuration that it gives.
 training::Request RequestFrom(const TrainFlags& flags) {
-  training::Request request{.from = training::ResolvePath(flags.from)};
+  const std::optional<training::Training> local = LocalRun::Saved(flags.from);
+  training::Request request{
+      .from = training::ResolvePath(local ? LocalCheckpoints(flags.from, *local).string() : flags.from)};
   const auto take = [&](const training::Checkpoint& checkpoint) {
     request.config = checkpoint.GetConfig();
     request.config.model.init_weights.clear();
@@ -125,6 +114,28 @@ training::Request RequestFrom(const TrainFlags& flags) {
     });
   }
   return request;
+}
+
+void TrainLocally(const Globals& globals, const TrainFlags& flags) {
+  const fs::path folder = flags.dir.empty() ? kDefaultLocalFolder : flags.dir;
+  // With nothing else to go on, the folder's own configuration is the one to resume.
+  const std::optional<training::Training> saved =
+      flags.sources.file.empty() && flags.sources.data.empty() ? LocalRun::Saved(folder) : std::nullopt;
+  training::Request request = flags.from.empty() ? training::Request() : RequestFrom(flags);
+  request.config.checkpoint.dir.clear();
+  const training::Config config = LoadConfig(flags.sources, saved ? saved->config : request.config);
+  LocalRun::Options options = flags.local;
+  options.from = request.from;
+  CatchStopSignals();
+  Progress progress;
+  try {
+    ProgressView view;
+    progress = LocalRun(folder, config, options, view).Follow();
+  } catch (const Interrupted&) {
+    std::cerr << "stopped; the same command resumes the run\n";
+    throw ExitStatus{1};
+  }
+  Conclude(globals, progress, progress.status == "paused" ? " (the same command tries again)" : "");
 }
 
 // Two runs cannot share a folder, and starting from one of its checkpoints takes it over.
@@ -311,10 +322,14 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
       ->capture_default_str();
   start->add_flag("--no-check", flags->no_check,
                   "Do not look for the run's files here, though the server is on loopback");
-  start
-      ->add_option("--from", flags->from,
-                   "A checkpoint to go on from, or a folder of them; it gives the configuration too")
-      ->type_name("CHECKPOINT");
+  for (CLI::App* command : {local, start}) {
+    command
+        ->add_option("--from", flags->from,
+                     "A checkpoint to go on from, or a folder of them; it gives the configuration too")
+        ->type_name("CHECKPOINT");
+  }
+  local->footer(Examples({"train local --data book.txt --set steps=2000",
+                          "train local --from swarmflow-run --dir longer --set steps=5000"}));
   watch->add_option("ID", flags->id, "The run's id")->required();
   for (CLI::App* command : {describe, metrics, export_run, generate}) {
     CLI::Option* id = command->add_option("ID", flags->id, "The run's id");

@@ -1,5 +1,6 @@
 // The commands that list training runs, tell their story and steer them.
 #include "cli/commands.h"
+#include "cli/local_run.h"
 #include "common/text.h"
 #include "common/time.h"
 #include "swarmflow/training.h"
@@ -12,11 +13,24 @@ using training::Progress;
 
 struct SteeringFlags {
   std::string id;
+  fs::path dir;
   std::vector<std::string> settings;
   std::int64_t to_step = 0;
   bool skip_step = false;
   std::uint32_t limit = 50;
 };
+
+// With --dir, it names the folder's run in `flags` and its server in the result.
+Globals FindRun(Globals globals, SteeringFlags& flags) {
+  if (flags.id.empty() && flags.dir.empty()) throw CLI::RequiredError("an ID, or --dir DIR,");
+  if (flags.dir.empty()) return globals;
+  if (!flags.id.empty() && !flags.id.contains('=')) throw CLI::ExcludesError("--dir", "ID");
+  // The first KEY=VALUE of `train set` stands where an ID would.
+  if (!flags.id.empty()) flags.settings.insert(flags.settings.begin(), flags.id);
+  flags.id = LocalRun::kId;
+  globals.client = {.address = LocalRun::AddressOf(flags.dir), .patience = globals.client.patience};
+  return globals;
+}
 
 Client ConnectToOpenRun(const Globals& globals, const SteeringFlags& flags) {
   Client client = globals.Connect();
@@ -73,10 +87,13 @@ void RollBackRun(const Globals& globals, const SteeringFlags& flags) {
 }
 
 void SetKeys(const Globals& globals, const SteeringFlags& flags) {
+  if (flags.settings.empty()) throw CLI::RequiredError("KEY=VALUE");
   std::map<std::string, std::string> settings;
-  for (const std::string& setting : flags.settings)
+  for (const std::string& setting : flags.settings) {
+    if (!setting.contains('=')) throw CLI::ValidationError(setting, "write it as KEY=VALUE");
     settings[ValidUtf8(setting.substr(0, setting.find('=')))] =
         ValidUtf8(setting.substr(setting.find('=') + 1));
+  }
   const std::int64_t step = Steer(globals, flags, training::kSet, settings);
   globals.Print({{"id", flags.id}, {"after_step", step}},
                 {{std::format("run '{}' has {} from step {} on", flags.id, ShowPairs(settings), step + 1)}});
@@ -125,9 +142,14 @@ void AddSteeringCommands(CLI::App& train, const Globals& globals) {
   const auto flags = std::make_shared<SteeringFlags>();
   const auto add = [&](const char* name, const char* help,
                        void (*run)(const Globals&, const SteeringFlags&)) {
-    CLI::App* command =
-        train.add_subcommand(name, help)->callback([&globals, flags, run] { run(globals, *flags); });
-    if (run != ListRuns) command->add_option("ID", flags->id, "The run's id")->required();
+    CLI::App* command = train.add_subcommand(name, help)->callback([&globals, flags, run] {
+      run(run == ListRuns ? globals : FindRun(globals, *flags), *flags);
+    });
+    if (run == ListRuns) return command;
+    command->add_option("ID", flags->id, "The run's id");
+    command
+        ->add_option("--dir", flags->dir, "The folder of a `train local` that is running, in place of an ID")
+        ->type_name("DIR");
     return command;
   };
   add("list", "List the runs, newest first", ListRuns)
@@ -146,9 +168,7 @@ void AddSteeringCommands(CLI::App& train, const Globals& globals) {
   add("set", "Change the learning rate, steps, clip, loss scale, replicas or checkpoint interval", SetKeys)
       ->footer(Examples({"train set run-1 optimizer.lr=0.0005 steps=20000"}))
       ->add_option("SETTINGS", flags->settings, "A key of the configuration, and its new value")
-      ->type_name("KEY=VALUE")
-      ->required()
-      ->check([](const std::string& text) { return text.contains('=') ? "" : "write it as KEY=VALUE"; });
+      ->type_name("KEY=VALUE");
 }
 
 }  // namespace swarmflow::cli

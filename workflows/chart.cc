@@ -53,6 +53,13 @@ void Chart::AddValidationLoss(std::int64_t step, double loss) {
   points.DeleteSubrange(std::ranges::min(std::views::iota(1, kMaxPoints), {}, gap), 1);
 }
 
+std::optional<double> Chart::ValidationLossAt(std::int64_t step) const {
+  for (const auto& point : state_.validation_losses() | std::views::reverse) {
+    if (point.step() <= step) return point.loss();
+  }
+  return std::nullopt;
+}
+
 void Chart::AddRecovery(std::int64_t step, std::string_view cause) {
   v1::ChartState::Mark& mark = *state_.add_recoveries();
   mark.set_step(step);

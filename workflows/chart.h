@@ -20,6 +20,8 @@ class Chart {
   // `summaries` are in the plan's order.
   void SetTimeline(std::int64_t step, const v1::Plan& plan, std::vector<v1::StepSummary> summaries);
 
+  // The last one that is not of a later step.
+  [[nodiscard]] std::optional<double> ValidationLossAt(std::int64_t step) const;
   // docs/seeing.md has the fields.
   [[nodiscard]] nlohmann::json ToJson(const ModelConfig& model) const;
 

@@ -259,6 +259,7 @@ void Ledger::GoBack() {
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
   state.clear_unsaved_best();
+  progress.validation_loss = chart.ValidationLossAt(state.step());
   journal.ForgetStepsAfter(state.step());
   Reconfigure();
   const std::int64_t behind = state.furthest_step() - state.step() + 1;

@@ -140,7 +140,7 @@ class ByteLevelBpe final : public Tokenizer {
   void ReadModel(const nlohmann::json& model) {
     for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"}) {
       const nlohmann::json value = model.value(key, nlohmann::json());
-      Require(value.is_null() || value == "" || value == 0 || value == nlohmann::json(false),
+      Require(value.is_null() || value == nlohmann::json("") || value == 0 || value == nlohmann::json(false),
               std::format("it uses {}", key));
     }
     const nlohmann::json& vocabulary = model.at("vocab");

@@ -56,12 +56,22 @@ std::int64_t BestStep(const fs::path& checkpoint_dir) {
   const RunFolder folder(checkpoint_dir);
   const auto kept = folder.Checkpoints() | std::views::keys | std::ranges::to<std::set>();
   std::vector<LoggedStep> steps = ReadLoggedSteps(folder);
-  std::erase_if(steps,
-                [&](const LoggedStep& step) { return !step.validation_loss || !kept.contains(step.step); });
+  std::erase_if(steps, [](const LoggedStep& step) { return !step.validation_loss; });
+  const LoggedStep lowest =
+      steps.empty() ? LoggedStep() : std::ranges::min(steps, {}, &LoggedStep::validation_loss);
+  std::erase_if(steps, [&](const LoggedStep& step) { return !kept.contains(step.step); });
   if (steps.empty())
-    throw InputError("{} has no checkpoint of a step that was validated; train with checkpoint.keep_best",
-                     checkpoint_dir.string());
-  return std::ranges::min(steps, {}, &LoggedStep::validation_loss).step;
+    throw InputError(
+        "{} has no checkpoint of a step that was validated; wait for a validation, and train with "
+        "checkpoint.keep_best",
+        checkpoint_dir.string());
+  const LoggedStep best = std::ranges::min(steps, {}, &LoggedStep::validation_loss);
+  if (lowest.validation_loss < best.validation_loss)
+    Log().warn(
+        "using step {}; step {} had a lower validation loss, but has no checkpoint. checkpoint.keep_best "
+        "keeps the best",
+        best.step, lowest.step);
+  return best.step;
 }
 
 Exported WriteExport(const ExportRequest& request) {

@@ -149,6 +149,10 @@ class DocumentReader {
   }
 
   [[nodiscard]] std::string FieldOf(std::string_view line) const {
+    if (Trim(line).starts_with('['))
+      Refuse("",
+             "each line must be a JSON object, and this begins an array; `jq -c '.[]'` writes an array's "
+             "objects as lines");
     nlohmann::json object;
     try {
       object = ReadJson(line);
@@ -202,10 +206,15 @@ void ReadTokenFiles(const Reading& reading, std::int64_t vocab,
 
 void RefuseId(const std::string& file, std::uint64_t id, std::int64_t index, std::int64_t byte,
               std::int64_t vocab) {
-  throw InputError("the data file {} has the id {} at token {} (byte {}), and model.vocab is {}; {}", file,
-                   id, index, byte, vocab,
-                   std::cmp_less(id, Tokenizer::kMaxSize) ? "raise it to the size of the data's vocabulary"
-                                                          : "the file is damaged, or has negative ids");
+  if (std::cmp_greater_equal(id, Tokenizer::kMaxSize))
+    throw InputError(
+        "the data file {} has the id {} at token {} (byte {}), which no vocabulary holds; the file is "
+        "damaged, or has negative ids",
+        file, static_cast<std::int64_t>(id), index, byte);
+  throw InputError(
+      "the data file {} has the id {} at token {} (byte {}), and model.vocab is {}; raise it to the size of "
+      "the data's vocabulary",
+      file, id, index, byte, vocab);
 }
 
 std::int64_t Reading::Tokens(Tokenizer& tokenizer, std::int64_t vocab,

@@ -143,6 +143,31 @@ TEST(Training, CtrlCSavesACheckpointAndACopyOfTheFolderIsOnlyRead) {
   EXPECT_EQ(Swarmctl({"train", "export", "--dir", folder / "moved", "--to", folder / "weights"}).status, 0);
 }
 
+TEST(Training, ALocalRunIsSteeredAndContinuedByItsFolder) {
+  const TempFolder folder;
+  training::Config config = TinyConfig(folder.Path(), 1'000'000);
+  config.checkpoint = {};
+  Process local({.command = {ProgramPath("swarmctl"), "train", "local", SaveConfig(folder.Path(), config),
+                             "--dir", folder / "run"},
+                 .output = folder / "out",
+                 .errors = folder / "err"});
+  WaitUntil([&] { return ReadFile(folder / "err").contains("  loss "); });
+  SwarmctlJson({"train", "set", "--dir", folder / "run", "checkpoint.every_steps=7", "steps=2000000"});
+  EXPECT_THAT(Swarmctl({"train", "events", "--dir", folder / "run"}).output,
+              HasSubstr("checkpoint.every_steps"));
+  SwarmctlJson({"train", "stop", "--dir", folder / "run"});
+  local.Wait();
+  EXPECT_THAT(Swarmctl({"train", "pause", "--dir", folder / "run"}).errors, HasSubstr("with --from"));
+
+  config.steps = SwarmctlJson({"train", "describe", "--dir", folder / "run"})["step"].get<std::int64_t>() + 5;
+  const std::vector<std::string> more = {
+      "train", "local",         "--from", folder / "run",
+      "--dir", folder / "more", "--set",  std::format("steps={}", config.steps)};
+  const nlohmann::json end = SwarmctlJson(more);
+  EXPECT_EQ(SwarmctlJson(more), end);
+  EXPECT_TRUE(ExportedBytes(folder / "more/checkpoints") == UndisturbedWeights(config));
+}
+
 TEST(Training, AnExportCanBeARunsInitialWeights) {
   const TempFolder folder;
   training::Config config = TinyConfig(folder.Path(), 3);

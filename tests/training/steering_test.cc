@@ -122,13 +122,15 @@ TEST_F(Steering, ARunThatHasNoWorkerYetCanBePausedAndStopped) {
 }
 
 TEST_F(Steering, AStopRightAfterARollbackLeavesOnlyTheNewCourse) {
+  config.eval.every_steps = 80;
   Begin(1);
   AwaitStep(90);
+  ASSERT_TRUE(Now().validation_loss);
   Train({"pause", kRun});
   AwaitStatus(cluster, kRun, "paused");
   client.Call(kRun, training::kRollBack, 60);
   client.Cancel(kRun);
-  AwaitStatus(cluster, kRun, "canceled");
+  EXPECT_FALSE(AwaitStatus(cluster, kRun, "canceled").validation_loss);
   EXPECT_EQ(Train({"export", kRun, "--to", folder / "weights"})["step"], 60);
 }
 
