@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 #include <future>
+#include <thread>
 
 #include "common/metrics.h"
 #include "common/random.h"

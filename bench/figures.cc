@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "common/log.h"
 #include "common/process.h"
 #include "common/text.h"
 
@@ -12,8 +13,12 @@ Figures Medians(int runs, const std::function<Figures()>& measure) {
   for (int run = 0; run < runs; ++run) all.push_back(measure());
   Figures medians = all.front();
   for (const auto& [name, median] : medians.items()) {
-    std::ranges::sort(all, {}, [&](const Figures& figures) { return figures.at(name); });
-    median = all[all.size() / 2][name];
+    std::vector<Figures> values;
+    for (const Figures& figures : all) {
+      if (figures.contains(name)) values.push_back(figures[name]);
+    }
+    std::ranges::sort(values, std::less());
+    median = values[values.size() / 2];
   }
   medians["runs"] = runs;
   return medians;
@@ -21,16 +26,30 @@ Figures Medians(int runs, const std::function<Figures()>& measure) {
 
 void AddPeer(Figures& ours, const fs::path& script, const std::string& peer, const std::string& workload,
              const std::vector<std::string>& names) {
+  if (script.empty()) return;
   const ProgramOutput result = RunProgram({script, peer, workload});
-  if (result.status != 0)
-    throw std::runtime_error(std::format("the peer {} failed: {}", peer, result.errors));
+  if (result.status != 0) {
+    Log().warn("the peer {} failed, and is left out: {}", peer, result.errors);
+    return;
+  }
   const Figures theirs = Figures::parse(Split(Trim(result.output), '\n').back());
+  if (theirs.contains("other_cores_busy"))
+    ours[peer + ".other_cores_busy"] = theirs["other_cores_busy"].get<double>();
   for (const std::string& name : names) {
     const double ratio = ours.at(name).get<double>() / theirs.at(name).get<double>();
     const bool more_is_better = name.ends_with("_per_s") || name.ends_with("_per_second");
     ours[peer + '.' + name] = theirs[name].get<double>();
     ours[peer + '.' + name + ".ratio"] = more_is_better ? ratio : 1 / ratio;
   }
+}
+
+void AddSlowDisk(Figures& ours, const std::string& name, const std::function<Figures()>& measure) {
+  // The server's connections take it from there. PostgreSQL then sleeps before each flush of its log.
+  setenv("PGOPTIONS", "-c commit_delay=2000 -c commit_siblings=0", 1);
+  const double slow = measure().at(name).get<double>();
+  unsetenv("PGOPTIONS");
+  ours["slow-disk." + name] = slow;
+  ours["slow-disk." + name + ".factor"] = slow / ours.at(name).get<double>();
 }
 
 double TreeCpuMs(pid_t pid) {

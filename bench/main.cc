@@ -11,9 +11,6 @@
 namespace swarmflow::bench {
 namespace {
 
-// After a name: the same with this added to each commit, as on a network disk.
-constexpr std::string_view kSlowDisk = "+2ms";
-
 struct BenchFlags {
   std::vector<std::string> names;
   int runs = 5;
@@ -24,44 +21,35 @@ struct BenchFlags {
 };
 
 std::vector<std::string> DefaultNames() {
-  std::vector<std::string> names = {"chain",          "fanout",        "many",
-                                    "pipeline",       "growth-fanout", "growth-replay",
-                                    "growth-workers", "growth-list",   "chain+2ms"};
-  for (const std::string_view disk : {std::string_view(), kSlowDisk}) {
-    for (const char* run : {"small-invert", "small-stored", "swarm-jax-invert", "swarm-jax-stored"})
-      names.push_back(run + std::string(disk));
-  }
-  return names;
+  return {"chain",          "fanout",           "many",
+          "pipeline",       "growth-fanout",    "growth-replay",
+          "growth-workers", "growth-list",      "small-invert",
+          "small-stored",   "swarm-jax-invert", "swarm-jax-stored"};
 }
 
-Figures MeasureEngine(const fs::path& folder, const std::string& name, int runs, const fs::path& peers) {
+Figures MeasureEngine(const fs::path& folder, const std::string& name, const fs::path& peers) {
   const std::map<std::string, std::vector<std::string>> compared = {
       {"chain", {"p50_ms"}},
       {"fanout", {"activities_per_s"}},
       {"many", {"workflows_per_s"}},
       {"pipeline", {"s_per_step", "server_cpu_ms_per_activity"}}};
-  return Medians(runs, [&] {
-    Figures figures = EngineBench(folder).Measure(name);
-    if (!peers.empty()) AddPeer(figures, peers, "restate-call", name, compared.at(name));
-    if (!peers.empty() && name == "pipeline") AddPeer(figures, peers, "restate-run", name, {"s_per_step"});
-    return figures;
-  });
+  const auto measure = [&] { return EngineBench(folder).Measure(name); };
+  Figures figures = measure();
+  AddPeer(figures, peers, "restate-call", name, compared.at(name));
+  if (name == "pipeline") AddPeer(figures, peers, "restate-run", name, {"s_per_step"});
+  if (name == "chain") AddSlowDisk(figures, "p50_ms", measure);
+  return figures;
 }
 
-Figures MeasureNamed(const BenchFlags& flags, std::string name) {
+Figures MeasureNamed(const BenchFlags& flags, const std::string& name) {
   const ScratchFolder scratch(flags.parent);
   const fs::path& folder = scratch.Path();
-  const bool slow_disk = name.ends_with(kSlowDisk);
-  if (slow_disk) name.resize(name.size() - kSlowDisk.size());
-  // The server's connections take it from there. PostgreSQL then sleeps before each flush of its log.
-  setenv("PGOPTIONS", slow_disk ? "-c commit_delay=2000 -c commit_siblings=0" : "", 1);
-  const fs::path peers = slow_disk ? "" : flags.peers;
-
   if (name == "faults") return MeasureFaults(folder, flags.plot);
   if (name == "straggler") return MeasureStraggler(folder);
   if (name.starts_with("growth")) return MeasureGrowth(folder, name, flags.runs);
-  if (!name.contains('-')) return MeasureEngine(folder, name, flags.runs, peers);
-  return Medians(flags.runs, [&] { return MeasureTraining(folder, name, peers); });
+  return Medians(flags.runs, [&] {
+    return (name.contains('-') ? MeasureTraining : MeasureEngine)(folder, name, flags.peers);
+  });
 }
 
 void PrintFigures(const std::string& name, const Figures& measured, bool as_json) {

@@ -18,7 +18,7 @@ restate() {
   export DO_NOT_TRACK=1 RESTATE_DISABLE_TELEMETRY=true RESTATE_LOGGING=ERROR NO_PROXY=127.0.0.1 no_proxy=127.0.0.1
   export RESTATE_ADMIN__BIND_IP=127.0.0.1 RESTATE_INGRESS__BIND_IP=127.0.0.1
   data=$(mktemp -d "$here/../../build/restate-XXXXXX")
-  "$NODE_PATH"/@restatedev/restate-server-linux-*/bin/restate-server --base-dir "$data/restate" --listen-mode tcp \
+  "$NODE_PATH"/@restatedev/restate-server-linux-x64/bin/restate-server --base-dir "$data/restate" --listen-mode tcp \
     --bind-ip 127.0.0.1 --advertised-host 127.0.0.1 --no-logo --log-filter warn >"$data/log" 2>&1 &
   export SERVER_PID=$!
   trap 'kill -KILL "$SERVER_PID"; wait; rm -rf "$data"' EXIT
@@ -26,7 +26,7 @@ restate() {
     kill -0 "$SERVER_PID"
     sleep 0.05
   done
-  node "$here/restate.js" "$@"
+  timeout 600 node "$here/restate.js" "$@"
 }
 
 case $1 in
@@ -40,6 +40,6 @@ case $1 in
   restate-*) restate "$@" ;;
   pytorch-*)
     steps=$(python -c 'import json, sys; print(min(json.load(open(sys.argv[1]))["steps"] - 2, 20))' "$2")
-    exec python -B "$here/bench.py" "$2" "${1#pytorch-}" "$steps"
+    exec timeout 600 python -B "$here/bench.py" "$2" "${1#pytorch-}" "$steps"
     ;;
 esac
