@@ -96,9 +96,10 @@ class Cutter {
   // A stage would idle at a step's end while the last microbatch goes back through those before it. Two
   // microbatches' weight gradients fill the time of one such pass. They get half the spare memory at most.
   void AllowDeferrals(v1::StagePlan& stage, std::uint64_t stages_before, std::uint64_t memory_bytes) const {
-    if (config_.precision != Precision::kFloat32) return;
-    const std::uint64_t each =
-        totals_.activations[stage.end_layer()] - totals_.activations[stage.first_layer()];
+    // Only the CPU's float32 products can wait, and a custom model may have few of them.
+    if (config_.precision != Precision::kFloat32 || stage.worker().speed() > 1 || config_.model.IsCustom())
+      return;
+    const std::uint64_t each = DeferralBytes(config_, stage);
     const std::uint64_t count = std::min({2 * stages_before, (memory_bytes - stage.memory_bytes()) / 2 / each,
                                           static_cast<std::uint64_t>(config_.batch.microbatches)});
     stage.set_deferrals(static_cast<std::uint32_t>(count));
@@ -137,6 +138,13 @@ double StageCost(const Config& config, const v1::StagePlan& stage) {
   for (std::uint32_t layer = stage.first_layer(); layer < stage.end_layer(); ++layer)
     cost += LayerCost(config, static_cast<int>(layer));
   return cost;
+}
+
+std::uint64_t DeferralBytes(const Config& config, const v1::StagePlan& stage) {
+  std::uint64_t bytes = 0;
+  for (std::uint32_t layer = stage.first_layer(); layer < stage.end_layer(); ++layer)
+    bytes += ActivationBytes(config, static_cast<int>(layer));
+  return bytes;
 }
 
 std::uint64_t StageBytes(const Config& config, int first, int end, std::int64_t window, std::int64_t slots) {

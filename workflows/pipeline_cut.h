@@ -34,6 +34,9 @@ std::optional<v1::PipelinePlan> CutPipeline(const Config& config, std::span<cons
 // The sum of its layers' LayerCost.
 double StageCost(const Config& config, const v1::StagePlan& stage);
 
+// What each of its deferrals adds to its memory.
+std::uint64_t DeferralBytes(const Config& config, const v1::StagePlan& stage);
+
 // The memory that layers [first, end) need, with `window` microbatches in flight and `slots` passes at once.
 std::uint64_t StageBytes(const Config& config, int first, int end, std::int64_t window, std::int64_t slots);
 

@@ -263,7 +263,8 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
       round.Add(stage.worker(), kLoad, load);
       if (Entry* entry = run_.roster.Find(stage.worker().session())) {
         entry->set_holds(true);
-        entry->set_planned_bytes(stage.memory_bytes());
+        entry->set_planned_bytes(stage.memory_bytes() -
+                                 (stage.deferrals() * DeferralBytes(run_.config, stage)));
       }
     }
   }

@@ -25,7 +25,10 @@ Device Processor() {
   for (std::string line; std::getline(info, line) && !line.empty();) {
     if (line.starts_with("cpu family") || line.starts_with("model")) model += line.substr(line.find(':') + 1);
   }
-  return {.arithmetic = KindOf(model + ", " + at::get_cpu_capability())};
+  // The environment can lower what LibTorch uses, and not what our own kernels do.
+  const std::string used = at::get_cpu_capability();
+  const bool lowered = used != "AVX512" && __builtin_cpu_supports("avx512f");
+  return {.arithmetic = KindOf(model + ", " + used + (lowered ? " of AVX512" : ""))};
 }
 
 // LibTorch tells a GPU's model only through CUDA's headers, which a host with just the driver lacks.

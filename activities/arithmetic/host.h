@@ -3,7 +3,7 @@
 namespace swarmflow::training {
 
 // Call it first in main. It keeps the environment's settings for OpenMP, MKL, oneDNN and cuBLAS from changing
-// results, and the allocator from returning each large tensor to the kernel.
+// results, and the allocator from wasting memory or returning each large tensor to the kernel.
 void PrepareProcess();
 
 // Sets how many threads one operation uses, for operations that this thread starts.

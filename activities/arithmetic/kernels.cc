@@ -22,12 +22,9 @@ constexpr std::int64_t kLeastWeights = 1 << 14;
 
 bool IsCpuFloat(const at::Tensor& x) { return x.is_cpu() && x.scalar_type() == at::kFloat; }
 
-// LibTorch multiplies with MKL, which uses AVX-512 only on Intel's processors. Its oneDNN uses it on any.
 const std::optional<c10::OperatorHandle>& OneDnnLinear() {
   static const std::optional<c10::OperatorHandle> handle =
-      __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f")
-          ? c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""})
-          : std::nullopt;
+      c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
   return handle;
 }
 
@@ -40,7 +37,7 @@ at::Tensor OneDnnProduct(const at::Tensor& x, const at::Tensor& weight,
 }
 
 bool SuitsOneDnn(const at::Tensor& x, std::int64_t outputs) {
-  return x.numel() * outputs >= kLeastMultiplications && OneDnnLinear();
+  return x.numel() * outputs >= kLeastMultiplications && PrefersOneDnn() && OneDnnLinear();
 }
 
 at::Tensor Product(const at::Tensor& x, const at::Tensor& weight,
@@ -60,11 +57,15 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
   static variable_list backward(AutogradContext* context, variable_list gradients) {
     const variable_list saved = context->get_saved_variables();
     const at::Tensor& weight = saved[1];
-    const at::Tensor x = saved[0].detach().view({-1, weight.size(1)});
+    const at::Tensor x = saved[0].view({-1, weight.size(1)});
     const at::Tensor dy = gradients[0].contiguous().view({-1, weight.size(0)});
+    const at::Tensor bias_gradient = saved[2].defined() ? dy.sum(0) : at::Tensor();
+    // A layer that differentiates within its own forward pass needs a graph of this too.
+    if (at::GradMode::is_enabled())
+      return {dy.mm(weight).view(saved[0].sizes()), dy.t().mm(x), bias_gradient};
     return {Product(dy, weight.t()).view(saved[0].sizes()),
             ParameterGradients::Defer(weight, x, dy) ? at::Tensor() : LinearWeightGradient(x, dy),
-            saved[2].defined() ? dy.sum(0) : at::Tensor()};
+            bias_gradient};
   }
 };
 
@@ -80,7 +81,9 @@ constexpr float kGeluB = 0.044715F * kGeluA;
   power = power > 30 ? 30 : power;  // Beyond it, the gate would bring subnormal numbers, which are slow.
   const float shifted = (power * std::numbers::log2e_v<float>)+kRounder;
   const float whole = shifted - kRounder;
-  const float rest = power - (whole * 0.693359375F) + (whole * 2.12194440e-4F);
+  constexpr float kShortLn2 = 355.0F / 512;  // Its product with a whole number is exact.
+  const float rest =
+      power - (whole * kShortLn2) + (whole * static_cast<float>(kShortLn2 - std::numbers::ln2));
   float series = 1.0F / 720;
   for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
     series = (series * rest) + term;
@@ -122,12 +125,17 @@ struct GeluFunction : torch::autograd::Function<GeluFunction> {
 
 }  // namespace
 
+bool& PrefersOneDnn() {
+  static bool prefers = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+  return prefers;
+}
+
 at::Tensor FastLinear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
   const bool fits = weight.dim() == 2 && x.dim() >= 2 && x.size(-1) == weight.size(1) && x.numel() > 0 &&
                     IsCpuFloat(x) && IsCpuFloat(weight) && weight.is_contiguous() &&
                     (!bias.defined() || (IsCpuFloat(bias) && bias.sizes().equals({weight.size(0)})));
   if (!fits) return at::linear(x, weight, bias);
-  const auto offset = bias.defined() ? std::optional(bias) : std::nullopt;
+  const auto offset = bias.defined() ? std::optional(bias.contiguous()) : std::nullopt;
   return at::GradMode::is_enabled() ? LinearFunction::apply(x.contiguous(), weight, offset)
                                     : Product(x.contiguous(), weight, offset);
 }

@@ -8,6 +8,10 @@
 
 namespace swarmflow::training {
 
+// LibTorch multiplies with MKL, which uses AVX-512 only on Intel's processors. Its oneDNN uses it on AMD's
+// too. Only tests change this.
+bool& PrefersOneDnn();
+
 // As at::linear. The bias may be undefined. For float32 on a CPU, ParameterGradients can put off the weight's
 // gradient.
 at::Tensor FastLinear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);

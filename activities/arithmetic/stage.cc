@@ -1,6 +1,7 @@
 #include "activities/arithmetic/stage.h"
 
 #include <ATen/ATen.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <deque>
@@ -147,7 +148,7 @@ Packed Stage::Forward(std::int64_t microbatch, const Windows& windows, const Pac
   Tensor x = stage.InputOf(windows, input);
   for (const StagedLayer& staged : stage.layers) {
     if (!kept.traces.empty()) x = RoundTrip(x, stage.config.wire.activations);
-    const at::AutoGradMode record(!staged.inverted);
+    const c10::AutoGradMode record(!staged.inverted);
     if (!staged.inverted && x.is_floating_point()) x = x.detach().requires_grad_();
     LayerPass pass(stage.config, stage.TiedWeightFor(staged));
     pass.Train(stage.first + static_cast<int>(kept.traces.size()), draw, microbatch);

@@ -30,7 +30,17 @@ void ExpectLike(const Operation& ours, const Operation& theirs, const Operands& 
     EXPECT_TRUE(found.to(at::kDouble).allclose(expected, tolerance, tolerance)) << found.sizes();
 }
 
-TEST(Kernels, ALinearMapOfAnyShapeIsLibTorchs) {
+// With and without oneDNN, whichever this processor would use.
+class Products : public testing::TestWithParam<bool> {
+ protected:
+  ~Products() override { training::PrefersOneDnn() = usual_; }
+
+ private:
+  bool usual_ = std::exchange(training::PrefersOneDnn(), GetParam());
+};
+INSTANTIATE_TEST_SUITE_P(Kernels, Products, testing::Bool());
+
+TEST_P(Products, ALinearMapOfAnyShapeIsLibTorchs) {
   at::manual_seed(1);
   const auto bias_in = [](const Operands& all) { return all.size() == 3 ? all[2] : at::Tensor(); };
   for (const auto& [out, in] : {std::pair(65, 70), {300, 70}, {70, 300}, {3, 5}}) {
@@ -61,6 +71,17 @@ TEST(Kernels, AWeightThatIsUsedInSeveralWaysGetsAllOfItsGradient) {
     EXPECT_TRUE(ours.allclose(theirs, 1e-4, 1e-4));
 }
 
+TEST(Kernels, ALinearMapsGradientCanBeDifferentiated) {
+  at::manual_seed(3);
+  const auto slope = [](auto linear) {
+    return [linear](const Operands& all) {
+      const at::Tensor energy = linear(all[0], all[1], at::Tensor()).square().sum();
+      return torch::autograd::grad({energy}, {all[0]}, {}, true, /*create_graph=*/true).front();
+    };
+  };
+  ExpectLike(slope(training::FastLinear), slope(at::linear), {at::randn({2, 3, 5}), at::randn({4, 5})}, 1e-4);
+}
+
 TEST(Kernels, GeluIsLibTorchsAndKeepsWhatIsNotFinite) {
   training::UseThreads(1);
   const at::Tensor x = at::cat({at::linspace(-12, 12, 10'001), at::tensor({-1e9F, 1e9F, 0.0F, 1e-30F})});
@@ -69,7 +90,7 @@ TEST(Kernels, GeluIsLibTorchsAndKeepsWhatIsNotFinite) {
   EXPECT_FALSE(training::FastGelu(at::tensor({NAN, INFINITY, -INFINITY})).isfinite().any().item<bool>());
 }
 
-TEST(Kernels, LeaveNoTraceOfCutsOrThreadsInAModelThatIsLargeEnoughForThem) {
+TEST_P(Products, LeaveNoTraceOfCutsOrThreadsInAModelThatIsLargeEnoughForThem) {
   const training::Config config{.model = {.layers = 2, .width = 256},
                                 .batch = {.microbatches = 2, .microbatch_size = 2}};
   const auto train = [&](const std::vector<int>& cuts) {

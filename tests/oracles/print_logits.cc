@@ -1,6 +1,8 @@
 // print_logits CHECKPOINT ID...  prints the logits after each id, as JSON.
 #include <iostream>
 
+#include <nlohmann/json.hpp>
+
 #include "activities/generate.h"
 
 int main(int argc, char** argv) {

@@ -107,6 +107,9 @@ TEST(Placement, LaterStagesPutOffWeightGradientsAsFarAsTheyHaveMemoryToSpare) {
   const auto tight = stages();
   EXPECT_EQ(tight[2].first_layer(), roomy[2].first_layer());
   EXPECT_EQ(tight[2].deferrals(), 2);
+
+  for (Candidate& each : workers) each.worker.set_speed(200);  // As a GPU reports.
+  EXPECT_EQ(stages()[1].deferrals(), 0);
 }
 
 TEST(Placement, ReplicasKeepToDifferentHostsAndThenZones) {

@@ -55,7 +55,8 @@ class Layer {
   virtual ~Layer() = default;
 
   // Runs on several threads at once. The result must depend only on the arguments and the weights: keep
-  // nothing between calls, change no input in place, and draw random numbers only through `pass`.
+  // nothing between calls, set no hooks, change no input in place, and draw random numbers only through
+  // `pass`.
   [[nodiscard]] virtual at::Tensor Forward(const at::Tensor& input, Pass& pass) const = 0;
 };
 
