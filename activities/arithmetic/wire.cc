@@ -1,6 +1,7 @@
 #include "activities/arithmetic/wire.h"
 
 #include <ATen/ATen.h>
+#include <c10/core/GradMode.h>
 
 #include "activities/arithmetic/staging.h"
 
