@@ -109,7 +109,7 @@ struct GeluFunction : torch::autograd::Function<GeluFunction> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x) {
     context->save_for_backward({x});
     at::Tensor y = at::empty_like(x);
-    GeluValues(x.const_data_ptr<float>(), y.data_ptr<float>(), x.numel());
+    GeluValues(x.data_ptr<float>(), y.data_ptr<float>(), x.numel());
     return y;
   }
 
@@ -117,7 +117,7 @@ struct GeluFunction : torch::autograd::Function<GeluFunction> {
     const at::Tensor x = context->get_saved_variables()[0];
     const at::Tensor dy = gradients[0].contiguous();
     const at::Tensor dx = at::empty_like(x);
-    GeluGradients(x.const_data_ptr<float>(), dy.const_data_ptr<float>(), dx.data_ptr<float>(), x.numel());
+    GeluGradients(x.data_ptr<float>(), dy.data_ptr<float>(), dx.data_ptr<float>(), x.numel());
     return {dx};
   }
 };

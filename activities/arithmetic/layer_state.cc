@@ -63,7 +63,7 @@ std::uint64_t LayerState::Digest() const {
     sums.push_back(weight.detach().view(at::kInt).sum(at::kLong));
   const Tensor all = at::stack(sums).cpu();
   std::uint64_t digest = 0;
-  for (const std::int64_t sum : std::span(all.const_data_ptr<std::int64_t>(), sums.size()))
+  for (const std::int64_t sum : std::span(all.data_ptr<std::int64_t>(), sums.size()))
     digest = (digest * 1'000'003) + sum;
   return digest;
 }

@@ -65,7 +65,7 @@ Tensor NormOf(const Tensor& tensor) {
 std::vector<double> ValuesOf(const Tensors& scalars) {
   if (scalars.empty()) return {};
   const Tensor all = at::stack(scalars).to(at::kCPU, at::kDouble);
-  return {all.const_data_ptr<double>(), all.const_data_ptr<double>() + all.numel()};
+  return {all.data_ptr<double>(), all.data_ptr<double>() + all.numel()};
 }
 
 bool IsFinite(double value) { return std::isfinite(value); }
@@ -285,7 +285,7 @@ Stage::Evaluation Stage::Evaluate(const Windows& windows, const Packed& input) c
 
 std::vector<float> Stage::Predict(const std::vector<std::int64_t>& tokens) const {
   const Tensor logits = impl_->Infer(TokensOn(impl_->device, {1, tokens}))[0][-1].cpu().contiguous();
-  const auto* values = logits.const_data_ptr<float>();
+  const auto* values = logits.data_ptr<float>();
   return {values, values + logits.numel()};
 }
 

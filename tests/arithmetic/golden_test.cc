@@ -58,7 +58,7 @@ class Golden : public ::testing::TestWithParam<BackwardMode> {
       });
     }
     const Tensor windows = at::cat({GoldenTensor("tokens"), GoldenTensor("targets").narrow(1, 7, 1)}, 1);
-    const auto* tokens = windows.const_data_ptr<std::int64_t>();
+    const auto* tokens = windows.data_ptr<std::int64_t>();
     std::vector<training::Windows> batch = {{2, {tokens, tokens + 18}}};
     if (config.batch.microbatches == 2) batch = {{1, {tokens, tokens + 9}}, {1, {tokens + 9, tokens + 18}}};
 
