@@ -8,9 +8,9 @@
 
 namespace swarmflow::bench {
 
-Figures Medians(int runs, const std::function<Figures()>& measure) {
+Figures Medians(int runs, const std::function<Figures(int run)>& measure) {
   std::vector<Figures> all;
-  for (int run = 0; run < runs; ++run) all.push_back(measure());
+  for (int run = 0; run < runs; ++run) all.push_back(measure(run));
   Figures medians = all.front();
   for (const auto& [name, median] : medians.items()) {
     std::vector<Figures> values;

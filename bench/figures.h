@@ -11,8 +11,8 @@ namespace swarmflow::bench {
 // One line of the benchmark's output.
 using Figures = nlohmann::ordered_json;
 
-// Measures `runs` times, and gives the median of each number.
-Figures Medians(int runs, const std::function<Figures()>& measure);
+// Measures `runs` times, and gives the median of each number that the first run has.
+Figures Medians(int runs, const std::function<Figures(int run)>& measure);
 
 // Runs a peer from bench/peers, and adds its figure `name` to ours as `PEER.name`, with the ratio by which
 // ours is better as `PEER.name.ratio`. Without a script it does nothing, and if the peer fails it only warns.

@@ -73,7 +73,7 @@ Figures MeasureGrowth(const fs::path& folder, const std::string& name, int runs)
        {ListCost, 100'000}}}.at(name);
   const EngineBench small(folder);
   const EngineBench large(folder);
-  return Medians(runs, [&] {
+  return Medians(runs, [&](int /*run*/) {
     const double before = cost(small, size);
     const double after = cost(large, 10 * size);
     return Figures{{"n", size},

@@ -47,8 +47,11 @@ Figures MeasureNamed(const BenchFlags& flags, const std::string& name) {
   if (name == "faults") return MeasureFaults(folder, flags.plot);
   if (name == "straggler") return MeasureStraggler(folder);
   if (name.starts_with("growth")) return MeasureGrowth(folder, name, flags.runs);
-  return Medians(flags.runs, [&] {
-    return (name.contains('-') ? MeasureTraining : MeasureEngine)(folder, name, flags.peers);
+  return Medians(flags.runs, [&](int run) {
+    if (!name.contains('-')) return MeasureEngine(folder, name, flags.peers);
+    // A step of swarm-jax takes seconds, so one run shows what a few milliseconds do to it.
+    return MeasureTraining(folder, name, flags.peers,
+                           /*slow_disk_too=*/run == 0 || name.starts_with("small"));
   });
 }
 

@@ -58,7 +58,8 @@ Figures MeasureOurs(const fs::path& folder, const training::Config& config) {
 
 }  // namespace
 
-Figures MeasureTraining(const fs::path& folder, const std::string& name, const fs::path& peers) {
+Figures MeasureTraining(const fs::path& folder, const std::string& name, const fs::path& peers,
+                        bool slow_disk_too) {
   const TwoCores pinned;
   training::Config config = ConfigNamed(name);
   Figures figures = MeasureOurs(folder, config);
@@ -66,7 +67,7 @@ Figures MeasureTraining(const fs::path& folder, const std::string& name, const f
   WriteFile(folder / "config.json", nlohmann::json(config).dump());
   AddPeer(figures, peers, config.model.Inverts() ? "pytorch-revnet" : "pytorch-1f1b", folder / "config.json",
           {"tokens_per_second"});
-  AddSlowDisk(figures, "tokens_per_second", [&] { return MeasureOurs(folder, config); });
+  if (slow_disk_too) AddSlowDisk(figures, "tokens_per_second", [&] { return MeasureOurs(folder, config); });
   return figures;
 }
 

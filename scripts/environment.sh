@@ -40,7 +40,7 @@ announce() {
     echo "It downloads Clang, LibTorch, gRPC and PostgreSQL from conda-forge (about 0.7 GB," >&2
     echo "3.6 GB installed) into $cache." >&2
   fi
-  echo "The first build takes about 8 minutes on two cores, and 13 with the tests. Jobs here: $(job_count)." >&2
+  echo "The first build takes about 9 minutes on two cores, and 13 with the tests. Jobs here: $(job_count)." >&2
 }
 
 install_environment() {

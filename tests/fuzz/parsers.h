@@ -3,6 +3,7 @@
 // What must hold of each parser for any bytes: it refuses them with an InputError, or gives something sound.
 // libFuzzer drives these in `./dev fuzz`, and seeded changes to the samples do in unit_test.
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
