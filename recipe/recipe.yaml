@@ -25,6 +25,7 @@ requirements:
     - ninja 1.*
     - pkg-config 0.29.*
   host:
+    - aws-crt-cpp
     - aws-sdk-cpp 1.11.*
     - cli11 2.7.*
     - cpp-httplib 0.43.*

@@ -11,6 +11,8 @@ if [[ -z $libtorch ]]; then
   echo "error: $python has no PyTorch; set PYTHON to one that has, or LibTorch_ROOT to a LibTorch" >&2
   exit 1
 fi
+# PyTorch from conda keeps its headers in the environment, and not in its package.
+[[ -e $libtorch/include/ATen/ATen.h || -n ${LibTorch_ROOT:-} ]] || libtorch=$("$python" -c 'import sys; print(sys.prefix)')
 cmake -S "$root/bench/device" -B "$build" -U 'LibTorch_*' -DLibTorch_ROOT="$libtorch" >&2
 cmake --build "$build" >&2
 

@@ -13,3 +13,5 @@ set_target_properties(swarmflow-check-device PROPERTIES CXX_STANDARD 20 CXX_STAN
 target_compile_options(swarmflow-check-device PRIVATE -O2)
 target_include_directories(swarmflow-check-device PRIVATE ${root} ${root}/activities/include ${root}/workflows/include)
 target_link_libraries(swarmflow-check-device PRIVATE torch Threads::Threads)
+# LibTorch may bring a newer C++ library than the compiler's, which is then the one that is loaded.
+target_link_options(swarmflow-check-device PRIVATE LINKER:--allow-shlib-undefined)

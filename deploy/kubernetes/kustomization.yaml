@@ -29,5 +29,6 @@ patches:
     target: {kind: Deployment, labelSelector: app.kubernetes.io/component=server}
   - path: patches/worker.yaml
     target: {kind: Deployment, labelSelector: app.kubernetes.io/component=worker}
-  - patch: '[{op: replace, path: /spec/template/spec/containers/0/image, value: swarmflow-cuda}]'
+  - patch: |-
+      - {op: replace, path: /spec/template/spec/containers/0/image, value: swarmflow-cuda}
     target: {kind: Deployment, name: gpu-worker}
