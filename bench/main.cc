@@ -60,9 +60,8 @@ void PrintFigures(const std::string& name, const Figures& measured, bool as_json
   figures.update(measured);
   std::string text = name;
   for (const auto& [key, value] : figures.items()) {
-    if (!value.is_number_float()) continue;
-    value = std::stod(std::format("{:.4g}", value.get<double>()));
-    if (key != "seconds") text += std::format("\n  {:<48}{}", key, value.get<double>());
+    if (value.is_number_float()) value = std::stod(std::format("{:.4g}", value.get<double>()));
+    if (value.is_number() && key != "seconds") text += std::format("\n  {:<48}{}", key, value.get<double>());
   }
   std::cout << (as_json ? figures.dump() : text) << '\n' << std::flush;
 }

@@ -14,6 +14,7 @@ using training::Config;
 using training::Progress;
 
 constexpr int kWorkers = 4;
+constexpr int kReplicas = 2;
 constexpr std::int64_t kUntimedSteps = 2;
 constexpr std::int64_t kTimedSteps = 30;
 
@@ -27,7 +28,7 @@ void ExpectSameWeights(const Progress& one, const Progress& other) {
 }
 
 // Kills a worker at a random moment of one step in each `interval`, and starts another at once. A kill that
-// is due waits until the last has been repaired.
+// is due waits until the last has been repaired, so that every layer has its replicas again.
 class Killer {
  public:
   Killer(SwarmRun& run, std::int64_t interval, double step_seconds)
@@ -36,13 +37,16 @@ class Killer {
   void operator()(const Progress& progress, double now) {
     const std::int64_t step = progress.step - kUntimedSteps;
     std::set<std::string> placed;
-    for (const Progress::Stage& stage : progress.stages) placed.insert_range(stage.workers);
+    for (const Progress::Stage& stage : progress.stages) {
+      if (stage.workers.size() < kReplicas) return;
+      placed.insert_range(stage.workers);
+    }
     auto& workers = run_.Cluster().Workers();
-    if (step >= kTimedSteps || !std::ranges::equal(placed, workers | std::views::keys)) return;
+    if (step >= kTimedSteps || !std::ranges::includes(workers | std::views::keys, placed)) return;
     if (!due_ && step >= next_step_) due_ = now + (std::uniform_real_distribution()(random_) * step_seconds_);
     if (!due_ || now < *due_) return;
 
-    workers.erase(std::next(workers.begin(), static_cast<int>(random_() % kWorkers)));
+    workers.erase(*std::next(placed.begin(), static_cast<int>(random_() % placed.size())));
     kills.emplace_back(now, step);
     run_.Cluster().StartWorker(std::format("w{}", kWorkers + kills.size()));
     due_.reset();
@@ -67,12 +71,12 @@ class Killer {
 }  // namespace
 
 nlohmann::ordered_json MeasureFaults(const fs::path& folder, const fs::path& plot) {
-  Config config{.batch = {.microbatch_size = 32},
+  Config config{.batch = {.microbatch_size = 96},
                 .checkpoint = {.every_steps = 20},
-                .placement = {.replicas = 2},
+                .placement = {.replicas = kReplicas},
                 .steps = kUntimedSteps + 4};
   const double trial = SecondsPerStep(SwarmRun(folder, config, kWorkers, false).Follow(kUntimedSteps));
-  config.batch.microbatch_size = std::max(std::llround(32 * 2 / trial), 1LL);
+  config.batch.microbatch_size = std::max(std::llround(96 * 2 / trial), 1LL);
   config.steps = kUntimedSteps + kTimedSteps;
 
   std::optional<SwarmRun> run(std::in_place, folder, config, kWorkers, false);

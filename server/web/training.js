@@ -12,7 +12,7 @@ function figures(progress, open) {
   const figure = (name, value, ...more) => html('div.card.figure', {}, html('span.quiet', {}, name), html('strong', {}, value), more);
   const fixed = (value) => value?.toFixed(4) ?? '–';
   return html('div.figures', {},
-    figure('Step', `${count(progress.step)} / ${count(progress.steps)}`, html('progress', {value: progress.step, max: progress.steps})),
+    figure('Step', count(progress.step), quiet(`of ${count(progress.steps)}`), html('progress', {value: progress.step, max: progress.steps})),
     figure('Loss', fixed(progress.loss), progress.gradient_norm != null && quiet(`gradient norm ${progress.gradient_norm.toPrecision(3)}`)),
     figure('Validation loss', fixed(progress.validation_loss), progress.best_step != null && quiet(`best at step ${count(progress.best_step)}`)),
     figure('Tokens a second', progress.tokens_per_second ? count(progress.tokens_per_second) : '–',
