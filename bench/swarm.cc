@@ -16,7 +16,7 @@ using training::Progress;
 constexpr int kWorkers = 4;
 constexpr int kReplicas = 2;
 constexpr std::int64_t kUntimedSteps = 2;
-constexpr std::int64_t kTimedSteps = 30;
+constexpr std::int64_t kTimedSteps = 50;
 
 double SecondsPerStep(const Series& series) {
   return series.points.back().first / series.points.back().second;

@@ -144,6 +144,13 @@ void Service::Disconnect(const Link& link) {
   Session& session = sessions_.at(found->second);
   DropLink(session, {Code::kUnavailable, "the connection closed"});
   session.expires_at = std::min(session.expires_at, loop_.Now() + kReconnectGrace);
+  // Doing a workflow task twice does no harm, so those go to other workers without waiting for the grace.
+  for (auto next = session.Assignments().begin(); next != session.Assignments().end();) {
+    const pb::TaskToken token = (next++)->second.token;
+    if (!IsWorkflowTask(token)) continue;
+    ReportLoss(session.Space(), session.Id(), token, "its worker's connection closed");
+    Release(session, TaskKey(token));
+  }
 }
 
 void Service::DropLink(Session& session, const Error& reason) {
@@ -163,10 +170,15 @@ void Service::End(Session& session, std::string_view cause) {
   auto ended = sessions_.extract(session.Id());
   for (const auto& [key, assignment] : ended.mapped().Assignments()) {
     ForgetHolder(ended.mapped(), key);
-    pb::TaskRequest request = RequestAbout(ended.mapped(), assignment.token);
-    request.set_loss(reason);
-    source_.Ask(std::move(request), [](const pb::TaskReply&) {});
+    ReportLoss(ended.mapped().Space(), ended.key(), assignment.token, reason);
   }
+}
+
+void Service::ReportLoss(const std::string& space, SessionId session, const pb::TaskToken& token,
+                         const std::string& reason) {
+  pb::TaskRequest request = RequestAbout(space, session, token);
+  request.set_loss(reason);
+  source_.Ask(std::move(request), [](const pb::TaskReply&) {});
 }
 
 void Service::Offer(pb::TaskOffer offer) {
@@ -179,9 +191,8 @@ void Service::Offer(pb::TaskOffer offer) {
   const auto found = sessions_.find(bound_to);
   if (found == sessions_.end() || found->second.Space() != offer.namespace_() ||
       found->second.Registration().task_queue() != offer.task_queue()) {
-    pb::TaskRequest request = RequestAbout(offer.namespace_(), bound_to, offer.token());
-    request.set_loss(std::format("its worker is gone from task queue '{}'", offer.task_queue()));
-    source_.Ask(std::move(request), [](const pb::TaskReply&) {});
+    ReportLoss(offer.namespace_(), bound_to, offer.token(),
+               std::format("its worker is gone from task queue '{}'", offer.task_queue()));
     return;
   }
   // A private queue is not held to the slots: there is no other worker to give its tasks to.

@@ -67,6 +67,8 @@ class Service {
   void Welcome(Session& session, const pb::Hello& hello);
   void DropLink(Session& session, const Error& reason);
   void End(Session& session, std::string_view cause);
+  void ReportLoss(const std::string& space, SessionId session, const pb::TaskToken& token,
+                  const std::string& reason);
   void CheckLeases();
 
   Session::Assignment& Assign(Session& session, const pb::TaskToken& token, bool uses_slot);

@@ -26,6 +26,9 @@ class Conditions {
     if (filter.closed_before_time_ms() != 0)
       Add("close_ms > 0 AND close_ms < {}", filter.closed_before_time_ms());
     if (!filter.attributes().empty()) Add("attributes @> {}", AttributesJson(filter.attributes()));
+    // The indexes for these would find the runs sooner, but not in order.
+    may_sort_ = statuses.size() > 1 || !filter.workflow_id().empty() || !filter.attributes().empty() ||
+                filter.closed_from_time_ms() != 0 || filter.closed_before_time_ms() != 0;
   }
 
   template <class T>
@@ -41,8 +44,12 @@ class Conditions {
 
   pqxx::result Select(Connection& connection, std::string_view columns, std::string_view rest) const {
     pqxx::read_transaction transaction(connection.Raw());
-    // The best plan depends on the values: an attribute may match one run, or most.
-    transaction.exec("SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_seqscan = on");
+    // The best plan depends on the values: an attribute may match one run, or most. But after a burst of runs
+    // the statistics are stale, and would have every match sorted for each page.
+    transaction.exec(
+        std::format("SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_seqscan = on; SET LOCAL "
+                    "enable_sort = {}",
+                    may_sort_));
     return transaction.exec(std::format("SELECT {} FROM swarmflow.runs WHERE {} {}", columns, text_, rest),
                             parameters_);
   }
@@ -50,6 +57,7 @@ class Conditions {
  private:
   std::string text_;
   pqxx::params parameters_;
+  bool may_sort_;
 };
 
 }  // namespace

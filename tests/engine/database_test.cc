@@ -5,6 +5,7 @@
 #include "common/random.h"
 #include "common/text.h"
 #include "history/postgres/commit.h"
+#include "history/postgres/list.h"
 #include "history/postgres/schema.h"
 #include "server/membership.h"
 #include "server/private_postgres.h"
@@ -109,6 +110,27 @@ TEST_F(Database, AfterRetentionTheTablesReturnToTheirFormerRowCounts) {
   WaitUntil([&] { return row_counts() == before; });
   EXPECT_THAT(MessageOf<RpcError>([&] { std::ignore = client.Describe("7"); }), HasSubstr("has no workflow"));
   EXPECT_EQ(client.Describe("open").status, RunStatus::kRunning);
+}
+
+TEST_F(Database, APageOfRunsReadsOnlyItsOwnRowsEvenWithoutStatistics) {
+  history::Migrate(connection);
+  connection.Execute("ALTER TABLE swarmflow.runs SET (autovacuum_enabled = false)", {});
+  connection.Execute(R"sql(
+    INSERT INTO swarmflow.runs (run_id, namespace, workflow_id, generation, chain_id, shard, workflow_type,
+                                task_queue, status, start_ms, close_ms)
+    SELECT uuidv7(), 'default', i, 1, uuidv7(), 0, 'Type', 'queue', 1, i, i FROM generate_series(1, 20000) AS i)sql",
+                     {});
+  pb::ListFilter by_type;
+  by_type.set_workflow_type("Type");
+  pb::ListFilter by_status;
+  by_status.add_statuses(static_cast<pb::RunStatus>(1));
+  for (const pb::ListFilter& filter : {pb::ListFilter(), by_type, by_status})
+    EXPECT_EQ(history::ListRuns(connection, "default", filter, std::nullopt, 100).size(), 100);
+
+  connection.Execute("SELECT pg_stat_force_next_flush()", {});
+  EXPECT_EQ(
+      ValueOf<int>("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'runs'"),
+      300);
 }
 
 TEST_F(Database, IsDurableAndMigratesOnceHoweverOftenItIsAsked) {

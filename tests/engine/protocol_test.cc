@@ -197,6 +197,24 @@ TEST_F(Protocol, ASilentWorkerLosesItsSessionAndItsLateResultIsRefused) {
   EXPECT_EQ(last.attributes["failure"]["kind"], "WORKER_LOST");
 }
 
+TEST_F(Protocol, AClosedConnectionGivesUpItsWorkflowTaskBeforeItsActivities) {
+  const TestCluster cluster;
+  std::optional<RawStream> first(std::in_place, cluster, hello);
+  ScheduleActivities(cluster, *first, 1);
+  ASSERT_EQ(first->NextTask().token().seq(), 1);
+  cluster.MakeClient().Send(id, Signal<int>{"wake"}, 1);
+  const pb::TaskToken held = first->NextTask().token();
+  hello.mutable_registration()->set_session(5);
+  RawStream second(cluster, hello);
+  EXPECT_FALSE(second.Send(Completion(held)));
+
+  first.reset();
+  const pb::Task again = second.NextTask();
+  EXPECT_NE(TaskKey(again.token()), TaskKey(held));
+  ASSERT_FALSE(again.workflow().events().empty());
+  EXPECT_TRUE(again.workflow().events().rbegin()->has_workflow_signaled());
+}
+
 TEST_F(Protocol, WhatPostgresCouldNotStoreIsRefusedBeforeItGetsThere) {
   const TestCluster& cluster = SharedCluster();
   for (const std::string& bad : {std::string("a\0b", 3), std::string(1001, 'x')}) {
