@@ -51,13 +51,16 @@ double ListCost(const EngineBench& engine, int runs) {
            'old', CASE i % 100 WHEN 1 THEN 2 ELSE 1 END, i, i + 1
     FROM generate_series((SELECT count(*) + 1 FROM swarmflow.runs), {}) AS i)sql",
                          runs));
+  engine.Sql("CHECKPOINT");  // Writing the rows out is not a cost of listing them.
+  const std::array filters = {RunFilter(), RunFilter{.workflow_type = "Rare"},
+                              RunFilter{.statuses = {RunStatus::kFailed}}};
   std::size_t listed = 0;
   const Stopwatch watch;
-  for (const RunFilter& filter :
-       {RunFilter(), RunFilter{.workflow_type = "Rare"}, RunFilter{.statuses = {RunStatus::kFailed}}}) {
+  for (std::size_t list = 0; list < 30 * filters.size(); ++list) {
     RunPage page;
     for (int turn = 0; turn < 9; ++turn)
-      listed += (page = engine.GetClient().List(filter, 100, page.next_page_token)).runs.size();
+      listed += (page = engine.GetClient().List(filters.at(list % filters.size()), 100, page.next_page_token))
+                    .runs.size();
   }
   return watch.Seconds() / static_cast<double>(listed);
 }
