@@ -52,7 +52,8 @@ CREATE TABLE swarmflow.runs (
   attributes jsonb, -- NULL if it has none.
   UNIQUE (namespace, workflow_id, generation)
 );
-CREATE INDEX runs_by_start ON swarmflow.runs (namespace, start_ms, run_id);
+-- Every row meets the condition. A query that leaves it out is kept to the next two, whatever the statistics say.
+CREATE INDEX runs_by_start ON swarmflow.runs (namespace, start_ms, run_id) WHERE shard >= 0;
 CREATE INDEX runs_by_type ON swarmflow.runs (namespace, workflow_type, start_ms, run_id);
 CREATE INDEX runs_by_status ON swarmflow.runs (namespace, status, start_ms, run_id);
 CREATE INDEX runs_by_close ON swarmflow.runs (namespace, close_ms, generation) WHERE close_ms > 0;

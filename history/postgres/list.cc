@@ -18,6 +18,8 @@ class Conditions {
     if (statuses.size() > 1) Add("status = ANY ({})", std::vector(statuses.begin(), statuses.end()));
     if (!filter.workflow_id().empty()) Add("workflow_id = {}", filter.workflow_id());
     if (!filter.workflow_type().empty()) Add("workflow_type = {}", filter.workflow_type());
+    // This admits runs_by_start, which would otherwise tempt the planner away from a better index.
+    if (statuses.size() != 1 && filter.workflow_type().empty()) text_ += " AND shard >= 0";
     if (!filter.task_queue().empty()) Add("task_queue = {}", filter.task_queue());
     if (filter.started_from_time_ms() != 0) Add("start_ms >= {}", filter.started_from_time_ms());
     if (filter.started_before_time_ms() != 0) Add("start_ms < {}", filter.started_before_time_ms());

@@ -112,25 +112,45 @@ TEST_F(Database, AfterRetentionTheTablesReturnToTheirFormerRowCounts) {
   EXPECT_EQ(client.Describe("open").status, RunStatus::kRunning);
 }
 
-TEST_F(Database, APageOfRunsReadsOnlyItsOwnRowsEvenWithoutStatistics) {
+TEST_F(Database, APageOfRunsReadsOnlyItsOwnRowsWithNoStatisticsOrStaleOnes) {
   history::Migrate(connection);
   connection.Execute("ALTER TABLE swarmflow.runs SET (autovacuum_enabled = false)", {});
-  connection.Execute(R"sql(
-    INSERT INTO swarmflow.runs (run_id, namespace, workflow_id, generation, chain_id, shard, workflow_type,
-                                task_queue, status, start_ms, close_ms)
-    SELECT uuidv7(), 'default', i, 1, uuidv7(), 0, 'Type', 'queue', 1, i, i FROM generate_series(1, 20000) AS i)sql",
-                     {});
-  pb::ListFilter by_type;
-  by_type.set_workflow_type("Type");
-  pb::ListFilter by_status;
-  by_status.add_statuses(static_cast<pb::RunStatus>(1));
-  for (const pb::ListFilter& filter : {pb::ListFilter(), by_type, by_status})
-    EXPECT_EQ(history::ListRuns(connection, "default", filter, std::nullopt, 100).size(), 100);
+  const auto insert = [&](int first, int last) {
+    connection.Execute(R"sql(
+      INSERT INTO swarmflow.runs (run_id, namespace, workflow_id, generation, chain_id, shard, workflow_type,
+                                  task_queue, status, start_ms, close_ms)
+      SELECT uuidv7(), 'default', i, 1, uuidv7(), 0, i % 10, 'queue', CASE i % 100 WHEN 0 THEN 2 ELSE 1 END, i, i
+      FROM generate_series($1::int, $2::int) AS i)sql",
+                       {first, last});
+  };
+  const auto rows_read = [&] {
+    connection.Execute("SELECT pg_stat_force_next_flush()", {});
+    return ValueOf<int>(
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'runs'");
+  };
+  std::array<pb::ListFilter, 3> filters;
+  filters[1].set_workflow_type("0");
+  filters[2].add_statuses(static_cast<pb::RunStatus>(2));
+  const auto check_pages = [&] {
+    for (const pb::ListFilter& filter : filters) {
+      const int before = rows_read();
+      const pb::RunSummary last = history::ListRuns(connection, "default", filter, std::nullopt, 100).at(99);
+      EXPECT_EQ(history::ListRuns(connection, "default", filter, {{last.start_time_ms(), last.run_id()}}, 100)
+                    .size(),
+                100);
+      // The planner may look at an index's ends.
+      EXPECT_THAT(rows_read() - before, ::testing::AllOf(::testing::Ge(200), ::testing::Le(210)))
+          << filter.DebugString();
+    }
+  };
+  insert(1, 30'000);
+  check_pages();
 
-  connection.Execute("SELECT pg_stat_force_next_flush()", {});
-  EXPECT_EQ(
-      ValueOf<int>("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'runs'"),
-      300);
+  connection.Execute("TRUNCATE swarmflow.runs", {});
+  insert(1'000'001, 1'000'060);
+  connection.Execute("ANALYZE swarmflow.runs", {});
+  insert(1, 30'000);
+  check_pages();
 }
 
 TEST_F(Database, IsDurableAndMigratesOnceHoweverOftenItIsAsked) {
