@@ -119,7 +119,8 @@ TEST_F(Database, APageOfRunsReadsOnlyItsOwnRowsWithNoStatisticsOrStaleOnes) {
     connection.Execute(R"sql(
       INSERT INTO swarmflow.runs (run_id, namespace, workflow_id, generation, chain_id, shard, workflow_type,
                                   task_queue, status, start_ms, close_ms)
-      SELECT uuidv7(), 'default', i, 1, uuidv7(), 0, i % 10, 'queue', CASE i % 100 WHEN 0 THEN 2 ELSE 1 END, i, i
+      SELECT uuidv7(), 'default', i, 1, uuidv7(), 0, repeat((i % 10)::text, 255), 'queue',
+             CASE i % 100 WHEN 0 THEN 2 ELSE 1 END, least(i, 1000000), i
       FROM generate_series($1::int, $2::int) AS i)sql",
                        {first, last});
   };
@@ -129,7 +130,7 @@ TEST_F(Database, APageOfRunsReadsOnlyItsOwnRowsWithNoStatisticsOrStaleOnes) {
         "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'runs'");
   };
   std::array<pb::ListFilter, 3> filters;
-  filters[1].set_workflow_type("0");
+  filters[1].set_workflow_type(std::string(255, '0'));  // Its index is then the deepest, as in a large table.
   filters[2].add_statuses(static_cast<pb::RunStatus>(2));
   const auto check_pages = [&] {
     for (const pb::ListFilter& filter : filters) {
