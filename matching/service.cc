@@ -282,21 +282,25 @@ void Service::Deliver(Session& session, Session::Assignment& assignment) {
   ++assignment.starts;
   pb::TaskRequest request = RequestAbout(session, assignment.token);
   request.set_start(session.Registration().task_queue());
-  source_.Ask(std::move(request), [this, id = session.Id(), number = session.link_number,
-                                   key = TaskKey(assignment.token)](pb::TaskReply reply) {
-    Session* same = OnLink(id, number);
-    if (same == nullptr) return;
-    const auto found = same->Assignments().find(key);
-    if (found == same->Assignments().end() || found->second.delivered) return;
-    if (!reply.has_task()) {
-      if (--found->second.starts <= 0) Release(*same, key);
-      return;
-    }
-    found->second.delivered = true;
-    const std::size_t bytes = reply.ByteSizeLong();
-    *Outbox(*same, bytes).add_tasks() = std::move(*reply.mutable_task());
-    if (found->second.revoked) Stop(*same, found->second);
-  });
+  source_.Ask(std::move(request),
+              [this, id = session.Id(), number = session.link_number, key = TaskKey(assignment.token),
+               asked_for = assignment.number](pb::TaskReply reply) {
+                Session* same = OnLink(id, number);
+                if (same == nullptr) return;
+                const auto found = same->Assignments().find(key);
+                if (found == same->Assignments().end() || found->second.delivered) return;
+                // The task has been reported since, and offered again. The worker would not report it a
+                // second time.
+                if (found->second.number != asked_for) return;
+                if (!reply.has_task()) {
+                  if (--found->second.starts <= 0) Release(*same, key);
+                  return;
+                }
+                found->second.delivered = true;
+                const std::size_t bytes = reply.ByteSizeLong();
+                *Outbox(*same, bytes).add_tasks() = std::move(*reply.mutable_task());
+                if (found->second.revoked) Stop(*same, found->second);
+              });
 }
 
 pb::ToWorker& Service::Outbox(Session& session, std::size_t bytes) {

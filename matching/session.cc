@@ -5,7 +5,7 @@
 namespace swarmflow::matching {
 
 Session::Assignment& Session::Assign(const pb::TaskToken& token, bool uses_slot) {
-  const auto [entry, added] = assignments_.try_emplace(TaskKey(token), token, uses_slot);
+  const auto [entry, added] = assignments_.try_emplace(TaskKey(token), token, ++assignments_made_, uses_slot);
   if (added && uses_slot) ++(IsWorkflowTask(token) ? workflow_tasks_ : activities_);
   // A worker that reconnects cannot say which of its tasks are pinned. History's offer does.
   if (!uses_slot && std::exchange(entry->second.uses_slot, false)) --activities_;

@@ -18,6 +18,7 @@ class Session {
  public:
   struct Assignment {
     pb::TaskToken token;
+    std::uint64_t number = 0;  // Tells it from the session's other assignments of the same task.
     bool uses_slot = false;
     bool delivered = false;  // On the current link, or named in its Hello.
     bool revoked = false;
@@ -60,6 +61,7 @@ class Session {
  private:
   pb::Registration registration_;
   std::map<std::string, Assignment> assignments_;  // By TaskKey.
+  std::uint64_t assignments_made_ = 0;
   std::uint32_t workflow_tasks_ = 0;
   std::uint32_t activities_ = 0;
   std::vector<pb::ToWorker> outbox_;

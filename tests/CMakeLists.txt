@@ -17,7 +17,7 @@ endfunction()
 swarmflow_test(unit
   SOURCES
     fuzz/parsers.cc unit/activity_machine_test.cc unit/config_test.cc unit/data_test.cc
-    unit/environment_test.cc unit/histories_test.cc
+    unit/environment_test.cc unit/histories_test.cc unit/matching_test.cc
     unit/placement_test.cc unit/planning_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
     unit/time_test.cc
   LINKS examples)
