@@ -56,11 +56,12 @@ double ListCost(const EngineBench& engine, int runs) {
                               RunFilter{.statuses = {RunStatus::kFailed}}};
   std::size_t listed = 0;
   const Stopwatch watch;
-  for (std::size_t list = 0; list < 30 * filters.size(); ++list) {
-    RunPage page;
-    for (int turn = 0; turn < 9; ++turn)
-      listed += (page = engine.GetClient().List(filters.at(list % filters.size()), 100, page.next_page_token))
-                    .runs.size();
+  for (int repeat = 0; repeat < 30; ++repeat) {
+    for (const RunFilter& filter : filters) {
+      RunPage page;
+      for (int turn = 0; turn < 9; ++turn)
+        listed += (page = engine.GetClient().List(filter, 100, page.next_page_token)).runs.size();
+    }
   }
   return watch.Seconds() / static_cast<double>(listed);
 }

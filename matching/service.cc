@@ -282,25 +282,28 @@ void Service::Deliver(Session& session, Session::Assignment& assignment) {
   ++assignment.starts;
   pb::TaskRequest request = RequestAbout(session, assignment.token);
   request.set_start(session.Registration().task_queue());
-  source_.Ask(std::move(request),
-              [this, id = session.Id(), number = session.link_number, key = TaskKey(assignment.token),
-               asked_for = assignment.number](pb::TaskReply reply) {
-                Session* same = OnLink(id, number);
-                if (same == nullptr) return;
-                const auto found = same->Assignments().find(key);
-                if (found == same->Assignments().end() || found->second.delivered) return;
-                // The task has been reported since, and offered again. The worker would not report it a
-                // second time.
-                if (found->second.number != asked_for) return;
-                if (!reply.has_task()) {
-                  if (--found->second.starts <= 0) Release(*same, key);
-                  return;
-                }
-                found->second.delivered = true;
-                const std::size_t bytes = reply.ByteSizeLong();
-                *Outbox(*same, bytes).add_tasks() = std::move(*reply.mutable_task());
-                if (found->second.revoked) Stop(*same, found->second);
-              });
+  auto on_reply = [this, id = session.Id(), number = session.link_number, key = TaskKey(assignment.token),
+                   asked_for = assignment.number](pb::TaskReply reply) {
+    if (Session* same = OnLink(id, number)) OnStartReply(*same, key, asked_for, std::move(reply));
+  };
+  source_.Ask(std::move(request), std::move(on_reply));
+}
+
+void Service::OnStartReply(Session& session, const std::string& task_key, std::uint64_t asked_for,
+                           pb::TaskReply reply) {
+  const auto found = session.Assignments().find(task_key);
+  if (found == session.Assignments().end()) return;
+  Session::Assignment& assignment = found->second;
+  // Under another number, the task has been reported and offered again. The worker would not report it twice.
+  if (assignment.delivered || assignment.number != asked_for) return;
+  if (!reply.has_task()) {
+    if (--assignment.starts <= 0) Release(session, task_key);
+    return;
+  }
+  assignment.delivered = true;
+  const std::size_t bytes = reply.ByteSizeLong();
+  *Outbox(session, bytes).add_tasks() = std::move(*reply.mutable_task());
+  if (assignment.revoked) Stop(session, assignment);
 }
 
 pb::ToWorker& Service::Outbox(Session& session, std::size_t bytes) {

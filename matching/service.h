@@ -77,6 +77,8 @@ class Service {
   void TellIfDrained(Session& session);
   void MatchSoon();
   void Deliver(Session& session, Session::Assignment& assignment);
+  void OnStartReply(Session& session, const std::string& task_key, std::uint64_t asked_for,
+                    pb::TaskReply reply);
   void Check(const Session& session, const pb::TaskToken& token);
   void Stop(Session& session, Session::Assignment& assignment);
   void OnReport(Session& session, pb::Report report);
