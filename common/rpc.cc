@@ -2,6 +2,7 @@
 
 #include <absl/log/globals.h>
 #include <netdb.h>
+#include <openssl/crypto.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -57,6 +58,10 @@ std::shared_ptr<grpc::ServerCredentials> ServerCredentials(const Credentials& ow
   options.pem_key_cert_pairs = {{own.key, own.cert}};
   return grpc::SslServerCredentials(options);
 }
+
+// gRPC does not join its threads, and each frees its own state in OpenSSL as it ends. OpenSSL's cleanup at
+// exit would free the same state. Only OpenSSL's first use can turn that off, so this runs before main.
+[[gnu::constructor(101)]] void KeepOpenSslAtExit() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
 
 // gRPC logs every failed handshake, in a format of its own. Our errors say what the caller needs.
 void QuietenGrpc() {

@@ -15,6 +15,16 @@ void Node::Start() {
                                                      .prepare = host.Enter()});
 }
 
+void Node::Stop(int signal, int status) const {
+  process->Signal(signal);
+  EXPECT_EQ(process->Wait(), status) << EndOfLog();
+}
+
+std::string Node::EndOfLog() const {
+  const std::string log = Log();
+  return log.substr(log.size() - std::min<std::size_t>(log.size(), 2000));
+}
+
 Deployment::Deployment(Options options)
     : database(Path() / "postgres", options.standby), options_(std::move(options)) {
   RunOrThrow({ProgramPath("swarmflow-server"), "migrate", "--db", database.Url()});
@@ -30,10 +40,7 @@ Deployment::Deployment(Options options)
 
 Deployment::~Deployment() {
   if (!::testing::Test::HasFailure() && std::uncaught_exceptions() == 0) return;
-  for (const auto& [name, node] : nodes_) {
-    const std::string log = node.Log();
-    std::println("--- {}\n{}", name, log.substr(log.size() - std::min<std::size_t>(log.size(), 2000)));
-  }
+  for (const auto& [name, node] : nodes_) std::println("--- {}\n{}", name, node.EndOfLog());
 }
 
 void Deployment::MakeCertificate(const std::string& name) const {

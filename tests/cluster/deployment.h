@@ -10,8 +10,11 @@ class Node {
   explicit Node(fs::path log) : log_(std::move(log)) {}
 
   void Start();
+  // Sends the signal and waits for the end. The test fails, with the last words, unless that has `status`.
+  void Stop(int signal, int status) const;
   [[nodiscard]] std::string Address() const { return host.Address() + ":17433"; }
   [[nodiscard]] std::string Log() const { return ReadFile(log_); }
+  [[nodiscard]] std::string EndOfLog() const;
 
   Host host;
   std::vector<std::string> command;

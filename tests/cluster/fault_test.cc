@@ -42,8 +42,7 @@ class Faults {
 
   void Stop(const std::string& name, int signal, int status) {
     Node& node = cluster_.At(name);
-    node.process->Signal(signal);
-    EXPECT_EQ(node.process->Wait(), status);
+    node.Stop(signal, status);
     if (random_() % 2 == 0) AwaitGivenUp(name);
     node.Start();
   }
@@ -141,8 +140,7 @@ void ReplaceEverythingInMidTraining(const fs::path& next_programs) {
   }
   for (const char* name : {"h1", "m1", "t1", "h2", "m2", "t2"}) {
     Node& node = cluster.At(name);
-    node.process->Signal(SIGTERM);
-    EXPECT_EQ(node.process->Wait(), 0);
+    node.Stop(SIGTERM, 0);
     if (!next_programs.empty())
       node.command.front() = next_programs / fs::path(node.command.front()).filename();
     node.Start();

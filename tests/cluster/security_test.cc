@@ -1,3 +1,5 @@
+#include <openssl/crypto.h>
+
 #include "common/protocol.h"
 #include "common/rpc.h"
 #include "server/access.h"
@@ -158,6 +160,17 @@ TEST(SecurityFlags, ATokensFileIsReadAsPeopleSaveItAndItsMistakesQuoteNoToken) {
     EXPECT_THAT(MessageOf([&] { read(text); }),
                 AllOf(HasSubstr("is not a tokens file"), Not(HasSubstr("hush"))));
   }
+}
+
+// gRPC's threads may still be ending then, and would free their share of it a second time.
+TEST(Tls, OpenSslsStateIsNotFreedWhenAProgramExits) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto exit_after_using_openssl = [] {
+    const bool watching = OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, nullptr) == 1 &&
+                          OPENSSL_atexit([] { std::_Exit(2); }) == 1;  // Which its cleanup calls.
+    std::exit(watching ? 0 : 1);
+  };
+  EXPECT_EXIT(exit_after_using_openssl(), ::testing::ExitedWithCode(0), "");
 }
 
 }  // namespace
