@@ -73,6 +73,19 @@ std::vector<std::string> WordsOf(std::string_view expression) {
 }  // namespace
 
 Result<Cron> Cron::Parse(std::string_view expression, std::string_view time_zone) {
+  expression = Trim(expression);
+  if (const std::string lower = Lowercase(expression);
+      lower.starts_with("cron_tz=") || lower.starts_with("tz=")) {
+    const std::string_view prefix = expression.substr(0, expression.find_first_of(" \t"));
+    const std::string_view named = prefix.substr(prefix.find('=') + 1);
+    if (!time_zone.empty() && time_zone != named) {
+      return Refuse(Code::kInvalidArgument,
+                    "the expression names the time zone '{}', and the schedule '{}'; give one", named,
+                    time_zone);
+    }
+    time_zone = named;
+    expression.remove_prefix(prefix.size());
+  }
   Cron cron;
   try {
     cron.zone_ = chrono::locate_zone(time_zone.empty() ? "UTC" : time_zone);
@@ -105,6 +118,7 @@ Result<Cron> Cron::Parse(std::string_view expression, std::string_view time_zone
   }
   if (cron.weekdays_[7]) cron.weekdays_.set(0);
   cron.either_day_ = !words[2].starts_with('*') && !words[4].starts_with('*');
+  cron.follows_clock_ = words[0].starts_with('*') || words[1].starts_with('*');
   if (cron.Next(TimePoint()) == kNever)
     return Refuse(Code::kInvalidArgument, "no date matches '{}'", expression);
   return cron;
@@ -120,17 +134,36 @@ bool Cron::FiresOn(chrono::local_days day) const {
 
 TimePoint Cron::Next(TimePoint time) const {
   if (interval_ != Duration(0)) return time - (time.time_since_epoch() % interval_) + interval_;
-  const auto local = zone_->to_local(time);
+  if (!follows_clock_) {
+    for (LocalTime local = NextLocal(zone_->to_local(time)); local != LocalTime::max();
+         local = NextLocal(local)) {
+      if (const TimePoint next = zone_->to_sys(local, chrono::choose::earliest); next > time) return next;
+    }
+    return kNever;
+  }
+  // Each pass looks within one stretch of time in which the clocks do not change.
+  for (chrono::sys_info stretch = zone_->get_info(time + Duration(1));;
+       stretch = zone_->get_info(stretch.end)) {
+    const LocalTime local = NextLocal(LocalTime(time.time_since_epoch() + stretch.offset));
+    if (local == LocalTime::max()) return kNever;
+    const TimePoint next(local.time_since_epoch() - stretch.offset);
+    if (chrono::floor<chrono::seconds>(next) < stretch.end) return next;
+    time = stretch.end - Duration(1);
+    const LocalTime skipped_to(stretch.end.time_since_epoch() + zone_->get_info(stretch.end).offset);
+    if (local < skipped_to) return stretch.end;
+  }
+}
+
+Cron::LocalTime Cron::NextLocal(LocalTime local) const {
   const chrono::local_days today = chrono::floor<chrono::days>(local);
   for (chrono::local_days day = today; day < today + kLongestGap; ++day) {
     if (!FiresOn(day)) continue;
     for (int minute = 0; minute < 24 * 60; ++minute) {
       const auto candidate = day + chrono::minutes(minute);
-      if (!hours_[minute / 60] || !minutes_[minute % 60] || candidate <= local) continue;
-      if (const TimePoint next = zone_->to_sys(candidate, chrono::choose::earliest); next > time) return next;
+      if (hours_[minute / 60] && minutes_[minute % 60] && candidate > local) return candidate;
     }
   }
-  return kNever;
+  return LocalTime::max();
 }
 
 }  // namespace swarmflow::history

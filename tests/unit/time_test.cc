@@ -40,6 +40,21 @@ TEST(Cron, ADailyTimeFiresOnceOnTheDaysThatClocksChange) {
             "2030-10-26T00:30 2030-10-27T00:30 2030-10-28T01:30 ");
 }
 
+TEST(Cron, AWildcardFollowsTheClocksWhenTheyChange) {
+  EXPECT_EQ(NextFirings("*/15 * * * *", "2027-10-31T00:30", "Europe/London"),
+            "2027-10-31T00:45 2027-10-31T01:00 2027-10-31T01:15 ");
+  EXPECT_EQ(NextFirings("30 * * * *", "2027-10-31T00:00", "Europe/London"),
+            "2027-10-31T00:30 2027-10-31T01:30 2027-10-31T02:30 ");
+  EXPECT_EQ(NextFirings("*/30 * * * *", "2027-03-28T00:15", "Europe/London"),
+            "2027-03-28T00:30 2027-03-28T01:00 2027-03-28T01:30 ");
+}
+
+TEST(Cron, TheZoneMayComeFirst) {
+  EXPECT_EQ(NextFirings("CRON_TZ=Europe/Oslo 0 6 * * *", "2030-01-01"),
+            NextFirings("0 6 * * *", "2030-01-01", "Europe/Oslo"));
+  EXPECT_THAT(NextFirings("TZ=Europe/Oslo @daily", "2030-01-01", "Asia/Tokyo"), HasSubstr("give one"));
+}
+
 TEST(Cron, WhatCannotFireIsRefusedByName) {
   for (const char* minute : {"60", "5-1", "*/0", "1,", "-", "1-2-3", "/2", "1/2/3", "jan", "1.5"}) {
     EXPECT_THAT(NextFirings(minute + std::string(" * * * *"), "2030-01-01"), HasSubstr("is not a minute"))
