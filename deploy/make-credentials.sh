@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Makes a private authority, one certificate for all the given names, and three tokens.
+# Makes a private authority, one certificate for all the given names, and three tokens. The authority's
+# key could make more certificates, so it never touches the disk.
 set -euo pipefail
 
 if [[ $# -lt 2 || $1 == -* ]]; then
@@ -19,9 +20,11 @@ umask 077
 mkdir "$folder"
 cd "$folder"
 
-for holder in ca tls; do openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out "$holder.key"; done
-openssl req -x509 -key ca.key -days 3650 -subj '/CN=Swarmflow authority' -out ca.crt
-openssl x509 -req -in <(openssl req -new -key tls.key -subj /CN=swarmflow) -CA ca.crt -CAkey ca.key \
+new_key() { openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256; }
+authority=$(new_key)
+new_key >tls.key
+openssl req -x509 -key <(echo "$authority") -days 3650 -subj '/CN=Swarmflow authority' -out ca.crt
+openssl x509 -req -in <(openssl req -new -key tls.key -subj /CN=swarmflow) -CA ca.crt -CAkey <(echo "$authority") \
   -set_serial "0x$(openssl rand -hex 16)" -days 365 -out tls.crt \
   -extfile <(printf '%s\n' "subjectAltName=$names" basicConstraints=critical,CA:FALSE extendedKeyUsage=serverAuth,clientAuth)
 

@@ -32,4 +32,4 @@ spec:
             - --public-metrics
           resources:
             requests: {cpu: "2", memory: 16Gi}
-            limits: {nvidia.com/gpu: 1}
+            limits: {nvidia.com/gpu: 1, memory: 16Gi}

@@ -20,6 +20,7 @@ spec:
             - --public-metrics
           resources:
             requests: {cpu: 500m, memory: 512Mi}
+            limits: {memory: 1Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -55,6 +56,8 @@ spec:
             - --public-metrics
           resources:
             requests: {cpu: "1", memory: 2Gi}
+            # The worker offers runs what its limits allow. Without them it would offer the whole node.
+            limits: {cpu: "1", memory: 2Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
