@@ -8,11 +8,11 @@ swarmflow_library(storage
   SOURCES storage/block_cache.cc storage/checkpoint.cc storage/digest.cc storage/roots.cc storage/run_folder.cc
     storage/s3_store.cc storage/safetensors.cc storage/store.cc
   LINKS training_workflow OpenSSL::Crypto)
-target_link_libraries(storage PRIVATE aws-cpp-sdk-s3 aws-cpp-sdk-core)
+target_link_libraries(storage PRIVATE aws-cpp-sdk-s3 aws-cpp-sdk-identity-management aws-cpp-sdk-sts aws-cpp-sdk-core)
 
 swarmflow_library(data
   SOURCES data/bpe.cc data/corpus.cc data/export.cc data/huggingface.cc data/reading.cc data/run_data.cc
-    data/sources.cc data/step_log.cc data/token_file.cc data/tokenizer.cc data/unicode.cc data/word_splitter.cc
+    data/sources.cc data/step_log.cc data/tensorboard.cc data/weights_record.cc data/token_file.cc data/tokenizer.cc data/unicode.cc data/word_splitter.cc
   LINKS storage)
 target_link_libraries(data PRIVATE Crc32c::crc32c PCRE2::8BIT utf8proc::utf8proc)
 

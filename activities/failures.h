@@ -32,6 +32,8 @@ inline std::exception_ptr ClassifyCurrentError() {
     throw;
   } catch (const FailureError&) {
     return std::current_exception();
+  } catch (const MissingCheckpoint& error) {
+    return std::make_exception_ptr(StageFailure(kMissingCheckpoint, error.what()));
   } catch (const DamagedCheckpoint& error) {
     return std::make_exception_ptr(StageFailure(kDamagedCheckpoint, error.what()));
   } catch (const InputError& error) {

@@ -153,10 +153,14 @@ class TensorService final : public v1::Tensors::Service {
 class GrpcTransport final : public Transport {
  public:
   GrpcTransport(Address& address, const Credentials& credentials, Handlers handlers)
-      : credentials_(credentials.cert.empty() ? Credentials() : credentials),
+      : credentials_(credentials.cert.empty()
+                         ? Credentials{.trusts_any_account = credentials.trusts_any_account}
+                         : credentials),
         service_(std::move(handlers)),
-        server_(Listen(address, {&service_}, credentials_, !credentials_.cert.empty())) {}
-  ~GrpcTransport() override { server_->Shutdown(std::chrono::system_clock::now()); }
+        server_(address, {&service_}, credentials_,
+                !credentials_.cert.empty()        ? Callers::kWithCertificate
+                : credentials_.trusts_any_account ? Callers::kAnyone
+                                                  : Callers::kOwnAccount) {}
 
   std::unique_ptr<Peer> Connect(const std::string& address) override {
     return std::make_unique<GrpcPeer>(Address::Parse(address), credentials_);
@@ -204,7 +208,7 @@ class GrpcTransport final : public Transport {
 
   const Credentials credentials_;
   TensorService service_;
-  const std::unique_ptr<grpc::Server> server_;
+  RpcServer server_;
 };
 
 }  // namespace

@@ -32,9 +32,14 @@ std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Confi
   }
   const std::string& path =
       run.init_weights_file().empty() ? config.model.init_weights : run.init_weights_file();
-  const std::unique_ptr<SafetensorsFile> file = OpenInitialWeights(path, AllShapes(config.model));
-  ExpectUnchanged("model.init_weights", path, run.init_weights(), FingerprintOf(file->Bytes()));
-  state->Restore(/*with_moments=*/false, FinderIn(*file));
+  const WeightsFile weights = OpenInitialWeights(path, AllShapes(config.model));
+  ExpectUnchanged("model.init_weights", path, run.init_weights(), *weights.file, FingerprintOf);
+  std::string tensor;
+  state->Restore(/*with_moments=*/false,
+                 [&](const std::string& name, const std::vector<std::int64_t>& sizes) {
+                   const SafetensorsIndex::Entry& entry = weights.index.Floats(name, sizes);
+                   return std::string_view(tensor = weights.file->Scan(entry.start, entry.length));
+                 });
   return state;
 }
 

@@ -7,13 +7,16 @@
 #include "activities/data/export.h"
 #include "activities/data/huggingface.h"
 #include "activities/data/run_data.h"
-#include "activities/data/step_log.h"
+#include "activities/data/tensorboard.h"
+#include "activities/data/weights_record.h"
 #include "activities/failures.h"
 #include "activities/fault_point.h"
 #include "activities/layer_loader.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/run_folder.h"
+#include "common/log.h"
 #include "common/time.h"
+#include "training_sdk/training_client.h"
 
 namespace swarmflow::training {
 namespace {
@@ -87,25 +90,28 @@ void PrepareWeights(const Config& config, const PathCheck& check, v1::RunIdentit
       out->Commit();
       run.set_init_weights_file(file);
     }
-    *run.mutable_init_weights() = FingerprintOf(OpenInitialWeights(file, shapes)->Bytes());
+    *run.mutable_init_weights() = FingerprintOf(file, *OpenInitialWeights(file, shapes).file);
+    if (run.init_weights_file().empty()) ExpectRecordedModel(config.model, check);
   }
 }
 
-v1::PrepareResult Prepare(const ActivityContext& context, const Roots& roots, v1::RunIdentity run) {
+v1::PrepareResult Prepare(const ActivityContext& context, const Client& client, const Roots& roots,
+                          v1::RunIdentity run) {
   const Config config = roots.Allowed(run);
   // A link within a folder may lead anywhere.
   const PathCheck check = [&](const fs::path& path) { roots.CheckPath("one of the run's files", path); };
-  const RunData data(config, run.origin().folder(), check,
+  const RunData data(config, {run.origin().folder(), run.reread_data()}, check,
                      [&](std::int64_t, std::int64_t) { context.ThrowIfCanceled(); });
   const RunFolder folder(config.checkpoint.dir);
-  folder.CheckAvailable(run);
+  // First, or two runs could both write their inputs there.
+  folder.Claim(run, std::bind_front(StateOfOwner, client));
   const fs::path inputs = RunInputs(folder.Path());
   for (const std::string& name : StoreOf(inputs).List(inputs)) {
     if (IsPartialFile(name)) StoreOf(inputs).Delete(inputs / name);
   }
   PrepareWeights(config, check, run);
   data.Prepare(run);
-  folder.Claim(run);
+  folder.RecordPrepared(run);
   v1::PrepareResult result;
   *result.mutable_run() = std::move(run);
   result.set_last_placement(folder.LastPlacement());
@@ -134,10 +140,26 @@ v1::SealResult Seal(const Roots& roots, const v1::SealInput& input) {
   return result;
 }
 
+void Verify(const Roots& roots, const v1::VerifyInput& input) {
+  const RunFolder run_folder(roots.Allowed(input.run()).checkpoint.dir);
+  run_folder.ExpectOwner(input.run());
+  const Checkpoint checkpoint(run_folder.CheckpointPath(input.checkpoint().folder()),
+                              input.checkpoint().manifest_sha256());
+  if (!input.manifest_only()) checkpoint.Verify();
+}
+
 void Tidy(const Roots& roots, const v1::TidyInput& input) {
   const RunFolder run_folder(roots.Allowed(input.run()).checkpoint.dir);
   run_folder.ExpectOwner(input.run());
-  for (const std::string& folder : input.folders()) run_folder.Delete(folder);
+  // Deleting comes first, since it makes room. A folder that cannot be deleted must not hold up the log.
+  for (const std::string& folder : input.folders()) {
+    try {
+      run_folder.Delete(folder);
+    } catch (const std::system_error& error) {
+      if (MayPass(error)) throw;
+      Log().warn("{}; delete it yourself", error.what());
+    }
+  }
   if (!input.log().empty()) {
     run_folder.WriteLog(input.log_part(), input.log());
     WriteBoardEvents(run_folder, input.log_part(), input.log());
@@ -164,10 +186,12 @@ void ServeRunActivities(Worker& worker, const Client& client, const std::string&
       return function(roots, input);
     });
   };
-  RegisterClassified(worker, kPrepare, [&roots](ActivityContext& context, const v1::RunIdentity& run) {
-    return Prepare(context, roots, run);
-  });
+  RegisterClassified(worker, kPrepare,
+                     [client, &roots](ActivityContext& context, const v1::RunIdentity& run) {
+                       return Prepare(context, client, roots, run);
+                     });
   serve(kSeal, Seal);
+  serve(kVerify, Verify);
   serve(kTidy, Tidy);
   serve(kExport, ExportOnWorker);
 }

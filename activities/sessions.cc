@@ -13,9 +13,9 @@
 namespace swarmflow::training {
 namespace {
 
-// Together they keep the promise that a worker exits within 10 s of being asked to.
-constexpr Duration kHandOverPatience{8500};
-constexpr Duration kExitLimit{9500};
+// What is left of the drain's time when handing over ends, and when the process is ended.
+constexpr Duration kHandOverMargin{1500};
+constexpr Duration kExitMargin{500};
 
 // One thread queues a GPU's work while the other waits for a copy.
 constexpr int kGpuThreads = 2;
@@ -43,9 +43,9 @@ class DeviceSession {
       own.name = std::format("{}/{}",
                              own.name.empty() ? std::format("{}:{}", HostName(), getpid()) : own.name, index);
     if (!options.devices.empty()) HostStages(options, index, own);
-    own.before_stop = [this, on_leaving] {
+    own.before_stop = [this, on_leaving, patience = options.drain_timeout - kHandOverMargin] {
       on_leaving();
-      if (stages_) stages_->HandOver(kHandOverPatience);
+      if (stages_) stages_->HandOver(patience);
     };
     const Client client(options.client);
     Worker& worker = worker_.emplace(client, own);
@@ -86,11 +86,11 @@ class DeviceSession {
 
 void ServeSessions(const SessionOptions& options) {
   const int count = std::max(static_cast<int>(options.devices.size()), 1);
-  const auto on_leaving = [count] {
+  const auto on_leaving = [count, limit = options.drain_timeout - kExitMargin] {
     static std::atomic<int> leaving = 0;
     if (++leaving < count) return;
-    std::thread([] {
-      std::this_thread::sleep_for(kExitLimit);
+    std::thread([limit] {
+      std::this_thread::sleep_for(limit);
       std::_Exit(0);
     }).detach();
   };

@@ -26,6 +26,8 @@ struct SessionOptions {
   std::optional<int> cores;
   std::optional<std::uint64_t> memory;
   int sharers = 1;
+  // From being asked to stop until the process has ended.
+  Duration drain_timeout = std::chrono::seconds(10);
 };
 
 // Serves each device as a worker of its own. When all have been stopped, it ends the process.

@@ -28,7 +28,7 @@ struct WorkerFlags {
 
 std::vector<fs::path> AllowedRoots(const WorkerFlags& flags) {
   if (!flags.roots.empty()) return flags.roots;
-  // Whoever can reach a server on loopback is on this machine already.
+  // A server on loopback is this account's or root's, and serves only those whom they let in.
   const bool local = std::ranges::all_of(ServerAddresses(flags.session.client.address), &Address::IsLoopback);
   if (local) return {"/", "s3://"};
   return {fs::current_path()};
@@ -50,12 +50,15 @@ void CheckTensorPort(const WorkerFlags& flags, const Credentials& credentials) {
 void Serve(WorkerFlags flags) {
   SessionOptions& session = flags.session;
   UseCredentials(session.client, flags.credentials);
+  session.client.trusted_accounts =
+      flags.allow_unauthenticated ? TrustedAccounts::kAny : TrustedAccounts::kOwn;
   session.runs_workflows = std::ranges::contains(flags.roles, "workflows");
   if (std::ranges::contains(flags.roles, "stages")) {
     session.devices = OpenDevices(flags.devices);
     session.roots = AllowedRoots(flags);
     session.listen = Address::Parse(flags.listen);
     session.credentials = Credentials::Read(flags.credentials);
+    session.credentials.trusts_any_account = flags.allow_unauthenticated;
     CheckTensorPort(flags, session.credentials);
   }
   std::jthread gauges;
@@ -86,6 +89,7 @@ int WorkerMain(int argc, char** argv) {
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
       ->type_name("SIZE")
       ->default_str("");
+  AddDrainTimeout(app, flags.session.drain_timeout);
   app.add_option("--host", flags.session.host, "The machine; a layer's replicas avoid sharing one");
   app.add_option("--zone", flags.session.zone, "The group of machines that may fail together, likewise");
   app.add_option("--namespace", flags.session.client.namespace_name, "The namespace to serve");
@@ -111,7 +115,7 @@ int WorkerMain(int argc, char** argv) {
   flags.metrics.AddFlags(app);
   AddCredentialFlags(app, flags.credentials);
   app.add_flag("--allow-unauthenticated", flags.allow_unauthenticated,
-               "Take tensors beyond loopback without TLS")
+               "Without TLS, take tensors from anyone, and obey a server of another account")
       ->group("Credentials");
 
   // For `swarmctl train generate`, which does not link LibTorch.

@@ -1,7 +1,7 @@
 swarmflow_library(local_cluster SOURCES local_cluster.cc LINKS common swarmflow::sdk)
 
 swarmflow_library(train_tools
-  SOURCES data_progress.cc generate_text.cc local_run.cc progress_view.cc LINKS local_cluster swarmflow::training)
+  SOURCES data_progress.cc generate_text.cc local_folder.cc local_run.cc progress_view.cc LINKS local_cluster swarmflow::training)
 
 swarmflow_program(swarmctl
   SOURCES

@@ -65,7 +65,9 @@ Payload InputFlags::Read() const {
     throw CLI::ValidationError("give --input or --input-file, and not both");
   if (text.empty() && file.empty()) return {};
   try {
-    return Encode(ReadTypedJson(file.empty() ? text : ReadFile(file, 8 * kMaxPayloadBytes)));
+    Payload payload = Encode(ReadTypedJson(file.empty() ? text : ReadFile(file, 8 * kMaxPayloadBytes)));
+    payload.handwritten = true;
+    return payload;
   } catch (const std::invalid_argument& error) {
     throw CLI::ValidationError(
         file.empty() ? std::format("the input is not JSON (a string needs double quotes): {}", error.what())

@@ -37,9 +37,9 @@ LocalCluster::~LocalCluster() {
   server_->Stop();
 }
 
-void LocalCluster::StopWorkers() {
+void LocalCluster::StopWorkers(Duration patience) {
   for (const auto& [name, worker] : workers_) worker->Signal(SIGTERM);
-  const TimePoint deadline = WallClock() + std::chrono::seconds(10);
+  const TimePoint deadline = WallClock() + patience;
   for (const auto& [name, worker] : workers_) worker->WaitFor(std::max(deadline - WallClock(), Duration(0)));
   workers_.clear();
 }

@@ -39,7 +39,7 @@ class LocalCluster {
   void StartServer();
   void StartWorker(const std::string& name, const std::vector<std::string>& more_flags = {});
   // Lets them hand their layers over, which saves a checkpoint.
-  void StopWorkers();
+  void StopWorkers(Duration patience);
 
   // Waits until the server lists every worker that has been started. Throws if one exits instead.
   void AwaitWorkers();

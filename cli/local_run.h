@@ -4,15 +4,12 @@
 #include <optional>
 
 #include "cli/local_cluster.h"
+#include "cli/local_folder.h"
 #include "cli/progress_view.h"
-#include "training_sdk/training_client.h"
 
 namespace swarmflow::cli {
 
-// A training run with a cluster of its own, all in one folder:
-//
-//   server/  logs/  checkpoints/
-//   status.json     the last state that was seen, for reading with nothing running
+// A training run with a cluster of its own, all in one folder.
 class LocalRun {
  public:
   static constexpr const char* kId = "local";
@@ -22,11 +19,11 @@ class LocalRun {
     std::string device = "cpu";
     std::string ui;  // For the server's --ui, unless it is empty.
     fs::path worker_program;
-    std::string from;  // The checkpoint that a new run goes on from.
+    Duration drain_timeout = std::chrono::seconds(10);
   };
 
-  // Starts the cluster, and starts the run or takes it up where it stopped.
-  LocalRun(const fs::path& folder, training::Config config, const Options& options, ProgressView& view);
+  // Starts the cluster, and starts the run, takes it up where it stopped, or gives a finished one more steps.
+  LocalRun(const fs::path& folder, training::Request request, const Options& options, ProgressView& view);
 
   // Shows progress, and restarts killed processes, until the run ends or pauses. Throws Interrupted on
   // a stop signal. `observe` sees each look at the run.
@@ -34,18 +31,19 @@ class LocalRun {
 
   LocalCluster& Cluster() { return *cluster_; }
 
-  // What the folder's status.json holds, if it has one.
-  static std::optional<training::Training> Saved(const fs::path& folder);
-  static bool InUse(const fs::path& folder);
-  // Of the server of the `train local` that is using the folder. Throws if none is.
-  static std::string AddressOf(const fs::path& folder);
-
  private:
+  // Says whether it has started a run.
+  bool StartOrTakeUp(const Client& client, const std::optional<LocalStatus>& saved);
+  void Extend(const Client& client, const training::Progress& ended);
+  void FollowMove(const Client& client, const training::Config& before) const;
   void Stop();
   void Save(const training::Progress& progress) const;
 
   fs::path folder_;
-  training::Config config_;
+  training::Request request_;
+  const training::Config& config_ = request_.config;
+  std::string origin_dir_;
+  Duration drain_timeout_;
   ProgressView& view_;
   Descriptor lock_;
   std::optional<LocalCluster> cluster_;

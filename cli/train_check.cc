@@ -9,11 +9,11 @@
 namespace swarmflow::cli {
 
 void PrintRunSizes(const Globals& globals, const training::Config& config) {
-  CheckInputs(config);
+  training::CheckInputs({config});
   v1::RunIdentity run;
   {
     DataProgress progress;
-    training::RunData(config, "", nullptr, [&](std::int64_t done, std::int64_t total) {
+    training::RunData(config, {}, nullptr, [&](std::int64_t done, std::int64_t total) {
       progress.Show(done, total);
     }).Measure(run);
   }
@@ -37,8 +37,9 @@ void PrintRunSizes(const Globals& globals, const training::Config& config) {
   }
   rows.push_back({""});
   rows.push_back({"parameters", FormatCount(parameters)});
-  rows.push_back({"checkpoint",
-                  std::format("{}, and {} are kept", FormatBytes(checkpoint_bytes), config.checkpoint.keep)});
+  rows.push_back({"checkpoint", std::format("{}, and up to {} are kept", FormatBytes(checkpoint_bytes),
+                                            config.checkpoint.NewestKept() + config.checkpoint.OlderKept() +
+                                                (config.checkpoint.keep_best ? 1 : 0))});
   rows.push_back({"data", std::format("{} tokens to train on, {} held out", FormatCount(split.training),
                                       FormatCount(split.held_out))});
   rows.push_back({"steps", std::format("{}, of {} tokens each", FormatCount(config.steps),

@@ -8,12 +8,12 @@
 #include "cli/generate_text.h"
 #include "cli/local_run.h"
 #include "common/address.h"
+#include "common/operator_flags.h"
 #include "common/stop_signal.h"
 #include "common/text.h"
 #include "swarmflow/training.h"
 #include "swarmflow/training/workflow.h"
 #include "training_sdk/config_file.h"
-#include "workflows/model_shape.h"
 
 namespace swarmflow::cli {
 namespace {
@@ -44,6 +44,7 @@ void PrintProgress(const Globals& globals, const Progress& progress) {
     if (value) rows.push_back({name, std::format(format, *value)});
   };
   add("note", progress.message, "{}");
+  add("rolling back", progress.rolling_back_to, "to step {}; `train rollback --undo` takes it back");
   add("loss", progress.loss, "{:.4f}");
   add("validation loss", progress.validation_loss, "{:.4f}");
   add("tokens/s", progress.tokens_per_second, "{:.0f}");
@@ -87,50 +88,41 @@ std::string FolderNameOf(std::string_view id) {
   return name;
 }
 
-// The folder may have been moved, with its checkpoints in it.
-fs::path LocalCheckpoints(const fs::path& folder, const training::Training& run) {
-  return fs::exists(folder / "checkpoints") ? folder / "checkpoints" : fs::path(run.config.checkpoint.dir);
-}
-
 // The checkpoint that --from means, and the configuration that it gives.
 training::Request RequestFrom(const TrainFlags& flags) {
-  const std::optional<training::Training> local = LocalRun::Saved(flags.from);
-  training::Request request{
-      .from = training::ResolvePath(local ? LocalCheckpoints(flags.from, *local).string() : flags.from)};
-  const auto take = [&](const training::Checkpoint& checkpoint) {
-    request.config = checkpoint.GetConfig();
-    request.config.model.init_weights.clear();
-    request.config.checkpoint.dir = checkpoint.Folder().parent_path().parent_path() / FolderNameOf(flags.id);
-    request.from = checkpoint.Folder();
+  const std::optional<LocalStatus> local = ReadLocalStatus(flags.from);
+  fs::path folder = training::ResolvePath(local ? local->config.checkpoint.dir : flags.from);
+  if (!local && training::RunFolder(folder / "checkpoints").Owner()) folder /= "checkpoints";
+  const bool is_checkpoint = training::IsReadable(folder / "manifest.json");
+  const auto names_data = [](const std::string& setting) {
+    return Lowercase(Trim(setting)).starts_with("data.path") ||
+           Lowercase(Trim(setting)).starts_with("data.validation_path");
   };
-  const fs::path folder = request.from;
-  if (training::StoreOf(folder).SizeOf(folder / "manifest.json")) {
-    take(training::Checkpoint(folder));
-  } else if (!flags.no_check) {
-    training::WithCheckpoint(folder, std::nullopt, [&](const training::Checkpoint& checkpoint) {
-      for (int layer = 0; layer < training::LayerCount(checkpoint.GetConfig().model); ++layer)
-        std::ignore = checkpoint.OpenLayer(layer);
-      take(checkpoint);
-    });
-  }
+  training::Request request{
+      .from = folder,
+      .reread_data = !flags.sources.data.empty() || std::ranges::any_of(flags.sources.settings, names_data)};
+  if (!is_checkpoint && flags.no_check) return request;
+  const training::Checkpoint checkpoint(is_checkpoint ? folder : training::NewestWholeCheckpoint(folder));
+  request.config = checkpoint.GetConfig();
+  request.config.model.init_weights.clear();
+  request.config.checkpoint.dir = checkpoint.Folder().parent_path().parent_path() / FolderNameOf(flags.id);
+  request.from = checkpoint.Folder();
   return request;
 }
 
 void TrainLocally(const Globals& globals, const TrainFlags& flags) {
   const fs::path folder = flags.dir.empty() ? kDefaultLocalFolder : flags.dir;
   // With nothing else to go on, the folder's own configuration is the one to resume.
-  const std::optional<training::Training> saved =
-      flags.sources.file.empty() && flags.sources.data.empty() ? LocalRun::Saved(folder) : std::nullopt;
+  const std::optional<LocalStatus> saved =
+      flags.sources.file.empty() && flags.sources.data.empty() ? ReadLocalStatus(folder) : std::nullopt;
   training::Request request = flags.from.empty() ? training::Request() : RequestFrom(flags);
   request.config.checkpoint.dir.clear();
-  const training::Config config = LoadConfig(flags.sources, saved ? saved->config : request.config);
-  LocalRun::Options options = flags.local;
-  options.from = request.from;
+  request.config = LoadConfig(flags.sources, saved ? saved->config : request.config);
   CatchStopSignals();
   Progress progress;
   try {
     ProgressView view;
-    progress = LocalRun(folder, config, options, view).Follow();
+    progress = LocalRun(folder, request, flags.local, view).Follow();
   } catch (const Interrupted&) {
     std::cerr << "stopped; the same command resumes the run\n";
     throw ExitStatus{1};
@@ -138,22 +130,11 @@ void TrainLocally(const Globals& globals, const TrainFlags& flags) {
   Conclude(globals, progress, progress.status == "paused" ? " (the same command tries again)" : "");
 }
 
-// Two runs cannot share a folder, and starting from one of its checkpoints takes it over.
-void CheckNotInUse(const Client& client, const TrainFlags& flags, const fs::path& folder) {
-  const auto owner = training::RunFolder(folder).Owner();
-  if (!owner || owner->workflow_id() == flags.id) return;
-  const std::optional<training::Training> other = training::FindTraining(client, owner->workflow_id());
-  if (other && !HasEnded(other->progress))
-    throw std::runtime_error(std::format("run '{}' is using {}; stop it, or set another checkpoint.dir",
-                                         owner->workflow_id(), folder.string()));
-}
-
 void StartTraining(const Globals& globals, const TrainFlags& flags) {
   training::Request request = flags.from.empty() ? training::Request() : RequestFrom(flags);
   training::Config& config = request.config;
   config = LoadConfig(flags.sources, config);
   const Client client = globals.Connect();
-  if (!flags.from.empty()) CheckNotInUse(client, flags, config.checkpoint.dir);
   if (config.checkpoint.dir.empty()) {
     const std::optional<training::Training> existing = training::FindTraining(client, flags.id);
     config.checkpoint.dir = existing
@@ -200,20 +181,16 @@ void WatchTraining(const Globals& globals, const TrainFlags& flags) {
 training::Training ChosenTraining(const Globals& globals, const TrainFlags& flags) {
   if (flags.id.empty() && flags.dir.empty()) throw CLI::RequiredError("an ID, or --dir DIR,");
   if (flags.dir.empty()) return training::DescribeTraining(globals.Connect(), flags.id);
-  std::optional<training::Training> saved = LocalRun::Saved(flags.dir);
+  std::optional<LocalStatus> saved = ReadLocalStatus(flags.dir);
   if (!saved)
     throw std::runtime_error(
         std::format("{} holds no run; give the --dir of a `swarmctl train local`", flags.dir.string()));
-  return std::move(*saved);
+  return {std::move(saved->config), std::move(saved->progress)};
 }
 
 void DescribeRun(const Globals& globals, const TrainFlags& flags) {
-  Progress progress = ChosenTraining(globals, flags).progress;
-  if (!flags.dir.empty() && progress.status == "running" && !LocalRun::InUse(flags.dir)) {
-    progress.message = "stopped; `swarmctl train local` with this --dir resumes it";
-    progress.seconds_left.reset();
-  }
-  PrintProgress(globals, progress);
+  const Progress progress = ChosenTraining(globals, flags).progress;
+  PrintProgress(globals, flags.dir.empty() ? progress : DescribeLocalRun(flags.dir, progress));
 }
 
 fs::path CheckpointDirOf(const Globals& globals, const TrainFlags& flags) {
@@ -306,6 +283,7 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
   local->add_option("--workers", flags->local.workers, "How many worker processes")
       ->check(CLI::Range(1, 256))
       ->capture_default_str();
+  AddDrainTimeout(*local, flags->local.drain_timeout);
   local->add_option("--device", flags->local.device, "Where the workers compute")->capture_default_str();
   local
       ->add_option("--ui", flags->local.ui,

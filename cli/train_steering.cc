@@ -15,7 +15,9 @@ struct SteeringFlags {
   std::string id;
   fs::path dir;
   std::vector<std::string> settings;
-  std::int64_t to_step = 0;
+  std::optional<std::int64_t> to_step;
+  bool confirmed = false;
+  bool undo = false;
   bool skip_step = false;
   std::uint32_t limit = 50;
 };
@@ -28,7 +30,7 @@ Globals FindRun(Globals globals, SteeringFlags& flags) {
   // The first KEY=VALUE of `train set` stands where an ID would.
   if (!flags.id.empty()) flags.settings.insert(flags.settings.begin(), flags.id);
   flags.id = LocalRun::kId;
-  globals.client = {.address = LocalRun::AddressOf(flags.dir), .patience = globals.client.patience};
+  globals.client = {.address = LocalServerAddress(flags.dir), .patience = globals.client.patience};
   return globals;
 }
 
@@ -81,9 +83,20 @@ void StopRun(const Globals& globals, const SteeringFlags& flags) {
 }
 
 void RollBackRun(const Globals& globals, const SteeringFlags& flags) {
-  const std::int64_t step = Steer(globals, flags, training::kRollBack, flags.to_step);
-  globals.Print({{"id", flags.id}, {"after_step", step}},
-                {{std::format("run '{}' is going back to step {}", flags.id, step)}});
+  if (flags.undo) {
+    const std::int64_t step = Steer(globals, flags, training::kUndoRollBack);
+    globals.Print({{"id", flags.id}, {"after_step", step}},
+                  {{std::format("run '{}' is returning to step {}", flags.id, step)}});
+    return;
+  }
+  if (!flags.to_step) throw CLI::RequiredError("--to-step N, or --undo,");
+  const std::string cost =
+      ConnectToOpenRun(globals, flags).Ask(flags.id, training::kRollBackCost, *flags.to_step);
+  const std::int64_t step = Steer(
+      globals, flags, flags.confirmed ? training::kRollBackAtAnyCost : training::kRollBack, *flags.to_step);
+  globals.Print({{"id", flags.id}, {"after_step", step}, {"cost", cost}},
+                {{std::format("run '{}': {}. Until that step is saved, `train rollback --undo` takes it back",
+                              flags.id, cost)}});
 }
 
 void SetKeys(const Globals& globals, const SteeringFlags& flags) {
@@ -162,9 +175,12 @@ void AddSteeringCommands(CLI::App& train, const Globals& globals) {
       ->add_flag("--skip-step", flags->skip_step, "Give the next step other samples");
   add("checkpoint", "Save a checkpoint after the current step", CheckpointRun);
   add("stop", "Save a checkpoint, and end the run for good", StopRun)->alias("cancel");
-  add("rollback", "Go back to the weights of an earlier step", RollBackRun)
-      ->add_option("--to-step", flags->to_step, "How many updates to keep")
-      ->required();
+  CLI::App* rollback = add("rollback", "Go back to the weights of an earlier step", RollBackRun);
+  CLI::Option* to_step = rollback->add_option("--to-step", flags->to_step, "How many updates to keep");
+  rollback->add_flag("-y,--yes", flags->confirmed,
+                     "Do it even if it goes far back, or computes many steps again");
+  rollback->add_flag("--undo", flags->undo, "Take back a rollback whose step has not been saved yet")
+      ->excludes(to_step);
   add("set", "Change the learning rate, steps, clip, loss scale, replicas or checkpoint interval", SetKeys)
       ->footer(Examples({"train set run-1 optimizer.lr=0.0005 steps=20000"}))
       ->add_option("SETTINGS", flags->settings, "A key of the configuration, and its new value")

@@ -103,7 +103,8 @@ OrderedJson DescriptionJson(const RunDescription& run, const std::vector<std::st
                {"pending_children", OrderedJson::array()},
                {"pending_updates", OrderedJson::array()},
                {"waits_for", waits},
-               {"obstacles", run.obstacles}});
+               {"obstacles", run.obstacles},
+               {"dropped", run.dropped}});
   for (const auto& [key, value] : run.memo) json["memo"][key] = ShowPayload(value);
   for (const PendingActivity& activity : run.pending_activities) {
     json["pending_activities"].push_back(
@@ -218,6 +219,7 @@ void PrintDescription(const Globals& globals, const RunDescription& run,
   const std::vector<std::string> waits = WaitsOf(run, code_waits);
   for (const std::string& wait : waits) rows.push_back({"waits for", wait});
   for (const std::string& obstacle : run.obstacles) rows.push_back({"held up", obstacle});
+  for (const std::string& dropped : run.dropped) rows.push_back({"dropped", dropped});
   globals.Print(DescriptionJson(run, waits), rows);
 }
 

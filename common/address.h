@@ -16,6 +16,9 @@ struct Address {
   static Address Parse(std::string_view text);
 
   [[nodiscard]] std::string ToString() const { return host + ':' + std::to_string(port); }
+  [[nodiscard]] std::string BareHost() const {
+    return host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
+  }
   [[nodiscard]] bool IsLoopback() const;
   [[nodiscard]] bool IsWildcard() const { return host == "0.0.0.0" || host == "[::]"; }
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace swarmflow {
@@ -23,7 +24,12 @@ struct Credentials {
   std::string cert;
   std::string key;
   std::string token;
+  // Without TLS, loopback is trusted only where this process's account or root holds the other end.
+  bool trusts_any_account = false;
 };
+
+// Who may connect to a port. The own account includes root.
+enum class Callers : std::uint8_t { kAnyone, kOwnAccount, kWithCertificate };
 
 // Throws std::invalid_argument unless it can be a bearer token. `what` begins the message.
 void CheckToken(const std::string& token, const std::string& what);

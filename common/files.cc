@@ -13,6 +13,13 @@
 #include "common/random.h"
 
 namespace swarmflow {
+namespace {
+
+std::string StampOf(const struct stat& status) {
+  return std::format("{} {}.{:09}", status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+}  // namespace
 
 void ThrowErrno(std::string_view action, const fs::path& path) {
   const int error = errno;
@@ -57,6 +64,17 @@ void AtomicFile::Commit() {
   SyncDirectory(temporary_.parent_path());
 }
 
+bool AtomicFile::CommitIfNew() {
+  if (fsync(file_.Get()) != 0) ThrowErrno("write", path_);
+  if (link(temporary_.c_str(), path_.c_str()) == 0) {
+    SyncDirectory(temporary_.parent_path());
+    return true;
+  }
+  if (errno == EEXIST || fs::exists(path_)) return false;
+  Commit();  // Some file systems have no links.
+  return true;
+}
+
 // Without O_NONBLOCK, opening a named pipe would wait for a writer.
 MappedFile::MappedFile(const fs::path& path) : path_(path), file_(path, O_RDONLY | O_NONBLOCK) {
   struct stat status{};
@@ -65,7 +83,7 @@ MappedFile::MappedFile(const fs::path& path) : path_(path), file_(path, O_RDONLY
     errno = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
     ThrowErrno("map", path);
   }
-  modified_ = status.st_mtim;
+  stamp_ = StampOf(status);
   if (status.st_size == 0) return;
   void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file_.Get(), 0);
   if (start == MAP_FAILED) ThrowErrno("map", path);
@@ -90,7 +108,7 @@ std::string MappedFile::Copy(std::int64_t start, std::int64_t length) const {
 bool MappedFile::Modified() const {
   struct stat status{};
   return fstat(file_.Get(), &status) != 0 || std::cmp_not_equal(status.st_size, bytes_.size()) ||
-         status.st_mtim.tv_sec != modified_.tv_sec || status.st_mtim.tv_nsec != modified_.tv_nsec;
+         StampOf(status) != stamp_;
 }
 
 ScratchFolder::ScratchFolder(const fs::path& parent) {

@@ -20,6 +20,8 @@ class Descriptor {
   Descriptor() = default;
   // Close-on-exec is always added to `flags`.
   Descriptor(const fs::path& path, int flags);
+  // Takes one that is open, or -1.
+  explicit Descriptor(int fd) : fd_(fd) {}
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(fd_, other.fd_);
@@ -28,6 +30,7 @@ class Descriptor {
   ~Descriptor();
 
   [[nodiscard]] int Get() const { return fd_; }
+  [[nodiscard]] int Release() { return std::exchange(fd_, -1); }
 
  private:
   int fd_ = -1;
@@ -45,6 +48,8 @@ class AtomicFile {
   // Replaces the first bytes, which must have been appended.
   void OverwriteStart(std::string_view bytes);
   void Commit();
+  // The same, unless a file has that name. Says whether it was free.
+  bool CommitIfNew();
 
  private:
   fs::path path_;
@@ -63,14 +68,16 @@ class MappedFile {
   [[nodiscard]] std::string_view Bytes() const { return bytes_; }
   // Reads without the mapping, which would keep the pages in this process's resident memory.
   [[nodiscard]] std::string Copy(std::int64_t start, std::int64_t length) const;
-  // Whether its size or time of modification has changed since it was mapped.
+  // Its inode and the time of its last change, as it was mapped. No writer can keep that time as it was.
+  [[nodiscard]] const std::string& Stamp() const { return stamp_; }
+  // Whether its size or stamp has changed since.
   [[nodiscard]] bool Modified() const;
 
  private:
   fs::path path_;
   Descriptor file_;
   std::string_view bytes_;
-  timespec modified_{};
+  std::string stamp_;
 };
 
 // A new folder that only its owner can enter, deleted with all in it when this is destroyed.

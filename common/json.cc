@@ -69,7 +69,41 @@ void BlankTrailingCommas(std::string& text) {
   }
 }
 
+// NOLINTBEGIN(readability-identifier-naming)
+struct HugeIntegerFinder final : Json::json_sax_t {
+  bool number_float(double /*value*/, const std::string& text) override {
+    if (text.find_first_of(".eE") == std::string::npos) found = Abbreviate(text, 80);
+    return !found;
+  }
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(std::int64_t /*value*/) override { return true; }
+  bool number_unsigned(std::uint64_t /*value*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(Json::binary_t& /*value*/) override { return true; }
+  bool start_object(std::size_t /*size*/) override { return true; }
+  bool key(std::string& /*name*/) override { return true; }
+  bool end_object() override { return true; }
+  bool start_array(std::size_t /*size*/) override { return true; }
+  bool end_array() override { return true; }
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    return false;
+  }
+
+  std::optional<std::string> found;
+};
+// NOLINTEND(readability-identifier-naming)
+
 }  // namespace
+
+std::optional<std::string> FindHugeInteger(std::string_view text) {
+  const auto is_digit = [](char each) { return each >= '0' && each <= '9'; };
+  if (std::ranges::search_n(text, 19, true, {}, is_digit).empty()) return std::nullopt;
+  HugeIntegerFinder finder;
+  Json::sax_parse(text, &finder, Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
+  return finder.found;
+}
 
 Json ReadJson(std::string_view text) { return Parse(text, /*typed=*/false); }
 
@@ -77,6 +111,9 @@ Json ReadTypedJson(std::string_view text) {
   const bool wide = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
   std::string plain = wide ? FromUtf16(text) : std::string(text);
   BlankTrailingCommas(plain);
+  if (const std::optional<std::string> digits = FindHugeInteger(plain))
+    throw std::invalid_argument(
+        std::format("the integer {} does not fit in 64 bits; write it as a string", *digits));
   return Parse(plain, /*typed=*/true);
 }
 

@@ -1,12 +1,5 @@
 #include "common/operator_flags.h"
 
-#include <prometheus/exposer.h>
-#include <prometheus/registry.h>
-
-#include "common/address.h"
-#include "common/log.h"
-#include "common/metrics.h"
-
 namespace swarmflow {
 
 void AddCredentialFlags(CLI::App& app, CredentialFiles& files) {
@@ -19,36 +12,17 @@ void AddCredentialFlags(CLI::App& app, CredentialFiles& files) {
   add("--token-file", files.token, "SWARMFLOW_TOKEN_FILE", "The bearer token to show to servers");
 }
 
-void MetricsEndpoint::AddFlags(CLI::App& app) {
-  app.add_option("--metrics", address_, "Serve Prometheus metrics at http://HOST:PORT/metrics")
-      ->type_name("HOST:PORT")
-      ->check(AddressValidator());
-  app.add_flag("--public-metrics", public_, "Allow --metrics beyond loopback, where anyone can read them");
-}
-
-bool MetricsEndpoint::Start() {
-  if (address_.empty()) return false;
-  Address address = Address::Parse(address_);
-  if (!address.IsLoopback() && !public_) {
-    throw CLI::ValidationError(
-        "--metrics",
-        "metrics have no authentication and show the names of queues and runs; to serve "
-        "them beyond loopback, add --public-metrics");
-  }
-  std::shared_ptr<prometheus::Exposer> exposer;
-  try {
-    exposer = std::make_shared<prometheus::Exposer>(address.ToString(), /*num_threads=*/2);
-  } catch (const std::exception&) {
-    throw std::runtime_error(
-        std::format("cannot serve metrics on {}: the port is in use, or the host is not this one; choose "
-                    "another with --metrics",
-                    address.ToString()));
-  }
-  exposer->RegisterCollectable(MetricsRegistry());
-  address.port = exposer->GetListeningPorts().at(0);
-  Log().info("metrics are at http://{}/metrics", address.ToString());
-  server_ = std::move(exposer);
-  return true;
+void AddDrainTimeout(CLI::App& app, Duration& timeout) {
+  const auto set = [&timeout](const std::string& text) {
+    timeout = ParseDuration(text).value_or(Duration(0));
+    if (timeout < std::chrono::seconds(2))
+      throw CLI::ValidationError(
+          "--drain-timeout", std::format("'{}' is not a duration of 2s or more, such as 90s or 5m", text));
+  };
+  app.add_option_function<std::string>(
+         "--drain-timeout", set,
+         "How long a worker that is told to stop may take to save and hand over its layers (default 10s)")
+      ->type_name("DURATION");
 }
 
 }  // namespace swarmflow

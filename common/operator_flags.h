@@ -6,6 +6,7 @@
 
 #include "common/command_line.h"
 #include "common/credentials.h"
+#include "common/time.h"
 
 namespace swarmflow {
 
@@ -32,5 +33,7 @@ class MetricsEndpoint {
   bool public_ = false;
   std::shared_ptr<void> server_;
 };
+
+void AddDrainTimeout(CLI::App& app, Duration& timeout);
 
 }  // namespace swarmflow

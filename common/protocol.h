@@ -91,6 +91,11 @@ inline pb::RunStatus StatusAfter(const pb::Event& event) {
   }
 }
 
+// Memo keys that the SDK and the server share. The first holds why the run must not be reset, as bytes. The
+// second holds the last things that its code has dropped, as a JSON list of sentences.
+inline constexpr const char* kNoResetMemo = "swarmflow.no_reset";
+inline constexpr const char* kDroppedMemo = "swarmflow.dropped";
+
 // What a closing event means to those who wait for the workflow. Empty for any other event, and for
 // continuing as new.
 inline pb::Outcome OutcomeOf(const pb::Event& event) {

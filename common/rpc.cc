@@ -1,7 +1,11 @@
 #include "common/rpc.h"
 
 #include <absl/log/globals.h>
+#include <fcntl.h>
+#include <grpcpp/create_channel_posix.h>
+#include <grpcpp/passive_listener.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <openssl/crypto.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -9,8 +13,11 @@
 #include <format>
 #include <system_error>
 
+#include "common/accounts.h"
 #include "common/check.h"
+#include "common/files.h"
 #include "common/limits.h"
+#include "common/log.h"
 
 namespace swarmflow {
 namespace {
@@ -20,32 +27,100 @@ constexpr int kKeepAliveMs = 2000;
 constexpr int kKeepAliveTimeoutMs = 5000;
 constexpr int kConnectTimeoutMs = 3000;
 
-// gRPC says only that it failed, and accepts a name of which it could bind just one address.
-std::string WhyNotBindable(const Address& address) {
-  std::string host = address.host;
-  if (host.starts_with('[')) host = host.substr(1, host.size() - 2);
+using Resolved = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
+std::expected<Resolved, std::string> Resolve(const Address& address) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
-    return gai_strerror(error);
-  }
+  if (const int error =
+          getaddrinfo(address.BareHost().c_str(), std::to_string(address.port).c_str(), &hints, &found))
+    return std::unexpected(gai_strerror(error));
+  return Resolved(found, freeaddrinfo);
+}
+
+void SetOption(const Descriptor& socket, int level, int option) {
+  const int on = 1;
+  setsockopt(socket.Get(), level, option, &on, sizeof on);
+}
+
+// A socket for each of the name's addresses that this machine has, all on one port. gRPC says only that it
+// failed, and accepts a name of which it could bind just one address.
+std::expected<std::vector<Descriptor>, std::string> Bind(const Address& address) {
+  const auto resolved = Resolve(address);
+  if (!resolved) return std::unexpected(resolved.error());
+  std::vector<Descriptor> bound;
+  std::set<std::string> tried;  // A hosts file may list an address twice.
   std::string reason;
-  bool bound = false;
-  for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
-    const int probe = socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    const int on = 1;
-    setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    const int error = bind(probe, each->ai_addr, each->ai_addrlen) == 0 ? 0 : errno;
-    close(probe);
-    bound = error == 0 || (bound && error != EADDRINUSE);
-    if (error == EADDRINUSE) {
-      reason = "the port is in use";
-      break;
+  for (const addrinfo* each = resolved->get(); each != nullptr; each = each->ai_next) {
+    if (!tried.emplace(reinterpret_cast<const char*>(each->ai_addr), each->ai_addrlen).second) continue;
+    Descriptor listener(socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    SetOption(listener, SOL_SOCKET, SO_REUSEADDR);
+    // The port lies at the same place in both families.
+    if (!bound.empty())
+      reinterpret_cast<sockaddr_in*>(each->ai_addr)->sin_port =
+          htons(static_cast<std::uint16_t>(LocalEnd(bound.front().Get()).port));
+    if (bind(listener.Get(), each->ai_addr, each->ai_addrlen) == 0 &&
+        listen(listener.Get(), SOMAXCONN) == 0) {
+      bound.push_back(std::move(listener));
+    } else if (errno == EADDRINUSE) {
+      return std::unexpected("the port is in use");
+    } else {
+      reason = std::generic_category().message(errno);
     }
-    if (error != 0) reason = std::generic_category().message(error);
   }
-  freeaddrinfo(found);
-  return bound ? "" : reason;
+  if (bound.empty()) return std::unexpected(reason);
+  return bound;
+}
+
+void PrepareForGrpc(const Descriptor& connection) {
+  SetOption(connection, IPPROTO_TCP, TCP_NODELAY);
+  fcntl(connection.Get(), F_SETFL, O_NONBLOCK);
+}
+
+void AcceptOwnAccount(const std::stop_token& stop, const Descriptor& listener,
+                      grpc::experimental::PassiveListener& server) {
+  const std::stop_callback wake(stop, [&] { shutdown(listener.Get(), SHUT_RDWR); });
+  std::set<uid_t> refused;
+  while (!stop.stop_requested()) {
+    Descriptor connection(accept4(listener.Get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (connection.Get() < 0) {
+      if (errno != EINTR && errno != ECONNABORTED) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      continue;
+    }
+    const std::optional<uid_t> caller =
+        CallerAccount(LocalEnd(connection.Get()), RemoteEnd(connection.Get()));
+    if (IsOwnAccount(caller)) {
+      PrepareForGrpc(connection);
+      std::ignore = server.AcceptConnectedFd(connection.Release());
+    } else if (caller && refused.insert(*caller).second) {
+      Log().warn("refusing {}; without credentials, only this process's account and root may use {}",
+                 DescribeAccount(caller), LocalEnd(listener.Get()).ToString());
+    }
+  }
+}
+
+// Why not, if it cannot be reached or is another account's.
+std::expected<Descriptor, std::string> DialOwnAccount(const Address& address) {
+  const auto resolved = Resolve(address);
+  if (!resolved) return std::unexpected(resolved.error());
+  std::string reason;
+  for (const addrinfo* each = resolved->get(); each != nullptr; each = each->ai_next) {
+    Descriptor connection(socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const timeval patience{.tv_sec = kConnectTimeoutMs / 1000};
+    setsockopt(connection.Get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    if (connect(connection.Get(), each->ai_addr, each->ai_addrlen) != 0) {
+      if (reason.empty() || errno == ECONNREFUSED)
+        reason = "failed to connect: " + std::generic_category().message(errno);
+      continue;
+    }
+    const std::optional<uid_t> callee =
+        CalleeAccount(LocalEnd(connection.Get()), RemoteEnd(connection.Get()));
+    if (IsOwnAccount(callee)) return connection;
+    return std::unexpected(
+        std::format("it belongs to {}; to trust another account, use TLS or add --allow-unauthenticated",
+                    DescribeAccount(callee)));
+  }
+  return std::unexpected(reason);
 }
 
 std::shared_ptr<grpc::ServerCredentials> ServerCredentials(const Credentials& own,
@@ -93,6 +168,15 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, const Credent
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepAliveTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  if (address.IsLoopback() && !credentials.DialsWithTls() && !credentials.trusts_any_account) {
+    std::expected<Descriptor, std::string> connection = DialOwnAccount(address);
+    if (!connection) {
+      return grpc::CreateChannelInternal(
+          "", grpc_lame_client_channel_create("", GRPC_STATUS_UNAVAILABLE, connection.error().c_str()), {});
+    }
+    PrepareForGrpc(*connection);
+    return grpc::CreateCustomInsecureChannelFromFd(address.ToString(), connection->Release(), arguments);
+  }
   // With the scheme given, a host that is called "unix" or "xds" is still a host.
   return grpc::CreateCustomChannel(
       "dns:///" + address.ToString(),
@@ -101,29 +185,56 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, const Credent
       arguments);
 }
 
-std::unique_ptr<grpc::Server> Listen(Address& address, const std::vector<grpc::Service*>& services,
-                                     const Credentials& credentials, bool require_certificates) {
+RpcServer::RpcServer(Address& address, const std::vector<grpc::Service*>& services,
+                     const Credentials& credentials, Callers callers) {
+  const bool require_certificates = callers == Callers::kWithCertificate;
   SWARMFLOW_CHECK(!require_certificates || (!credentials.ca.empty() && !credentials.cert.empty()));
   QuietenGrpc();
-  std::string reason = WhyNotBindable(address);
-  if (reason.empty()) {
-    grpc::ServerBuilder builder;
-    int port = 0;
-    builder.AddListeningPort(address.ToString(), ServerCredentials(credentials, require_certificates), &port);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10 * kKeepAliveMs);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, kKeepAliveMs / 2);
-    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    for (grpc::Service* service : services) builder.RegisterService(service);
-    if (auto server = builder.BuildAndStart(); server && port != 0) {
-      address.port = port;
-      return server;
+  const auto refuse = [&](std::string_view reason) {
+    return std::runtime_error(std::format("cannot listen on {}: {}; choose another address with --listen",
+                                          address.ToString(), reason));
+  };
+  std::expected<std::vector<Descriptor>, std::string> sockets = Bind(address);
+  if (!sockets) throw refuse(sockets.error());
+
+  grpc::ServerBuilder builder;
+  std::unique_ptr<grpc::experimental::PassiveListener> passive;
+  int port = 0;
+  if (callers == Callers::kOwnAccount) {
+    if (!ListenerAccount(LocalEnd(sockets->front().Get()))) {
+      throw std::runtime_error(
+          "this kernel does not tell which account holds a socket (it lacks sock_diag); use credentials, or "
+          "add "
+          "--allow-unauthenticated to serve every account of this machine");
     }
-    reason = "the port could not be taken";
+    builder.experimental().AddPassiveListener(ServerCredentials(credentials, require_certificates), passive);
+    port = LocalEnd(sockets->front().Get()).port;
+  } else {
+    sockets->clear();
+    builder.AddListeningPort(address.ToString(), ServerCredentials(credentials, require_certificates), &port);
   }
-  throw std::runtime_error(std::format("cannot listen on {}: {}; choose another address with --listen",
-                                       address.ToString(), reason));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10 * kKeepAliveMs);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, kKeepAliveMs / 2);
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  for (grpc::Service* service : services) builder.RegisterService(service);
+  server_ = builder.BuildAndStart();
+  if (!server_ || port == 0) throw refuse("the port could not be taken");
+  address.port = port;
+  for (const std::shared_ptr<grpc::experimental::PassiveListener> shared = std::move(passive);
+       Descriptor& listener : *sockets) {
+    acceptors_.emplace_back([shared, listener = std::move(listener)](const std::stop_token& stop) {
+      AcceptOwnAccount(stop, listener, *shared);
+    });
+  }
+}
+
+RpcServer::~RpcServer() { Shutdown({}); }
+
+void RpcServer::Shutdown(std::chrono::milliseconds grace) {
+  acceptors_.clear();
+  server_->Shutdown(std::chrono::system_clock::now() + grace);
 }
 
 }  // namespace swarmflow

@@ -44,7 +44,7 @@ fs::path GatherText(const std::vector<fs::path>& files, const fs::path& folder) 
 std::string TrainOnce(const fs::path& folder, const training::Config& config, bool disturb) {
   fs::remove_all(folder);
   cli::ProgressView view;
-  cli::LocalRun run(folder, config, {}, view);
+  cli::LocalRun run(folder, {config}, {}, view);
   int kills = 0;
   const auto kill = [&](const std::string& what, Process& process, std::int64_t step) {
     view.Say(std::format("*** step {}: SIGKILL for {} (process {})", step, what, process.Id()));
@@ -72,7 +72,7 @@ void RunDemo(const std::vector<fs::path>& files, const fs::path& folder) {
   CatchStopSignals();
   MakeDirectories(folder);
   const training::Config config = DemoConfig(GatherText(files, folder));
-  training::CheckInputs(config);
+  training::CheckInputs({config});
   std::cerr << std::format(
       "Training a reversible transformer of {} parameters on {} of text.\n"
       "Two worker processes hold its layers, and PostgreSQL records every pass.\n\n"

@@ -48,6 +48,11 @@ Service::~Service() {
 
 void Service::Open() { CheckLeases(); }
 
+void Service::Expire(SessionId id) {
+  if (const auto found = sessions_.find(id); found != sessions_.end())
+    End(found->second, "lost its connection");
+}
+
 void Service::CheckLeases() {
   const TimePoint now = loop_.Now();
   // If we were down or frozen, the silence was ours.

@@ -39,6 +39,8 @@ class Service {
 
   // Begins counting leases. Call it once workers can connect.
   void Open();
+  // Ends a session as its lease would. It is for an owner that counts leases itself, and so never calls Open.
+  void Expire(SessionId id);
 
   // These follow Dispatcher.
   void Offer(pb::TaskOffer offer);

@@ -28,7 +28,6 @@ std::span<const swarmflow::server::WebAsset> swarmflow::server::WebAssets() {
 swarmflow_library(server PRECOMPILED grpc
   SOURCES access.cc api.cc gate.cc gauges.cc grpc_network.cc membership.cc postgres_catalog.cc server.cc term.cc
     web_api.cc web_server.cc ${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc
-  LINKS common_rpc engine engine_stubs gRPC::grpc++_reflection history_postgres OpenSSL::SSL)
-target_include_directories(server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
+  LINKS common_http common_rpc engine engine_stubs gRPC::grpc++_reflection history_postgres)
 
 swarmflow_program(swarmflow-server SOURCES main.cc LINKS common_cli private_postgres server)

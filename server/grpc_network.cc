@@ -89,6 +89,7 @@ class GrpcNetwork final : public Network {
   // What the other server decided is passed on. Trouble between us is not the caller's fault, and may pass.
   Error Finish(CallAt call, const grpc::Status& status) {
     const std::string address = call->address;
+    const std::shared_ptr<pb::Peers::Stub> stub = call->stub;
     const bool its_own = call->context.GetServerTrailingMetadata().contains(kDecidedHeader);
     calls_.erase(call);
     if (status.ok() || its_own)
@@ -97,6 +98,8 @@ class GrpcNetwork final : public Network {
     const std::string message =
         std::format("server {} cannot be reached: {}", address, status.error_message());
     const auto peer = peers_.find(address);
+    if (status.error_code() == grpc::UNAVAILABLE && peer != peers_.end() && peer->second.stub == stub)
+      peer->second.stub = nullptr;
     if (status.error_code() != grpc::CANCELLED && peer != peers_.end() &&
         loop_.Now() - peer->second.complained_at > kComplaintInterval) {
       peer->second.complained_at = loop_.Now();

@@ -49,9 +49,13 @@ std::string ServeDefaultPage(Server& server) {
 ListenOptions ListenOptionsOf(const Flags& flags) {
   ListenOptions options{.address = Address::Parse(flags.listen),
                         .credentials = Credentials::Read(flags.credentials),
-                        .require_certificates = flags.require_certificates,
+                        .callers = flags.require_certificates ? Callers::kWithCertificate
+                                   : flags.allow_unauthenticated || !flags.tokens.empty()
+                                       ? Callers::kAnyone
+                                       : Callers::kOwnAccount,
                         .access = flags.tokens.empty() ? Access() : Access(flags.tokens),
                         .max_calls = flags.max_calls};
+  options.credentials.trusts_any_account = flags.allow_unauthenticated;
   const bool tls = !options.credentials.cert.empty();
   if (!tls && !options.credentials.ca.empty())
     throw CLI::ValidationError("--tls-ca", "a server that uses TLS also needs --tls-cert and --tls-key");
@@ -161,7 +165,7 @@ void AddServingFlags(CLI::App& command, Flags& flags) {
       ->group("Credentials");
   command
       .add_flag("--allow-unauthenticated", flags.allow_unauthenticated,
-                "Listen beyond loopback without TLS and credentials")
+                "Serve other accounts, and listen beyond loopback, without TLS and credentials")
       ->group("Credentials");
 }
 

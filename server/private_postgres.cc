@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <regex>
 #include <thread>
 
 #include "common/log.h"
+#include "common/text.h"
 #include "history/postgres/lane.h"
 #include "server/unprivileged.h"
 
@@ -38,6 +40,19 @@ std::string WhyNotAccepting(const std::string& url) {
   }
 }
 
+// One major version cannot open another's files.
+void ExpectSameMajorVersion(const fs::path& data) {
+  const std::string stored(Trim(ReadFile(data / "PG_VERSION")));
+  const std::string told = RunProgram({PostgresProgram("postgres"), "--version"}).output;
+  std::smatch ours;
+  if (!std::regex_search(told, ours, std::regex("[0-9]+")) || ours.str() == stored) return;
+  throw std::runtime_error(
+      std::format("{} is a database of PostgreSQL {}, and the one here is {}; set SWARMFLOW_POSTGRES_BIN to "
+                  "the folder with the "
+                  "programs of version {}, or convert the database with pg_upgrade",
+                  data.string(), Abbreviate(stored, 20), ours.str(), Abbreviate(stored, 20)));
+}
+
 }  // namespace
 
 fs::path PostgresProgram(std::string_view name) {
@@ -60,6 +75,7 @@ PrivatePostgres::PrivatePostgres(const fs::path& folder)
   // This is what keeps other users from the socket, even those that share PostgreSQL's user id.
   fs::permissions(home_, fs::perms::owner_all);
   if (!fs::exists(data_)) Initialize();
+  ExpectSameMajorVersion(data_);
   HandToDatabaseUser(data_);
   socket_folder_ = Descriptor(data_, O_PATH);
   EnsureRunning();

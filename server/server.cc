@@ -30,14 +30,13 @@ struct Server::Parts {
         peers(MakePeersApi(slot, options.access)) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc =
-        Listen(options.address, {api.get(), peers.get()}, options.credentials, options.require_certificates);
+    grpc.emplace(options.address, std::vector{api.get(), peers.get()}, options.credentials, options.callers);
     SetServing(false);
   }
 
   void SetServing(bool serving) const {
     for (const char* service : {"", "swarmflow.v1.Engine"})
-      grpc->GetHealthCheckService()->SetServingStatus(service, serving);
+      grpc->Grpc().GetHealthCheckService()->SetServingStatus(service, serving);
   }
 
   EngineSlot slot;
@@ -46,16 +45,14 @@ struct Server::Parts {
   std::unique_ptr<Network> network;
   std::unique_ptr<grpc::Service> api;
   std::unique_ptr<grpc::Service> peers;
-  std::unique_ptr<grpc::Server> grpc;
+  std::optional<RpcServer> grpc;
   std::optional<WebServer> web;
 };
 
 Server::Server(ListenOptions options)
     : options_(std::move(options)), parts_(std::make_unique<Parts>(options_)) {}
 
-Server::~Server() {
-  parts_->grpc->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
-}
+Server::~Server() { parts_->grpc->Shutdown(std::chrono::milliseconds(100)); }
 
 std::string Server::ServePage(const Address& address) {
   const std::string& url = parts_->web.emplace(parts_->gate, options_, address).Url();

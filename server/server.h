@@ -17,7 +17,7 @@ namespace swarmflow::server {
 struct ListenOptions {
   Address address;
   Credentials credentials;
-  bool require_certificates = false;
+  Callers callers = Callers::kOwnAccount;
   Access access;
   std::size_t max_calls = kMaxCallsInFlight;
 };

@@ -1,10 +1,8 @@
 #include "server/web_server.h"
 
-#define CPPHTTPLIB_OPENSSL_SUPPORT
-#include <httplib.h>
-
 #include <nlohmann/json.hpp>
 
+#include "common/http.h"
 #include "common/text.h"
 #include "server/web_api.h"
 
@@ -62,7 +60,7 @@ void ServeAsset(const Request& request, Response& response) {
 std::unique_ptr<httplib::Server> MakeHttpServer(const ListenOptions& options) {
   const Credentials& pem = options.credentials;
   if (pem.cert.empty()) return std::make_unique<httplib::Server>();
-  const bool mutual = options.require_certificates;
+  const bool mutual = options.callers == Callers::kWithCertificate;
   return std::make_unique<httplib::SSLServer>(
       httplib::SSLServer::PemMemory{pem.cert.data(), pem.cert.size(), pem.key.data(), pem.key.size(),
                                     mutual ? pem.ca.data() : nullptr, mutual ? pem.ca.size() : 0, nullptr});
@@ -70,23 +68,12 @@ std::unique_ptr<httplib::Server> MakeHttpServer(const ListenOptions& options) {
 
 }  // namespace
 
-struct WebServer::Parts {
-  std::unique_ptr<httplib::Server> http;
-  std::jthread listener;
-};
-
-WebServer::WebServer(const Gate& gate, const ListenOptions& options, Address address)
-    : parts_(std::make_unique<Parts>(MakeHttpServer(options))) {
-  httplib::Server& http = *parts_->http;
+WebServer::WebServer(const Gate& gate, const ListenOptions& options, Address address) {
+  std::unique_ptr<httplib::Server> server = MakeHttpServer(options);
+  httplib::Server& http = *server;
   const bool tls = !options.credentials.cert.empty();
   http.new_task_queue = [] { return new httplib::ThreadPool(1, kMaxWebThreads, kMaxQueuedConnections); };
   http.set_payload_max_length(kMaxBodyBytes);
-  http.set_tcp_nodelay(true);
-  // The library's own choice would let two servers share a port.
-  http.set_socket_options([](int socket) {
-    const int yes = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-  });
   http.set_default_headers({{"Content-Security-Policy",
                              "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors "
                              "'none'; require-trusted-types-for 'script'"},
@@ -107,23 +94,11 @@ WebServer::WebServer(const Gate& gate, const ListenOptions& options, Address add
     }
   });
 
-  const std::string host =
-      address.host.starts_with('[') ? address.host.substr(1, address.host.size() - 2) : address.host;
-  const int port = address.port == 0                       ? http.bind_to_any_port(host)
-                   : http.bind_to_port(host, address.port) ? address.port
-                                                           : -1;
-  if (port < 0) {
-    throw std::runtime_error(
-        std::format("cannot serve the web page on {}: the port is in use, or the host is not this one; "
-                    "choose another with --ui",
-                    address.ToString()));
-  }
-  address.port = port;
+  listener_ = std::make_unique<HttpListener>(std::move(server), address,
+                                             options.callers == Callers::kOwnAccount, "the web page", "--ui");
   url_ = std::format("{}://{}/", tls ? "https" : "http", Advertised("", address).ToString());
-  parts_->listener = std::jthread([&http] { http.listen_after_bind(); });
-  http.wait_until_ready();
 }
 
-WebServer::~WebServer() { parts_->http->stop(); }
+WebServer::~WebServer() = default;
 
 }  // namespace swarmflow::server

@@ -5,6 +5,10 @@
 
 #include "server/server.h"
 
+namespace swarmflow {
+class HttpListener;
+}
+
 namespace swarmflow::server {
 
 struct Gate;
@@ -26,9 +30,7 @@ class WebServer {
   [[nodiscard]] const std::string& Url() const { return url_; }
 
  private:
-  struct Parts;
-
-  std::unique_ptr<Parts> parts_;
+  std::unique_ptr<HttpListener> listener_;
   std::string url_;
 };
 

@@ -19,7 +19,7 @@ swarmflow_test(unit
     fuzz/parsers.cc unit/activity_machine_test.cc unit/config_test.cc unit/data_test.cc
     unit/environment_test.cc unit/histories_test.cc unit/matching_test.cc
     unit/placement_test.cc unit/planning_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
-    unit/time_test.cc
+    unit/time_test.cc ${PROJECT_SOURCE_DIR}/activities/machine.cc
   LINKS examples)
 swarmflow_test(arithmetic PRECOMPILED torch
   SOURCES arithmetic/golden_test.cc arithmetic/kernels_test.cc arithmetic/same_bits_test.cc LINKS arithmetic)
@@ -29,28 +29,31 @@ endforeach()
 set_tests_properties(device_cuda PROPERTIES SKIP_RETURN_CODE 77)
 swarmflow_test(sdk
   SOURCES
-    sdk/activity_test.cc sdk/cancellation_test.cc sdk/children_test.cc sdk/fixture.cc sdk/limits_test.cc
+    sdk/activity_test.cc sdk/cancellation_test.cc sdk/children_test.cc sdk/exactness_test.cc sdk/fixture.cc
+    sdk/limits_test.cc sdk/loose_ends_test.cc
     sdk/start_test.cc sdk/updates_test.cc sdk/versioning_test.cc sdk/visibility_test.cc sdk/worker_test.cc
     sdk/workflow_test.cc)
-swarmflow_test(cli SOURCES cli/commands_test.cc cli/examples_test.cc)
+swarmflow_test(cli SOURCES cli/commands_test.cc cli/examples_test.cc LINKS examples)
 set_source_files_properties(cli/examples_test.cc PROPERTIES COMPILE_DEFINITIONS
   "SWARMFLOW_CMAKE=\"${CMAKE_COMMAND}\";SWARMFLOW_CXX=\"${CMAKE_CXX_COMPILER}\"")
 swarmflow_test(server PRECOMPILED grpc
   SOURCES engine/crash_test.cc engine/database_test.cc engine/protocol_test.cc LINKS private_postgres server)
 swarmflow_test(cluster PRECOMPILED grpc
   SOURCES
-    cluster/database.cc cluster/deployment.cc cluster/fault_test.cc cluster/hosts.cc cluster/load.cc
+    cluster/accounts_test.cc cluster/database.cc cluster/deployment.cc cluster/fault_test.cc cluster/hosts.cc cluster/load.cc
     cluster/observing_test.cc cluster/s3_test.cc cluster/scale_test.cc cluster/security_test.cc
-    cluster/swarm_drill_test.cc
-  LINKS private_postgres server tensor_stubs)
+    cluster/swarm_drill_test.cc cluster/upgrade_test.cc
+  LINKS examples private_postgres server tensor_stubs)
 swarmflow_program(ledger_worker SOURCES cluster/worker_main.cc LINKS swarmflow::sdk)
 set_target_properties(ledger_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(cluster_test ledger_worker)
 swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc training/device_test.cc
-  training/models_test.cc)
+  training/local_test.cc training/models_test.cc)
+swarmflow_test(store SOURCES store/fake_s3.cc store/quirks_test.cc LINKS common_http)
 swarmflow_test(swarm SOURCES training/steering_test.cc training/swarm_test.cc)
 swarmflow_test(fault SOURCES training/fault_test.cc)
 add_subdirectory(simulation)
+add_subdirectory(trainer_simulation)
 
 swarmflow_program(print_logits SOURCES oracles/print_logits.cc LINKS stages)
 set_target_properties(print_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -4,7 +4,7 @@
 
 #include "activities/data/huggingface.h"
 #include "activities/data/run_data.h"
-#include "activities/storage/digest.h"
+#include "activities/data/weights_record.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
@@ -19,24 +19,6 @@ namespace {
 const Payload* MemoOf(const RunDescription& run, std::string_view key) {
   const auto found = run.memo.find(std::string(key));
   return found == run.memo.end() ? nullptr : &found->second;
-}
-
-void Attach(const Training& existing, const Config& config, bool check_files) {
-  const std::vector<std::string> differences = ConfigDifferences(existing.config, config);
-  if (!differences.empty()) {
-    throw InputError(
-        "run '{}' exists with another configuration ({}); give the same one to go on with it, or start "
-        "another run. `swarmctl train set` changes a run, and `train start --from` goes on from one",
-        existing.progress.id, Join(differences, ", "));
-  }
-  const std::optional<v1::RunIdentity> owner =
-      check_files ? RunFolder(config.checkpoint.dir).Owner() : std::nullopt;
-  if (!owner) return;
-  // Of other data, the run has its own copy.
-  const fs::path copy = RunInputs(config.checkpoint.dir) / "train.npy";
-  if (!StoreOf(copy).SizeOf(copy) && !IsFolder(config.data.path))
-    ExpectUnchanged("the data file", config.data.path, owner->data(),
-                    OpenData(config.data.path)->Fingerprint());
 }
 
 }  // namespace
@@ -74,12 +56,29 @@ std::optional<Training> FindTraining(const Client& client, const std::string& id
   return std::nullopt;
 }
 
-void CheckInputs(const Config& config, const std::string& origin) {
+OwnerState StateOfOwner(const Client& client, const v1::RunIdentity& owner) {
+  // Each run of its chain has its id as the first. Another training under the workflow id may have come
+  // since.
+  for (const RunSummary& run : client.List({.workflow_id = owner.workflow_id()}, 20).runs) {
+    try {
+      if (client.Describe(run.workflow_id, run.run_id).first_run_id != owner.training_id()) continue;
+    } catch (const RpcError& error) {
+      if (error.GetCode() != RpcError::Code::kNotFound) throw;
+      return OwnerState::kOpen;  // It has just continued as new.
+    }
+    const bool open = run.status == RunStatus::kRunning || run.status == RunStatus::kContinuedAsNew;
+    return open ? OwnerState::kOpen : OwnerState::kEnded;
+  }
+  return OwnerState::kUnknown;
+}
+
+void CheckInputs(const Request& request) {
   v1::RunIdentity run;
-  if (const RunData data(config, origin); data.InPlace()) data.Measure(run);
-  if (NamesTokenizerFile(config.data)) Tokenizer::Read(config.data.tokenizer);
-  const ModelConfig& model = config.model;
-  if (model.init_weights.empty() || model.IsCustom()) return;
+  const RunData data(request.config, {request.from, request.reread_data});
+  if (data.InPlace()) data.Measure(run);
+  data.CheckTokenizer();
+  const ModelConfig& model = request.config.model;
+  if (model.init_weights.empty() || model.IsCustom() || !request.from.empty()) return;
   if (IsFolder(model.init_weights)) {
     ImportHuggingface(model.init_weights, model, [](std::string_view) {});
     return;
@@ -87,22 +86,27 @@ void CheckInputs(const Config& config, const std::string& origin) {
   std::vector<ParameterShape> shapes;
   for (int layer = 0; layer < LayerCount(model); ++layer) shapes.append_range(ParametersOf(model, layer));
   OpenInitialWeights(model.init_weights, shapes);
+  ExpectRecordedModel(model);
 }
 
-bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
-                   const Request& request, bool check_files) {
-  const Config& config = request.config;
-  if (const std::optional<Training> existing = FindTraining(client, id)) {
-    Attach(*existing, config, check_files);
-    return false;
-  }
-  const nlohmann::json json = ConfigToJson(config);
+void ExpectSameConfig(const Training& existing, const Config& config) {
+  const std::vector<std::string> differences = ConfigDifferences(existing.config, config);
+  if (differences.empty()) return;
+  throw InputError(
+      "run '{}' exists with another configuration ({}); give the same one to go on with it, or start "
+      "another run. `swarmctl train set` changes a run, and `train start --from` goes on from one",
+      existing.progress.id, Join(differences, ", "));
+}
+
+bool StartNew(const Client& client, const std::string& id, const std::string& task_queue,
+              const Request& request, bool check_files) {
+  const nlohmann::json json = ConfigToJson(request.config);
   if (check_files) {
-    CheckInputs(config, request.from);
+    CheckInputs(request);
     v1::RunIdentity run;
     run.set_config(json.dump());
-    if (!request.from.empty()) run.mutable_origin()->set_folder(OpenOrigin(request.from, config).Folder());
-    RunFolder(config.checkpoint.dir).CheckAvailable(run);
+    if (!request.from.empty()) run.mutable_origin()->set_folder(request.from);
+    RunFolder(request.config.checkpoint.dir).CheckAvailable(run, std::bind_front(StateOfOwner, client));
   }
   try {
     client.Start(kTrain, request,
@@ -111,7 +115,13 @@ bool StartOrAttach(const Client& client, const std::string& id, const std::strin
   } catch (const RpcError& error) {
     if (error.GetCode() != RpcError::Code::kAlreadyExists) throw;
   }
-  Attach(DescribeTraining(client, id), config, check_files);  // Somebody else has just started it.
+  return false;
+}
+
+bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
+                   const Request& request, bool check_files) {
+  if (!FindTraining(client, id) && StartNew(client, id, task_queue, request, check_files)) return true;
+  ExpectSameConfig(DescribeTraining(client, id), request.config);
   return false;
 }
 

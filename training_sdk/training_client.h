@@ -22,12 +22,21 @@ Training DescribeTraining(const Client& client, const std::string& id);
 // The run with this id, unless there is none or it failed, which a run does only before it begins.
 std::optional<Training> FindTraining(const Client& client, const std::string& id);
 
-// Checks on this machine what a worker will check of the data and the initial weights, short of tokenizing.
-void CheckInputs(const Config& config, const std::string& origin = "");
+// Throws RpcError.
+OwnerState StateOfOwner(const Client& client, const v1::RunIdentity& owner);
 
-// Starts the run, or attaches to it if it exists, and says whether it was started. Refuses a run that
-// has another configuration. With `check_files`, it also refuses data that has changed, and a
-// checkpoint directory that cannot be used.
+// Checks on this machine what a worker will check of the data and the initial weights, short of tokenizing.
+void CheckInputs(const Request& request);
+
+// Refuses to go on with a run under another configuration than it has.
+void ExpectSameConfig(const Training& existing, const Config& config);
+
+// Starts a run, unless an open one has the id, and says whether it did. With `check_files`, it first refuses
+// inputs and a checkpoint directory that cannot be used.
+bool StartNew(const Client& client, const std::string& id, const std::string& task_queue,
+              const Request& request, bool check_files);
+
+// The same, but it attaches to a run that has the id and the configuration, even if that has ended.
 bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
                    const Request& request, bool check_files);
 

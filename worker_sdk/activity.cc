@@ -96,7 +96,14 @@ void ActivityContext::CompleteLater() const {
   attempt_->Finish(std::move(report));
 }
 
-void ActivityContext::CompleteWith(Payload result) const { attempt_->Complete(std::move(result)); }
+void ActivityContext::CompleteWith(const std::function<Payload()>& encode) const {
+  try {
+    attempt_->Complete(encode());
+  } catch (const std::exception& error) {
+    attempt_->Fail(internal::ToProto(internal::UnencodableResult(error)));
+  }
+}
+
 void ActivityContext::FailWith(const std::exception_ptr& error) const {
   attempt_->Fail(internal::ToProto(error));
 }

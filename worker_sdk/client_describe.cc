@@ -80,6 +80,9 @@ RunDescription Client::Describe(const std::string& id, const std::string& run_id
   run.history_events = response.history_events();
   run.history_bytes = response.history_bytes();
   for (const auto& [key, value] : response.memo()) run.memo[key] = FromProto(value);
+  run.memo.erase(kNoResetMemo);
+  if (const auto dropped = run.memo.extract(kDroppedMemo))
+    run.dropped = internal::DroppedIn(dropped.mapped());
   const pb::Outcome outcome = OutcomeOf(response.closing_event());
   if (outcome.has_result()) run.result = FromProto(outcome.result());
   if (outcome.has_failure()) run.failure = FromProto(outcome.failure());

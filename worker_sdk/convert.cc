@@ -24,11 +24,12 @@ pb::Payload ToProto(Payload payload) {
   pb::Payload proto;
   proto.set_encoding(static_cast<pb::Payload::Encoding>(payload.encoding));
   proto.set_data(std::move(payload.data));
+  proto.set_handwritten(payload.handwritten);
   return proto;
 }
 
 Payload FromProto(const pb::Payload& payload) {
-  return {static_cast<Payload::Encoding>(payload.encoding()), payload.data()};
+  return {static_cast<Payload::Encoding>(payload.encoding()), payload.data(), payload.handwritten()};
 }
 
 pb::Failure ToProto(const Failure& failure) {
@@ -129,6 +130,20 @@ StartSpec FromProto(const pb::WorkflowSpec& spec) {
   }
   for (const auto& [key, value] : spec.memo()) options.memo[key] = FromProto(value);
   return {Workflow<void(Payload)>{spec.workflow_type()}, FromProto(spec.input()), std::move(options)};
+}
+
+std::vector<std::string> DroppedIn(const Payload& memo) {
+  try {
+    return Decode<std::vector<std::string>>(memo);
+  } catch (const DecodeError&) {
+    return {};  // A client can start a run with any memo.
+  }
+}
+
+Failure UnencodableResult(const std::exception& error) {
+  return {.type = "UnencodableResult",
+          .message = std::format("its result cannot be sent: {}", error.what()),
+          .non_retryable = true};
 }
 
 std::optional<Failure> CheckSize(std::string_view what, const Payload& payload) {

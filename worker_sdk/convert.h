@@ -30,4 +30,10 @@ StartSpec FromProto(const pb::WorkflowSpec& spec);
 // The failure, not to be retried, of a call whose payload is over the limit; nothing if it fits.
 std::optional<Failure> CheckSize(std::string_view what, const Payload& payload);
 
+// Reads kDroppedMemo.
+std::vector<std::string> DroppedIn(const Payload& memo);
+
+// For what encoding a result has thrown.
+Failure UnencodableResult(const std::exception& error);
+
 }  // namespace swarmflow::internal

@@ -21,21 +21,23 @@ std::uint64_t SplitMix64(std::uint64_t& state) {
   return bits ^ (bits >> 31);
 }
 
-// In a replay, a task marks a patch only if it did the first time.
-bool MarksPatch(const std::vector<pb::Event>* recorded, const std::string& id) {
+}  // namespace
+
+bool internal::MarksPatch(const std::vector<pb::Event>* recorded, const std::string& id) {
   return recorded == nullptr || std::ranges::any_of(*recorded, [&](const pb::Event& event) {
            return event.has_patch_marked() && event.patch_marked().id() == id;
          });
 }
 
-pb::Event PatchCommand(const std::string& id, bool deprecated) {
+pb::Event internal::PatchCommand(const std::string& id, bool deprecated) {
   pb::Event command;
   command.mutable_patch_marked()->set_id(id);
   command.mutable_patch_marked()->set_deprecated(deprecated);
   return command;
 }
 
-}  // namespace
+using internal::MarksPatch;
+using internal::PatchCommand;
 
 TimePoint WorkflowContext::Now() const { return runtime_.now_; }
 std::int64_t WorkflowContext::HistoryLength() const { return runtime_.task_.history_length; }

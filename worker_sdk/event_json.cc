@@ -24,19 +24,21 @@ OrderedJson PayloadToJson(const pb::Payload& payload) {
              absl::Base64Escape(payload.data())}};
   }
   OrderedJson shown = OrderedJson::object();
+  if (payload.handwritten()) shown["handwritten"] = true;
   if (payload.data().empty()) return shown;
   try {
     const nlohmann::json value = ParseJson(FromProto(payload));
     shown["json"] = value;
     if (value.dump() == payload.data()) return shown;
   } catch (const DecodeError&) {
-    shown.clear();
+    shown.erase("json");
   }
   shown["exact"] = absl::Base64Escape(payload.data());  // It is not as we would write it, or not JSON at all.
   return shown;
 }
 
 void PayloadFromJson(const OrderedJson& shown, pb::Payload& payload) {
+  payload.set_handwritten(shown.value("handwritten", false));
   if (shown.contains("json")) payload.set_data(nlohmann::json(shown["json"]).dump());
   for (const auto& [key, encoding] : {std::pair("exact", pb::Payload::JSON),
                                       {"protobuf", pb::Payload::PROTOBUF},

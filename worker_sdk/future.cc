@@ -64,6 +64,7 @@ std::shared_ptr<Kind> Combine(Slots inputs) {
   auto combined = std::make_shared<Kind>(std::move(inputs));
   Slots settled;
   for (const std::shared_ptr<Slot>& input : combined->inputs) {
+    input->Observe();
     if (input->Settled()) {
       settled.push_back(input);
     } else {

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 
+#include "common/accounts.h"
 #include "common/random.h"
 #include "common/rpc.h"
 #include "common/text.h"
@@ -53,9 +54,27 @@ Credentials CredentialsOf(const ClientOptions& options) {
     const char* from_environment = options.address.empty() ? std::getenv(variable) : nullptr;
     return given.empty() && from_environment != nullptr ? from_environment : given;
   };
-  return Credentials::Read(
+  Credentials credentials = Credentials::Read(
       {choose(options.tls_ca, "SWARMFLOW_TLS_CA"), choose(options.tls_cert, "SWARMFLOW_TLS_CERT"),
        choose(options.tls_key, "SWARMFLOW_TLS_KEY"), choose(options.token_file, "SWARMFLOW_TOKEN_FILE")});
+  credentials.trusts_any_account = options.trusted_accounts != TrustedAccounts::kOwn;
+  return credentials;
+}
+
+// A server that serves only its own account closes the connection without a word.
+std::string OtherAccountsServer(const std::vector<Address>& addresses) {
+  for (const Address& address : addresses) {
+    const std::optional<uid_t> owner =
+        address.IsLoopback()
+            ? ListenerAccount({address.host == "localhost" ? "127.0.0.1" : address.host, address.port})
+            : std::nullopt;
+    if (owner && owner != geteuid() && geteuid() != 0)
+      return std::format(
+          ". That port belongs to {}, and a server without credentials serves only its own account and root; "
+          "start your own on another port, or ask for a token",
+          DescribeAccount(owner));
+  }
+  return "";
 }
 
 }  // namespace
@@ -92,6 +111,14 @@ std::string GrpcConnection::Addresses() const {
   return Join(texts, " or ");
 }
 
+std::string GrpcConnection::Hint() const { return OtherAccountsServer(addresses_); }
+
+ClientOptions GrpcConnection::WorkersOptions() const {
+  ClientOptions options = options_;
+  if (options.trusted_accounts == TrustedAccounts::kDefault) options.trusted_accounts = TrustedAccounts::kOwn;
+  return options;
+}
+
 std::shared_ptr<GrpcConnection::Stub> GrpcConnection::Current() {
   const std::scoped_lock lock(mutex_);
   if (!stub_)
@@ -124,7 +151,8 @@ void GrpcConnection::Retry(const std::function<grpc::Status(Stub&, grpc::ClientC
     const bool tried_all = failures % addresses_.size() == 0;
     if (stop.stop_requested() || (tried_all && now - *first_failure >= options_.patience)) {
       if (status.error_code() == grpc::RESOURCE_EXHAUSTED) throw ToRpcError(status);
-      throw RpcError(RpcError::Code::kUnavailable, NoServerMessage(Addresses(), ShortReason(status)));
+      throw RpcError(RpcError::Code::kUnavailable,
+                     NoServerMessage(Addresses(), ShortReason(status)) + Hint());
     }
     if (tried_all) backoff.Pause(stop);
   }

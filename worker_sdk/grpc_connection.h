@@ -36,6 +36,10 @@ class GrpcConnection final : public Connection {
   std::string NewId() override { return MakeUuid(); }
 
   [[nodiscard]] std::string Addresses() const;
+  // More to say when no server answers, if anything.
+  [[nodiscard]] std::string Hint() const;
+  // For the connection of a worker that was given this one's client.
+  [[nodiscard]] ClientOptions WorkersOptions() const;
 
   void Authorize(grpc::ClientContext& context) const;
   std::shared_ptr<Stub> Current();

@@ -78,12 +78,14 @@ void Runtime::CancelOperation(std::uint32_t seq) {
     Issue(std::move(command));
     operation.cancel_requested = true;
     if (operation.on_cancel == OnCancel::kWait) return;
+    if (operation.kind != OperationKind::kTimer) stopping_[seq] = operation.slot->scope;
   }
   operations_.extract(seq).mapped().Fail(Canceled());
 }
 
 void Runtime::SettleOperation(const pb::Event& event) {
   // One that was canceled may still end afterwards, and nobody waits for it then.
+  if (!event.has_child_started()) stopping_.erase(SeqOf(event));
   const auto found = operations_.find(SeqOf(event));
   if (found == operations_.end()) return;
   if (event.has_child_started()) {
@@ -93,6 +95,7 @@ void Runtime::SettleOperation(const pb::Event& event) {
   const Operation operation = std::move(operations_.extract(found).mapped());
   if (event.has_activity_failed()) {
     operation.Fail(ErrorOf(operation.name, event.activity_failed()));
+    if (operation.on_cancel != OnCancel::kAbandon) NoteFailure(operation.slot);
   } else if (event.has_message_refused()) {
     operation.Fail(std::make_exception_ptr(ApplicationError(FromProto(event.message_refused().failure()))));
   } else if (event.child_closed().outcome().has_failure()) {
@@ -113,6 +116,7 @@ void WorkflowContext::ScheduleActivity(std::string_view type, Payload input, con
   if (auto too_large = internal::CheckSize("its input", input)) {
     slot->Settle(
         std::make_exception_ptr(ActivityError(type, std::move(*too_large), RetryState::kNonRetryable)));
+    runtime_.NoteFailure(slot);
     return;
   }
   pb::Event command;

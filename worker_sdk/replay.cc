@@ -47,6 +47,24 @@ const pb::Payload& InputOf(const pb::Event& command) {
                                        : command.activity_scheduled().input();
 }
 
+std::string CalleeOf(const pb::Event& command) {
+  return command.has_child_requested() ? "child " + command.child_requested().spec().workflow_type()
+                                       : "activity " + command.activity_scheduled().activity_type();
+}
+
+std::size_t HashOfInput(const pb::Event& command) {
+  return std::hash<std::string>()(InputOf(command).data());
+}
+
+// Protobuf writes a map's entries in any order.
+bool MayBeReordered(const pb::Payload& left, const pb::Payload& right) {
+  const auto sorted = [](std::string bytes) {
+    std::ranges::sort(bytes);
+    return bytes;
+  };
+  return left.encoding() == pb::Payload::PROTOBUF && sorted(left.data()) == sorted(right.data());
+}
+
 std::string WithInput(const pb::Event& command) {
   const pb::Payload& input = InputOf(command);
   constexpr std::size_t kShown = 400;
@@ -60,6 +78,7 @@ std::string WithInput(const pb::Event& command) {
 bool Replayer::Feed(const pb::Event& event) {
   last_event_id_ = event.id();
   sizes_.emplace_back(event.id(), sizes_.back().second + event.ByteSizeLong());
+  if (history_) history_->push_back(event);
   if (WakesWorkflow(event)) unseen_.push_back(event);
   if (event.has_workflow_task_completed()) reading_.emplace(event);
   if (!reading_) return true;
@@ -67,10 +86,13 @@ bool Replayer::Feed(const pb::Event& event) {
   const pb::WorkflowTaskCompleted& completion = reading_->completion.workflow_task_completed();
   if (reading_->commands.size() < completion.command_count()) return true;
 
+  if (history_ && migration_ == nullptr) CheckVersion(*reading_);
   bool same = true;
   if (const std::optional<LiveTask> live = std::exchange(live_, std::nullopt)) {
     same = live->through == completion.through_event_id() &&
            std::ranges::equal(live->commands, reading_->commands, {}, {}, Fingerprint);
+  } else if (migration_ != nullptr) {
+    std::erase_if(unseen_, [&](const pb::Event& each) { return each.id() <= completion.through_event_id(); });
   } else {
     Replay(*reading_);
   }
@@ -96,10 +118,7 @@ void Replayer::Replay(const RecordedTask& task) {
   auto next = issued.begin();
   for (const pb::Event& recorded : task.commands) {
     if (next != issued.end() && Signature(*next) == Signature(recorded)) {
-      if (compare_inputs_ && FromProto(InputOf(*next)) != FromProto(InputOf(recorded)))
-        Diverge(recorded.id(), WithInput(recorded),
-                WithInput(*next) + " (if that is meant, turn compare_inputs off)");
-      ++next;
+      CompareInputs(recorded, *next++);
     } else if (!recorded.patch_marked().deprecated()) {
       Diverge(recorded.id(), Signature(recorded), next == issued.end() ? "nothing" : Signature(*next));
     }
@@ -107,7 +126,61 @@ void Replayer::Replay(const RecordedTask& task) {
   if (next != issued.end()) Diverge(last_event_id_ + 1, "no further command", Signature(*next));
 }
 
+// An input may change, but calls that only trade their inputs would each get another's result.
+void Replayer::CompareInputs(const pb::Event& recorded, const pb::Event& issued) {
+  if (InputOf(issued).data() == InputOf(recorded).data() &&
+      InputOf(issued).encoding() == InputOf(recorded).encoding())
+    return;
+  if (compare_inputs_)
+    Diverge(recorded.id(), WithInput(recorded),
+            WithInput(issued) + " (if that is meant, turn compare_inputs off)");
+  if (MayBeReordered(InputOf(recorded), InputOf(issued))) return;
+  std::map<std::size_t, int>& balance = displaced_[CalleeOf(recorded)];
+  for (const auto& [hash, change] : {std::pair(HashOfInput(recorded), 1), {HashOfInput(issued), -1}}) {
+    if ((balance[hash] += change) == 0) balance.erase(hash);
+  }
+  if (balance.empty())
+    Diverge(recorded.id(), WithInput(recorded), WithInput(issued) + ", so its calls have changed places");
+}
+
+void Replayer::CheckVersion(const RecordedTask& first) {
+  const auto function = functions_.find(history_->front().workflow_started().spec().workflow_type());
+  if (function != functions_.end() && function->second.migrate &&
+      !MarksPatch(&first.commands, function->second.version)) {
+    migration_ = &function->second;
+  } else {
+    history_.reset();
+  }
+}
+
+std::optional<Payload> Replayer::MigratedInput() const {
+  if (migration_ == nullptr) return std::nullopt;
+  std::vector<HistoryEvent> events;
+  for (const pb::Event& event : *history_) events.push_back(FromProto(event));
+  return migration_->migrate(events);
+}
+
+pb::WorkflowTaskResult Replayer::Migrate(const pb::WorkflowTask& task, const Payload& input) {
+  pb::WorkflowTaskResult result;
+  migrated_ = task.advance() || !task.updates().empty();
+  if (migrated_) {
+    pb::WorkflowContinuedAsNew& continued = *result.add_commands()->mutable_workflow_continued_as_new();
+    *continued.mutable_input() = ToProto(input);
+    for (const pb::Event& event : unseen_) {
+      if (event.has_workflow_signaled()) *continued.add_unread_signals() = event.workflow_signaled();
+    }
+  }
+  if (task.queries().empty()) return result;
+  pb::Event started = history_->front();
+  *started.mutable_workflow_started()->mutable_spec()->mutable_input() = ToProto(input);
+  Runtime successor(functions_);
+  successor.BeginTask({.events = {&started, 1}, .history_length = 1});
+  for (const pb::Query& query : task.queries()) *result.add_answers() = successor.Answer(query);
+  return result;
+}
+
 pb::WorkflowTaskResult Replayer::RunLive(const pb::WorkflowTask& task) {
+  if (const std::optional<Payload> input = MigratedInput()) return Migrate(task, *input);
   pb::WorkflowTaskResult result;
   if (task.advance() || !task.updates().empty()) {
     BeginTask(last_event_id_, nullptr);
@@ -119,7 +192,15 @@ pb::WorkflowTaskResult Replayer::RunLive(const pb::WorkflowTask& task) {
         runtime_.Accept(update);
       }
     }
-    for (pb::Event& command : runtime_.EndTask()) *result.add_commands() = std::move(command);
+    for (pb::Event& command : runtime_.EndTask()) {
+      // The second of two calls that have changed places may be new to history.
+      const auto balance = displaced_.empty() ? displaced_.end() : displaced_.find(CalleeOf(command));
+      if (balance != displaced_.end() && balance->second.contains(HashOfInput(command)) &&
+          balance->second.at(HashOfInput(command)) > 0)
+        Diverge(last_event_id_ + 1, "an earlier call with that input",
+                WithInput(command) + " only now, so its calls have changed places");
+      *result.add_commands() = std::move(command);
+    }
   }
   if (task.advance() || !result.commands().empty()) {
     live_.emplace(last_event_id_,

@@ -26,7 +26,9 @@ Runtime::~Runtime() {
 
 void Runtime::BeginTask(const TaskView& task) {
   if (task_.history_length == 0) first_task_size_ = {task.history_length, task.history_bytes};
+  const Entry entry(this);
   task_ = task;
+  marked_strict_ = false;
   next_recorded_ = 0;
   // Signals come first, so that code which is about to close or to continue as new can see them all.
   for (const pb::Event& event : task.events) {
@@ -40,10 +42,12 @@ void Runtime::BeginTask(const TaskView& task) {
     now_ = std::max(now_, FromMillis(event.time_ms()));
     Deliver(event);
     RunUntilBlocked();
+    TryToComplete();
   }
 }
 
 std::vector<pb::Event> Runtime::EndTask() {
+  ReportUnawaitedFailures();
   task_.events = {};
   task_.recorded = nullptr;
   unsent_.clear();
@@ -83,9 +87,13 @@ void Runtime::Begin(const pb::WorkflowStarted& started) {
     throw std::runtime_error(std::format("this worker has no workflow type '{}'; it has: {}",
                                          info_.workflow_type, NamesIn(functions_)));
   }
+  if (const auto dropped = started.spec().memo().find(kDroppedMemo); dropped != started.spec().memo().end())
+    dropped_ = DroppedIn(FromProto(dropped->second));
+  if (const std::string& version = function->second.version; !version.empty())
+    Issue(PatchCommand(version, /*deprecated=*/false));
   queue_.scope = root_;  // A function that is not a coroutine runs at once.
   try {
-    Adopt(RunMain(function->second(context_, FromProto(started.spec().input()))),
+    Adopt(RunMain(function->second.run(context_, FromProto(started.spec().input()))),
           std::make_shared<Slot>(&queue_), root_.get());
   } catch (const DecodeError& error) {
     throw DecodeError(
@@ -102,7 +110,9 @@ Task<> Runtime::RunMain(Task<Payload> main) {
     // A worker with corrected code can still complete the run.
     if (const auto too_large = CheckSize("the workflow's result", result))
       throw std::runtime_error(too_large->message);
-    *command.mutable_workflow_completed()->mutable_result() = ToProto(std::move(result));
+    *completion_.emplace().mutable_workflow_completed()->mutable_result() = ToProto(std::move(result));
+    TryToComplete();
+    co_return;
   } catch (const FailureError& error) {
     if (root_->Settled() && error.GetFailure().kind == Failure::Kind::kCanceled) {
       command.mutable_workflow_canceled();
@@ -114,6 +124,9 @@ Task<> Runtime::RunMain(Task<Payload> main) {
 }
 
 std::optional<pb::Failure> Runtime::Validate(const pb::Update& update) {
+  if (completion_)
+    return MakeFailure(pb::Failure::APPLICATION, "Ending",
+                       "the workflow has returned, and waits for its last activities");
   const auto handler = update_handlers_.find(update.name());
   if (handler == update_handlers_.end()) {
     return MakeFailure(pb::Failure::APPLICATION, "UnknownUpdate",
@@ -132,6 +145,7 @@ void Runtime::Accept(const pb::Update& update) {
   const auto handler = update_handlers_.find(update.name());
   if (closed_ || handler == update_handlers_.end())
     return;  // Only in a replay, which will find the command missing.
+  const Entry entry(this);
   now_ = std::max(now_, FromMillis(update.time_ms()));
   pb::Event command;
   *command.mutable_update_accepted()->mutable_update() = update;
@@ -153,13 +167,15 @@ Task<> Runtime::RunUpdate(std::string id, Task<Payload> handler) {
     *outcome.mutable_result() = ToProto(std::move(result));
   } catch (const FailureError& error) {
     *outcome.mutable_failure() = ToProto(error.GetFailure());
+  } catch (const EncodeError& error) {
+    *outcome.mutable_failure() = ToProto(UnencodableResult(error));
   }
   --updates_running_;
   Issue(std::move(command));
 }
 
 void Runtime::RunUntilBlocked() {
-  while (!closed_ && (!queue_.ready.empty() || SettleOneCondition())) {
+  while (!closed_ && !completion_ && (!queue_.ready.empty() || SettleOneCondition())) {
     if (queue_.ready.empty()) continue;
     const std::coroutine_handle<> next = queue_.ready.front().handle;
     queue_.scope = std::move(queue_.ready.front().scope);
@@ -193,6 +209,7 @@ void Runtime::Adopt(Task<> task, std::shared_ptr<Slot> slot, Scope* parent) {
   auto scope = std::make_shared<Scope>(&queue_);
   if (parent != nullptr) parent->Add(scope);
   slot->on_cancel = [scope] { scope->Cancel(); };
+  slot->task_scope = scope;
   const std::uint64_t id = ++tasks_made_;
   const Task<>& supervised =
       tasks_.emplace(id, Supervise(id, std::move(task), std::move(slot))).first->second;
@@ -205,6 +222,7 @@ Task<> Runtime::Supervise(std::uint64_t id, Task<> task, std::shared_ptr<Slot> s
     slot->Settle();
   } catch (const FailureError&) {
     slot->Settle(std::current_exception());
+    NoteFailure(slot);
   } catch (...) {
     bug_ = std::current_exception();  // It counts even if nobody awaits the task.
   }
@@ -220,12 +238,12 @@ void Runtime::Issue(pb::Event command) {
 
 void Runtime::ReadOnly(const std::function<void()>& read) {
   const std::shared_ptr<void> restore(
-      nullptr, [this, before = std::exchange(read_only_, true)](void*) { read_only_ = before; });
+      nullptr, [this, before = std::exchange(queue_.read_only, true)](void*) { queue_.read_only = before; });
   read();
 }
 
 void Runtime::CheckMayChange() const {
-  if (read_only_)
+  if (queue_.read_only)
     throw std::logic_error("a query, a validator or a side effect may only read the workflow's state");
 }
 
@@ -238,7 +256,7 @@ std::vector<std::string> Runtime::Waits() const {
     unread.insert(signal.name());
   for (auto [weak, what] : waits_) {
     const std::shared_ptr<Slot> slot = weak.lock();
-    if (closed_ || !slot || slot->Settled() || waits.size() == kMaxWaits) continue;
+    if (closed_ || completion_ || !slot || slot->Settled() || waits.size() == kMaxWaits) continue;
     if (what.starts_with("signal") && !unread.empty())
       what += std::format(", and has not read '{}'", Join({unread.begin(), unread.end()}, "', '"));
     if (!std::ranges::contains(waits, what)) waits.push_back(std::move(what));

@@ -46,6 +46,17 @@ class Runtime {
 
  private:
   friend class swarmflow::WorkflowContext;
+  friend bool Strict();
+
+  // Makes this the runtime that Strict asks, on this thread, while it lives.
+  class Entry {
+   public:
+    explicit Entry(Runtime* runtime);
+    ~Entry();
+
+   private:
+    Runtime* outer_;
+  };
 
   // What history will settle.
   struct Operation {
@@ -64,6 +75,12 @@ class Runtime {
   struct Condition {
     std::weak_ptr<Slot> slot;
     std::function<bool()> holds;
+  };
+
+  // A failed activity or spawned task that the workflow has not looked at.
+  struct UnawaitedFailure {
+    std::shared_ptr<Slot> slot;
+    bool reported = false;
   };
 
   // In runtime.cc: running the coroutines.
@@ -88,6 +105,15 @@ class Runtime {
   void CancelOperation(std::uint32_t seq);
   void SettleOperation(const pb::Event& event);
 
+  // In loose_ends.cc: what the workflow's code leaves behind.
+  bool MarkStrict();
+  void NoteFailure(const std::shared_ptr<Slot>& slot);
+  void ReportDropped(const std::string& text);
+  void ReportUnawaitedFailures();
+  // Issues `completion_`, or a failure in its place, unless an activity that nobody awaits is running.
+  void TryToComplete();
+  [[nodiscard]] bool HasWorkIn(const Scope& scope) const;
+
   const WorkflowFunctions& functions_;
   WorkflowInfo info_;
   WorkflowContext context_{*this};
@@ -105,6 +131,7 @@ class Runtime {
 
   std::uint32_t next_seq_ = 1;
   std::map<std::uint32_t, Operation> operations_;
+  std::map<std::uint32_t, std::shared_ptr<Scope>> stopping_;  // Canceled with kTry, and not yet ended.
   std::list<Condition> conditions_;
   std::vector<std::pair<std::weak_ptr<Slot>, std::string>> waits_;  // With what each is for.
   std::list<pb::WorkflowSignaled> signals_;
@@ -117,10 +144,18 @@ class Runtime {
   std::list<pb::Event> commands_;
   // Those of `commands_` that start an operation. Canceling one in the same task takes it back.
   std::map<std::uint32_t, std::list<pb::Event>::iterator> unsent_;
+  std::vector<UnawaitedFailure> unawaited_;
+  std::vector<std::string> dropped_;
+  // Set when the workflow's function has returned. Its locals are gone, so no coroutine may run again.
+  std::optional<pb::Event> completion_;
+  bool marked_strict_ = false;  // In this task.
   bool closed_ = false;
-  bool read_only_ = false;
   bool evicting_ = false;
 };
+
+pb::Event PatchCommand(const std::string& id, bool deprecated);
+// In a replay, a task marks a patch only if it did the first time.
+bool MarksPatch(const std::vector<pb::Event>* recorded, const std::string& id);
 
 inline std::exception_ptr Canceled() { return std::make_exception_ptr(CanceledError()); }
 

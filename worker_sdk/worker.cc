@@ -36,9 +36,10 @@ pb::Registration RegistrationOf(const WorkerOptions& options, const internal::Fu
 }  // namespace
 
 void Worker::Run(const std::stop_token& stop) {
-  auto* connection = dynamic_cast<internal::GrpcConnection*>(client_.connection_.get());
-  if (connection == nullptr)
+  const auto* clients = dynamic_cast<internal::GrpcConnection*>(client_.connection_.get());
+  if (clients == nullptr)
     throw std::invalid_argument("a TestEnvironment is its own worker; register the code with it");
+  internal::GrpcConnection connection(clients->WorkersOptions());
 
   std::stop_source ended;
   internal::WorkflowCache cache(
@@ -47,7 +48,7 @@ void Worker::Run(const std::stop_token& stop) {
         request.set_workflow_id(token.workflow_id());
         request.set_run_id(token.run_id());
         request.set_after_event_id(after);
-        return std::move(*connection->Call(request, ended.get_token()).mutable_events());
+        return std::move(*connection.Call(request, ended.get_token()).mutable_events());
       });
   const auto tasks = std::make_shared<internal::HeldTasks>();
   internal::WorkflowThreads workflow_threads(cache, *tasks, options_.blocked_after);
@@ -77,8 +78,8 @@ void Worker::Run(const std::stop_token& stop) {
     });
   });
   const std::stop_callback on_stop(stop, [&] { asked.request_stop(); });
-  internal::WorkerSession(*connection, RegistrationOf(options_, Registered(), connection->Namespace()),
-                          *tasks, handle, asked)
+  internal::WorkerSession(connection, RegistrationOf(options_, Registered(), connection.Namespace()), *tasks,
+                          handle, asked)
       .Run(stopping.get_token(), options_.shutdown_grace);
   ended.request_stop();
 }

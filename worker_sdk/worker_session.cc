@@ -32,14 +32,14 @@ void WorkerSession::Run(const std::stop_token& stop, Duration grace) {
 
   registration_.set_session(NewSessionId());
   Backoff backoff;
-  bool complained = false;
+  std::set<std::string> complaints;
   while (!done()) {
     const std::shared_ptr<GrpcConnection::Stub> stub = connection_.Current();
     const grpc::Status status = Converse(*stub, leaving.get_token());
     if (done()) break;
     if (std::exchange(connected_, false)) {
       backoff = {};
-      complained = false;
+      complaints.clear();
     }
     if (status.error_code() == grpc::ABORTED) {
       Log().warn("the server gave this worker up for lost; dropping its tasks and starting a new session");
@@ -50,9 +50,10 @@ void WorkerSession::Run(const std::stop_token& stop, Duration grace) {
       tasks_.AbandonTasks();
       throw RpcError(error);
     } else {
-      if (!std::exchange(complained, true)) {
-        Log().warn("no server is ready at {} ({}); trying until one is", connection_.Addresses(),
-                   error.what());
+      constexpr std::size_t kMaxComplaints = 5;
+      if (complaints.size() < kMaxComplaints && complaints.insert(error.what()).second) {
+        Log().warn("no server is ready at {} ({}); trying until one is{}", connection_.Addresses(),
+                   error.what(), connection_.Hint());
       }
       connection_.Abandon(stub);
     }

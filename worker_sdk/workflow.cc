@@ -77,7 +77,7 @@ void WorkflowContext::TakeSignal(std::string_view name, const Decoder& decode) {
       return;
     } catch (const DecodeError& error) {
       // Failing the task instead would let any sender stop the run for good.
-      Log(LogLevel::kWarning, "dropping a signal '{}': {}", name, error.what());
+      runtime_.ReportDropped(std::format("signal '{}': {}", name, error.what()));
     }
   }
 }
@@ -110,6 +110,8 @@ void WorkflowContext::SetMemoPayload(std::string_view key, Payload value) {
   *command.mutable_memo_updated()->mutable_value() = ToProto(std::move(value));
   runtime_.Issue(std::move(command));
 }
+
+void WorkflowContext::ForbidReset(const std::string& reason) { SetMemo(kNoResetMemo, Bytes{reason}); }
 
 void WorkflowContext::Continue(std::string_view type, Payload input, const ContinueOptions& options) {
   if (auto too_large = internal::CheckSize("the next run's input", input))

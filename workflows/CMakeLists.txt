@@ -5,6 +5,7 @@ swarmflow_public_headers(model_shape)
 
 swarmflow_library(training_workflow
   SOURCES
-    chart.cc checkpointer.cc config_json.cc decide.cc journal.cc ledger.cc messages.cc pipeline_cut.cc placement.cc
-    placer.cc progress.cc recovery.cc recruiter.cc roster.cc round.cc steering.cc trainer.cc
+    chart.cc checkpoint_catalog.cc checkpoint_reading.cc checkpointer.cc config_json.cc decide.cc journal.cc ledger.cc
+    messages.cc migration.cc mover.cc pipeline_cut.cc placement.cc placer.cc probation.cc progress.cc recovery.cc
+    recruiter.cc roster.cc round.cc saved_run.cc steering.cc trainer.cc
   LINKS model_shape sdk_core stage_messages)

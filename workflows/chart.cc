@@ -26,7 +26,9 @@ void AddPoint(Points& points, std::int64_t step, double loss) {
 
 nlohmann::json PairsOf(const Points& points) {
   nlohmann::json pairs = nlohmann::json::array();
-  for (const v1::ChartState::Point& point : points) pairs.push_back({point.step(), point.loss()});
+  for (const v1::ChartState::Point& point : points) {
+    if (std::isfinite(point.loss())) pairs.push_back({point.step(), point.loss()});
+  }
   return pairs;
 }
 
@@ -34,8 +36,7 @@ nlohmann::json PairsOf(const Points& points) {
 
 void Chart::AddLoss(std::int64_t step, double loss) {
   Points& points = *state_.mutable_losses();
-  DropFrom(points, step);
-  DropFrom(*state_.mutable_validation_losses(), step);
+  EndAt(step - 1);
   const auto skipped = [&](std::int64_t each) { return each % (std::int64_t{1} << state_.thinnings()) != 0; };
   if (!skipped(step)) AddPoint(points, step, loss);
   if (points.size() <= kMaxPoints) return;
@@ -51,6 +52,11 @@ void Chart::AddValidationLoss(std::int64_t step, double loss) {
   // The one that leaves the smallest gap goes.
   const auto gap = [&](int index) { return points[index + 1].step() - points[index - 1].step(); };
   points.DeleteSubrange(std::ranges::min(std::views::iota(1, kMaxPoints), {}, gap), 1);
+}
+
+void Chart::EndAt(std::int64_t step) {
+  DropFrom(*state_.mutable_losses(), step + 1);
+  DropFrom(*state_.mutable_validation_losses(), step + 1);
 }
 
 std::optional<double> Chart::ValidationLossAt(std::int64_t step) const {

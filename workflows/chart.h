@@ -16,6 +16,7 @@ class Chart {
   // A step that is given again replaces those from it on.
   void AddLoss(std::int64_t step, double loss);
   void AddValidationLoss(std::int64_t step, double loss);
+  void EndAt(std::int64_t step);
   void AddRecovery(std::int64_t step, std::string_view cause);
   // `summaries` are in the plan's order.
   void SetTimeline(std::int64_t step, const v1::Plan& plan, std::vector<v1::StepSummary> summaries);

@@ -29,6 +29,16 @@ std::vector<Holding> HoldingsOf(const v1::Plan& plan) {
   return holdings;
 }
 
+bool AnyHas(const std::vector<Holding>& holdings, std::uint32_t layer) {
+  return std::ranges::any_of(
+      holdings, [&](const Holding& holding) { return std::ranges::contains(holding.layers, layer); });
+}
+
+bool Covers(const std::vector<Holding>& holdings, const Config& config) {
+  return std::ranges::all_of(std::views::iota(0, LayerCount(config.model)),
+                             [&](int layer) { return AnyHas(holdings, layer); });
+}
+
 void Checkpointer::Begin(Round& round, const std::vector<Holding>& holdings) {
   v1::SnapshotInput common;
   *common.mutable_weights() = run_.Weights();
@@ -49,6 +59,7 @@ void Checkpointer::Begin(Round& round, const std::vector<Holding>& holdings) {
       parts.push_back({holding.worker, input, round.Add(holding.worker, kSnapshot, input)});
   }
   begun_ = run_.state.step();
+  validation_loss_ = run_.ValidationLoss();
   placement_ = run_.state.placement();
   failure_.reset();
   writer_ = run_.context.Spawn(Write(std::move(parts)));
@@ -59,17 +70,17 @@ Task<> Checkpointer::Write(std::vector<Part> parts) {
   const std::string folder = parts.front().input.folder();
   try {
     // What a failed attempt left may be what fills the disk.
-    if (!run_.state.deletable_folders().empty()) co_await Tidy(worker);
+    if (!run_.checkpoints.Deletable().empty()) co_await TidyOrWarn(worker);
     co_await Save(std::move(parts));
   } catch (const Setback& setback) {
     failure_ = setback;
     failure_->in_background = true;
-    if (setback.GetFailure().type == kStoreTrouble) run_.state.add_deletable_folders(folder);
+    if (setback.GetFailure().type == kStoreTrouble) run_.checkpoints.Abandon(folder);
     co_return;
   }
   run_.progress.retrying = false;
   run_.Publish(run_.progress.message);
-  co_await Tidy(worker);
+  co_await TidyOrWarn(worker);
 }
 
 Task<> Checkpointer::Save(std::vector<Part> parts) {
@@ -88,7 +99,8 @@ Task<> Checkpointer::Save(std::vector<Part> parts) {
   *seal.mutable_run() = run_.state.run();
   seal.set_step(parts.front().input.weights().version());
   seal.set_folder(parts.front().input.folder());
-  const Config config = run_.ConfigAt(seal.step());
+  // Changes from after the step of a rollback will hold from that step.
+  const Config config = run_.ConfigAt(seal.step() == run_.StepLimit() ? INT64_MAX : seal.step());
   seal.mutable_run()->set_config(ConfigToJson(config).dump());
   v1::SaveInput save;
   save.set_training_id(seal.run().training_id());
@@ -104,34 +116,42 @@ Task<> Checkpointer::Save(std::vector<Part> parts) {
   const v1::StageWorker& sealer = parts.front().worker;
   const v1::SealResult sealed =
       co_await ResultAt(sealer, run_.Ask(sealer.session(), kSeal, seal, kStorePatience));
-  if (!run_.context.Canceled()) run_.RecordCheckpoint(sealed);
+  if (!run_.context.Canceled()) run_.RecordCheckpoint(sealed, validation_loss_);
+}
+
+Task<std::expected<void, Failure>> Checkpointer::Tidy(v1::StageWorker worker) {
+  v1::TidyInput tidy;
+  *tidy.mutable_run() = run_.state.run();
+  *tidy.mutable_folders() = run_.checkpoints.Deletable();
+  run_.journal.FillIn(tidy);
+  if (tidy.log().empty() && tidy.folders().empty()) co_return {};
+  const auto done = co_await Try(run_.Ask(worker.session(), kTidy, tidy, kStorePatience));
+  if (!done) co_return std::unexpected(SetbackAt(worker, done.error()).GetFailure());
+  run_.journal.Written();
+  for (const std::string& folder : tidy.folders()) run_.checkpoints.Deleted(folder);
+  co_return {};
 }
 
 // What cannot be done now is tried again with the next checkpoint.
-Task<> Checkpointer::Tidy(v1::StageWorker worker) {
-  v1::TidyInput tidy;
-  *tidy.mutable_run() = run_.state.run();
-  *tidy.mutable_folders() = run_.state.deletable_folders();
-  run_.journal.FillIn(tidy, run_.StoredStep());
-  if (tidy.log().empty() && tidy.folders().empty()) co_return;
-  if (const auto done = co_await Try(run_.Ask(worker.session(), kTidy, tidy, kStorePatience))) {
-    run_.journal.Written();
-    for (const std::string& folder : tidy.folders()) Erase(*run_.state.mutable_deletable_folders(), folder);
-  } else {
+Task<> Checkpointer::TidyOrWarn(v1::StageWorker worker) {
+  if (const auto done = co_await Tidy(std::move(worker)); !done)
     run_.context.Log(LogLevel::kWarning, "{}", done.error().message);
-  }
 }
 
 void Checkpointer::BeginTidying(const v1::StageWorker& worker) {
   if (Busy()) return;
   begun_.reset();
-  writer_ = run_.context.Spawn(Tidy(worker));
+  writer_ = run_.context.Spawn(TidyOrWarn(worker));
 }
 
-Task<> Checkpointer::SaveNow(std::vector<Holding> holdings) {
+Task<> Checkpointer::BeginNow(std::vector<Holding> holdings) {
   Round round(run_);
   Begin(round, holdings);
   co_await round.Finish(run_.Stall());
+}
+
+Task<> Checkpointer::SaveNow(std::vector<Holding> holdings) {
+  co_await BeginNow(std::move(holdings));
   co_await Wait();
   ThrowFailure();
 }

@@ -355,12 +355,15 @@ Json ConfigToJson(const Config& config) {
   Json json;
   for (const Key& key : KeysOf(copy))
     json[Json::json_pointer('/' + Join(Split(key.name, '.'), "/"))] = key.get();
+  if (config.checkpoint.keep == 0) json["checkpoint"].erase("keep");
   return json;
 }
 
 std::vector<std::string> ConfigDifferences(const Config& there, const Config& here) {
   Config left = Settled(there);
   Config right = Settled(here);
+  // A run of release 0.1 does not record whether the key was set.
+  for (Config* each : {&left, &right}) each->checkpoint.keep = each->checkpoint.NewestKept();
   std::vector<std::string> differences;
   for (const auto& [old_key, new_key] : std::views::zip(KeysOf(left), KeysOf(right))) {
     if (old_key.get() == new_key.get()) continue;

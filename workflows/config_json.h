@@ -22,11 +22,17 @@ void ValidateConfig(const Config& config);
 // Merges into the defaults, and validates.
 Config ParseConfig(const nlohmann::json& json);
 
-// Has every key, so a later release's defaults cannot change a run.
+// Has every key that has a value, so a later release's defaults cannot change a run.
 nlohmann::json ConfigToJson(const Config& config);
 
 inline bool NamesTokenizerFile(const DataConfig& data) {
   return data.tokenizer != "byte" && data.tokenizer != "char";
+}
+
+// The keys that may hold a path. Each may also be empty, and the tokenizer may be a name.
+auto PathsOf(auto& config) {
+  return std::array{&config.data.path, &config.data.validation_path, &config.data.tokenizer,
+                    &config.model.init_weights, &config.checkpoint.dir};
 }
 
 // "optimizer.lr is 0.002 there and 0.001 here", for each key that differs.

@@ -23,6 +23,7 @@ inline constexpr Activity<v1::PrepareResult(v1::RunIdentity)> kPrepare{"Prepare"
 inline constexpr Activity<v1::SnapshotResult(v1::SnapshotInput)> kSnapshot{"Snapshot"};
 inline constexpr Activity<v1::SaveResult(v1::SaveInput)> kSave{"Save"};
 inline constexpr Activity<v1::SealResult(v1::SealInput)> kSeal{"Seal"};
+inline constexpr Activity<void(v1::VerifyInput)> kVerify{"Verify"};
 inline constexpr Activity<void(v1::TidyInput)> kTidy{"Tidy"};
 
 inline constexpr Activity<v1::SurveyResult(v1::SurveyInput)> kSurvey{"Survey"};
@@ -42,6 +43,9 @@ inline constexpr Activity<v1::EvaluateResult(v1::EvaluateInput)> kEvaluate{"Eval
 // A worker that has been asked to stop sends its instance, and waits a few seconds to be released.
 inline constexpr Signal<std::string> kLeaving{"leaving"};
 
+// Send it before any worker runs at the new place.
+inline constexpr Signal<v1::Relocation> kRelocate{"relocate"};
+
 // The run's progress, with what Chart holds.
 inline constexpr Query<nlohmann::json()> kOverview{"overview"};
 inline constexpr Query<std::string()> kUnlogged{"unlogged"};
@@ -50,6 +54,7 @@ inline constexpr Query<std::string()> kUnlogged{"unlogged"};
 inline constexpr std::string_view kNeedsOperator = "NeedsOperator";  // Trying again there will not help.
 inline constexpr std::string_view kStoreTrouble = "StoreTrouble";    // It is full, or does not answer.
 inline constexpr std::string_view kDamagedCheckpoint = "DamagedCheckpoint";
+inline constexpr std::string_view kMissingCheckpoint = "MissingCheckpoint";  // It sees no manifest.
 inline constexpr std::string_view kNotHeld = "NotHeld";    // The worker lacks the weights that were named.
 inline constexpr std::string_view kTransfer = "Transfer";  // Its details are the other worker's address.
 inline constexpr std::string_view kOutOfMemory = "OutOfMemory";

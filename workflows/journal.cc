@@ -8,22 +8,40 @@ namespace swarmflow::training {
 namespace {
 
 // These keep the state within one payload.
-constexpr int kMaxUnloggedSteps = 4500;
+constexpr int kMaxUnloggedSteps = 4000;
 constexpr int kMaxUnloggedEvents = 128;
 constexpr int kRecentEvents = 64;
 constexpr std::size_t kMaxEventText = 1000;
 
 }  // namespace
 
-void Journal::AddStep(std::int64_t step, std::string line) {
+void Journal::AddLine(std::int64_t step, const std::string& line) {
   v1::JournalState::StepLine& added = *state_.add_unlogged_steps();
   added.set_step(step);
-  added.set_line(std::move(line) + '\n');
-  KeepLast(*state_.mutable_unlogged_steps(), kMaxUnloggedSteps);
+  added.set_line(line + '\n');
 }
 
-void Journal::ForgetStepsAfter(std::int64_t step) {
-  EraseIf(*state_.mutable_unlogged_steps(), [&](const auto& line) { return line.step() > step; });
+bool Journal::AddStep(TimePoint now, std::int64_t step, double loss, double gradient_norm,
+                      double learning_rate) {
+  if (step <= state_.last_step()) return false;
+  state_.set_last_step(step);
+  AddLine(step, std::format(R"({{"step":{},"loss":{},"gradient_norm":{:.7g},"lr":{},"time_ms":{}}})", step,
+                            loss, gradient_norm, learning_rate, ToMillis(now)));
+  return true;
+}
+
+bool Journal::AddValidation(TimePoint now, std::int64_t step, double loss) {
+  // Coming after a later step's line, it would replace that.
+  if (step <= state_.last_validated_step() || step < state_.last_step()) return false;
+  state_.set_last_validated_step(step);
+  AddLine(step, nlohmann::json{{"step", step}, {"validation_loss", loss}, {"time_ms", ToMillis(now)}}.dump());
+  return true;
+}
+
+void Journal::EndAt(std::int64_t step) {
+  if (step < state_.last_step()) AddLine(step, std::format(R"({{"step":{},"rolled_back":true}})", step));
+  state_.set_last_step(std::min(step, state_.last_step()));
+  state_.set_last_validated_step(std::min(step, state_.last_validated_step()));
 }
 
 void Journal::AddEvent(TimePoint now, std::int64_t step, std::string_view kind, const std::string& text,
@@ -51,15 +69,19 @@ std::string Journal::Unlogged() const {
   return lines;
 }
 
-bool Journal::Crowded() const { return state_.unlogged_events_size() >= kRecentEvents / 2; }
+bool Journal::Crowded() const {
+  return state_.unlogged_events_size() >= kRecentEvents / 2 ||
+         state_.unlogged_steps_size() >= kMaxUnloggedSteps / 4;
+}
 
-void Journal::FillIn(v1::TidyInput& tidy, std::int64_t step) {
+bool Journal::Full() const { return state_.unlogged_steps_size() >= kMaxUnloggedSteps; }
+
+void Journal::FillIn(v1::TidyInput& tidy) {
   if (std::string& log = *state_.mutable_log(); log.empty()) {
     for (const std::string& event : state_.unlogged_events()) log += event;
+    for (const v1::JournalState::StepLine& step : state_.unlogged_steps()) log += step.line();
     state_.clear_unlogged_events();
-    const auto saved = [&](const v1::JournalState::StepLine& line) { return line.step() <= step; };
-    for (const auto& line : state_.unlogged_steps() | std::views::filter(saved)) log += line.line();
-    EraseIf(*state_.mutable_unlogged_steps(), saved);
+    state_.clear_unlogged_steps();
     if (!log.empty()) state_.set_log_part(state_.log_part() + 1);
   }
   tidy.set_log_part(state_.log_part());

@@ -7,14 +7,17 @@
 
 namespace swarmflow::training {
 
-// A run's losses and events, as lines of JSON, until they are in its log. All of it is bounded: what the
-// store does not take for a long time is dropped, oldest first.
+// A run's losses and events, as lines of JSON, until they are in its log. No step's line is dropped: the run
+// waits while the journal is full. Events that the store does not take for a long time are, oldest first.
 class Journal {
  public:
   explicit Journal(v1::JournalState& state) : state_(state) {}
 
-  void AddStep(std::int64_t step, std::string line);
-  void ForgetStepsAfter(std::int64_t step);
+  // Each does nothing, and says so, for a step that has its line already.
+  bool AddStep(TimePoint now, std::int64_t step, double loss, double gradient_norm, double learning_rate);
+  bool AddValidation(TimePoint now, std::int64_t step, double loss);
+  // Gives up the steps after this one.
+  void EndAt(std::int64_t step);
   void AddEvent(TimePoint now, std::int64_t step, std::string_view kind, const std::string& text,
                 const nlohmann::json& more = nlohmann::json::object());
 
@@ -22,14 +25,20 @@ class Journal {
   [[nodiscard]] std::string Recent() const;
   // The steps that may not be in the log yet, likewise.
   [[nodiscard]] std::string Unlogged() const;
-  // Whether events should be logged without waiting for a checkpoint.
+  [[nodiscard]] bool HasUnloggedSteps() const {
+    return !state_.log().empty() || !state_.unlogged_steps().empty();
+  }
+  // Whether it should be logged without waiting for a checkpoint, and whether it must be.
   [[nodiscard]] bool Crowded() const;
+  [[nodiscard]] bool Full() const;
 
-  // Gives `tidy` the next part of the log, with steps up to `step`. It is the same part until Written.
-  void FillIn(v1::TidyInput& tidy, std::int64_t step);
+  // Gives `tidy` the next part of the log. It is the same part until Written.
+  void FillIn(v1::TidyInput& tidy);
   void Written() { state_.clear_log(); }
 
  private:
+  void AddLine(std::int64_t step, const std::string& line);
+
   v1::JournalState& state_;
 };
 

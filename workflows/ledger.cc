@@ -13,8 +13,8 @@
 namespace swarmflow::training {
 namespace {
 
-// These keep the state within one payload.
 constexpr std::int64_t kMaxStepsBetweenCheckpoints = 4000;
+// It keeps the state within one payload.
 constexpr int kMaxRecentLosses = 20'000;
 
 constexpr std::int64_t kWarmUpSteps = 2;
@@ -76,15 +76,18 @@ void Ledger::RecordPrepared(const v1::PrepareResult& prepared, TimePoint now) {
 std::int64_t Ledger::ValidationBatches() const { return DataSplit(config, state.run()).batches; }
 
 std::int64_t Ledger::StoredStep() const {
-  return state.checkpoints().empty() ? state.run().origin().step() : state.checkpoints().rbegin()->step();
+  return Stored() == nullptr ? state.run().origin().step() : Stored()->step();
 }
 
-bool Ledger::RollingBack() const {
-  // Folders' names sort by step.
-  const std::string beyond = std::format("step-{:08}", state.furthest_step() + 1);
-  return state.has_checkpoint_owed() &&
-         std::ranges::any_of(state.discarded_folders(),
-                             [&](const std::string& folder) { return folder > beyond; });
+std::optional<double> Ledger::ValidationLoss() const {
+  return state.has_validation_loss() ? std::optional(state.validation_loss()) : std::nullopt;
+}
+
+bool Ledger::MustSave() const {
+  const v1::KeptCheckpoint* best = checkpoints.Best(StepLimit());
+  const bool is_best = config.checkpoint.keep_best && state.has_validation_loss() && HasUnsavedSteps() &&
+                       state.validation_loss() < (best == nullptr ? INFINITY : best->validation_loss());
+  return is_best || state.step() == config.steps || state.step() == StepLimit();
 }
 
 bool Ledger::EvaluationDue() const {
@@ -92,7 +95,7 @@ bool Ledger::EvaluationDue() const {
          (state.step() == config.steps || IsMultiple(state.step(), config.eval.every_steps));
 }
 
-bool Ledger::CheckpointDue(TimePoint now, std::optional<std::int64_t> begun) const {
+bool Ledger::CheckpointDue(TimePoint now, std::optional<std::int64_t> begun, Duration longest_gap) const {
   if (state.has_checkpoint_owed() && state.step() >= state.checkpoint_owed() &&
       begun < state.checkpoint_owed())
     return true;
@@ -101,7 +104,8 @@ bool Ledger::CheckpointDue(TimePoint now, std::optional<std::int64_t> begun) con
   const CheckpointConfig& every = config.checkpoint;
   return since > 0 && (state.step() == config.steps || IsMultiple(state.step(), every.every_steps) ||
                        (every.every_minutes > 0 && minutes >= every.every_minutes) ||
-                       since >= kMaxStepsBetweenCheckpoints);
+                       since >= kMaxStepsBetweenCheckpoints ||
+                       now - FromMillis(state.checkpoint_time_ms()) >= longest_gap);
 }
 
 std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict, TimePoint now) {
@@ -115,15 +119,17 @@ std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict, Time
     if (state.step() >= state.run().origin().step() + kWarmUpSteps)
       state.set_timed_tokens(state.timed_tokens() + config.TokensPerStep());
   } else {
-    if (progress.reproducible && behind <= state.recent_losses_size()) {
-      const double recorded = *(state.recent_losses().end() - behind);
-      if (recorded != verdict.loss) {
+    if (behind <= state.recent_losses_size() && *(state.recent_losses().end() - behind) != verdict.loss) {
+      double& recorded = *(state.mutable_recent_losses()->end() - behind);
+      if (progress.reproducible) {
         state.set_disputed_loss(verdict.loss);
         return std::unexpected(
             std::format("step {} was computed again with a loss of {}, and had {} before; a worker's "
                         "hardware or copy of the data may be faulty, so replace it",
                         state.step() + 1, verdict.loss, recorded));
       }
+      recorded = verdict.loss;
+      if (!RollingBack()) journal.EndAt(state.step());
     }
     ++progress.steps_recomputed;
   }
@@ -135,11 +141,10 @@ std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict, Time
   state.set_failures(0);
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
-  journal.AddStep(
-      state.step(),
-      std::format(R"({{"step":{},"loss":{},"gradient_norm":{:.7g},"lr":{},"time_ms":{}}})", state.step(),
-                  verdict.loss, verdict.gradient_norm, verdict.decision.learning_rate(), ToMillis(now)));
-  chart.AddLoss(state.step(), verdict.loss);
+  state.clear_validation_loss();
+  if (journal.AddStep(now, state.step(), verdict.loss, verdict.gradient_norm,
+                      verdict.decision.learning_rate()))
+    chart.AddLoss(state.step(), verdict.loss);
   Reconfigure();
   progress.learning_rate = verdict.decision.learning_rate();
   progress.loss = verdict.loss;
@@ -154,34 +159,54 @@ void Ledger::RecordEvaluation(const std::vector<double>& loss_sums, TimePoint no
   const DataSplit split(config, state.run());
   if (state.evaluated_batches() < split.batches) return;
 
-  const double loss = state.evaluated_loss_sum() / static_cast<double>(split.windows * split.context);
+  RecordValidationLoss(state.evaluated_loss_sum() / static_cast<double>(split.windows * split.context), now);
+}
+
+void Ledger::RecordValidationLoss(double loss, TimePoint now) {
   progress.validation_loss = loss;
-  journal.AddStep(
-      state.step(),
-      nlohmann::json{{"step", state.step()}, {"validation_loss", loss}, {"time_ms", ToMillis(now)}}.dump());
-  chart.AddValidationLoss(state.step(), loss);
+  if (journal.AddValidation(now, state.step(), loss)) chart.AddValidationLoss(state.step(), loss);
+  state.set_validation_loss(loss);
   state.set_evaluated_step(state.step());
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
-  if (config.checkpoint.keep_best && loss < (state.has_best() ? state.best().loss() : INFINITY)) {
-    state.mutable_unsaved_best()->set_step(state.step());
-    state.mutable_unsaved_best()->set_loss(loss);
-    PromoteBest();
-  }
+  checkpoints.SetValidationLoss(state.step(), loss);
+  checkpoints.Prune(config.checkpoint, StepLimit());
+  ShowCheckpoints();
 }
 
-void Ledger::PromoteBest() {
-  if (!state.has_unsaved_best() || state.checkpoints().empty() || StoredStep() != state.unsaved_best().step())
-    return;
-  const std::string beaten = state.best().checkpoint().folder();
-  if (!beaten.empty() &&
-      !std::ranges::contains(state.checkpoints(), beaten, &v1::CheckpointReference::folder))
-    state.add_deletable_folders(beaten);
-  *state.mutable_best() = state.unsaved_best();
-  *state.mutable_best()->mutable_checkpoint() = *state.checkpoints().rbegin();
-  state.clear_unsaved_best();
-  progress.best_step = state.best().step();
-  progress.best_validation_loss = state.best().loss();
+void Ledger::ShowCheckpoints() {
+  progress.checkpoint_step = Stored() == nullptr ? std::nullopt : std::optional(StoredStep());
+  const v1::KeptCheckpoint* best = config.checkpoint.keep_best ? checkpoints.Best(StepLimit()) : nullptr;
+  progress.best_step = best == nullptr ? std::nullopt : std::optional(best->reference().step());
+  progress.best_validation_loss = best == nullptr ? std::nullopt : std::optional(best->validation_loss());
+  progress.rolling_back_to = RollingBack() ? std::optional(state.rollback_target()) : std::nullopt;
+}
+
+void Ledger::Relocate(const v1::Relocation& relocation) {
+  const Config moved = ParseConfig(nlohmann::json::parse(relocation.config()));
+  v1::RunIdentity& run = *state.mutable_run();
+  const auto follow = [&](std::string& path) {
+    if (path.starts_with(first_config_.checkpoint.dir + '/'))
+      path.replace(0, first_config_.checkpoint.dir.size(), moved.checkpoint.dir);
+    if (path == first_config_.data.path) path = moved.data.path;
+    if (path == first_config_.data.validation_path) path = moved.data.validation_path;
+  };
+  // A file that has moved with the run stays the one that its fingerprint is of.
+  const auto replaces = [&](const v1::TokenFile& own, const v1::TokenFile& copy) {
+    return !copy.path().empty() && copy.count() == own.count() &&
+           !own.path().starts_with(first_config_.checkpoint.dir + '/');
+  };
+  if (replaces(run.tokens(), relocation.tokens())) *run.mutable_tokens() = relocation.tokens();
+  if (replaces(run.validation(), relocation.validation()))
+    *run.mutable_validation() = relocation.validation();
+  if (run.has_tokens()) follow(*run.mutable_tokens()->mutable_path());
+  if (run.has_validation()) follow(*run.mutable_validation()->mutable_path());
+  if (run.has_origin()) follow(*run.mutable_origin()->mutable_folder());
+  if (!run.init_weights_file().empty()) follow(*run.mutable_init_weights_file());
+  for (const auto& [own, theirs] : std::views::zip(PathsOf(first_config_), PathsOf(moved))) *own = *theirs;
+  run.set_config(ConfigToJson(first_config_).dump());
+  state.set_placed(false);
+  Reconfigure();
 }
 
 void Ledger::RecordPlan(v1::Plan plan) {
@@ -206,48 +231,28 @@ void Ledger::RecordPlan(v1::Plan plan) {
 
 std::string Ledger::BeginCheckpoint(TimePoint now) {
   std::string folder = std::format("step-{:08}-p{}", state.step(), state.placement());
-  Erase(*state.mutable_deletable_folders(), folder);
-  if (!std::ranges::contains(state.discarded_folders(), folder)) state.add_discarded_folders(folder);
+  checkpoints.Begin(folder);
   state.set_checkpoint_owed(state.has_checkpoint_owed() ? std::max(state.checkpoint_owed(), state.step())
                                                         : state.step());
   state.set_checkpoint_time_ms(ToMillis(now));
   return folder;
 }
 
-void Ledger::RecordCheckpoint(const v1::SealResult& sealed) {
+void Ledger::RecordCheckpoint(const v1::SealResult& sealed, std::optional<double> validation_loss) {
   const std::int64_t step = sealed.checkpoint().step();
   if (state.checkpoint_owed() <= step) state.clear_checkpoint_owed();
-  if (state.has_best() && state.best().step() == step)
-    *state.mutable_best()->mutable_checkpoint() = sealed.checkpoint();
-  if (!state.checkpoints().empty() && StoredStep() == step) {
-    state.add_discarded_folders(state.checkpoints().rbegin()->folder());
-    state.mutable_checkpoints()->RemoveLast();
+  state.set_saved_time_ms(state.checkpoint_time_ms());
+  checkpoints.Add(sealed.checkpoint(), step == state.step() ? ValidationLoss() : validation_loss);
+  if (step == StepLimit() && !state.has_rollback_asked()) {
+    GiveUpStepsAfter(step);
+    for (; state.skips_after_rollback() > 0; state.set_skips_after_rollback(state.skips_after_rollback() - 1))
+      state.add_skipped_steps(step);
   }
-  Erase(*state.mutable_discarded_folders(), sealed.checkpoint().folder());
-  *state.add_checkpoints() = sealed.checkpoint();
-  PromoteBest();
-  for (int i = 0; i + config.checkpoint.keep < state.checkpoints_size(); ++i) {
-    const std::string& folder = state.checkpoints(i).folder();
-    if (folder != state.best().checkpoint().folder()) state.add_discarded_folders(folder);
-  }
-  state.mutable_deletable_folders()->MergeFrom(state.discarded_folders());
-  state.clear_discarded_folders();
-  KeepLast(*state.mutable_checkpoints(), config.checkpoint.keep);
-  KeepLast(*state.mutable_recent_losses(), state.furthest_step() - state.checkpoints(0).step() + 1);
-  progress.checkpoint_step = step;
+  checkpoints.Prune(config.checkpoint, StepLimit());
+  KeepLast(*state.mutable_recent_losses(),
+           state.furthest_step() - checkpoints.Whole(INT64_MAX).back().step() + 1);
+  ShowCheckpoints();
   if (step == config.steps) progress.weights_sha256 = sealed.weights_sha256();
-}
-
-void Ledger::DiscardNewestCheckpoint() {
-  if (state.has_best() && state.best().step() == StoredStep()) {
-    state.clear_best();
-    progress.best_step.reset();
-    progress.best_validation_loss.reset();
-  }
-  state.add_discarded_folders(state.checkpoints().rbegin()->folder());
-  state.mutable_checkpoints()->RemoveLast();
-  if (state.checkpoints().empty() && state.has_best()) *state.add_checkpoints() = state.best().checkpoint();
-  progress.checkpoint_step = state.checkpoints().empty() ? std::nullopt : std::optional(StoredStep());
 }
 
 void Ledger::GoBack() {
@@ -258,9 +263,9 @@ void Ledger::GoBack() {
   state.set_evaluated_step(std::min(state.evaluated_step(), state.step()));
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
-  state.clear_unsaved_best();
+  state.clear_validation_loss();
   progress.validation_loss = chart.ValidationLossAt(state.step());
-  journal.ForgetStepsAfter(state.step());
+  ShowCheckpoints();
   Reconfigure();
   const std::int64_t behind = state.furthest_step() - state.step() + 1;
   progress.loss = behind <= state.recent_losses_size()
@@ -268,18 +273,27 @@ void Ledger::GoBack() {
                       : std::nullopt;
 }
 
-void Ledger::RollBackTo(std::int64_t step) {
-  while (!state.checkpoints().empty() && StoredStep() > step) DiscardNewestCheckpoint();
+void Ledger::BeginRollback(std::int64_t step) {
+  state.set_rollback_target(step);
+  state.set_checkpoint_owed(step);
+  state.clear_doubted_step();
+  state.clear_failed_reader();
+  GoBack();
+}
+
+void Ledger::GiveUpStepsAfter(std::int64_t step) {
+  checkpoints.DropAfter(step);
+  journal.EndAt(step);
+  chart.EndAt(step);
   const std::int64_t kept =
       std::max<std::int64_t>(state.recent_losses_size() - (state.furthest_step() - step), 0);
   state.mutable_recent_losses()->Truncate(static_cast<int>(kept));
   state.set_furthest_step(step);
   for (v1::Amendment& amendment : *state.mutable_amendments())
     amendment.set_step(std::min(amendment.step(), step));
-  state.clear_doubted_step();
-  // So that the store's newest checkpoint is one of the new course.
-  state.set_checkpoint_owed(step);
-  GoBack();
+  state.clear_rollback_target();
+  progress.validation_loss = chart.ValidationLossAt(step);
+  Reconfigure();
 }
 
 void Ledger::Mark(TimePoint now, bool counts) {

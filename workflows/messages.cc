@@ -12,6 +12,7 @@ void VisitRequest(auto& request, auto field) {
   field("config", request.config);
   field("notify", request.notify);
   field("from", request.from);
+  field("reread_data", request.reread_data);
 }
 
 void VisitExportRequest(auto& request, auto field) {

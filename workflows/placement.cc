@@ -252,6 +252,20 @@ std::string Planner::WhyNothingFits() const {
       Abbreviate(Join(parts, ", "), 300));
 }
 
+std::string Planner::WhyIdle(const Candidate& worker) const {
+  if (!std::ranges::contains(kinds, worker.worker.arithmetic())) {
+    return std::format(
+        "its arithmetic ({}) is not that of the run's layers ({}), so it would change their bits",
+        Abbreviate(worker.worker.arithmetic(), 150), Abbreviate(kinds.front(), 150));
+  }
+  if (const std::uint64_t needed = StageBytes(config, 1, 2, 1, 1); worker.memory_bytes < needed)
+    return std::format("it has {} for the run, and a layer needs {}", FormatBytes(worker.memory_bytes),
+                       FormatBytes(needed));
+  if (std::ranges::distance(StagesOf(previous)) == LayerCount(config.model) * config.placement.replicas)
+    return "every layer has a worker of its own; a higher placement.replicas would use more";
+  return "no placement with it promises shorter steps";
+}
+
 const v1::StagePlan* StageOf(const v1::Plan& plan, std::uint64_t session) {
   for (const v1::StagePlan& stage : StagesOf(plan)) {
     if (stage.worker().session() == session) return &stage;

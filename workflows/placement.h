@@ -20,6 +20,9 @@ struct Planner {
   // The numbers behind a Make that gave nothing.
   [[nodiscard]] std::string WhyNothingFits() const;
 
+  // Why a worker has no part in `previous`, when no better plan is to be had.
+  [[nodiscard]] std::string WhyIdle(const Candidate& worker) const;
+
   const Config& config;
   std::vector<Candidate> candidates;
   const v1::Plan& previous;

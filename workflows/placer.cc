@@ -17,37 +17,11 @@ using Entry = Roster::Entry;
 constexpr Duration kCheckPatience = 4s;
 constexpr Duration kGonePatience = 100ms;
 constexpr Duration kSurveyPatience = 30s;
+// For any of those, and for a checkpoint that is under way, while a worker waits to leave.
+constexpr Duration kHurriedPatience = 1s;
 constexpr Duration kReleasePatience = 3s;
 // Without a plan, memory that another run frees is noticed within this.
 constexpr Duration kLookAgain = 5s;
-
-bool Has(const Holding& holding, std::uint32_t layer) { return std::ranges::contains(holding.layers, layer); }
-
-bool AnyHas(const std::vector<Holding>& holdings, std::uint32_t layer) {
-  return std::ranges::any_of(holdings, [&](const Holding& holding) { return Has(holding, layer); });
-}
-
-bool Covers(const std::vector<Holding>& holdings, const Config& config) {
-  return std::ranges::all_of(std::views::iota(0, LayerCount(config.model)),
-                             [&](int layer) { return AnyHas(holdings, layer); });
-}
-
-// The other workers that have any of the stage's layers, with those layers. Stages begin at different ones.
-void AddHolders(google::protobuf::RepeatedPtrField<v1::Holder>& holders, std::vector<Holding> holdings,
-                const v1::StagePlan& stage) {
-  if (!holdings.empty())
-    std::ranges::rotate(holdings, holdings.begin() + static_cast<std::ptrdiff_t>(stage.worker().session() /
-                                                                                 2 % holdings.size()));
-  for (const Holding& holding : holdings) {
-    v1::Holder holder;
-    holder.set_address(holding.worker.address());
-    for (const std::uint32_t layer : holding.layers) {
-      if (Holds(stage, layer)) holder.add_layers(layer);
-    }
-    if (holding.worker.session() != stage.worker().session() && !holder.layers().empty())
-      *holders.Add() = holder;
-  }
-}
 
 // Tells the two ends of the model where the other is.
 void AddTiedEnds(v1::LoadInput& load, const v1::Plan& plan, const v1::PipelinePlan& pipeline, int stage) {
@@ -66,9 +40,23 @@ bool CanLoad(const v1::Plan& plan, const std::vector<Holding>& holdings,
     const auto own = std::ranges::find(holdings, wanted.worker.session(),
                                        [](const Holding& each) { return each.worker.session(); });
     return std::ranges::all_of(wanted.layers, [&](std::uint32_t layer) {
-      return AnyHas(sources, layer) || (own != holdings.end() && Has(*own, layer));
+      return AnyHas(sources, layer) || (own != holdings.end() && std::ranges::contains(own->layers, layer));
     });
   });
+}
+
+// Whether some layer would be only on workers that have not been training it.
+bool MovesEveryCopy(const v1::Plan& from, const v1::Plan& to) {
+  std::set<std::uint32_t> all;
+  std::set<std::uint32_t> staying;
+  for (const Holding& holding : HoldingsOf(to)) {
+    const v1::StagePlan* before = StageOf(from, holding.worker.session());
+    for (const std::uint32_t layer : holding.layers) {
+      all.insert(layer);
+      if (before != nullptr && Holds(*before, layer)) staying.insert(layer);
+    }
+  }
+  return staying != all;
 }
 
 std::string Describe(const ModelConfig& model, const v1::Plan& plan) {
@@ -84,21 +72,10 @@ std::string Describe(const ModelConfig& model, const v1::Plan& plan) {
   return Join(pipelines, "; ");
 }
 
-// All that a plan depends on.
-std::string Summary(const Config& config, const std::vector<std::vector<Candidate>>& choices) {
-  std::string text = std::to_string(config.placement.replicas);
-  for (const std::vector<Candidate>& candidates : choices) {
-    for (const Candidate& each : candidates)
-      text += std::format(" {}:{}:{}", each.worker.session(), each.speed, each.memory_bytes);
-    text += ';';
-  }
-  return text;
-}
-
 }  // namespace
 
 bool Placer::Due() const {
-  if (!run_.state.placed() || move_ready_) return true;
+  if (!run_.state.placed() || mover_.Ready()) return true;
   const bool alone = std::ranges::distance(StagesOf(run_.state.plan())) == 1;
   return std::ranges::any_of(StagesOf(run_.state.plan()), [&](const v1::StagePlan& stage) {
     const Entry* entry = run_.roster.Find(stage.worker().session());
@@ -110,14 +87,13 @@ bool Placer::Due() const {
 Task<> Placer::Place() {
   v1::TrainingState& state = run_.state;
   state.set_placed(false);
-  if (following_) following_->Cancel();
-  move_ready_ = false;
-  considered_.clear();
+  mover_.Reset();
   const auto checked = [&] {
     return !run_.roster.Any(
         [](const Entry& entry) { return IsStaying(entry) && entry.standing() == Entry::UNCHECKED; });
   };
-  if (!checked()) co_await run_.context.Until(checked, kCheckPatience);
+  if (!checked()) co_await run_.context.Until([&] { return checked() || run_.HasLeavers(); }, kCheckPatience);
+  if (!checked() && run_.HasLeavers()) co_await run_.context.Until(checked, kHurriedPatience);
 
   std::vector<Holding> holdings = co_await Survey();
   if (run_.HasUnsavedSteps() && !Covers(holdings, run_.config)) {
@@ -141,7 +117,7 @@ Task<> Placer::Place() {
   // Without a plan the wait may be long, so it saves unless the store is the very trouble.
   const bool store_in_sight =
       run_.roster.Any([](const Entry& entry) { return entry.holds() && entry.standing() == Entry::FIT; });
-  if (plan ? !CanLoad(*plan, holdings, sources) : HasLeavers() || store_in_sight) {
+  if (plan ? !CanLoad(*plan, holdings, sources) : run_.HasLeavers() || store_in_sight) {
     co_await checkpointer_.Wait();
     if (run_.HasUnsavedSteps()) co_await checkpointer_.SaveNow(holdings);
   }
@@ -151,6 +127,7 @@ Task<> Placer::Place() {
     co_return;
   }
   state.clear_waiting_time_ms();
+  if (run_.HasUnsavedSteps()) plan = co_await SaveOnlyCopies(std::move(*plan), holdings);
   co_await Load(std::move(*plan), std::move(sources));
   releasing_ = run_.context.Spawn(Release([this](const Entry& entry) {
     return StageOf(run_.state.plan(), entry.worker().session()) == nullptr;
@@ -183,7 +160,9 @@ Task<std::vector<Holding>> Placer::Survey() {
   const auto patience = [&] {
     if (run_.HasUnsavedSteps() && !Covers(holdings, run_.config))
       return std::max<Duration>(run_.Stall(), kSurveyPatience);
-    return std::ranges::all_of(silent, probably_gone) ? kGonePatience : kSurveyPatience;
+    return std::ranges::all_of(silent, probably_gone) ? kGonePatience
+           : run_.HasLeavers()                        ? kHurriedPatience
+                                                      : kSurveyPatience;
   };
   const auto answered = [](const auto& asked) { return asked.second.Ready(); };
   for (const TimePoint began = run_.context.Now();
@@ -221,7 +200,7 @@ void Placer::TakeAnswer(const v1::StageWorker& worker, const Future<v1::SurveyRe
       return;
     }
     NoteLoss(run_, worker);
-    run_.roster.Remove(worker.session());
+    run_.roster.Remove(worker.session(), run_.context.Now());
   }
 }
 
@@ -234,13 +213,47 @@ std::optional<v1::Plan> Placer::ChoosePlan(bool any_kind) const {
   return std::nullopt;
 }
 
+Task<v1::Plan> Placer::SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdings) {
+  const v1::Plan before = run_.state.plan();
+  const auto without = [&](auto dropped) {
+    std::vector<Holding> rest = holdings;
+    std::erase_if(rest, [&](const Holding& holding) { return dropped(holding.worker.session()); });
+    return rest;
+  };
+  // A worker that has only followed has yet to show that it can hold layers, and may be far from the store.
+  std::vector<Holding> savers = without([&](SessionId worker) { return StageOf(before, worker) == nullptr; });
+  if (!Covers(savers, run_.config)) savers = holdings;
+
+  const auto leaves = [&](SessionId worker) {
+    const Entry* entry = run_.roster.Find(worker);
+    return entry == nullptr || entry->leaving();
+  };
+  if (!Covers(without(leaves), run_.config)) {
+    // Time is short, and either of saving and copying may be the slow one, so the two race.
+    co_await run_.context.Until([this] { return !checkpointer_.Busy(); }, kHurriedPatience);
+    if (!checkpointer_.Busy() && run_.HasUnsavedSteps()) co_await checkpointer_.BeginNow(savers);
+    co_return plan;
+  }
+  if (!MovesEveryCopy(before, plan)) co_return plan;
+  co_await checkpointer_.Wait();
+  if (!run_.HasUnsavedSteps()) co_return plan;
+  const auto saved = co_await Try(checkpointer_.SaveNow(savers));
+  if (saved) co_return plan;
+  if (saved.error().type == kWrongWeights) throw Setback(saved.error());
+  const auto serves = [&](const v1::StagePlan& stage) {
+    const Entry* entry = run_.roster.Find(stage.worker().session());
+    return entry != nullptr && IsStaying(*entry) && entry->standing() <= Entry::FIT;
+  };
+  // The checkpoint stays owed, so the next round meets the failure again.
+  co_return !before.pipelines().empty() && std::ranges::all_of(StagesOf(before), serves) ? before : plan;
+}
+
 Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
   v1::LoadInput common;
   *common.mutable_run() = run_.state.run();
   *common.mutable_weights() = run_.Weights();
   if (!run_.HasUnsavedSteps()) {
-    *common.mutable_checkpoint() =
-        run_.state.checkpoints().empty() ? v1::CheckpointReference() : *run_.state.checkpoints().rbegin();
+    *common.mutable_checkpoint() = run_.Stored() == nullptr ? v1::CheckpointReference() : *run_.Stored();
   }
   const std::vector<Holding> replicas = HoldingsOf(plan);
   Round round(run_);
@@ -261,11 +274,7 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
       AddHolders(*load.mutable_replicas(), replicas, stage);
       AddHolders(*load.mutable_sources(), sources, stage);
       round.Add(stage.worker(), kLoad, load);
-      if (Entry* entry = run_.roster.Find(stage.worker().session())) {
-        entry->set_holds(true);
-        entry->set_planned_bytes(stage.memory_bytes() -
-                                 (stage.deferrals() * DeferralBytes(run_.config, stage)));
-      }
+      NoteGivenLayers(run_, stage);
     }
   }
   if (run_.progress.status == "running")
@@ -286,9 +295,9 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
 Task<> Placer::WaitForWorkers() {
   if (run_.state.waiting_time_ms() == 0) run_.state.set_waiting_time_ms(ToMillis(run_.context.Now()));
   if (run_.Stopping()) co_return;
-  const auto choices = [&] { return run_.roster.Choices(run_.config, run_.context.Now()); };
-  const std::vector<Candidate> candidates = choices()[1];
-  const std::vector<Progress::Excluded> excluded = run_.roster.Excluded();
+  const std::vector<Candidate> candidates =
+      run_.roster.Choices(run_.config, run_.context.Now()).at(Roster::kEveryUsableWorker);
+  const std::vector<Progress::Excluded> excluded = run_.roster.Excluded(run_.context.Now());
   if (ChoosePlan(/*any_kind=*/true)) {
     run_.Publish(
         std::format("waiting up to {} (placement.wait_seconds) for workers with the arithmetic that its "
@@ -302,85 +311,17 @@ Task<> Placer::WaitForWorkers() {
   } else {
     run_.Publish("waiting for a worker that runs stages");
   }
-  const std::string before = Summary(run_.config, choices());
+  const std::string before = SummaryOfChoices(run_);
   const auto news = [&] {
-    return Summary(run_.config, choices()) != before || run_.roster.Excluded().size() != excluded.size() ||
-           run_.Stopping() || run_.state.has_rollback_asked() || run_.HistoryIsLong() || HasLeavers();
+    return SummaryOfChoices(run_) != before ||
+           run_.roster.Excluded(run_.context.Now()).size() != excluded.size() || run_.Stopping() ||
+           run_.state.has_rollback_asked() || run_.HistoryIsLong() || run_.HasLeavers();
   };
   if (candidates.empty()) {
     co_await run_.context.Until(news);
   } else {
     co_await run_.context.Until(news, kLookAgain);
   }
-}
-
-void Placer::ConsiderMoving() {
-  v1::TrainingState& state = run_.state;
-  if (move_ready_ || (following_ && !following_->Ready()) || Due()) return;
-  // A worker that is being checked would only seem to have gone.
-  const auto unsettled = [&](const v1::StagePlan& stage) {
-    const Entry& entry = *run_.roster.Find(stage.worker().session());
-    return entry.absent() || entry.standing() == Entry::UNCHECKED;
-  };
-  if (std::ranges::any_of(StagesOf(state.plan()), unsettled)) return;
-  const auto choices = run_.roster.Choices(run_.config, run_.context.Now());
-  // Each move for speed that follows another closely doubles the time until the next.
-  const std::int64_t since = state.step() - state.moved_step();
-  const std::int64_t cooldown = std::int64_t{4} << std::min(state.moves(), 16U);
-  const std::string summary = Summary(run_.config, choices) + (since < cooldown ? "cooling" : "");
-  if (std::exchange(considered_, summary) == summary) return;
-
-  const Planner planner{
-      run_.config, choices[0], state.plan(), {state.layer_kinds().begin(), state.layer_kinds().end()}};
-  const std::optional<v1::Plan> next = planner.Make();
-  const Planner::Reason reason = next ? planner.Compare(*next) : Planner::Reason::kNone;
-  if (reason == Planner::Reason::kNone ||
-      (reason == Planner::Reason::kSpeed && state.moves() > 0 && since < cooldown))
-    return;
-  if (reason == Planner::Reason::kSpeed) {
-    state.set_moves(since > 64 * cooldown ? 1 : state.moves() + 1);
-    state.set_moved_step(state.step());
-  }
-  following_ = run_.context.Spawn(Follow(*next));
-}
-
-Task<> Placer::Follow(v1::Plan next) {
-  std::vector<std::pair<v1::StageWorker, Future<void>>> followers;
-  for (const v1::StagePlan& stage : StagesOf(next)) {
-    std::vector<Holding> sources = HoldingsOf(run_.state.plan());
-    const v1::StagePlan* before = StageOf(run_.state.plan(), stage.worker().session());
-    for (Holding& source : sources)
-      std::erase_if(source.layers,
-                    [&](std::uint32_t layer) { return before != nullptr && Holds(*before, layer); });
-    v1::FollowInput input;
-    *input.mutable_key() = run_.Key();
-    *input.mutable_run() = run_.state.run();
-    input.set_lineage(run_.state.lineage());
-    AddHolders(*input.mutable_sources(), sources, stage);
-    if (input.sources().empty()) continue;
-    if (Entry* entry = run_.roster.Find(stage.worker().session())) entry->set_holds(true);
-    followers.emplace_back(stage.worker(), run_.Ask(stage.worker().session(), kFollow, input, run_.Stall()));
-  }
-  bool spoiled = false;
-  for (const auto& [worker, follower] : followers) {
-    const auto followed = co_await Try(follower);
-    if (run_.context.Canceled()) co_return;
-    if (followed) continue;
-    // Any other failure is for the placement itself to meet or to avoid.
-    const Setback setback = SetbackAt(worker, followed.error());
-    run_.Note("worker", setback.GetFailure().message + ", while it copied layers");
-    if (setback.GetFailure().kind == Failure::Kind::kWorkerLost) run_.roster.Remove(worker.session());
-    if (setback.GetFailure().kind == Failure::Kind::kTimeout)
-      run_.roster.Demote(worker.session(), Entry::RESTING, "it was too slow to copy layers",
-                         run_.context.Now());
-    spoiled = spoiled || setback.GetFailure().kind != Failure::Kind::kApplication;
-  }
-  move_ready_ = !spoiled;
-}
-
-bool Placer::HasLeavers() const {
-  return run_.roster.Any(
-      [](const Entry& entry) { return entry.leaving() && entry.holds() && !entry.absent(); });
 }
 
 Task<> Placer::LetLeaversGo() {
@@ -405,6 +346,7 @@ Task<> Placer::Release(std::function<bool(const Entry&)> chosen) {
   for (Entry& entry : run_.roster.Entries()) {
     if (!entry.holds() || !chosen(entry)) continue;
     entry.set_holds(false);
+    entry.clear_placed_time_ms();
     const Future<void> release = run_.Ask(entry.worker().session(), kRelease, key, kReleasePatience);
     if (!entry.absent()) releases.push_back(release);
   }

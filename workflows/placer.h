@@ -1,7 +1,7 @@
 #pragma once
 
 #include "workflows/checkpointer.h"
-#include "workflows/placement.h"
+#include "workflows/mover.h"
 
 namespace swarmflow::training {
 
@@ -17,12 +17,10 @@ class Placer {
   // only if some layer has no copy left. If there is no plan it says why, and waits a while. Throws Setback.
   Task<> Place();
 
-  // Between steps. If there is a better plan, its workers begin to copy their layers, and the placement is
-  // due when they have.
-  void ConsiderMoving();
+  void ConsiderMoving() {
+    if (!Due()) mover_.Consider();
+  }
 
-  // Whether a worker waits to be released.
-  [[nodiscard]] bool HasLeavers() const;
   // For a run that is paused.
   Task<> LetLeaversGo();
   // Waits until the workers that the last placement left out have been released.
@@ -35,17 +33,16 @@ class Placer {
   void TakeAnswer(const v1::StageWorker& worker, const Future<v1::SurveyResult>& answer,
                   std::vector<Holding>& holdings);
   [[nodiscard]] std::optional<v1::Plan> ChoosePlan(bool any_kind) const;
+  // Gives the plan to go on with, which may be the one before if a checkpoint could not be written.
+  Task<v1::Plan> SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdings);
   Task<> Load(v1::Plan plan, std::vector<Holding> sources);
   Task<> WaitForWorkers();
-  Task<> Follow(v1::Plan next);
   Task<> Release(std::function<bool(const Roster::Entry&)> chosen);
 
   Run& run_;
   Checkpointer& checkpointer_;
-  std::optional<Future<void>> following_;
+  Mover mover_{run_};
   std::optional<Future<void>> releasing_;
-  bool move_ready_ = false;
-  std::string considered_;  // What the last search for a better plan depended on.
 };
 
 }  // namespace swarmflow::training

@@ -35,6 +35,7 @@ void VisitProgress(auto& progress, auto field) {
   field("excluded", progress.excluded);
   field("best_step", progress.best_step);
   field("best_validation_loss", progress.best_validation_loss);
+  field("rolling_back_to", progress.rolling_back_to);
 }
 
 }  // namespace

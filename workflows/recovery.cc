@@ -71,18 +71,24 @@ void Blame(Run& run, const Setback& setback) {
   if (failure.type == kWrongWeights) {
     BeginRecovery(run, failure.message, {});
     GoBack(run);
-  } else if (failure.type == kDamagedCheckpoint) {
-    if (!run.state.checkpoints().empty()) run.DiscardNewestCheckpoint();
+  } else if ((failure.type == kDamagedCheckpoint || failure.type == kMissingCheckpoint) &&
+             run.Stored() != nullptr) {
+    run.state.set_failed_reader(setback.worker);
   } else if (failure.type == kTransfer) {
     BlameLink(run, setback);
   } else if (entry == nullptr || failure.type == kNotHeld) {
     return;
   } else if (failure.kind == Failure::Kind::kWorkerLost) {
-    run.roster.Remove(setback.worker);
+    run.roster.Remove(setback.worker, run.context.Now());
   } else if (failure.type == kOutOfMemory) {
     entry->set_memory_limit(entry->planned_bytes() / 10 * 8);
   } else {
     const bool files = failure.type == kNeedsOperator || failure.type == kStoreTrouble;
+    if (failure.type != kStoreTrouble) entry->set_at_fault(true);
+    // A file that one worker misses may be the fault of another, which wrote it elsewhere.
+    for (const v1::StagePlan& stage : StagesOf(run.state.plan())) {
+      if (files && setback.in_background) run.roster.Recheck(stage.worker().session());
+    }
     const std::string prefix = std::format("worker {}: ", entry->worker().name());
     run.roster.Demote(setback.worker, files ? Entry::UNFIT : Entry::RESTING,
                       failure.message.substr(failure.message.starts_with(prefix) ? prefix.size() : 0),
@@ -92,6 +98,7 @@ void Blame(Run& run, const Setback& setback) {
 
 void PauseForOperator(Run& run, std::string reason) {
   run.state.set_pause_reason(std::move(reason));
+  run.state.clear_workers_failed_time_ms();
   run.state.clear_checkpoint_owed();
   run.state.set_placed(false);
 }
@@ -108,11 +115,10 @@ Duration Absorb(Run& run, const Setback& setback) {
     return {};
   }
   const bool lost = failure.kind == Failure::Kind::kWorkerLost;
-  if (!lost && failure.type != kDamagedCheckpoint) state.set_failures(state.failures() + 1);
+  if (!lost) state.set_failures(state.failures() + 1);
   const Duration pause = state.failures() < 3 ? 0ms : 50ms * (1 << std::min(state.failures() - 3, 7U));
 
-  // The stages stay as they are, unless this one has lost sight of the
-  // store.
+  // The stages stay as they are, unless this one has lost sight of the store.
   if (failure.type == kStoreTrouble && state.placed() && setback.in_background) {
     run.roster.Recheck(setback.worker);
     PauseUntilMended(run, failure.message);
@@ -122,12 +128,14 @@ Duration Absorb(Run& run, const Setback& setback) {
   state.set_placed(false);
   if (!state.pause_reason().empty() && failure.type == kDoubtedStep) return {};
   Blame(run, setback);
-  const bool passing =
-      lost || failure.type == kTransfer || failure.type == kStoreTrouble || failure.type == kOutOfMemory;
+  const bool passing = lost || state.has_failed_reader() || failure.type == kTransfer ||
+                       failure.type == kStoreTrouble || failure.type == kOutOfMemory;
   const bool nobody_else =
       !run.roster.Any([](const Entry& entry) { return IsStaying(entry) && entry.standing() <= Entry::FIT; });
   if ((failure.type == kNeedsOperator && nobody_else) || (!passing && state.failures() >= kMaxFailures)) {
+    const bool operator_paused = !state.pause_reason().empty() && state.workers_failed_time_ms() == 0;
     PauseForOperator(run, failure.message);
+    if (!operator_paused) state.set_workers_failed_time_ms(ToMillis(run.context.Now()));
     return {};
   }
   BeginRecovery(run, failure.message, setback.detecting);
@@ -178,6 +186,7 @@ void NoteStep(Run& run) {
 }
 
 void NoteLoss(Run& run, const v1::StageWorker& worker) {
+  run.roster.CountLoss(worker.session(), run.context.Now());
   const Entry* entry = run.roster.Find(worker.session());
   if (StageOf(run.state.plan(), worker.session()) == nullptr || !run.state.has_recovery() ||
       (entry != nullptr && entry->leaving()))

@@ -4,6 +4,7 @@
 
 #include "common/time.h"
 #include "swarmflow/cleanup.h"
+#include "workflows/checkpoint_reading.h"
 
 namespace swarmflow::training {
 namespace {
@@ -21,9 +22,10 @@ Task<> Watch(Run& run) {
     v1::WatchWorkersInput input;
     for (const SessionId session : run.roster.Present()) input.add_known(session);
     if (input.known().empty()) input.set_settle_ms(kSettleTime.count());
-    run.roster.Update(co_await run.context.Execute(
+    const v1::WatchWorkersResult connected = co_await run.context.Execute(
         kWatchWorkers, input,
-        {.start_to_close = 15min, .retry = {.initial_interval = 50ms, .maximum_interval = 1s}}));
+        {.start_to_close = 15min, .retry = {.initial_interval = 50ms, .maximum_interval = 1s}});
+    run.roster.Update(connected, run.context.Now());
   }
 }
 
@@ -71,12 +73,10 @@ void Announce(Run& run, const v1::StageWorker& worker, const std::string& troubl
 
 Task<> RefuseAddress(Run& run, v1::StageWorker worker, std::string trouble) {
   const bool is_news = Refuse(run, worker, Entry::UNREACHABLE, trouble);
-  v1::Notice notice;
-  notice.set_text(
-      std::format("this worker can only work alone in run {}: {}", run.state.run().workflow_id(), trouble));
+  const std::string notice =
+      std::format("this worker can only work alone in run {}: {}", run.state.run().workflow_id(), trouble);
   // One that cannot be told is dead, and its address is not the trouble.
-  if (co_await Try(run.Ask(worker.session(), kTell, notice, kProbePatience)) && is_news)
-    Announce(run, worker, trouble);
+  if (co_await Try(run.Tell(worker.session(), notice)) && is_news) Announce(run, worker, trouble);
 }
 
 Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> witness) {
@@ -99,8 +99,17 @@ Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> wi
   if (run.context.Canceled()) co_return;
   if (!vetted) {
     const Failure cause = vetted.error().cause ? *vetted.error().cause : vetted.error();
-    if (cause.kind == Failure::Kind::kWorkerLost) run.roster.Remove(worker.session());
+    if (cause.kind == Failure::Kind::kWorkerLost) run.roster.Remove(worker.session(), run.context.Now());
     if (Refuse(run, worker, Entry::UNFIT, cause.message)) Announce(run, worker, cause.message);
+    co_return;
+  }
+  const std::optional<std::string> wrong_view = co_await CheckView(run, worker, witness);
+  if (run.context.Canceled()) co_return;
+  if (wrong_view) {
+    if (!Refuse(run, worker, Entry::UNFIT, *wrong_view)) co_return;
+    Announce(run, worker, *wrong_view);
+    run.Tell(worker.session(), std::format("this worker cannot take part in run {}: {}",
+                                           run.state.run().workflow_id(), *wrong_view));
     co_return;
   }
   Entry* entry = run.roster.Find(worker.session());
@@ -109,9 +118,11 @@ Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> wi
       FromMillis(entry->check_time_ms()) > run.context.Now())
     co_return;
   entry->set_standing(witness || !WitnessFor(run.roster, *entry) ? Entry::FIT : Entry::UNCHECKED);
+  entry->set_fit_time_ms(ToMillis(run.context.Now()));
   entry->set_probed(witness.has_value());
   entry->set_memory_bytes(vetted->memory_bytes());
   entry->clear_trouble();
+  entry->clear_misreads();
 }
 
 Task<> CheckWhenDue(Run& run) {

@@ -5,6 +5,8 @@
 #include "common/repeated.h"
 #include "common/text.h"
 #include "common/time.h"
+#include "workflows/placement.h"
+#include "workflows/probation.h"
 
 namespace swarmflow::training {
 namespace {
@@ -57,11 +59,15 @@ std::vector<SessionId> Roster::Present() const {
   return sessions;
 }
 
-void Roster::Update(const v1::WatchWorkersResult& connected) {
+void Roster::Update(const v1::WatchWorkersResult& connected, TimePoint now) {
   for (Entry& entry : entries_) entry.set_absent(true);
   for (const v1::StageWorker& worker : connected.workers()) {
     Entry* entry = Find(worker.session());
-    if (entry == nullptr) *(entry = entries_.Add())->mutable_worker() = worker;
+    if (entry == nullptr) {
+      *(entry = entries_.Add())->mutable_worker() = worker;
+      entry->set_joined_time_ms(ToMillis(now));
+      ApplyLosses(state_, *entry);
+    }
     entry->set_absent(false);
   }
   ForgetTheGone(entries_);
@@ -72,7 +78,15 @@ void Roster::Update(const v1::WatchWorkersResult& connected) {
   }
 }
 
-void Roster::Remove(SessionId session) {
+void Roster::CountLoss(SessionId session, TimePoint now) {
+  Entry* entry = Find(session);
+  if (entry == nullptr || entry->placed_time_ms() == 0 || entry->leaving() || entry->loss_recorded()) return;
+  entry->set_loss_recorded(true);
+  RecordLoss(state_, *entry, now);
+}
+
+void Roster::Remove(SessionId session, TimePoint now) {
+  CountLoss(session, now);
   // It stays until the list of those that are connected has lost it too, or the list would bring it back.
   if (Entry* entry = Find(session)) {
     entry->set_holds(false);
@@ -119,7 +133,7 @@ std::vector<std::vector<Candidate>> Roster::Choices(const Config& config, TimePo
   }
   std::ranges::sort(speeds);
 
-  std::vector<std::vector<Candidate>> choices(2);
+  std::vector<std::vector<Candidate>> choices(kEveryUsableWorker + 1);
   for (const Entry& entry : entries_ | std::views::filter(IsStaying)) {
     Candidate candidate{entry.worker(), Nominal(entry), entry.memory_bytes()};
     if (entry.has_memory_limit())
@@ -129,22 +143,53 @@ std::vector<std::vector<Candidate>> Roster::Choices(const Config& config, TimePo
     } else if (IsMeasured(entry, now)) {
       candidate.speed *= RelativeSpeed(entry.speed() / Nominal(entry), speeds[speeds.size() / 2]);
     }
-    if (entry.standing() == Entry::FIT) choices[0].push_back(candidate);
-    if (entry.standing() == Entry::FIT || entry.standing() == Entry::RESTING) choices[1].push_back(candidate);
     if (entry.standing() == Entry::UNREACHABLE)
-      choices.insert(entry.holds() ? choices.begin() + 2 : choices.end(), {candidate});
+      choices.insert(entry.holds() ? choices.begin() + kEveryUsableWorker + 1 : choices.end(), {candidate});
+    if (entry.standing() != Entry::FIT && entry.standing() != Entry::RESTING) continue;
+    const bool on_probation = now < ProbationEnd(entry);
+    const bool was_lost = on_probation && !entry.earlier_losses().name().empty();
+    if (entry.standing() == Entry::FIT && !on_probation) choices[0].push_back(candidate);
+    if (entry.standing() == Entry::FIT && !was_lost) choices[1].push_back(candidate);
+    choices[kEveryUsableWorker].push_back(candidate);
+    // It may have been killed for its memory.
+    if (was_lost)
+      candidate.memory_bytes =
+          std::min(candidate.memory_bytes, entry.earlier_losses().planned_bytes() / 3 * 2);
+    choices[2].push_back(candidate);
   }
   return choices;
 }
 
-std::vector<Progress::Excluded> Roster::Excluded() const {
+std::string Roster::WhyExcluded(const Entry& entry, TimePoint now) const {
+  if (entry.standing() > Entry::FIT) return entry.trouble();
+  if (StageOf(state_.plan(), entry.worker().session()) != nullptr) return "";
+  return now < ProbationEnd(entry) ? DescribeProbation(entry) : entry.idle_reason();
+}
+
+std::vector<Progress::Excluded> Roster::Excluded(TimePoint now) const {
   constexpr std::size_t kMaxShown = 20;
   std::vector<Progress::Excluded> excluded;
-  for (const Entry& entry : entries_ | std::views::filter(IsStaying)) {
-    if (entry.standing() > Entry::FIT && excluded.size() < kMaxShown)
-      excluded.push_back({entry.worker().name(), entry.trouble()});
+  // Those with a fault come first.
+  for (const bool faulty : {true, false}) {
+    for (const Entry& entry : entries_ | std::views::filter(IsStaying)) {
+      if (faulty != (entry.standing() > Entry::FIT) || excluded.size() == kMaxShown) continue;
+      if (std::string reason = WhyExcluded(entry, now); !reason.empty())
+        excluded.push_back({entry.worker().name(), std::move(reason)});
+    }
   }
   return excluded;
+}
+
+Duration Roster::LongestUnsavedTime(TimePoint now) const {
+  Duration longest = Duration::max();
+  if (state_.plan().pipelines_size() != 1) return longest;
+  for (const v1::StagePlan& stage : StagesOf(state_.plan())) {
+    const Entry* entry = Find(stage.worker().session());
+    if (entry == nullptr || !entry->has_earlier_losses()) continue;
+    const Duration life(entry->earlier_losses().held_ms());
+    if (now - FromMillis(entry->placed_time_ms()) < 3 * life) longest = std::min(longest, life / 4);
+  }
+  return longest;
 }
 
 }  // namespace swarmflow::training

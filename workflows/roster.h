@@ -12,7 +12,7 @@ class Roster {
  public:
   using Entry = v1::RosterEntry;
 
-  explicit Roster(google::protobuf::RepeatedPtrField<Entry>& entries) : entries_(entries) {}
+  explicit Roster(v1::TrainingState& state) : state_(state), entries_(*state.mutable_roster()) {}
 
   [[nodiscard]] google::protobuf::RepeatedPtrField<Entry>& Entries() const { return entries_; }
   // Null if there is none. It is valid until the caller next waits.
@@ -24,8 +24,10 @@ class Roster {
 
   // Takes the list of those that are connected. One that is missing from it may only be reconnecting, so it
   // stays, as absent, while it may hold layers.
-  void Update(const v1::WatchWorkersResult& connected);
-  void Remove(SessionId session);
+  void Update(const v1::WatchWorkersResult& connected, TimePoint now);
+  // It has been lost, or is taken to be. The second also forgets it.
+  void CountLoss(SessionId session, TimePoint now);
+  void Remove(SessionId session, TimePoint now);
 
   // Takes a worker out of use until it has passed another check, which comes later each time.
   void Demote(SessionId session, Entry::Standing standing, std::string_view trouble, TimePoint now);
@@ -37,9 +39,17 @@ class Roster {
 
   // The sets of workers to make a plan from, the most trusted first.
   [[nodiscard]] std::vector<std::vector<Candidate>> Choices(const Config& config, TimePoint now) const;
-  [[nodiscard]] std::vector<Progress::Excluded> Excluded() const;
+  // The place among those of the largest set. Any after it are single workers that others cannot reach.
+  static constexpr std::size_t kEveryUsableWorker = 3;
+
+  // Why a worker that is there gets no layers, or nothing.
+  [[nodiscard]] std::string WhyExcluded(const Entry& entry, TimePoint now) const;
+  [[nodiscard]] std::vector<Progress::Excluded> Excluded(TimePoint now) const;
+  // How long steps should stay unsaved at most, given how soon the holders of only copies were lost before.
+  [[nodiscard]] Duration LongestUnsavedTime(TimePoint now) const;
 
  private:
+  v1::TrainingState& state_;
   google::protobuf::RepeatedPtrField<Entry>& entries_;
 };
 

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A worker that is leaving has 10 s, and most of them are for copying its layers.
+// A worker that is leaving may have only 10 s, and most of them are for saving and copying its layers.
 constexpr Duration kLeaverPatience = 3s;
 constexpr Duration kLeastExplainedWait = 3s;
 constexpr Duration kInspectionPatience = 1s;
@@ -36,11 +36,15 @@ Task<> Round::Finish(Duration stall) {
   WorkflowContext& context = run_.context;
   const Future<void> all =
       WhenAll(pending_ | std::views::transform(&Pending::done) | std::ranges::to<std::vector>());
-  const Future<void> leaver = context.Until([this] {
-    return run_.state.placed() && run_.roster.Any([&](const Roster::Entry& entry) {
-      return entry.leaving() && workers_.contains(entry.worker().session());
+  // A placement that is being made already provides for the workers that were leaving when it began.
+  const auto leavers = [this] {
+    return std::ranges::count_if(run_.roster.Entries(), [&](const Roster::Entry& entry) {
+      return entry.leaving() && entry.holds() &&
+             (!run_.state.placed() || workers_.contains(entry.worker().session()));
     });
-  });
+  };
+  const auto known = run_.state.placed() ? 0 : run_.HasUnsavedSteps() ? leavers() : INT_MAX;
+  const Future<void> leaver = context.Until([=] { return leavers() > known; });
 
   for (Duration patience = std::max(kLeastExplainedWait, 2 * Duration(run_.state.last_step_ms()));
        !all.Ready();) {

@@ -15,7 +15,7 @@ struct Run : Ledger {
   // Records the progress, with what the run waits for, if anything.
   void Publish(std::optional<std::string> message = std::nullopt) {
     progress.message = std::move(message);
-    progress.excluded = roster.Excluded();
+    progress.excluded = roster.Excluded(context.Now());
     context.SetMemo(kProgressMemo, progress);
   }
 
@@ -28,17 +28,31 @@ struct Run : Ledger {
   // Without retries: a lease covers a dead worker, and a new placement any failure.
   template <class R, class Input>
   Future<R> Ask(SessionId worker, Activity<R(Input)> activity, const Input& input, Duration timeout = {}) {
-    return context.Execute(activity, input,
-                           {.start_to_close = timeout, .retry = {.maximum_attempts = 1}, .worker = worker});
+    return context
+        .Execute(activity, input,
+                 {.start_to_close = timeout, .retry = {.maximum_attempts = 1}, .worker = worker})
+        .Detach();
+  }
+
+  // Puts a line in a worker's log.
+  Future<void> Tell(SessionId worker, const std::string& text) {
+    v1::Notice notice;
+    notice.set_text(text);
+    return Ask(worker, kTell, notice, std::chrono::seconds(5));
   }
 
   [[nodiscard]] Duration Stall() const { return std::chrono::seconds(config.placement.stall_seconds); }
   // The limit keeps histories quick to replay, and the database small.
   [[nodiscard]] bool HistoryIsLong() const { return !canceled && context.HistoryLength() >= 8000; }
+  // Whether a worker waits to be released.
+  [[nodiscard]] bool HasLeavers() const {
+    return roster.Any(
+        [](const Roster::Entry& entry) { return entry.leaving() && entry.holds() && !entry.absent(); });
+  }
   [[nodiscard]] bool Stopping() const { return canceled || !state.pause_reason().empty(); }
 
   WorkflowContext& context;
-  Roster roster{*state.mutable_roster()};
+  Roster roster{state};
   bool canceled = false;
   bool ending = false;
   bool step_under_way = false;

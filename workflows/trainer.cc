@@ -1,16 +1,16 @@
 #include "swarmflow/training/workflow.h"
 
-#include <absl/strings/escaping.h>
-
 #include <format>
 
 #include "common/time.h"
 #include "swarmflow/cleanup.h"
-#include "workflows/config_json.h"
+#include "workflows/checkpoint_reading.h"
+#include "workflows/migration.h"
 #include "workflows/model_shape.h"
 #include "workflows/placer.h"
 #include "workflows/recovery.h"
 #include "workflows/recruiter.h"
+#include "workflows/saved_run.h"
 #include "workflows/steering.h"
 
 namespace swarmflow::training {
@@ -21,7 +21,7 @@ using namespace std::chrono_literals;
 // Validation batches for one pipeline in one round, which bounds the activations that wait between stages.
 constexpr std::int64_t kBatchesPerRound = 32;
 
-// kTrain, as its code sees it: the input is a Request, or what Save wrote.
+// kTrain, as its code sees it: the input is a Request, or a SavedRun.
 constexpr Workflow<Progress(nlohmann::json)> kTrainOrGoOn{kTrain.name};
 
 class Trainer {
@@ -32,6 +32,7 @@ class Trainer {
   Task<bool> Train() {
     const Future<void> recruiting = context_.Spawn(Recruit(run_));
     const Future<void> listening = context_.Spawn(ListenForControls(run_));
+    const Future<void> following = context_.Spawn(ListenForRelocations(run_));
     while (!Ended() && !run_.HistoryIsLong()) {
       Duration pause{};
       try {
@@ -41,13 +42,14 @@ class Trainer {
         pause = Absorb(run_, setback);
       }
       run_.step_under_way = false;
-      if (pause > 0ms) co_await context_.Sleep(pause);
+      if (pause > 0ms) co_await Rest(pause);
     }
     co_await checkpointer_.Wait();
     const bool ended = Ended();
     co_await (ended ? End() : placer_.Settle());
     recruiting.Cancel();
     listening.Cancel();
+    following.Cancel();
     co_return ended;
   }
 
@@ -62,26 +64,34 @@ class Trainer {
   }
 
   [[nodiscard]] bool Ended() const {
-    return !state_.has_rollback_asked() && (run_.Finished() || (run_.canceled && !SavesBeforeStopping()));
+    return !state_.has_rollback_asked() && ((run_.Finished() && !run_.journal.HasUnloggedSteps()) ||
+                                            (run_.canceled && !SavesBeforeStopping()));
+  }
+
+  // A worker that begins to leave cannot wait for it.
+  Task<> Rest(Duration pause) {
+    const bool had_leavers = run_.HasLeavers();
+    co_await context_.Until([&] { return !had_leavers && run_.HasLeavers(); }, pause);
   }
 
   Task<> NextRound() {
     if (state_.placed()) checkpointer_.ThrowFailure();
     if (state_.has_rollback_asked()) return RollBack();
+    if (run_.Finished()) return WriteLog();
     if (run_.Stopping() && !SavesBeforeStopping()) return Pause();
     if (!run_.progress.retrying && std::exchange(run_.progress.status, "running") != "running")
       run_.Publish();
     if (!run_.Prepared()) return Prepare();
+    if (state_.has_failed_reader())
+      return run_.HasLeavers() ? placer_.LetLeaversGo() : FindReadableCheckpoint(run_);
     if (placer_.Due()) return placer_.Place();
-    if (run_.EvaluationDue() && (!run_.Stopping() || run_.RollingBack())) return Evaluate();
     if (run_.Stopping() && !run_.RollingBack() && (run_.canceled || !state_.has_checkpoint_owed()))
       state_.set_checkpoint_owed(state_.step());
     const bool saves_only = (run_.Stopping() || run_.progress.retrying) && state_.has_checkpoint_owed() &&
                             state_.checkpoint_owed() <= state_.step();
-    if (saves_only || state_.has_unsaved_best() || state_.step() == run_.config.steps ||
-        (checkpointer_.Due() && checkpointer_.Busy()))
-      return Checkpoint();
-    return Step();
+    if (run_.EvaluationDue() && (!saves_only || run_.RollingBack())) return Evaluate();
+    if (saves_only || run_.MustSave() || (checkpointer_.Due() && checkpointer_.Busy())) return Checkpoint();
+    return run_.journal.Full() ? WriteLog() : Step();
   }
 
   Task<> Step() {
@@ -184,8 +194,7 @@ class Trainer {
     run_.Mark(context_.Now(), /*counts=*/false);
     run_.Publish();
     // Its checkpoint was there already, so no other will log its loss or delete the one that it beats.
-    if (run_.progress.best_step == state_.step())
-      checkpointer_.BeginTidying(state_.plan().pipelines(0).stages(0).worker());
+    if (!run_.HasUnsavedSteps()) checkpointer_.BeginTidying(state_.plan().pipelines(0).stages(0).worker());
     if (!run_.EvaluationDue() && !state_.notify().empty())
       context_.Send(state_.notify(), kEvaluated, run_.progress);
   }
@@ -199,6 +208,34 @@ class Trainer {
     }
     co_await checkpointer_.Wait();
     run_.Mark(context_.Now(), /*counts=*/run_.progress.status == "running");
+  }
+
+  // For when the run can neither go on nor end with lines that are not in its log.
+  Task<> WriteLog() {
+    co_await checkpointer_.Wait();
+    const std::optional<v1::StageWorker> worker = AnyFitWorker();
+    const auto written = worker ? co_await checkpointer_.Tidy(*worker)
+                                : std::unexpected(Failure{.message = "there is no worker to write the log"});
+    if (written) {
+      run_.progress.retrying = false;
+      state_.clear_failures();
+      co_return;
+    }
+    PauseUntilMended(run_, written.error().message);
+    state_.set_failures(state_.failures() + 1);
+    if (run_.Finished() && run_.HasLeavers()) co_await placer_.LetLeaversGo();
+    co_await Rest(std::min<Duration>(500ms * state_.failures(), 30s));
+  }
+
+  // Another after each failure.
+  [[nodiscard]] std::optional<v1::StageWorker> AnyFitWorker() const {
+    std::vector<v1::StageWorker> fit;
+    for (const Roster::Entry& entry : run_.roster.Entries()) {
+      if (!entry.absent() && entry.standing() != Roster::Entry::UNCHECKED &&
+          entry.standing() != Roster::Entry::UNFIT)
+        fit.push_back(entry.worker());
+    }
+    return fit.empty() ? std::nullopt : std::optional(fit[state_.failures() % fit.size()]);
   }
 
   // One worker that can see the files is enough.
@@ -230,14 +267,25 @@ class Trainer {
   }
 
   Task<> RollBack() {
-    checkpointer_.Abandon();
+    // Undoing it would otherwise cost the steps since the last checkpoint.
+    if (!run_.RollingBack() && run_.HasUnsavedSteps() && !placer_.Due() && state_.failures() == 0) {
+      co_await Checkpoint();
+      co_return;
+    }
+    if (run_.RollingBack()) checkpointer_.Abandon();
     co_await checkpointer_.Wait();
-    const std::int64_t step = std::min(state_.rollback_asked(), state_.furthest_step());
-    run_.Note("rollback", std::format("an operator has sent the run back to step {}", step),
+    if (!state_.has_rollback_asked()) co_return;
+    const std::int64_t step = state_.rollback_asked();
+    run_.Note("rollback",
+              std::format("an operator has {} step {}",
+                          run_.RollingBack() && step == state_.furthest_step()
+                              ? "undone the rollback, so the run returns to"
+                              : "sent the run back to",
+                          step),
               {{"after_step", step}});
     state_.clear_rollback_asked();
     state_.clear_recovery();
-    run_.RollBackTo(step);
+    run_.BeginRollback(step);
     run_.Publish();
   }
 
@@ -251,20 +299,40 @@ class Trainer {
       run_.Note("pause", state_.pause_reason());
       run_.Publish(state_.pause_reason());
     }
-    co_await context_.Until([this] {
-      return state_.pause_reason().empty() || run_.canceled || state_.has_rollback_asked() ||
-             SavesBeforeStopping() || placer_.HasLeavers() || run_.HistoryIsLong();
+    const auto has_new_worker = [this] {
+      return state_.workers_failed_time_ms() != 0 && run_.roster.Any([&](const Roster::Entry& entry) {
+        return IsStaying(entry) && entry.standing() == Roster::Entry::FIT && !entry.at_fault() &&
+               entry.fit_time_ms() > state_.workers_failed_time_ms();
+      });
+    };
+    co_await context_.Until([&] {
+      return has_new_worker() || state_.pause_reason().empty() || run_.canceled ||
+             state_.has_rollback_asked() || SavesBeforeStopping() || run_.HasLeavers() ||
+             run_.HistoryIsLong();
     });
-    if (placer_.HasLeavers()) co_await placer_.LetLeaversGo();
+    if (has_new_worker()) {
+      state_.clear_pause_reason();
+      state_.clear_workers_failed_time_ms();
+      state_.clear_failures();
+      run_.Note("resume", "another worker is fit to try");
+    } else if (run_.HasLeavers()) {
+      co_await placer_.LetLeaversGo();
+    }
     run_.Mark(context_.Now(), /*counts=*/false);
   }
 
   Task<> End() {
     run_.ending = true;
     if (!run_.Finished()) run_.Note("stop", "an operator has stopped the run");
-    if (state_.placed()) checkpointer_.BeginTidying(state_.plan().pipelines(0).stages(0).worker());
+    if (!run_.RollingBack()) run_.journal.EndAt(state_.step());
+    // The first round may only repeat a part that had failed.
+    for (int round = 0; round < 2; ++round) {
+      if (const std::optional<v1::StageWorker> worker = AnyFitWorker())
+        std::ignore = co_await checkpointer_.Tidy(*worker);
+    }
     co_await placer_.ReleaseAll();
     run_.progress.retrying = false;
+    run_.progress.status = run_.Finished() ? "completed" : "canceled";
     run_.Publish();
   }
 
@@ -275,56 +343,29 @@ class Trainer {
   Placer placer_{run_, checkpointer_};
 };
 
-std::shared_ptr<Run> Begin(WorkflowContext& context, const nlohmann::json& input) {
-  Request request;
-  const Config& config = request.config;
-  try {
-    input.get_to(request);
-    ValidateConfig(config);
-    if (config.checkpoint.dir.empty()) throw ConfigError("checkpoint.dir is not set");
-  } catch (const std::exception& error) {
-    throw ApplicationError({.type = "InvalidConfig", .message = error.what(), .non_retryable = true});
-  }
-  context.SetMemo(kConfigMemo, ConfigToJson(config));
-  v1::TrainingState state;
-  state.set_notify(request.notify);
-  state.mutable_run()->set_training_id(context.Info().run_id);
-  state.mutable_run()->set_workflow_id(context.Info().workflow_id);
-  state.mutable_run()->set_config(ConfigToJson(config).dump());
-  if (!request.from.empty()) state.mutable_run()->mutable_origin()->set_folder(request.from);
-  return std::make_shared<Run>(context, std::move(state), Progress{.id = context.Info().workflow_id});
-}
-
-// A run that continues as new passes {"state": a TrainingState in base64, "progress": ...}.
-nlohmann::json Save(const Run& run) {
-  return {{"state", absl::Base64Escape(run.state.SerializeAsString())}, {"progress", run.progress}};
-}
-
-std::shared_ptr<Run> Restore(WorkflowContext& context, const nlohmann::json& input) {
-  std::string bytes;
-  v1::TrainingState state;
-  if (!absl::Base64Unescape(input.at("state").get<std::string>(), &bytes) || !state.ParseFromString(bytes)) {
-    throw ApplicationError(
-        {.type = "InvalidState", .message = "the input's state is not one that a run has saved"});
-  }
-  return std::make_shared<Run>(context, std::move(state), input.at("progress").get<Progress>());
-}
-
 Task<Progress> Train(WorkflowContext& context, nlohmann::json input) {
-  const std::shared_ptr<Run> run = input.contains("state") ? Restore(context, input) : Begin(context, input);
+  SavedRun saved = ReadInput(input, context.Info().workflow_id, context.Info().run_id);
+  const auto run = std::make_shared<Run>(context, std::move(saved.state), std::move(saved.progress));
+  context.SetMemo(kConfigMemo, nlohmann::json::parse(run->state.run().config()));
+  context.ForbidReset(
+      "it is a training run, whose workers and checkpoints a reset would not take back; use `swarmctl train "
+      "rollback`");
   AcceptSteering(run);
   Trainer trainer(*run);
   // A cancellation lets the stages finish their round, so that they can be checkpointed.
   const Future<bool> ended = context.Shield(trainer.Train());
   if (!co_await Try(context.Until([&] { return ended.Ready(); }))) run->canceled = true;
-  if (!co_await ended) co_await context.ContinueAsNew(kTrainOrGoOn, Save(*run), {.discard_history = true});
+  if (!co_await ended)
+    co_await context.ContinueAsNew(kTrainOrGoOn, WriteInput({run->state, run->progress}),
+                                   {.discard_history = true});
   if (!run->Finished()) throw CanceledError();
-  run->progress.status = "completed";
   co_return run->progress;
 }
 
 }  // namespace
 
-void RegisterWorkflow(Registry& registry) { registry.Register(kTrainOrGoOn, Train); }
+void RegisterWorkflow(Registry& registry) {
+  registry.Register(kTrainOrGoOn, Train, {.version = "train-2", .carry_over = CarryOver});
+}
 
 }  // namespace swarmflow::training

@@ -18,7 +18,7 @@ std::shared_ptr<Ranges> TokenReader::Unchanged() {
   const std::scoped_lock lock(mutex_);
   if (!opened_ || opened_->Touched()) {
     std::shared_ptr<Ranges> opened = OpenData(file_.path());
-    ExpectUnchanged("the data file", file_.path(), file_.fingerprint(), opened->Fingerprint());
+    ExpectUnchanged("the data file", file_.path(), file_.fingerprint(), *opened, DataFingerprintOf);
     opened_ = std::move(opened);
   }
   return opened_;
@@ -51,15 +51,19 @@ void TokenReader::Expect(const std::vector<std::int64_t>& starts, std::int64_t l
   Unchanged()->Expect(OffsetsOf(starts), length * file_.width());
 }
 
-void TokenReader::CheckBeginning() {
-  if (file_.width() < 4 && vocab_ >= 1 << (8 * file_.width())) return;
-  const std::int64_t piece = (4 << 20) / file_.width();
-  const std::int64_t count = std::min(static_cast<std::int64_t>(file_.count()), 64 * piece);
-  for (std::int64_t start = 0; start < count; start += piece) {
-    const std::int64_t length = std::min(piece, count - start);
-    const std::string bytes = Unchanged()->Scan(OffsetOf(start), length * file_.width());
-    for (std::int64_t i = 0; i < length; ++i) std::ignore = Checked(IdAt(bytes, i, file_.width()), start + i);
-  }
+void TokenReader::CheckBeginning(const v1::TokenFile& file, std::int64_t vocab) {
+  if (file.width() < 4 && vocab >= 1 << (8 * file.width())) return;
+  const auto length =
+      std::min<std::int64_t>(static_cast<std::int64_t>(file.count() * file.width()), 256 << 20);
+  std::int64_t index = 0;
+  ScanRange(*OpenData(file.path()), static_cast<std::int64_t>(file.offset()), length,
+            [&](std::string_view ids) {
+              for (std::int64_t i = 0; i < std::ssize(ids) / file.width(); ++i, ++index) {
+                if (const std::uint64_t id = IdAt(ids, i, file.width()); std::cmp_greater_equal(id, vocab))
+                  RefuseId(file.path(), id, index,
+                           static_cast<std::int64_t>(file.offset() + (index * file.width())), vocab);
+              }
+            });
 }
 
 void CheckLength(const Config& config, const v1::RunIdentity& run) {

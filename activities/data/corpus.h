@@ -21,7 +21,7 @@ class TokenReader {
   Windows Read(const std::vector<std::int64_t>& starts, std::int64_t length);
   void Expect(const std::vector<std::int64_t>& starts, std::int64_t length);
   // Checks the ids in the first 256 MiB. The rest are checked as they are read.
-  void CheckBeginning();
+  static void CheckBeginning(const v1::TokenFile& file, std::int64_t vocab);
 
  private:
   std::shared_ptr<Ranges> Unchanged();

@@ -3,6 +3,7 @@
 #include "activities/data/huggingface.h"
 #include "activities/data/run_data.h"
 #include "activities/data/step_log.h"
+#include "activities/data/weights_record.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
@@ -52,6 +53,15 @@ void WithCheckpoint(const fs::path& checkpoint_dir, std::optional<std::int64_t> 
                    step.value_or(0), Join(steps, ", "));
 }
 
+fs::path NewestWholeCheckpoint(const fs::path& checkpoint_dir) {
+  fs::path folder;
+  WithCheckpoint(checkpoint_dir, std::nullopt, [&](const Checkpoint& checkpoint) {
+    checkpoint.Verify();
+    folder = checkpoint.Folder();
+  });
+  return folder;
+}
+
 std::int64_t BestStep(const fs::path& checkpoint_dir) {
   const RunFolder folder(checkpoint_dir);
   const auto kept = folder.Checkpoints() | std::views::keys | std::ranges::to<std::set>();
@@ -91,6 +101,14 @@ Exported WriteExport(const ExportRequest& request) {
         exported = {checkpoint.Step(),
                     checkpoint.Export([&](std::string_view bytes) { out->Append(bytes); })};
         out->Commit();
+        const Config& config = checkpoint.GetConfig();
+        const bool has_tokenizer =
+            config.data.tokenizer == "byte" || IsReadable(RunTokenizerPath(request.checkpoint_dir));
+        const std::unique_ptr<Tokenizer> tokenizer =
+            !request.tokenizer.empty() ? Tokenizer::Read(request.tokenizer)
+            : has_tokenizer            ? RunTokenizer(config, request.checkpoint_dir)
+                                       : nullptr;
+        WriteWeightsRecord(request.to, exported.sha256, config.model, tokenizer.get());
       });
   return exported;
 }

@@ -12,6 +12,9 @@ namespace swarmflow::training {
 void WithCheckpoint(const fs::path& checkpoint_dir, std::optional<std::int64_t> step,
                     const std::function<void(const Checkpoint&)>& use);
 
+// Reads all of it, to know that it is whole. Throws InputError.
+fs::path NewestWholeCheckpoint(const fs::path& checkpoint_dir);
+
 // Among the checkpoints that are there, the step with the lowest validation loss. Throws InputError.
 std::int64_t BestStep(const fs::path& checkpoint_dir);
 

@@ -100,15 +100,16 @@ class TheirWeights {
 
   [[nodiscard]] Floats Get(const std::string& name, const std::vector<std::int64_t>& sizes) const {
     for (const SafetensorsFile& file : files_) {
-      auto found = file.Entries().find(name);
+      auto found = file.Index().Entries().find(name);
       // A GPT2Model, which has no head, saves its names without their first part.
-      if (found == file.Entries().end()) found = file.Entries().find(name.substr(name.find('.') + 1));
-      if (found == file.Entries().end()) continue;
-      const SafetensorsFile::Entry& entry = found->second;
+      if (found == file.Index().Entries().end())
+        found = file.Index().Entries().find(name.substr(name.find('.') + 1));
+      if (found == file.Index().Entries().end()) continue;
+      const SafetensorsIndex::Entry& entry = found->second;
       if (entry.type != "F32" && entry.type != "F16" && entry.type != "BF16")
         throw InputError("{} has {} as {:.20}; save it in float32, float16 or bfloat16", folder_.string(),
                          name, entry.type);
-      Floats values = FloatsOf(entry.bytes, entry.type);
+      Floats values = FloatsOf(file.Bytes(entry), entry.type);
       if (entry.sizes != sizes || std::ssize(values) != ParameterShape{.sizes = sizes}.Count())
         throw InputError("{} has {} with another shape than {}, which its config.json implies",
                          folder_.string(), name, sizes);
@@ -263,7 +264,8 @@ std::string ExportHuggingface(const Checkpoint& checkpoint, const Tokenizer* tok
   std::map<std::string, Floats> ours;
   for (int layer = 0; layer < LayerCount(model); ++layer) {
     const std::unique_ptr<SafetensorsFile> file = checkpoint.OpenLayer(layer);
-    for (const TensorView& view : file->Weights()) ours[view.name] = FloatsOf(view.bytes);
+    for (const std::string& name : file->Index().Weights())
+      ours[name] = FloatsOf(file->Bytes(file->Index().Entries().at(name)));
   }
   ModelConfig wide = model;
   wide.head_size = 0;

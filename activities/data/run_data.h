@@ -4,6 +4,7 @@
 // InputError or std::system_error.
 
 #include "activities/data/reading.h"
+#include "swarmflow/v1/stage.pb.h"
 
 namespace swarmflow::training {
 
@@ -14,11 +15,17 @@ std::unique_ptr<Tokenizer> MakeTokenizer(const std::string& name, const std::vec
 void ExpectTokenizer(const std::vector<Source>& sources, const Tokenizer& tokenizer, std::int64_t vocab,
                      const PathCheck& check = nullptr);
 
-// Where a run keeps what it had to convert, and its tokenizer unless that is "byte".
+// Where a run keeps its own copies of its data and of converted weights, and its tokenizer unless that is
+// "byte".
 inline fs::path RunInputs(const fs::path& checkpoint_dir) { return checkpoint_dir / "run-inputs"; }
 inline fs::path RunTokenizerPath(const fs::path& checkpoint_dir) {
   return RunInputs(checkpoint_dir) / "tokenizer.json";
 }
+inline constexpr const char* kTrainingCopy = "train.npy";
+inline constexpr const char* kValidationCopy = "validation.npy";
+// One of those two, for sampling. It is empty if the run has no such copy.
+v1::TokenFile OwnCopy(const fs::path& checkpoint_dir, const char* name);
+
 // The one that the checkpoints in that folder were trained with. Null for token files that came without one.
 std::unique_ptr<Tokenizer> RunTokenizer(const Config& config, const fs::path& checkpoint_dir);
 
@@ -26,20 +33,35 @@ class RunData {
  public:
   using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
 
-  // Looks at the beginning of each file. `origin` is the checkpoint that the run starts from, if any.
-  explicit RunData(Config config, const std::string& origin = "", PathCheck check = nullptr,
+  // A run that starts from a checkpoint keeps that one's tokenizer and, unless told otherwise, its very data.
+  struct Origin {
+    std::string folder;
+    bool reread_data;
+  };
+
+  // Looks at the beginning of each file.
+  explicit RunData(Config config, const Origin& origin = {}, PathCheck check = nullptr,
                    Progress progress = nullptr);
+
+  // Refuses a tokenizer whose ids mean other things than they did to the weights that the run starts with.
+  // It leaves `char` to the next two, which read the data.
+  void CheckTokenizer() const;
 
   // Whether the files are sampled where they lie. Other data is tokenized into checkpoint.dir.
   [[nodiscard]] bool InPlace() const { return InPlace(training_) && InPlace(validation_); }
 
   // Both check the data, and fill in the run's `data`, `tokens` and `validation`. The first writes nothing,
-  // so it gives only counts for data that is not in place.
+  // and gives only counts.
   void Measure(v1::RunIdentity& run) const { Describe(run, /*write=*/false); }
   void Prepare(v1::RunIdentity& run) const { Describe(run, /*write=*/true); }
 
  private:
   [[nodiscard]] bool InPlace(const std::vector<Source>& sources) const;
+  void TakeFromOrigin(const Origin& origin);
+  void FindOriginalSources();
+  void CheckTokenizer(const Tokenizer& tokenizer) const;
+  [[nodiscard]] v1::TokenFile Describe(const Reading& reading, Tokenizer& tokenizer, const char* name,
+                                       bool write) const;
   void Describe(v1::RunIdentity& run, bool write) const;
 
   Config config_;
@@ -47,6 +69,10 @@ class RunData {
   Progress progress_;
   std::vector<Source> training_;
   std::vector<Source> validation_;
+  fs::path origin_inputs_;  // Set if those are the origin's copies.
+  std::optional<v1::Fingerprint>
+      origin_data_;                // What the training data must be, if it is to be the origin's.
+  std::string weights_tokenizer_;  // "byte" or a path, if it is known.
 };
 
 }  // namespace swarmflow::training

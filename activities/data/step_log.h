@@ -1,7 +1,7 @@
 #pragma once
 
-// The steps in a run's log. A run that goes back behind a checkpoint logs some steps again, and such a line
-// replaces all that were logged from its step on.
+// The steps in a run's log. A step's line replaces all that were logged from that step on, and a rollback's
+// line takes back those after its step.
 
 #include "activities/storage/run_folder.h"
 
@@ -19,13 +19,9 @@ struct LoggedStep {
   [[nodiscard]] std::int64_t Order() const { return (2 * step) + (validation_loss ? 1 : 0); }
 };
 
-// Adds the steps among some lines of a log.
-void AddLoggedSteps(std::vector<LoggedStep>& steps, std::string_view lines);
+// Adds the steps among some lines of a log. Gives the Order from which they replace earlier lines.
+std::int64_t AddLoggedSteps(std::vector<LoggedStep>& steps, std::string_view lines);
 
 std::vector<LoggedStep> ReadLoggedSteps(const RunFolder& folder);
-
-// Writes the event file of a part that has been logged, and takes what it replaces out of the earlier ones.
-// Repeating it does no harm.
-void WriteBoardEvents(const RunFolder& folder, std::int64_t part, std::string_view lines);
 
 }  // namespace swarmflow::training

@@ -25,7 +25,12 @@ bool IsLlmc(std::string_view head) {
 bool LooksWide(std::string_view head) {
   const auto ids = std::views::iota(std::int64_t{0}, std::ssize(head) / 4) |
                    std::views::transform([&](std::int64_t i) { return IdAt(head, i, 4); });
-  return ids.size() >= 64 && std::ranges::max(ids) > 0 && std::ranges::max(ids) < 1 << 16;
+  // The high half of a wide id is below 16. Narrow ids of a tiny vocabulary look the same, but so do their
+  // low halves.
+  const auto low_half = [](std::uint64_t id) { return id & 0xffff; };
+  if (ids.size() < 64 || std::ranges::max(ids) == 0) return false;
+  return std::ranges::max(ids) < 1 << 16 || (std::cmp_less(std::ranges::max(ids), Tokenizer::kMaxSize) &&
+                                             low_half(std::ranges::max(ids, {}, low_half)) >= 256);
 }
 
 [[noreturn]] void RefuseHeader(const std::string& name, std::int64_t size) {
@@ -118,7 +123,8 @@ TokenLayout ParseTokenFile(const std::string& name, std::string_view head, std::
           name, size);
     if (LooksWide(head))
       throw InputError(
-          "{} has no header, and every second id is 0, as if they had more than 16 bits; save them as .npy",
+          "{} has no header, and every second id is 0 or close to it, as if they had more than 16 bits; save "
+          "them as .npy",
           name);
     return {"nanoGPT", 0, size / 2, 2};
   }
@@ -170,8 +176,7 @@ TokenLayout TokenWriter::Commit() {
   if (!scratch_) return layout_;
   const std::unique_ptr<Ranges> whole = StoreOf(scratch_->Path()).OpenRanges(scratch_->Path() / "ids");
   const std::unique_ptr<Upload> upload = StoreOf(file_).Create(file_);
-  for (std::int64_t done = 0; done < whole->Size(); done += kWriteBytes)
-    upload->Append(whole->Scan(done, std::min(kWriteBytes, whole->Size() - done)));
+  ScanRange(*whole, 0, whole->Size(), [&](std::string_view bytes) { upload->Append(bytes); });
   upload->Commit();
   return layout_;
 }

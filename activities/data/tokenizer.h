@@ -50,6 +50,11 @@ class Tokenizer {
   [[nodiscard]] virtual std::optional<TokenId> EndOfText() const { return std::nullopt; }
   // One more than the highest id.
   [[nodiscard]] std::int64_t Size() const { return std::ssize(texts_); }
+  // Whether each id of `earlier` stands for the same text here.
+  [[nodiscard]] bool Extends(const Tokenizer& earlier) const {
+    return Size() >= earlier.Size() &&
+           std::equal(earlier.texts_.begin(), earlier.texts_.end(), texts_.begin());
+  }
   // As a tokenizer.json.
   [[nodiscard]] const std::string& Json() const { return json_; }
 

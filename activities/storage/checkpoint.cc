@@ -59,6 +59,7 @@ std::string WriteManifest(const fs::path& folder, const v1::SealInput& seal) {
   nlohmann::ordered_json manifest{{"format", kManifestFormat},
                                   {"training_id", seal.run().training_id()},
                                   {"step", seal.step()},
+                                  {"data", FingerprintToJson(seal.run().data())},
                                   {"config", ReadJson(seal.run().config())}};
   for (const v1::LayerFile& file : seal.files()) {
     const fs::path path = LayerPath(folder, file.layer());
@@ -74,60 +75,106 @@ std::string WriteManifest(const fs::path& folder, const v1::SealInput& seal) {
 }
 
 Checkpoint::Checkpoint(fs::path folder, const std::string& manifest_sha256) : folder_(std::move(folder)) {
-  int format = 0;
+  const fs::path file = folder_ / "manifest.json";
+  if (!StoreOf(file).SizeOf(file)) throw MissingCheckpoint(std::format("there is no {}", file.string()));
+  std::string unknown;  // What only a newer release understands.
   ReadOrBlame(folder_, [&] {
-    const std::string text = ReadStored(folder_ / "manifest.json");
-    if (!manifest_sha256.empty() && Sha256::Of(text) != manifest_sha256)
+    const std::string text = ReadStored(file);
+    manifest_sha256_ = Sha256::Of(text);
+    if (!manifest_sha256.empty() && manifest_sha256_ != manifest_sha256)
       throw InputError("its manifest.json has changed");
     const nlohmann::json manifest = ReadJson(text);
-    format = manifest.at("format");
-    if (format != kManifestFormat) return;
-    manifest_sha256_ = Sha256::Of(text);
+    if (manifest.at("format") != kManifestFormat) {
+      unknown = std::format("it has format {}, and not {}", manifest["format"].dump(), kManifestFormat);
+      return;
+    }
     step_ = manifest.at("step");
-    config_ = ParseConfig(manifest.at("config"));
+    training_id_ = manifest.at("training_id");
+    if (manifest.contains("data")) data_ = FingerprintFromJson(manifest["data"]);
+    try {
+      config_ = ParseConfig(manifest.at("config"));
+    } catch (const ConfigError& error) {
+      unknown = error.what();
+      return;
+    }
     for (int layer = 0; layer < LayerCount(config_.model); ++layer) {
       digests_.push_back(manifest.at("layers").at(LayerName(config_.model, layer)).at("sha256"));
     }
   });
-  if (format != kManifestFormat) {
-    throw InputError("checkpoint {} has format {}, and this release reads format {}; use a newer release",
-                     folder_.string(), format, kManifestFormat);
-  }
+  if (!unknown.empty())
+    throw InputError("this release cannot read checkpoint {} ({}); use the newer release that wrote it",
+                     folder_.string(), unknown);
+}
+
+fs::path Checkpoint::PathOf(int layer) const { return LayerPath(folder_, LayerName(config_.model, layer)); }
+
+void Checkpoint::ExpectDigest(int layer, const std::string& sha256) const {
+  if (sha256 != digests_.at(layer))
+    throw InputError("{} does not match its checksum", PathOf(layer).string());
 }
 
 std::unique_ptr<SafetensorsFile> Checkpoint::OpenLayer(int layer) const {
   return ReadOrBlame(folder_, [&] {
-    const fs::path path = LayerPath(folder_, LayerName(config_.model, layer));
-    auto file = std::make_unique<SafetensorsFile>(path);
-    if (Sha256::Of(file->Bytes()) != digests_.at(layer))
-      throw InputError("{} does not match its checksum", path.string());
+    auto file = std::make_unique<SafetensorsFile>(PathOf(layer));
+    ExpectDigest(layer, Sha256::Of(file->Bytes()));
     return file;
   });
 }
 
+void Checkpoint::Verify() const {
+  for (int layer = 0; layer < LayerCount(config_.model); ++layer)
+    ReadOrBlame(folder_,
+                [&] { ExpectDigest(layer, Sha256::Of(*StoreOf(folder_).OpenRanges(PathOf(layer)))); });
+}
+
 std::string Checkpoint::Export(const std::function<void(std::string_view)>& write) const {
-  std::vector<std::unique_ptr<SafetensorsFile>> files;
   std::vector<TensorView> weights;
-  for (int layer = 0; layer < LayerCount(config_.model); ++layer) {
-    weights.append_range(files.emplace_back(OpenLayer(layer))->Weights());
+  std::vector<std::vector<SafetensorsIndex::Entry>> places(LayerCount(config_.model));
+  for (int layer = 0; layer < std::ssize(places); ++layer) {
+    ReadOrBlame(folder_, [&] {
+      const SafetensorsIndex index(PathOf(layer), *StoreOf(folder_).OpenRanges(PathOf(layer)));
+      for (const std::string& name : index.Weights())
+        weights.push_back({name, places[layer].emplace_back(index.Entries().at(name)).sizes});
+    });
   }
-  Sha256 digest;
-  WriteSafetensors(weights, [&](std::string_view bytes) {
-    digest.Add(bytes);
+  Sha256 exported;
+  const auto take = [&](std::string_view bytes) {
+    exported.Add(bytes);
     write(bytes);
-  });
-  return digest.Finish();
+  };
+  take(SafetensorsHeader(weights));
+  for (int layer = 0; layer < std::ssize(places); ++layer) {
+    const std::unique_ptr<Ranges> file =
+        ReadOrBlame(folder_, [&] { return StoreOf(folder_).OpenRanges(PathOf(layer)); });
+    Sha256 whole;
+    std::int64_t at = 0;
+    ScanRange(*file, 0, file->Size(), [&](std::string_view piece) {
+      whole.Add(piece);
+      for (const SafetensorsIndex::Entry& place : places[layer]) {
+        const std::int64_t first = std::max(place.start, at);
+        const std::int64_t end = std::min(place.start + place.length, at + std::ssize(piece));
+        if (first < end) take(piece.substr(first - at, end - first));
+      }
+      at += std::ssize(piece);
+    });
+    ReadOrBlame(folder_, [&] { ExpectDigest(layer, whole.Finish()); });
+  }
+  return exported.Finish();
+}
+
+std::vector<std::string> ModelDifferences(const ModelConfig& trained, const ModelConfig& model) {
+  ModelConfig same = trained;
+  same.init_weights = model.init_weights;
+  same.backward = model.backward;
+  same.dropout = model.dropout;
+  return ConfigDifferences({.model = same}, {.model = model});
 }
 
 Checkpoint OpenOrigin(const fs::path& folder, const Config& config) {
   try {
     Checkpoint origin(folder);
-    Config same_model = config;
-    same_model.model = origin.GetConfig().model;
-    same_model.model.init_weights = config.model.init_weights;
-    same_model.model.backward = config.model.backward;
-    same_model.model.dropout = config.model.dropout;
-    if (const auto differences = ConfigDifferences(same_model, config); !differences.empty())
+    if (const auto differences = ModelDifferences(origin.GetConfig().model, config.model);
+        !differences.empty())
       throw InputError("{} holds another model ({}); leave those keys as they were", folder.string(),
                        Join(differences, ", "));
     if (origin.Step() >= config.steps)
@@ -139,20 +186,20 @@ Checkpoint OpenOrigin(const fs::path& folder, const Config& config) {
   }
 }
 
-std::unique_ptr<SafetensorsFile> OpenInitialWeights(const fs::path& path,
-                                                    const std::vector<ParameterShape>& shapes) {
+WeightsFile OpenInitialWeights(const fs::path& path, const std::vector<ParameterShape>& shapes) {
   try {
-    auto file = std::make_unique<SafetensorsFile>(path);
+    std::unique_ptr<Ranges> file = StoreOf(path).OpenRanges(path);
+    SafetensorsIndex index(path, *file);
     std::set<std::string> needed;
     for (const ParameterShape& shape : shapes) {
-      std::ignore = file->Floats(shape.name, shape.sizes);
+      std::ignore = index.Floats(shape.name, shape.sizes);
       needed.insert(shape.name);
     }
-    for (const auto& [name, entry] : file->Entries()) {
+    for (const auto& [name, entry] : index.Entries()) {
       if (!needed.contains(name))
         throw InputError("{} has a tensor {}, and the model does not", path.string(), Abbreviate(name, 100));
     }
-    return file;
+    return {std::move(file), std::move(index)};
   } catch (const std::runtime_error& error) {
     if (const auto* failed = dynamic_cast<const std::system_error*>(&error);
         failed != nullptr && MayPass(*failed))

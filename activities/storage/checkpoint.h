@@ -29,27 +29,46 @@ class Checkpoint {
   [[nodiscard]] std::int64_t Step() const { return step_; }
   [[nodiscard]] const std::string& ManifestSha256() const { return manifest_sha256_; }
   [[nodiscard]] const Config& GetConfig() const { return config_; }
+  [[nodiscard]] const std::string& TrainingId() const { return training_id_; }
+  // Of what it was trained on. Release 0.1 did not record it.
+  [[nodiscard]] const std::optional<v1::Fingerprint>& Data() const { return data_; }
 
   // Checks the file's digest first.
   [[nodiscard]] std::unique_ptr<SafetensorsFile> OpenLayer(int layer) const;
 
+  // Checks every file's digest. It and Export hold a few MiB at a time, however large the model is.
+  void Verify() const;
+
   // Hands `write` one safetensors file with all the weights, and returns its digest. It holds nothing
-  // that depends on the run's name, place or history.
+  // that depends on the run's name, place or history. If this throws, what `write` has got is worthless.
   std::string Export(const std::function<void(std::string_view)>& write) const;
 
  private:
+  [[nodiscard]] fs::path PathOf(int layer) const;
+  void ExpectDigest(int layer, const std::string& sha256) const;
+
   fs::path folder_;
   std::int64_t step_ = 0;
   std::string manifest_sha256_;
   Config config_;
+  std::string training_id_;
+  std::optional<v1::Fingerprint> data_;
   std::vector<std::string> digests_;  // By layer.
 };
 
 // Checks that a run with `config` can go on from this checkpoint. Throws InputError.
 Checkpoint OpenOrigin(const fs::path& folder, const Config& config);
 
+// The keys in which a model differs from the one that some weights were trained as, and which matter to them.
+std::vector<std::string> ModelDifferences(const ModelConfig& trained, const ModelConfig& model);
+
+// A file that is read tensor by tensor.
+struct WeightsFile {
+  std::unique_ptr<Ranges> file;
+  SafetensorsIndex index;
+};
+
 // Checks that a file has these weights and nothing else. Throws InputError.
-std::unique_ptr<SafetensorsFile> OpenInitialWeights(const fs::path& path,
-                                                    const std::vector<ParameterShape>& shapes);
+WeightsFile OpenInitialWeights(const fs::path& path, const std::vector<ParameterShape>& shapes);
 
 }  // namespace swarmflow::training

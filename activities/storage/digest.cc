@@ -31,31 +31,66 @@ std::string Sha256::Of(std::string_view bytes) {
   return digest.Finish();
 }
 
-v1::Fingerprint FingerprintOf(std::string_view bytes) {
-  constexpr std::size_t kWholeUpTo = std::size_t{256} << 20;
-  constexpr std::size_t kBlock = std::size_t{64} << 10;
-  constexpr std::size_t kBlocks = 1024;
+std::string Sha256::Of(Ranges& file) {
   Sha256 digest;
-  if (bytes.size() <= kWholeUpTo) {
-    digest.Add(bytes);
-  } else {
-    for (std::size_t i = 0; i < kBlocks; ++i)
-      digest.Add(bytes.substr((bytes.size() - kBlock) * i / (kBlocks - 1), kBlock));
-  }
+  ScanRange(file, 0, file.Size(), [&](std::string_view bytes) { digest.Add(bytes); });
+  return digest.Finish();
+}
+
+v1::Fingerprint FingerprintOf(const fs::path& path, Ranges& file) {
+  constexpr std::int64_t kWholeUpTo = 256 << 20;
+  constexpr std::int64_t kBlock = 64 << 10;
+  constexpr std::int64_t kBlocks = 1024;
   v1::Fingerprint fingerprint;
-  fingerprint.set_size(bytes.size());
-  fingerprint.set_digest(digest.Finish());
+  fingerprint.set_size(file.Size());
+  fingerprint.set_digest(Sha256::Of(file));
+  if (file.Size() > kWholeUpTo || IsObjectUrl(path)) fingerprint.set_stamp(file.Stamp());
+  if (file.Size() <= kWholeUpTo) return fingerprint;
+  Sha256 sampled;
+  for (std::int64_t i = 0; i < kBlocks; ++i)
+    sampled.Add(file.Scan((file.Size() - kBlock) * i / (kBlocks - 1), kBlock));
+  fingerprint.set_sha256(fingerprint.digest());
+  fingerprint.set_digest(sampled.Finish());
   return fingerprint;
 }
 
-void ExpectUnchanged(std::string_view what, const std::string& path, const v1::Fingerprint& then,
-                     const v1::Fingerprint& now) {
-  if (then.size() == now.size() && then.digest() == now.digest()) return;
-  throw InputError(
-      "{} {} has changed since the run began: it had {} bytes with digest {:.12}, and has {} with digest "
-      "{:.12}; "
-      "put the original back, or start a new run",
-      what, path, then.size(), then.digest(), now.size(), now.digest());
+v1::Fingerprint DataFingerprintOf(const fs::path& path, Ranges& file) {
+  if (!IsObjectUrl(path)) return FingerprintOf(path, file);
+  v1::Fingerprint fingerprint;
+  fingerprint.set_size(file.Size());
+  fingerprint.set_digest(file.Stamp());
+  return fingerprint;
+}
+
+nlohmann::ordered_json FingerprintToJson(const v1::Fingerprint& fingerprint) {
+  nlohmann::ordered_json json{{"size", fingerprint.size()}, {"digest", fingerprint.digest()}};
+  if (!fingerprint.sha256().empty()) json["sha256"] = fingerprint.sha256();
+  return json;
+}
+
+v1::Fingerprint FingerprintFromJson(const nlohmann::json& json) {
+  v1::Fingerprint fingerprint;
+  fingerprint.set_size(json.at("size"));
+  fingerprint.set_digest(json.at("digest").get<std::string>());
+  fingerprint.set_sha256(json.value("sha256", ""));
+  return fingerprint;
+}
+
+bool IsSame(const v1::Fingerprint& left, const v1::Fingerprint& right) {
+  return left.size() == right.size() && left.digest() == right.digest() &&
+         (left.sha256().empty() || right.sha256().empty() || left.sha256() == right.sha256());
+}
+
+void ExpectUnchanged(std::string_view what, const fs::path& path, const v1::Fingerprint& then, Ranges& file,
+                     v1::Fingerprint (*fingerprint_of)(const fs::path&, Ranges&)) {
+  std::string difference = std::format("it had {} bytes, and has {}", then.size(), file.Size());
+  if (std::cmp_equal(then.size(), file.Size())) {
+    if (!then.stamp().empty() && then.stamp() == file.Stamp()) return;
+    if (IsSame(then, fingerprint_of(path, file))) return;
+    difference = "it has the same size, and other bytes";
+  }
+  throw InputError("{} {} has changed since the run began: {}; put the original back, or start a new run",
+                   what, path.string(), difference);
 }
 
 }  // namespace swarmflow::training

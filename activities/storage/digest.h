@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 
+#include "activities/storage/store.h"
 #include "swarmflow/v1/stage.pb.h"
 
 struct evp_md_ctx_st;
@@ -19,17 +21,28 @@ class Sha256 {
   std::string Finish();
 
   static std::string Of(std::string_view bytes);
+  static std::string Of(Ranges& file);
 
  private:
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
 };
 
-// Covers every byte of up to 256 MiB. Of more, it covers the size and 1,024 evenly spaced blocks of
-// 64 KiB, so that joining a run never means reading a whole corpus.
-v1::Fingerprint FingerprintOf(std::string_view bytes);
+// Of a file's content. Above 256 MiB, its `digest` covers only 1,024 evenly spaced blocks of 64 KiB, and its
+// `sha256` covers every byte.
+v1::Fingerprint FingerprintOf(const fs::path& path, Ranges& file);
+// The same, but data in an object store is known by its ETag, so that nobody has to download it all.
+v1::Fingerprint DataFingerprintOf(const fs::path& path, Ranges& file);
 
-// Throws an InputError, naming the difference, unless the file is as the run first saw it.
-void ExpectUnchanged(std::string_view what, const std::string& path, const v1::Fingerprint& then,
-                     const v1::Fingerprint& now);
+// As run.json and manifest.json hold it.
+nlohmann::ordered_json FingerprintToJson(const v1::Fingerprint& fingerprint);
+v1::Fingerprint FingerprintFromJson(const nlohmann::json& json);
+
+// Whether both are of the same bytes, as far as they tell.
+bool IsSame(const v1::Fingerprint& left, const v1::Fingerprint& right);
+
+// Throws an InputError, naming the difference, unless the file is as the run first saw it. A large file or an
+// object is read only if its stamp has changed.
+void ExpectUnchanged(std::string_view what, const fs::path& path, const v1::Fingerprint& then, Ranges& file,
+                     v1::Fingerprint (*fingerprint_of)(const fs::path&, Ranges&));
 
 }  // namespace swarmflow::training

@@ -19,4 +19,10 @@ class DamagedCheckpoint : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Its manifest is not there, which may be the fault of this machine's view of the store.
+class MissingCheckpoint : public DamagedCheckpoint {
+ public:
+  using DamagedCheckpoint::DamagedCheckpoint;
+};
+
 }  // namespace swarmflow::training

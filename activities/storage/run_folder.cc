@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "common/json.h"
 #include "common/text.h"
@@ -25,12 +26,26 @@ std::optional<std::pair<std::int64_t, std::int64_t>> ParseFolderName(std::string
 }
 
 std::string DescribeOtherRun(const v1::RunIdentity& owner, const v1::RunIdentity& run) {
-  std::vector<std::string> differences =
-      ConfigDifferences(ParseConfig(ReadJson(owner.config())), ParseConfig(ReadJson(run.config())));
+  std::vector<std::string> differences;
+  try {
+    differences =
+        ConfigDifferences(ParseConfig(ReadJson(owner.config())), ParseConfig(ReadJson(run.config())));
+  } catch (const ConfigError&) {
+    differences = {"a newer release has configured it"};
+  }
   if (run.has_data() && owner.data().digest() != run.data().digest())
     differences.emplace_back("the data differs");
   return std::format("'{}' with training id {}; {}", owner.workflow_id(), owner.training_id(),
                      differences.empty() ? "the configuration is the same" : Join(differences, ", "));
+}
+
+std::string OwnerFile(const v1::RunIdentity& run) {
+  const nlohmann::ordered_json json{{"format", kRunFormat},
+                                    {"training_id", run.training_id()},
+                                    {"workflow_id", run.workflow_id()},
+                                    {"data", FingerprintToJson(run.data())},
+                                    {"config", ReadJson(run.config())}};
+  return json.dump(2) + '\n';
 }
 
 }  // namespace
@@ -47,8 +62,7 @@ std::optional<v1::RunIdentity> RunFolder::Owner() const {
     run.set_training_id(json.at("training_id").get<std::string>());
     run.set_workflow_id(json.at("workflow_id").get<std::string>());
     run.set_config(json.at("config").dump());
-    run.mutable_data()->set_size(json.at("data").at("size"));
-    run.mutable_data()->set_digest(json.at("data").at("digest").get<std::string>());
+    *run.mutable_data() = FingerprintFromJson(json.at("data"));
     return run;
   } catch (const std::exception& error) {
     throw InputError("{} is not a file that this release wrote ({}); choose another checkpoint.dir",
@@ -56,14 +70,25 @@ std::optional<v1::RunIdentity> RunFolder::Owner() const {
   }
 }
 
-void RunFolder::CheckAvailable(const v1::RunIdentity& run) const {
+void RunFolder::CheckAvailable(const v1::RunIdentity& run, const OwnerLookup& look_up) const {
   const std::optional<v1::RunIdentity> owner = Owner();
+  if (owner && owner->training_id() == run.training_id()) return;
+  const OwnerState state = owner ? look_up(*owner) : OwnerState::kEnded;
+  if (state == OwnerState::kOpen)
+    throw InputError("run '{}' is using {}; stop it, or set another checkpoint.dir", owner->workflow_id(),
+                     path_.string());
   const bool continues = run.has_origin() && fs::path(run.origin().folder()).parent_path() == path_;
-  if (!continues && !Checkpoints().empty() && (!owner || owner->training_id() != run.training_id())) {
+  if (!continues && !Checkpoints().empty()) {
     throw InputError(
         "{} holds the checkpoints of another run ({}); choose another checkpoint.dir. To go on from those "
         "weights, use `swarmctl train start --from`",
         path_.string(), owner ? DescribeOtherRun(*owner, run) : "which left no run.json");
+  }
+  if (!continues && state == OwnerState::kUnknown) {
+    throw InputError(
+        "{} belongs to run '{}' of another cluster or namespace, which may be using it; choose another "
+        "checkpoint.dir, or delete run.json there if that run has ended",
+        path_.string(), owner->workflow_id());
   }
   try {
     StoreOf(path_).Create(path_ / "run.json");
@@ -73,14 +98,18 @@ void RunFolder::CheckAvailable(const v1::RunIdentity& run) const {
   }
 }
 
-void RunFolder::Claim(const v1::RunIdentity& run) const {
-  CheckAvailable(run);
-  const nlohmann::ordered_json json{{"format", kRunFormat},
-                                    {"training_id", run.training_id()},
-                                    {"workflow_id", run.workflow_id()},
-                                    {"data", {{"size", run.data().size()}, {"digest", run.data().digest()}}},
-                                    {"config", ReadJson(run.config())}};
-  WriteStored(path_ / "run.json", json.dump(2) + '\n');
+void RunFolder::Claim(const v1::RunIdentity& run, const OwnerLookup& look_up) const {
+  CheckAvailable(run, look_up);
+  if (StoreOf(path_).WriteNew(path_ / "run.json", OwnerFile(run))) return;
+  CheckAvailable(run, look_up);  // Its owner may have come since.
+  v1::RunIdentity heir = run;
+  *heir.mutable_data() = Owner().value_or(run).data();  // It says what run-inputs still holds.
+  WriteStored(path_ / "run.json", OwnerFile(heir));
+}
+
+void RunFolder::RecordPrepared(const v1::RunIdentity& run) const {
+  ExpectOwner(run);
+  WriteStored(path_ / "run.json", OwnerFile(run));
 }
 
 void RunFolder::ExpectOwner(const v1::RunIdentity& run) const {

@@ -7,13 +7,17 @@
 
 namespace swarmflow::training {
 
+// What a cluster knows of the run that has claimed a folder.
+enum class OwnerState : std::uint8_t { kOpen, kEnded, kUnknown };
+using OwnerLookup = std::function<OwnerState(const v1::RunIdentity& owner)>;
+
 // A run's checkpoint.dir:
 //
 //   run.json                 which run it belongs to
 //   step-00000050-p1/        a checkpoint, named by step and placement
 //   log/00000001.jsonl       the losses and events, in numbered parts that are never changed or pruned
-//   tensorboard/             an event file for each part
-//   run-inputs/              the tokenizer, and what Prepare had to convert
+//   tensorboard/             the same steps, as event files
+//   run-inputs/              its own copies of its tokenizer, its data and converted weights
 //
 // Its methods throw InputError or std::system_error.
 class RunFolder {
@@ -25,10 +29,14 @@ class RunFolder {
   // The run that has claimed it, if any.
   [[nodiscard]] std::optional<v1::RunIdentity> Owner() const;
 
-  // Refuses a folder that cannot be written, or that holds another run's checkpoints.
-  void CheckAvailable(const v1::RunIdentity& run) const;
-  // A run that starts from one of the folder's checkpoints takes the folder over.
-  void Claim(const v1::RunIdentity& run) const;
+  // Refuses a folder that cannot be written, that holds another run's checkpoints, or whose owner may still
+  // be using it. A run that starts from one of the folder's checkpoints may take it from an owner that is not
+  // open.
+  void CheckAvailable(const v1::RunIdentity& run, const OwnerLookup& look_up) const;
+  // Checks that, and takes the folder. Of two runs that find it free at once, only one does.
+  void Claim(const v1::RunIdentity& run, const OwnerLookup& look_up) const;
+  // Records the data that the owner has prepared.
+  void RecordPrepared(const v1::RunIdentity& run) const;
   void ExpectOwner(const v1::RunIdentity& run) const;
 
   // Refuses a name that is not a checkpoint folder's, and so can lead nowhere else.

@@ -2,8 +2,10 @@
 
 #include <aws/core/Aws.h>
 #include <aws/core/auth/AWSCredentialsProviderChain.h>
+#include <aws/core/auth/SSOCredentialsProvider.h>
 #include <aws/core/client/DefaultRetryStrategy.h>
 #include <aws/core/utils/threading/PooledThreadExecutor.h>
+#include <aws/identity-management/auth/STSProfileCredentialsProvider.h>
 #include <aws/s3/S3Client.h>
 #include <aws/s3/model/AbortMultipartUploadRequest.h>
 #include <aws/s3/model/CompleteMultipartUploadRequest.h>
@@ -14,6 +16,8 @@
 #include <aws/s3/model/ListObjectsV2Request.h>
 #include <aws/s3/model/PutObjectRequest.h>
 #include <aws/s3/model/UploadPartRequest.h>
+
+#include <aws/sts/STSClient.h>
 
 #include <format>
 
@@ -27,7 +31,9 @@ namespace s3 = Aws::S3::Model;
 
 // S3 takes 10,000 parts, so this allows a file of 156 GiB.
 constexpr std::size_t kPartBytes = std::size_t{16} << 20;
-constexpr std::size_t kFetchThreads = 8;
+// A request mostly waits. At 30 ms for each, these fetch 2,000 samples a second.
+constexpr std::size_t kFetchThreads = 64;
+constexpr std::size_t kPartsInFlight = 4;
 
 std::string Setting(std::initializer_list<const char*> names) {
   for (const char* name : names) {
@@ -38,39 +44,74 @@ std::string Setting(std::initializer_list<const char*> names) {
 
 std::string Endpoint() { return Setting({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}); }
 
-// The library's own chain goes on to the instance's metadata, which nobody has asked us to contact.
-class LocalCredentials final : public Aws::Auth::AWSCredentialsProviderChain {
- public:
-  LocalCredentials() {
-    AddProvider(std::make_shared<Aws::Auth::EnvironmentAWSCredentialsProvider>());
-    AddProvider(std::make_shared<Aws::Auth::ProfileConfigFileAWSCredentialsProvider>());
-  }
-};
+bool AsksInstance() { return Setting({"SWARMFLOW_S3_INSTANCE_CREDENTIALS"}) == "1"; }
 
-Aws::S3::S3Client* NewClient() {
-  static const Aws::SDKOptions options;
-  Aws::InitAPI(options);
-  const bool from_instance = Setting({"SWARMFLOW_S3_INSTANCE_CREDENTIALS"}) == "1";
-  Aws::S3::S3ClientConfiguration config(
-      Aws::Client::ClientConfigurationInitValues{.shouldDisableIMDS = !from_instance});
-  config.endpointOverride = Endpoint();
-  config.useVirtualAddressing = config.endpointOverride.empty();
+template <class Configuration>
+Configuration NetworkSettings() {
+  Configuration config(Aws::Client::ClientConfigurationInitValues{.shouldDisableIMDS = !AsksInstance()});
   config.caFile = Setting({"AWS_CA_BUNDLE"});
+  config.allowSystemProxy = true;
   config.connectTimeoutMs = 3000;
   config.requestTimeoutMs = 10'000;  // Of silence.
   config.retryStrategy = std::make_shared<Aws::Client::DefaultRetryStrategy>(2, 100);
+  return config;
+}
+
+// All that the environment and a profile can name. The library's own chain goes on to the instance's
+// metadata, which we contact only when asked to, and does not assume a profile's role.
+class ConfiguredCredentials final : public Aws::Auth::AWSCredentialsProviderChain {
+ public:
+  ConfiguredCredentials() {
+    using namespace Aws::Auth;
+    const Aws::String name = GetConfigProfileName();
+    const Aws::Config::Profile profile = Aws::Config::GetCachedConfigProfile(name);
+    const auto network = std::make_shared<Aws::STS::STSClientConfiguration>(
+        NetworkSettings<Aws::STS::STSClientConfiguration>());
+    AddProvider(std::make_shared<EnvironmentAWSCredentialsProvider>());
+    if (!profile.GetRoleArn().empty() && !profile.GetSourceProfile().empty()) {
+      // The provider does not own the client that it is given.
+      const auto make_client =
+          [network, client = std::shared_ptr<Aws::STS::STSClient>()](const AWSCredentials& source) mutable {
+            return (client = std::make_shared<Aws::STS::STSClient>(source, nullptr, *network)).get();
+          };
+      AddProvider(std::make_shared<STSProfileCredentialsProvider>(name, std::chrono::hours(1), make_client));
+    }
+    AddProvider(std::make_shared<ProfileConfigFileAWSCredentialsProvider>());
+    if (!profile.GetCredentialProcess().empty())
+      AddProvider(std::make_shared<ProcessCredentialsProvider>(name));
+    if (profile.IsSsoSessionSet() || !profile.GetSsoStartUrl().empty())
+      AddProvider(std::make_shared<SSOCredentialsProvider>(name, network));
+    if (AsksInstance()) AddProvider(std::make_shared<DefaultAWSCredentialsProviderChain>());
+  }
+};
+
+Aws::S3::S3Client* NewClient(bool bucket_in_host) {
+  static const auto& credentials = *[] {
+    static const Aws::SDKOptions options;
+    Aws::InitAPI(options);
+    return new std::shared_ptr<Aws::Auth::AWSCredentialsProvider>(std::make_shared<ConfiguredCredentials>());
+  }();
+  auto config = NetworkSettings<Aws::S3::S3ClientConfiguration>();
+  config.endpointOverride = Endpoint();
+  config.useVirtualAddressing = bucket_in_host;
+  config.maxConnections = 2 * kFetchThreads;
   // Many stores reject the newer checksums, and a manifest has SHA-256 digests anyway.
   config.checksumConfig.requestChecksumCalculation = Aws::Client::RequestChecksumCalculation::WHEN_REQUIRED;
   config.checksumConfig.responseChecksumValidation = Aws::Client::ResponseChecksumValidation::WHEN_REQUIRED;
-  std::shared_ptr<Aws::Auth::AWSCredentialsProvider> credentials = std::make_shared<LocalCredentials>();
-  if (from_instance) credentials = std::make_shared<Aws::Auth::DefaultAWSCredentialsProviderChain>();
   return new Aws::S3::S3Client(credentials, nullptr, config);
 }
 
-// Neither is ever destroyed, because a request may be under way when the process exits.
+// Most stores other than Amazon's want the bucket in the path. One that does not says so in its first answer.
+std::atomic<bool> path_style_refused = false;
+
+// None of these is ever destroyed, because a request may be under way when the process exits.
 Aws::S3::S3Client& Client() {
-  static Aws::S3::S3Client& client = *NewClient();
-  return client;
+  if (Endpoint().empty() || path_style_refused) {
+    static Aws::S3::S3Client& by_host = *NewClient(/*bucket_in_host=*/true);
+    return by_host;
+  }
+  static Aws::S3::S3Client& by_path = *NewClient(/*bucket_in_host=*/false);
+  return by_path;
 }
 Aws::Utils::Threading::Executor& Fetchers() {
   static auto& threads = *new Aws::Utils::Threading::PooledThreadExecutor(kFetchThreads);
@@ -98,19 +139,43 @@ Request RequestFor(const fs::path& url) {
   return request;
 }
 
+// Makes a request. An answer to HEAD has no body, so a refusal of one is asked for again as a GET.
+template <class Outcome, class Request>
+Outcome Send(Outcome (Aws::S3::S3Client::*call)(const Request&) const, const Request& request) {
+  Aws::S3::S3Client& client = Client();
+  Outcome outcome = (client.*call)(request);
+  if (outcome.IsSuccess()) return outcome;
+  if constexpr (std::is_same_v<Request, s3::HeadObjectRequest>) {
+    const auto status = outcome.GetError().GetResponseCode();
+    if (status == Aws::Http::HttpResponseCode::BAD_REQUEST ||
+        status == Aws::Http::HttpResponseCode::FORBIDDEN) {
+      const auto told = client.GetObject(s3::GetObjectRequest()
+                                             .WithBucket(request.GetBucket())
+                                             .WithKey(request.GetKey())
+                                             .WithRange("bytes=0-0"));
+      if (!told.IsSuccess()) outcome = told.GetError();
+    }
+  }
+  if (outcome.GetError().GetExceptionName() == "PathStyleRequestNotAllowed") path_style_refused = true;
+  return &Client() == &client ? std::move(outcome) : (Client().*call)(request);
+}
+
 [[noreturn]] void ThrowFailure(const Aws::S3::S3Error& error, std::string_view action, const fs::path& url) {
   const auto status = static_cast<int>(error.GetResponseCode());
   const auto [code, remedy] = [&] -> std::pair<int, std::string_view> {
     if (error.GetErrorType() == Aws::S3::S3Errors::NO_SUCH_BUCKET) return {ENXIO, "; create the bucket"};
     if (status == 404) return {ENOENT, ""};
     if (status == 412) return {ESTALE, "; it has changed since the run began, so put the original back"};
+    if (error.GetExceptionName().contains("Token")) return {EACCES, "; renew the credentials"};
     if (status == 401 || status == 403)
-      return {EACCES, "; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"};
+      return {EACCES,
+              "; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile, and their rights"};
     if (error.ShouldRetry() || status < 300 || status >= 500) return {EAGAIN, ""};
     return {EINVAL, "; check AWS_ENDPOINT_URL and AWS_REGION"};
   }();
   const std::string answer =
-      status < 300 ? error.GetMessage() : std::format("HTTP {} {}", status, error.GetExceptionName());
+      status < 300 ? error.GetMessage()
+                   : std::format("HTTP {} {}: {}", status, error.GetExceptionName(), error.GetMessage());
   throw std::system_error(
       code, std::generic_category(),
       std::format("cannot {} {} ({}: {}{})", action, url.string(), Endpoint().empty() ? "S3" : Endpoint(),
@@ -124,7 +189,7 @@ auto ResultOf(Outcome outcome, std::string_view action, const fs::path& url) {
 }
 
 std::string Download(const s3::GetObjectRequest& request, const fs::path& url) {
-  const s3::GetObjectResult result = ResultOf(Client().GetObject(request), "read", url);
+  const s3::GetObjectResult result = ResultOf(Send(&Aws::S3::S3Client::GetObject, request), "read", url);
   std::string bytes(result.GetContentLength(), '\0');
   if (!result.GetBody().read(bytes.data(), std::ssize(bytes))) {
     errno = EAGAIN;
@@ -149,16 +214,12 @@ class ObjectRanges final : public Ranges {
  public:
   explicit ObjectRanges(fs::path url)
       : url_(std::move(url)),
-        head_(ResultOf(Client().HeadObject(RequestFor<s3::HeadObjectRequest>(url_)), "read", url_)),
+        head_(ResultOf(Send(&Aws::S3::S3Client::HeadObject, RequestFor<s3::HeadObjectRequest>(url_)), "read",
+                       url_)),
         cache_([this](std::int64_t offset) { return Fetch(offset, BlockCache::kBlock); }) {}
 
   [[nodiscard]] std::int64_t Size() const override { return head_.GetContentLength(); }
-  [[nodiscard]] v1::Fingerprint Fingerprint() const override {
-    v1::Fingerprint fingerprint;
-    fingerprint.set_size(head_.GetContentLength());
-    fingerprint.set_digest(Join(Split(head_.GetETag(), '"'), ""));
-    return fingerprint;
-  }
+  [[nodiscard]] std::string Stamp() const override { return Join(Split(head_.GetETag(), '"'), ""); }
   [[nodiscard]] bool Touched() const override { return false; }
 
   std::string Read(std::span<const std::int64_t> starts, std::int64_t length) override {
@@ -197,6 +258,7 @@ class ObjectUpload final : public Upload {
  public:
   explicit ObjectUpload(fs::path url) : url_(std::move(url)) {}
   ~ObjectUpload() override {
+    sending_.clear();
     if (!id_.empty())
       Client().AbortMultipartUpload(RequestFor<s3::AbortMultipartUploadRequest>(url_).WithUploadId(id_));
   }
@@ -212,13 +274,15 @@ class ObjectUpload final : public Upload {
 
   void Commit() override {
     if (id_.empty()) {
-      ResultOf(Client().PutObject(WithBuffer<s3::PutObjectRequest>()), "write", url_);
+      ResultOf(Send(&Aws::S3::S3Client::PutObject, WithBuffer<s3::PutObjectRequest>()), "write", url_);
       return;
     }
     SendPart();
+    while (!sending_.empty()) AwaitPart();
     auto request = RequestFor<s3::CompleteMultipartUploadRequest>(url_);
-    ResultOf(Client().CompleteMultipartUpload(request.WithUploadId(id_).WithMultipartUpload(parts_)), "write",
-             url_);
+    ResultOf(Send(&Aws::S3::S3Client::CompleteMultipartUpload,
+                  request.WithUploadId(id_).WithMultipartUpload(parts_)),
+             "write", url_);
     id_.clear();
   }
 
@@ -233,25 +297,35 @@ class ObjectUpload final : public Upload {
   void SendPart() {
     if (id_.empty()) {
       const auto request = RequestFor<s3::CreateMultipartUploadRequest>(url_);
-      id_ = ResultOf(Client().CreateMultipartUpload(request), "write", url_).GetUploadId();
+      id_ = ResultOf(Send(&Aws::S3::S3Client::CreateMultipartUpload, request), "write", url_).GetUploadId();
     }
-    const int number = static_cast<int>(parts_.GetParts().size()) + 1;
+    if (sending_.size() == kPartsInFlight) AwaitPart();
+    const int number = static_cast<int>(parts_.GetParts().size() + sending_.size()) + 1;
     auto request = WithBuffer<s3::UploadPartRequest>();
-    const auto sent =
-        ResultOf(Client().UploadPart(request.WithUploadId(id_).WithPartNumber(number)), "write", url_);
-    parts_.AddParts(s3::CompletedPart().WithPartNumber(number).WithETag(sent.GetETag()));
+    request.WithUploadId(id_).WithPartNumber(number);
+    sending_.push_back(std::async(std::launch::async, [request = std::move(request), url = url_] {
+      const auto sent = ResultOf(Send(&Aws::S3::S3Client::UploadPart, request), "write", url);
+      return s3::CompletedPart().WithPartNumber(request.GetPartNumber()).WithETag(sent.GetETag());
+    }));
+  }
+
+  void AwaitPart() {
+    std::future<s3::CompletedPart> oldest = std::move(sending_.front());
+    sending_.pop_front();
+    parts_.AddParts(oldest.get());
   }
 
   const fs::path url_;
   std::string buffer_;
   std::string id_;  // Of an unfinished upload in parts.
   s3::CompletedMultipartUpload parts_;
+  std::deque<std::future<s3::CompletedPart>> sending_;
 };
 
 class ObjectStore final : public Store {
  public:
   std::optional<std::uint64_t> SizeOf(const fs::path& file) override {
-    const auto outcome = Client().HeadObject(RequestFor<s3::HeadObjectRequest>(file));
+    const auto outcome = Send(&Aws::S3::S3Client::HeadObject, RequestFor<s3::HeadObjectRequest>(file));
     if (!outcome.IsSuccess() &&
         outcome.GetError().GetResponseCode() == Aws::Http::HttpResponseCode::NOT_FOUND)
       return std::nullopt;
@@ -266,9 +340,24 @@ class ObjectStore final : public Store {
     return std::make_unique<ObjectUpload>(file);
   }
 
+  bool WriteNew(const fs::path& file, std::string_view bytes) override {
+    if (SizeOf(file)) return false;
+    auto request = RequestFor<s3::PutObjectRequest>(file);
+    request.SetBody(std::make_shared<std::stringstream>(std::string(bytes)));
+    const auto outcome = Send(&Aws::S3::S3Client::PutObject, request.WithIfNoneMatch("*"));
+    const int status = outcome.IsSuccess() ? 200 : static_cast<int>(outcome.GetError().GetResponseCode());
+    if (status == 409 || status == 412) return false;
+    if (status == 501) {  // The store has no conditional writes.
+      WriteStored(file, bytes);
+    } else {
+      ResultOf(outcome, "write", file);
+    }
+    return true;
+  }
+
   std::vector<std::string> List(const fs::path& folder) override {
     const Location location(folder / "");
-    Aws::S3::S3Client& client = Client();
+    Client();  // A request needs the library to be set up.
     s3::ListObjectsV2Request request;
     request.WithBucket(location.bucket).WithPrefix(location.key).WithDelimiter("/");
     std::vector<std::string> names;
@@ -277,7 +366,7 @@ class ObjectStore final : public Store {
       if (const std::string name = rest.substr(0, rest.find('/')); !name.empty()) names.push_back(name);
     };
     while (true) {
-      const auto page = ResultOf(client.ListObjectsV2(request), "list", folder);
+      const auto page = ResultOf(Send(&Aws::S3::S3Client::ListObjectsV2, request), "list", folder);
       for (const s3::Object& object : page.GetContents()) add(object.GetKey());
       for (const s3::CommonPrefix& prefix : page.GetCommonPrefixes()) add(prefix.GetPrefix());
       if (!page.GetIsTruncated()) return names;
@@ -287,7 +376,11 @@ class ObjectStore final : public Store {
 
   void Delete(const fs::path& path) override {
     for (const std::string& name : List(path)) Delete(path / name);
-    ResultOf(Client().DeleteObject(RequestFor<s3::DeleteObjectRequest>(path)), "delete", path);
+    // A folder has no key of its own, and some stores refuse to delete what is not there.
+    const auto outcome = Send(&Aws::S3::S3Client::DeleteObject, RequestFor<s3::DeleteObjectRequest>(path));
+    if (!outcome.IsSuccess() &&
+        outcome.GetError().GetResponseCode() != Aws::Http::HttpResponseCode::NOT_FOUND)
+      ThrowFailure(outcome.GetError(), "delete", path);
   }
 };
 

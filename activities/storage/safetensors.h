@@ -13,37 +13,59 @@
 
 namespace swarmflow::training {
 
+// What comes before the tensors' bytes. It reads only their names and sizes.
+std::string SafetensorsHeader(const std::vector<TensorView>& tensors);
+
 // Hands `write` the file's bytes, piece by piece. Equal tensors always make equal bytes.
 void WriteSafetensors(const std::vector<TensorView>& tensors,
                       const std::function<void(std::string_view)>& write);
 
-// A stored file. Throws std::system_error if it cannot be read, and InputError for what it holds.
-class SafetensorsFile {
+// What a file's header says. Its methods throw InputError.
+class SafetensorsIndex {
  public:
   struct Entry {
     std::string type;
     std::vector<std::int64_t> sizes;
-    std::string_view bytes;
+    std::int64_t start = 0;  // Within the file.
+    std::int64_t length = 0;
   };
 
+  // `read(start, length)` gives bytes of a file of `size`.
+  SafetensorsIndex(std::string name, std::int64_t size,
+                   const std::function<std::string(std::int64_t, std::int64_t)>& read);
+  SafetensorsIndex(std::string name, Ranges& file)
+      : SafetensorsIndex(std::move(name), file.Size(), std::bind_front(&Ranges::Scan, &file)) {}
+
+  [[nodiscard]] const std::map<std::string, Entry>& Entries() const { return entries_; }
+  // A float32 tensor that must have these sizes.
+  [[nodiscard]] const Entry& Floats(const std::string& name, const std::vector<std::int64_t>& sizes) const;
+  // The names of all but Adam's moments, in the order in which they lie. They must be float32.
+  [[nodiscard]] std::vector<std::string> Weights() const;
+
+ private:
+  std::string path_;
+  std::map<std::string, Entry> entries_;
+};
+
+// A whole stored file. Throws std::system_error if it cannot be read, and InputError for what it holds.
+class SafetensorsFile {
+ public:
   explicit SafetensorsFile(const fs::path& path) : SafetensorsFile(path, StoreOf(path).Open(path)) {}
   SafetensorsFile(std::string name, std::unique_ptr<Blob> file);
 
-  [[nodiscard]] const std::map<std::string, Entry>& Entries() const { return entries_; }
+  [[nodiscard]] const SafetensorsIndex& Index() const { return index_; }
   [[nodiscard]] std::string_view Bytes() const { return file_->Bytes(); }
-
-  // The bytes of a float32 tensor that must have these sizes.
+  [[nodiscard]] std::string_view Bytes(const SafetensorsIndex::Entry& entry) const {
+    return Bytes().substr(entry.start, entry.length);
+  }
   [[nodiscard]] std::string_view Floats(const std::string& name,
-                                        const std::vector<std::int64_t>& sizes) const;
-  // All but Adam's moments, in the order in which they lie. They must be float32.
-  [[nodiscard]] std::vector<TensorView> Weights() const;
+                                        const std::vector<std::int64_t>& sizes) const {
+    return Bytes(index_.Floats(name, sizes));
+  }
 
  private:
-  void ParseHeader();
-
-  std::string path_;
   std::unique_ptr<Blob> file_;
-  std::map<std::string, Entry> entries_;
+  SafetensorsIndex index_;
 };
 
 }  // namespace swarmflow::training

@@ -1,6 +1,5 @@
 #include "activities/storage/store.h"
 
-#include "activities/storage/digest.h"
 #include "activities/storage/s3_store.h"
 
 namespace swarmflow::training {
@@ -12,7 +11,7 @@ class MappedBytes final : public Blob, public Ranges {
 
   [[nodiscard]] std::string_view Bytes() const override { return file_.Bytes(); }
   [[nodiscard]] std::int64_t Size() const override { return std::ssize(file_.Bytes()); }
-  [[nodiscard]] v1::Fingerprint Fingerprint() const override { return FingerprintOf(file_.Bytes()); }
+  [[nodiscard]] std::string Stamp() const override { return file_.Stamp(); }
   // A mapping shows writes to its file, and reading past a new end would kill the process.
   [[nodiscard]] bool Touched() const override { return file_.Modified(); }
 
@@ -56,6 +55,13 @@ class FileStore final : public Store {
     return std::make_unique<FileUpload>(file);
   }
 
+  bool WriteNew(const fs::path& file, std::string_view bytes) override {
+    MakeDirectories(fs::absolute(file).parent_path());
+    AtomicFile out(file);
+    out.Append(bytes);
+    return out.CommitIfNew();
+  }
+
   std::vector<std::string> List(const fs::path& folder) override {
     std::vector<std::string> names;
     if (std::error_code ignored; !fs::is_directory(folder, ignored)) return names;
@@ -78,6 +84,22 @@ bool IsFolder(const fs::path& path) {
   if (std::error_code ignored; !IsObjectUrl(path)) return fs::is_directory(path, ignored);
   const bool is_bucket = path.native().find('/', std::string_view("s3://").size()) == std::string::npos;
   return is_bucket || (!S3Store().SizeOf(path) && !S3Store().List(path).empty());
+}
+
+bool IsReadable(const fs::path& file) {
+  try {
+    return StoreOf(file).SizeOf(file).has_value();
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::permission_denied) throw;
+    return false;
+  }
+}
+
+void ScanRange(Ranges& file, std::int64_t start, std::int64_t length,
+               const std::function<void(std::string_view)>& take) {
+  constexpr std::int64_t kPiece = 8 << 20;
+  for (std::int64_t done = 0; done < length; done += kPiece)
+    take(file.Scan(start + done, std::min(kPiece, length - done)));
 }
 
 std::string ReadStored(const fs::path& file) {

@@ -3,6 +3,7 @@
 // Where data and checkpoints are kept: a file system, or an object store whose paths are s3://BUCKET/KEY.
 // Everything here is safe on any thread. Every failure is a std::system_error that names the path.
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,7 +11,6 @@
 #include <vector>
 
 #include "common/files.h"
-#include "swarmflow/v1/stage.pb.h"
 
 namespace swarmflow::training {
 
@@ -27,9 +27,9 @@ class Ranges {
  public:
   virtual ~Ranges() = default;
 
-  // Both as it was when opened. They cost little however large the file is.
+  // Both as it was when opened. The stamp is what the store changes with each write.
   [[nodiscard]] virtual std::int64_t Size() const = 0;
-  [[nodiscard]] virtual v1::Fingerprint Fingerprint() const = 0;
+  [[nodiscard]] virtual std::string Stamp() const = 0;
   // Whether the file must be opened again, and what has been read from it must be doubted.
   [[nodiscard]] virtual bool Touched() const = 0;
 
@@ -60,6 +60,8 @@ class Store {
   virtual std::unique_ptr<Ranges> OpenRanges(const fs::path& file) = 0;
   // Makes the folders above it too.
   virtual std::unique_ptr<Upload> Create(const fs::path& file) = 0;
+  // Writes a file unless it exists, and says whether it did. Of two such calls at once, only one does.
+  virtual bool WriteNew(const fs::path& file, std::string_view bytes) = 0;
   // The names of what lies directly in it, in no order. A missing folder is empty.
   virtual std::vector<std::string> List(const fs::path& folder) = 0;
   // Deletes a file, or a folder with all in it, if it exists.
@@ -71,6 +73,13 @@ inline bool IsObjectUrl(const fs::path& path) { return path.native().starts_with
 Store& StoreOf(const fs::path& path);
 
 bool IsFolder(const fs::path& path);
+
+// For a file that may well be missing. Without the right to list a bucket, S3 refuses to say that one is.
+bool IsReadable(const fs::path& file);
+
+// Hands `take` those bytes of the file, a few MiB at a time.
+void ScanRange(Ranges& file, std::int64_t start, std::int64_t length,
+               const std::function<void(std::string_view)>& take);
 
 std::string ReadStored(const fs::path& file);
 void WriteStored(const fs::path& file, std::string_view bytes);

@@ -1,10 +1,21 @@
 #include "history/machine/reset.h"
 
+#include "common/limits.h"
+#include "common/text.h"
 #include "history/machine/activities.h"
 
 namespace swarmflow::history {
 
 Result<std::string> ValidateReset(const std::vector<pb::Event>& history, std::int64_t event_id) {
+  for (const pb::Event& event : history) {
+    const auto& first_memo = event.workflow_started().spec().memo();
+    const pb::Payload* reason = event.memo_updated().key() == kNoResetMemo ? &event.memo_updated().value()
+                                : first_memo.contains(kNoResetMemo)        ? &first_memo.at(kNoResetMemo)
+                                                                           : nullptr;
+    if (reason != nullptr)
+      return Refuse(Code::kFailedPrecondition, "this run cannot be reset: {}",
+                    ValidUtf8(Abbreviate(reason->data(), kMaxReasonBytes)));
+  }
   if (event_id < 1 || event_id > std::ssize(history) ||
       !history[event_id - 1].has_workflow_task_completed()) {
     return Refuse(Code::kInvalidArgument,

@@ -8,6 +8,7 @@ namespace swarmflow::history {
 namespace {
 
 // Every statement has an index to use, and a plan made while a table was small must still use it.
+// A role's timeouts would make one slow count, or an idle minute, cost the server its shards.
 // An operator's stronger synchronous_commit is kept.
 constexpr const char* kSessionSettings = R"sql(
   SET client_encoding = 'UTF8';
@@ -17,6 +18,8 @@ constexpr const char* kSessionSettings = R"sql(
   SET idle_in_transaction_session_timeout = '10s';
   SET jit = off;
   SET plan_cache_mode = force_generic_plan;
+  SELECT set_config(name, '0', false) FROM pg_settings
+    WHERE name IN ('statement_timeout', 'lock_timeout', 'idle_session_timeout', 'transaction_timeout');
   SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off')sql";
 
 std::unique_ptr<pqxx::connection> Connect(const std::string& url) {

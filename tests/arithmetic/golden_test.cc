@@ -26,10 +26,10 @@ Tensor FromBytes(std::string_view bytes, at::IntArrayRef sizes, at::ScalarType t
 }
 
 Tensor GoldenTensor(const std::string& name) {
-  const auto& entry = GoldenFile().Entries().at(name);
+  const auto& entry = GoldenFile().Index().Entries().at(name);
   const std::map<std::string, at::ScalarType> types = {
       {"F32", at::kFloat}, {"I32", at::kInt}, {"I64", at::kLong}};
-  return FromBytes(entry.bytes, entry.sizes, types.at(entry.type));
+  return FromBytes(GoldenFile().Bytes(entry), entry.sizes, types.at(entry.type));
 }
 
 void ExpectGolden(const Tensor& found, const std::string& name, double tolerance) {

@@ -2,6 +2,7 @@
 #include "common/text.h"
 #include "swarmflow/testing.h"
 #include "tests/support/training_support.h"
+#include "worker_sdk/examples/examples.h"
 
 namespace swarmflow::test {
 namespace {
@@ -26,8 +27,8 @@ Task<std::string> Parrot(WorkflowContext& context, std::string extra) {
         if (text.empty()) throw std::invalid_argument("say something");
       });
   if (extra.starts_with("stuck")) {
-    context.Execute(kComplain, extra, {.start_to_close = 1h, .retry = {.initial_interval = 1h}});
-    context.Execute(kComplain, extra, {.start_to_close = 1h, .task_queue = "elsewhere"});
+    context.Execute(kComplain, extra, {.start_to_close = 1h, .retry = {.initial_interval = 1h}}).Detach();
+    context.Execute(kComplain, extra, {.start_to_close = 1h, .task_queue = "elsewhere"}).Detach();
     context.StartChild(kParrot, "", {.id = context.Info().workflow_id + "-child"});
     std::ignore = context.Sleep(72h);
   }
@@ -95,6 +96,22 @@ TEST_F(Commands, SteerAWorkflowFromStartToDeletion) {
       Json({"workflow", "list", "--id", id, "--page-token", Split(Trim(page.errors), ' ').back()}).size(), 1);
   Json({"workflow", "delete", id});
   EXPECT_EQ(Run({"workflow", "describe", id}).status, 1);
+}
+
+TEST_F(Commands, AnInputThatWouldArriveAsAnotherIsRefusedOrShownAsDropped) {
+  const ProgramOutput huge = Run({"workflow", "start", "--type", "Parrot", "-t", id, "--id", id, "--input",
+                                  R"({"n": 123456789012345678901234567890})"});
+  EXPECT_NE(huge.status, 0);
+  EXPECT_THAT(huge.errors, HasSubstr("123456789012345678901234567890"));
+
+  const WorkerThread approver(client, {.task_queue = id + "-examples"}, examples::RegisterApproval);
+  Json({"workflow", "start", "--type", "Expense", "-t", id + "-examples", "--id", id, "--input", "1"});
+  Json({"workflow", "signal", id, "-n", "decision", "-i",
+        R"({"approved": false, "aproved": true, "by": "a"})"});
+  Json({"workflow", "signal", id, "-n", "decision", "-i", R"({"approved": true, "by": "b"})"});
+  EXPECT_EQ(Json({"workflow", "result", id}), "approved by b");
+  EXPECT_THAT(Run({"workflow", "describe", id}).output,
+              AllOf(HasSubstr("dropped"), HasSubstr("aproved"), HasSubstr("did you mean approved")));
 }
 
 TEST_F(Commands, TakeTctlsSpellings) {

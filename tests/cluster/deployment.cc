@@ -27,7 +27,7 @@ std::string Node::EndOfLog() const {
 
 Deployment::Deployment(Options options)
     : database(Path() / "postgres", options.standby), options_(std::move(options)) {
-  RunOrThrow({ProgramPath("swarmflow-server"), "migrate", "--db", database.Url()});
+  RunOrThrow({options_.programs / "swarmflow-server", "migrate", "--db", database.Url()});
   MakeCertificate("tls");
   nlohmann::json tokens;
   for (const auto& [name, space, right] :
@@ -81,7 +81,7 @@ Node& Deployment::Add(const std::string& name) {
 Node& Deployment::AddServer(const std::string& name, const std::string& services,
                             const std::vector<std::string>& flags) {
   Node& node = Add(name);
-  node.command = {ProgramPath("swarmflow-server"),
+  node.command = {options_.programs / "swarmflow-server",
                   "start",
                   "--db",
                   database.Url(),
@@ -107,7 +107,7 @@ void Deployment::AddFourServers() {
 Node& Deployment::AddTrainer(const std::string& name, const std::vector<std::string>& flags,
                              std::vector<std::string> environment) {
   Node& node = Add(name);
-  node.command = {ProgramPath("swarmflow-worker"),
+  node.command = {options_.programs / "swarmflow-worker",
                   "--address",
                   OptionsFor("writer").address,
                   "--name",

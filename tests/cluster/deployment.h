@@ -32,6 +32,7 @@ class Deployment : public TempFolder {
   struct Options {
     bool standby = false;
     std::vector<std::string> server_flags;
+    fs::path programs = ProgramPath("");
   };
 
   explicit Deployment(Options options);

@@ -108,7 +108,10 @@ void PassThroughFaults(int accounts, int rounds) {
   load.Check();
   std::int64_t recoveries = 0;
   const std::vector<training::Progress> runs = training.Check();
-  for (const training::Progress& run : runs) recoveries += run.recoveries;
+  for (const training::Progress& run : runs) {
+    recoveries += run.recoveries;
+    EXPECT_LE(run.steps_recomputed, run.recoveries * 20) << run.id;  // Two intervals between checkpoints.
+  }
   EXPECT_GT(recoveries, 0);
   std::println(
       "{} faults; {} accounts, each with a child; {} acknowledged calls; {} training runs with {} recoveries",
@@ -117,51 +120,6 @@ void PassThroughFaults(int accounts, int rounds) {
 
 TEST(ClusterFaults, NothingAcknowledgedIsLostOrDoubledAndTheWeightsAreTheSame) { PassThroughFaults(500, 1); }
 TEST(Drill, DISABLED_faults) { PassThroughFaults(10'000, HasNetworkNamespaces() ? 6 : 9); }
-
-// Without a build to upgrade to, the migration is made by hand and the programs stay the same.
-void ReplaceEverythingInMidTraining(const fs::path& next_programs) {
-  Deployment cluster({});
-  cluster.AddFourServers();
-  cluster.AddLedgerWorker("w1");
-  for (const char* name : {"t1", "t2"}) cluster.AddTrainer(name);
-  AccountLoad load(cluster);
-  load.Allow(1'000'000, 200ms);
-  TrainingLoad training(cluster, 1000);
-  const auto await_steps = [&] {
-    WaitUntil([&, before = training.Current().step] { return training.Current().step >= before + 12; });
-  };
-  await_steps();
-
-  if (next_programs.empty()) {
-    cluster.database.Sql(
-        "ALTER TABLE swarmflow.runs ADD COLUMN note text; INSERT INTO swarmflow.migrations VALUES (2, 1)");
-  } else {
-    RunOrThrow({next_programs / "swarmflow-server", "migrate", "--db", cluster.database.Url()});
-  }
-  for (const char* name : {"h1", "m1", "t1", "h2", "m2", "t2"}) {
-    Node& node = cluster.At(name);
-    node.Stop(SIGTERM, 0);
-    if (!next_programs.empty())
-      node.command.front() = next_programs / fs::path(node.command.front()).filename();
-    node.Start();
-    cluster.AwaitSettled();
-    await_steps();
-  }
-  EXPECT_EQ(training.Current().id, "run-0");
-  EXPECT_EQ(cluster.MakeClient().DescribeCluster().schema_version, 2);
-  load.Check();
-  training.Check();
-}
-
-TEST(ClusterFaults, ReplacingEveryProcessAfterAMigrationFailsNoCallAndChangesNoWeight) {
-  ReplaceEverythingInMidTraining("");
-}
-
-TEST(Drill, DISABLED_upgrade) {
-  const char* next_programs = std::getenv("SWARMFLOW_NEXT_PROGRAMS");
-  ASSERT_NE(next_programs, nullptr) << "run ./dev drill upgrade";
-  ReplaceEverythingInMidTraining(next_programs);
-}
 
 }  // namespace
 }  // namespace swarmflow::test

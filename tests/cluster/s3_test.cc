@@ -129,6 +129,7 @@ TEST_F(ObjectStore, WorkersThatShareNoDirectoryTrainAcrossAPartition) {
   for (const char* name : {"t1", "t2", "t3", "t4"}) cluster.At(name).process->Stop(SIGKILL);
   cluster.At("t1").Start();
   await_steps_on(1);
+  EXPECT_LE(progress().steps_recomputed, 2 * config.checkpoint.every_steps);
 
   client.Cancel("run");
   local.steps = AwaitStatus(client, "run", "canceled").step;

@@ -160,7 +160,7 @@ TEST_F(Database, IsDurableAndMigratesOnceHoweverOftenItIsAsked) {
   const std::vector<std::string> start = {
       ProgramPath("swarmflow-server"), "start", "--db", url, "--listen", "127.0.0.1:0"};
   EXPECT_THAT(RunProgram(start).errors,
-              HasSubstr("schema version 0, and this server needs 1; run `swarmflow-server migrate"));
+              HasSubstr("schema version 0, and this server needs 2; run `swarmflow-server migrate"));
   const auto migrate = [&] {
     return RunProgram({ProgramPath("swarmflow-server"), "migrate", "--db", url}).status;
   };
@@ -169,11 +169,37 @@ TEST_F(Database, IsDurableAndMigratesOnceHoweverOftenItIsAsked) {
   EXPECT_EQ(beside.get(), 0);
   EXPECT_EQ(history::Migrate(connection), 0);
 
-  connection.Execute("INSERT INTO swarmflow.migrations VALUES (2, 1)", {});
+  connection.Execute("INSERT INTO swarmflow.migrations VALUES (3, 2)", {});
   EXPECT_NO_THROW(history::CheckSchema(connection));
   EXPECT_EQ(history::Migrate(connection), 0);
   connection.Execute("INSERT INTO swarmflow.migrations VALUES (99, 98)", {});
-  EXPECT_THAT(RunProgram(start).errors, HasSubstr("schema version 99, and this server knows only up to 1"));
+  EXPECT_THAT(RunProgram(start).errors, HasSubstr("schema version 99, and this server knows only up to 2"));
+}
+
+TEST_F(Database, EveryTableCanBePublishedAndARolesTimeoutsDoNotApply) {
+  history::Migrate(connection);
+  connection.Execute("CREATE PUBLICATION everything FOR ALL TABLES", {});
+  for (const auto& row :
+       connection.Execute("SELECT tablename FROM pg_tables WHERE schemaname = 'swarmflow'", {}))
+    EXPECT_NO_THROW(
+        connection.Execute(std::format("DELETE FROM swarmflow.{} WHERE random() > 1", row[0].view()), {}));
+  connection.Execute("ALTER ROLE swarmflow SET statement_timeout = '5s'", {});
+  connection.Execute("ALTER ROLE swarmflow SET idle_session_timeout = '5s'", {});
+  EXPECT_EQ(
+      history::Connection(url)
+          .Execute("SELECT current_setting('statement_timeout') || current_setting('idle_session_timeout')",
+                   {})
+          .one_field()
+          .view(),
+      "00");
+}
+
+TEST(PrivateDatabase, OneOfAnotherMajorVersionIsRefusedWithTheRemedy) {
+  const TempFolder folder;
+  MakeDirectories(folder / "postgres/data");
+  WriteFile(folder / "postgres/data/PG_VERSION", "12\n");
+  EXPECT_THAT(MessageOf([&] { server::PrivatePostgres{folder.Path()}; }),
+              AllOf(HasSubstr("PostgreSQL 12"), HasSubstr("pg_upgrade")));
 }
 
 TEST_F(Database, AnotherShardCountIsRefusedWithBothNumbers) {

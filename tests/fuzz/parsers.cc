@@ -25,10 +25,11 @@ struct BytesInMemory final : training::Blob {
 
 bool CheckSafetensors(std::string_view bytes) try {
   const training::SafetensorsFile file("file", std::make_unique<BytesInMemory>(bytes));
-  for (const training::TensorView& view : file.Weights()) {
-    Sound(view.bytes.begin() >= bytes.begin() && view.bytes.end() <= bytes.end(),
+  for (const std::string& name : file.Index().Weights()) {
+    const training::SafetensorsIndex::Entry& entry = file.Index().Entries().at(name);
+    Sound(entry.start >= 0 && entry.start + entry.length <= std::ssize(bytes),
           "a tensor lies outside the file");
-    Sound(std::ssize(view.bytes) == std::ranges::fold_left(view.sizes, std::int64_t{4}, std::multiplies()),
+    Sound(entry.length == std::ranges::fold_left(entry.sizes, std::int64_t{4}, std::multiplies()),
           "a tensor does not fill its shape");
   }
   return true;

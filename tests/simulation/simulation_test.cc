@@ -8,6 +8,7 @@
 
 #include "common/log.h"
 #include "common/text.h"
+#include "tests/support/support.h"
 
 namespace swarmflow::simulation {
 namespace {
@@ -16,19 +17,12 @@ using testing::AnyOf;
 using testing::Contains;
 using testing::HasSubstr;
 
-constexpr std::uint64_t kDefaultSeedCount = 300;
-
 std::string how_to_repeat;
 
 void TellSeedAndDie(int signal) {
   std::ignore = write(STDERR_FILENO, how_to_repeat.data(), how_to_repeat.size());
   std::signal(signal, SIG_DFL);
   std::raise(signal);
-}
-
-std::optional<std::uint64_t> NumberIn(const char* variable) {
-  const char* text = std::getenv(variable);
-  return text == nullptr ? std::nullopt : std::optional<std::uint64_t>(std::stoull(text));
 }
 
 class Simulation : public testing::Test {
@@ -53,16 +47,15 @@ class Simulation : public testing::Test {
 };
 
 TEST_F(Simulation, PromisesHoldUnderEveryFault) {
-  const std::optional<std::uint64_t> only = NumberIn("SWARMFLOW_SIMULATION_SEED");
-  const std::uint64_t count = only ? 1 : NumberIn("SWARMFLOW_SIMULATION_SEEDS").value_or(kDefaultSeedCount);
+  const test::Seeds seeds = test::SimulationSeeds();
   std::map<std::string, std::int64_t> totals;
-  for (const std::uint64_t seed : std::views::iota(only.value_or(1)) | std::views::take(count)) {
+  for (const std::uint64_t seed : seeds) {
     const Verdict verdict = Play(seed);
     EXPECT_TRUE(verdict.violations.empty()) << how_to_repeat << Join(verdict.violations, "\n");
     for (const auto& [name, times] : std::views::zip(kIncidentNames, verdict.incidents))
       totals[std::string(name)] += times;
   }
-  if (count < kDefaultSeedCount) return;
+  if (seeds.size() < test::kDefaultSeedCount) return;
   for (const auto& [name, times] : totals) {
     RecordProperty(name, times);
     EXPECT_GT(times, 0) << "no seed had this: " << name;

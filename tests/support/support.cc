@@ -1,5 +1,8 @@
 #include "tests/support/support.h"
 
+#include <sched.h>
+#include <sys/mount.h>
+
 #include <atomic>
 #include <fstream>
 
@@ -50,6 +53,32 @@ pid_t TestCluster::KillPostgres() {
 TestCluster& SharedCluster() {
   static TestCluster cluster;
   return cluster;
+}
+
+std::optional<SmallDisk> SmallDisk::Mount(const fs::path& folder, const std::string& size) {
+  MakeDirectories(folder);
+  if (unshare(CLONE_NEWNS) != 0 || mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+      mount("none", folder.c_str(), "tmpfs", 0, ("size=" + size).c_str()) != 0)
+    return std::nullopt;
+  SmallDisk disk;
+  disk.folder_.reset(new fs::path(folder), [](const fs::path* mounted) {
+    umount2(mounted->c_str(), MNT_DETACH);
+    delete mounted;
+  });
+  return disk;
+}
+
+void SmallDisk::Fill() const {
+  std::ofstream ballast(*folder_ / "ballast");
+  for (const std::string block(4096, 'x'); ballast << block << std::flush;) {
+  }
+}
+
+Seeds SimulationSeeds() {
+  if (const char* only = std::getenv("SWARMFLOW_SIMULATION_SEED"))
+    return Seeds(std::stoull(only), std::stoull(only) + 1);
+  const char* count = std::getenv("SWARMFLOW_SIMULATION_SEEDS");
+  return Seeds(1, 1 + (count == nullptr ? kDefaultSeedCount : std::stoull(count)));
 }
 
 std::string UniqueName() {

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <ranges>
 #include <source_location>
 #include <string>
 #include <thread>
@@ -46,6 +47,19 @@ class TempFolder : public ScratchFolder {
   fs::path operator/(const fs::path& name) const { return Path() / name; }
 };
 
+// A small file system, which only this thread and the processes that it starts can see.
+class SmallDisk {
+ public:
+  // Nothing without root.
+  static std::optional<SmallDisk> Mount(const fs::path& folder, const std::string& size);
+
+  void Fill() const;
+  void MakeRoom() const { fs::remove(*folder_ / "ballast"); }
+
+ private:
+  std::shared_ptr<const fs::path> folder_;  // Its deleter unmounts it.
+};
+
 // A real server on a real PostgreSQL, in a folder of its own. Its workers stop at the fault points
 // that the test arms.
 class TestCluster : private TempFolder, public cli::LocalCluster {
@@ -69,6 +83,11 @@ TestCluster& SharedCluster();
 
 // A name that no other test in this program has, for ids and task queues.
 std::string UniqueName();
+
+inline constexpr std::uint64_t kDefaultSeedCount = 300;
+using Seeds = std::ranges::iota_view<std::uint64_t, std::uint64_t>;
+// The one in SWARMFLOW_SIMULATION_SEED, or else from 1 to SWARMFLOW_SIMULATION_SEEDS.
+Seeds SimulationSeeds();
 
 // The state letter of /proc/PID/stat, or 0 if there is no such process.
 char ProcessState(pid_t pid);

@@ -26,7 +26,7 @@ training::Config TinyConfig(const fs::path& folder, std::int64_t steps) {
           .model = {.layers = 4, .width = 16, .heads = 2, .head_size = 4, .widening = 2, .context = 12},
           .batch = {.microbatches = 3, .microbatch_size = 4},
           .optimizer = {.lr = 0.01, .weight_decay = 0.01},
-          .checkpoint = {.dir = folder / "checkpoints", .every_steps = 10},
+          .checkpoint = {.dir = folder / "checkpoints", .every_steps = 10, .keep = 3},
           // Measured speeds depend on what else the machine is doing.
           .placement = {.balance = training::Balance::kEven},
           .steps = steps};
@@ -36,6 +36,29 @@ v1::RunIdentity PreparedRun(const training::Config& config) {
   v1::RunIdentity run;
   training::RunData(config).Prepare(run);
   return run;
+}
+
+fs::path WriteCheckpoint(const training::Config& config, v1::RunIdentity run, std::int64_t step) {
+  run.set_config(training::ConfigToJson(config).dump());
+  const training::RunFolder folder(config.checkpoint.dir);
+  folder.Claim(run, [](const v1::RunIdentity& /*owner*/) { return training::OwnerState::kEnded; });
+  v1::SealInput seal;
+  *seal.mutable_run() = run;
+  seal.set_step(step);
+  const fs::path path = folder.CheckpointPath(std::format("step-{:08}-p1", step));
+  for (int layer = 0; layer < training::LayerCount(config.model); ++layer) {
+    std::deque<std::string> values;
+    std::vector<training::TensorView> tensors;
+    for (const std::string_view prefix :
+         {std::string_view(), training::kFirstMoment, training::kSecondMoment}) {
+      for (const training::ParameterShape& shape : training::ParametersOf(config.model, layer))
+        tensors.push_back(
+            {std::string(prefix) + shape.name, shape.sizes, values.emplace_back(4 * shape.Count(), '0')});
+    }
+    *seal.add_files() = training::WriteLayerFile(path, training::LayerName(config.model, layer), tensors);
+  }
+  training::WriteManifest(path, seal);
+  return path;
 }
 
 fs::path SaveConfig(const fs::path& folder, const training::Config& config) {

@@ -14,6 +14,8 @@ std::string SampleText(std::size_t bytes = 20'000);
 training::Config TinyConfig(const fs::path& folder, std::int64_t steps);
 // What Prepare makes of its data.
 v1::RunIdentity PreparedRun(const training::Config& config);
+// Writes a checkpoint of constant weights into its checkpoint.dir, and gives the folder.
+fs::path WriteCheckpoint(const training::Config& config, v1::RunIdentity run, std::int64_t step);
 fs::path SaveConfig(const fs::path& folder, const training::Config& config);
 
 ProgramOutput Swarmctl(std::vector<std::string> arguments);

@@ -100,6 +100,30 @@ TEST_F(BadInput, AnotherRunsCheckpointsAreRefusedAndKept) {
   EXPECT_TRUE(ExportedBytes(config.checkpoint.dir) == before);
 }
 
+TEST_F(BadInput, ALiveRunsFolderIsRefusedBeforeItHasACheckpoint) {
+  TestCluster cluster;
+  StartWorkers(cluster, 1);
+  StartWorkers(SharedCluster(), 1);
+  config.steps = 1'000'000;
+  config.checkpoint.every_steps = 0;
+  cluster.Arm("update-3");
+  StartTraining(cluster, "owner", config);
+  const Process& holder = *cluster.Workers().at(cluster.AwaitStoppedWorker());
+  // Another cluster cannot know whether the owner lives.
+  StartTraining(SharedCluster(), "elsewhere", config);
+  EXPECT_THAT(AwaitStatus(SharedCluster(), "elsewhere", "failed").message.value(),
+              HasSubstr("of another cluster"));
+  holder.Signal(SIGCONT);
+  StartTraining(cluster, "other", config);
+  EXPECT_THAT(AwaitStatus(cluster, "other", "failed").message.value(), HasSubstr("run 'owner' is using"));
+
+  const Client client = cluster.MakeClient();
+  client.Terminate("owner");
+  config.steps = 2;
+  StartTraining(cluster, "heir", config);
+  AwaitStatus(cluster, "heir", "completed");
+}
+
 TEST_F(BadInput, DataThatChangesUnderARunPausesItUntilItIsPutBack) {
   TestCluster cluster;
   StartWorkers(cluster, 2);
@@ -113,7 +137,7 @@ TEST_F(BadInput, DataThatChangesUnderARunPausesItUntilItIsPutBack) {
 
   WriteFile(config.data.path, SampleText());
   SwarmctlJson({"--address", cluster.ServerAddress(), "train", "resume", "run"});
-  AwaitStatus(cluster, "run", "completed");
+  EXPECT_EQ(AwaitStatus(cluster, "run", "completed").steps_recomputed, 0);
   EXPECT_TRUE(ExportedBytes(config.checkpoint.dir) == UndisturbedWeights(config));
 }
 

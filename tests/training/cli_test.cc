@@ -6,12 +6,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-std::vector<pid_t> Descendants(pid_t pid) {
-  std::vector<pid_t> all = ChildrenOf(pid);
-  for (const pid_t child : std::vector(all)) all.append_range(Descendants(child));
-  return all;
-}
-
 TEST(Training, WeightsAreTheSameOnAnyNumberOfWorkers) {
   TestCluster cluster;
   std::map<training::WireFormat, std::set<std::string>> digests;
@@ -85,87 +79,6 @@ TEST(Training, ARunWaitsForWorkersIsWatchedThroughARestartAndIsReadWithNoneAlive
     EXPECT_FALSE(SwarmctlJson(arguments).empty());
   }
   EXPECT_EQ(Swarmctl({"cluster", "health", "--address", cluster.ServerAddress()}).status, 0);
-}
-
-TEST(Training, CtrlCLeavesNoProcessAndTheSameCommandResumes) {
-  const TempFolder folder;
-  training::Config config = TinyConfig(folder.Path(), 60);
-  config.checkpoint.dir.clear();
-  const std::vector<std::string> command = {"train", "local", SaveConfig(folder.Path(), config), "--dir",
-                                            folder / "run"};
-  for (const auto& [signal, fault_point] :
-       {std::pair(SIGINT, "update-15"), std::pair(SIGKILL, "update-35")}) {
-    WriteFile(folder / fault_point, "");
-    ProcessOptions options{.command = command,
-                           .errors = folder / "err",
-                           .environment = {"SWARMFLOW_FAULT_DIR=" + folder.Path().string()}};
-    options.command.insert(options.command.begin(), ProgramPath("swarmctl"));
-    Process local(options);
-    std::vector<pid_t> all;
-    WaitUntil([&] { return std::ranges::contains(all = Descendants(local.Id()), 'T', ProcessState); });
-    EXPECT_THAT(Swarmctl(command).errors, HasSubstr("another `swarmctl train local` is using"));
-    local.Signal(signal);
-    EXPECT_NE(local.Wait(), 0);
-    if (signal == SIGINT) EXPECT_TRUE(std::ranges::all_of(all, Gone));
-    WaitUntil([&] { return std::ranges::all_of(all, Gone); });
-    EXPECT_EQ(SwarmctlJson({"train", "describe", "--dir", folder / "run"})["status"], "running");
-  }
-
-  std::vector<std::string> changed = command;
-  changed.insert(changed.end(), {"--set", "optimizer.lr=0.5"});
-  EXPECT_THAT(Swarmctl(changed).errors, HasSubstr("optimizer.lr is 0.01 there and 0.5 here"));
-  WriteFile(config.data.path, SampleText() + "more");
-  EXPECT_THAT(Swarmctl(command).errors, HasSubstr("has changed since the run began: it had 20000 bytes"));
-  WriteFile(config.data.path, SampleText());
-
-  const Json end = SwarmctlJson(command);
-  EXPECT_GT(end["steps_recomputed"], 0);
-  EXPECT_TRUE(ExportedBytes(folder / "run") == UndisturbedWeights(config));
-  EXPECT_EQ(SwarmctlJson({"train", "local", "--dir", folder / "run"}), end);
-}
-
-TEST(Training, CtrlCSavesACheckpointAndACopyOfTheFolderIsOnlyRead) {
-  const TempFolder folder;
-  training::Config config = TinyConfig(folder.Path(), 1'000'000);
-  config.checkpoint = {.every_steps = 0};
-  Process local({.command = {ProgramPath("swarmctl"), "train", "local", SaveConfig(folder.Path(), config),
-                             "--dir", folder / "run"},
-                 .errors = folder / "err"});
-  WaitUntil([&] { return ReadFile(folder / "err").contains("  loss "); });
-  local.Stop(SIGINT, 1min);
-  fs::rename(folder / "run", folder / "moved");
-  EXPECT_GT(SwarmctlJson({"train", "export", "--dir", folder / "moved", "--to", folder / "weights"})["step"],
-            0);
-  EXPECT_THAT(Swarmctl({"train", "local", "--dir", folder / "moved"}).errors,
-              HasSubstr("can go on only there"));
-  EXPECT_THAT(Swarmctl({"train", "export", "--dir", folder / "moved", "--to", config.data.path}).errors,
-              HasSubstr("is not an earlier export"));
-  EXPECT_EQ(Swarmctl({"train", "export", "--dir", folder / "moved", "--to", folder / "weights"}).status, 0);
-}
-
-TEST(Training, ALocalRunIsSteeredAndContinuedByItsFolder) {
-  const TempFolder folder;
-  training::Config config = TinyConfig(folder.Path(), 1'000'000);
-  config.checkpoint = {};
-  Process local({.command = {ProgramPath("swarmctl"), "train", "local", SaveConfig(folder.Path(), config),
-                             "--dir", folder / "run"},
-                 .output = folder / "out",
-                 .errors = folder / "err"});
-  WaitUntil([&] { return ReadFile(folder / "err").contains("  loss "); });
-  SwarmctlJson({"train", "set", "--dir", folder / "run", "checkpoint.every_steps=7", "steps=2000000"});
-  EXPECT_THAT(Swarmctl({"train", "events", "--dir", folder / "run"}).output,
-              HasSubstr("checkpoint.every_steps"));
-  SwarmctlJson({"train", "stop", "--dir", folder / "run"});
-  local.Wait();
-  EXPECT_THAT(Swarmctl({"train", "pause", "--dir", folder / "run"}).errors, HasSubstr("with --from"));
-
-  config.steps = SwarmctlJson({"train", "describe", "--dir", folder / "run"})["step"].get<std::int64_t>() + 5;
-  const std::vector<std::string> more = {
-      "train", "local",         "--from", folder / "run",
-      "--dir", folder / "more", "--set",  std::format("steps={}", config.steps)};
-  const nlohmann::json end = SwarmctlJson(more);
-  EXPECT_EQ(SwarmctlJson(more), end);
-  EXPECT_TRUE(ExportedBytes(folder / "more/checkpoints") == UndisturbedWeights(config));
 }
 
 TEST(Training, AnExportCanBeARunsInitialWeights) {

@@ -47,7 +47,7 @@ TEST(Devices, EachOfAWorkersHoldsAStageAndAllHandOverTogether) {
   StartTraining(cluster, "run", TinyConfig(folder.Path(), 1'000'000));
   WaitUntil([&] { return ProgressOf(cluster, "run").step > 0; });
   EXPECT_THAT(WorkersIn(ProgressOf(cluster, "run")), ElementsAre("w/0", "w/1"));
-  cluster.StopWorkers();
+  cluster.StopWorkers(10s);
   EXPECT_EQ(ProgressOf(cluster, "run").checkpoint_step, ProgressOf(cluster, "run").step);
 }
 

@@ -111,6 +111,10 @@ TEST_P(Faults, SeededKillsChangeNoWeight) {
 
   const training::Progress end = AwaitStatus(cluster, kRun, "completed");
   EXPECT_GT(end.steps_recomputed, 0);
+  // A fault may come just before the newest checkpoint is whole.
+  EXPECT_LE(end.steps_recomputed, std::ssize(faults) * 2 * config.checkpoint.every_steps);
+  for (const nlohmann::ordered_json& event : training::EventsOf(cluster.MakeClient(), kRun))
+    EXPECT_LE(event.value("steps_recomputed", 0), 2 * config.checkpoint.every_steps) << event;
   EXPECT_TRUE(ExportedBytes(config.checkpoint.dir) == UndisturbedWeights(config));
   EXPECT_EQ(LoggedSteps(config.checkpoint.dir),
             std::views::iota(std::int64_t{1}, 161) | std::ranges::to<std::vector>());
@@ -172,7 +176,7 @@ TEST_F(Setbacks, AWorkerFrozenInACheckpointIsReplacedAndDoesNoHarmOnWaking) {
   frozen.Signal(SIGCONT);
   WaitUntil([&] { return ProcessState(frozen.Id()) != 'T'; });
   cluster.Workers().at(cluster.AwaitStoppedWorker())->Signal(SIGCONT);
-  EXPECT_GE(ExpectSameWeights(cluster).steps_recomputed, 10);
+  EXPECT_THAT(ExpectSameWeights(cluster).steps_recomputed, AllOf(testing::Ge(10), testing::Le(20)));
 }
 
 TEST_F(Setbacks, AStallLeadsToANewPlacementThatKeepsTheWeights) {
@@ -204,6 +208,18 @@ TEST_F(Setbacks, DamagedCheckpointsAreNamedAndPassedOver) {
   EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, step - 20);
   EXPECT_THAT(EventTexts(cluster.MakeClient(), kRun, "failure"),
               HasSubstr("checkpoint step-00000030-p1 is damaged"));
+}
+
+TEST_F(Setbacks, CheckpointsThatCannotBeSeenAreNeitherGivenUpNorDeleted) {
+  TestCluster cluster;
+  const std::int64_t step = PauseAndLoseAWorker(cluster);
+  const auto checkpoints = training::RunFolder(config.checkpoint.dir).Checkpoints();
+  for (const auto& [its_step, path] : checkpoints) fs::rename(path, folder / path.filename());
+  Resume(cluster);
+  WaitUntil([&] { return ProgressOf(cluster, kRun).message.value_or("").contains("no worker can read"); });
+  EXPECT_EQ(ProgressOf(cluster, kRun).step, step);
+  for (const auto& [its_step, path] : checkpoints) fs::rename(folder / path.filename(), path);
+  EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, 0);
 }
 
 TEST_F(Setbacks, AStoreThatIsOutOfSightIsNotTakenForDamage) {

@@ -24,6 +24,7 @@ class Steering : public OpenRun {
     settings.insert(settings.begin(), {"start", "--from", folder / "first", "--id", "second"});
     Train(std::move(settings));
     AwaitStatus(cluster, "second", "completed");
+    EXPECT_EQ(Train({"metrics", "second"}).front()["step"], at + 1);
     return ExportedBytes(folder / "second");
   }
 };
@@ -52,14 +53,21 @@ TEST_F(Steering, AChangeIsRepeatedAtItsStepWhenTheRunRecomputes) {
 }
 
 TEST_F(Steering, ARollbackTakesAnotherCourseFromAnyStep) {
+  config.checkpoint.keep = 0;
   Begin(2, 2);
   AwaitStep(100);
   Train({"pause", kRun});
   AwaitStatus(cluster, kRun, "paused");
-  Train({"rollback", kRun, "--to-step", "85"});
+  const std::int64_t recomputed = Now().steps_recomputed;
+  EXPECT_THAT(Refusal({"rollback", kRun, "--to-step", "5"}),
+              AllOf(HasSubstr("computes 5 steps again"), HasSubstr("--yes")));
+  EXPECT_THAT(Train({"rollback", kRun, "--to-step", "85", "--yes"})["cost"].get<std::string>(),
+              HasSubstr("from the checkpoint of step 80"));
   Await([](const Progress& run) {
     return run.status == "paused" && run.step == 85 && run.checkpoint_step == 85;
   });
+  EXPECT_EQ(Now().steps_recomputed, recomputed + 5);
+  EXPECT_THAT(Refusal({"rollback", kRun, "--undo"}), HasSubstr("no rollback is under way"));
   EXPECT_EQ(Train({"export", kRun, "--to", folder / "weights"})["step"], 85);
   EXPECT_EQ(Train({"set", kRun, "optimizer.lr=0.002", "steps=130", "placement.replicas=1"})["after_step"],
             85);
@@ -77,7 +85,8 @@ TEST_F(Steering, AStepThatIsNotFiniteAnywherePausesTheRunAndCanBeSkipped) {
   std::string weights = ReadFile(folder / "init");
   const training::SafetensorsFile file(folder / "init");
   const std::array<float, 2> huge = {3e38F, 3e38F};
-  const auto row = file.Entries().at("embed.token").bytes.substr(sizeof(float) * '#' * config.model.width);
+  const auto row =
+      file.Bytes(file.Index().Entries().at("embed.token")).substr(sizeof(float) * '#' * config.model.width);
   std::memcpy(weights.data() + (row.data() - file.Bytes().data()), huge.data(), sizeof huge);
   WriteFile(config.model.init_weights = folder / "overflowing", weights);
   WriteFile(config.data.path, SampleText(9000) + '#' + SampleText(11'000));
@@ -128,7 +137,7 @@ TEST_F(Steering, AStopRightAfterARollbackLeavesOnlyTheNewCourse) {
   ASSERT_TRUE(Now().validation_loss);
   Train({"pause", kRun});
   AwaitStatus(cluster, kRun, "paused");
-  client.Call(kRun, training::kRollBack, 60);
+  client.Call(kRun, training::kRollBackAtAnyCost, 60);
   client.Cancel(kRun);
   EXPECT_FALSE(AwaitStatus(cluster, kRun, "canceled").validation_loss);
   EXPECT_EQ(Train({"export", kRun, "--to", folder / "weights"})["step"], 60);
@@ -145,6 +154,7 @@ TEST_F(Steering, WhatCannotBeDoneIsRefusedWithTheRemedy) {
   EXPECT_THAT(
       Swarmctl({"--address", cluster.ServerAddress(), "workflow", "reset", kRun, "--to", "first"}).errors,
       HasSubstr("train rollback"));
+  EXPECT_THAT(MessageOf<RpcError>([&] { client.Reset(kRun, 2); }), HasSubstr("train rollback"));
   EXPECT_THAT(Now().settings, ::testing::IsEmpty());
 }
 

@@ -1,8 +1,5 @@
 // Workers come, go and fail, and the run ends in the weights of one undisturbed worker.
 
-#include <sched.h>
-#include <sys/mount.h>
-
 #include <random>
 
 #include "tests/training/open_run.h"
@@ -67,13 +64,14 @@ TEST_F(Swarm, TwentyKillsRecomputeNothingAndLosingBothHoldersFallsBackToTheCheck
   for (const std::string& name : holders) cluster.Workers().at(name)->Signal(SIGSTOP);
   for (const std::string& name : holders) Kill(name);
   Await([](const Progress& run) { return run.steps_recomputed >= 10; });
-  StopAndExpectSameWeights();
+  const Progress end = StopAndExpectSameWeights();
 
   nlohmann::json last;
   for (const nlohmann::json& event : Train({"events", kRun}))
     last = event["event"] == "recovery" ? event : last;
   EXPECT_THAT(last.value("text", ""),
               HasSubstr(std::format("was lost, so the run went back to step {}", saved)));
+  EXPECT_EQ(end.steps_recomputed, last["at_step"].get<std::int64_t>() - saved);
   EXPECT_GT(last["loading_ms"], 0);
   EXPECT_GT(last["recomputing_ms"], 0);
   EXPECT_EQ(std::ranges::count(Events("recovery"), '\n'), 21);
@@ -162,9 +160,14 @@ TEST_F(Swarm, AFlippedBitIsOutvotedByTwoReplicasAndWithOneLeadsBackToTheCheckpoi
   cluster.Arm("flip");
   EXPECT_THAT(AwaitWorking(cluster, kRun, 2).excluded.at(0).reason, HasSubstr("the others agree"));
   EXPECT_EQ(Now().steps_recomputed, 0);
+  Train({"pause", kRun});
+  const std::int64_t saved = AwaitStatus(cluster, kRun, "paused").step;
+  Train({"resume", kRun});
+  AwaitStep(saved + 3);
   cluster.Arm("flip");
   Await([](const Progress& run) { return run.steps_recomputed > 0; });
-  StopAndExpectSameWeights();
+  EXPECT_THAT(StopAndExpectSameWeights().last_recovery.value(),
+              HasSubstr(std::format("went back to step {}", saved)));
 }
 
 TEST_F(Swarm, AModelThatDoesNotFitWaitsAndSaysWhy) {
@@ -213,30 +216,41 @@ TEST_F(Swarm, AJoinerIsToldIfItCannotSeeTheStoreOrCannotBeReached) {
       [&] { return ReadFile(cluster.LogOf(blind)).contains("this worker cannot take part in run run"); });
   WaitUntil([&] { return ReadFile(cluster.LogOf(hidden)).contains("check its --listen and --advertise"); });
   Await([](const Progress& run) { return run.excluded.size() == 2; });
-  EXPECT_THAT(WorkersIn(StopAndExpectSameWeights()), ElementsAre("w1"));
+  const Progress end = StopAndExpectSameWeights();
+  EXPECT_THAT(WorkersIn(end), ElementsAre("w1"));
+  EXPECT_EQ(end.steps_recomputed, 0);
+}
+
+TEST_F(Swarm, ADrainLastsAsLongAsItsWorkerIsGiven) {
+  config.checkpoint.every_steps = 0;
+  AddWorker({"--roles", "workflows"});
+  const std::string holder = AddWorker({"--roles", "stages", "--drain-timeout", "2m"});
+  StartTraining(cluster, kRun, config);
+  AwaitStep(10);
+  // With no worker for the workflow, nobody answers the holder.
+  Kill("w1");
+  cluster.Workers().at(holder)->Signal(SIGTERM);
+  EXPECT_FALSE(cluster.Workers().at(holder)->WaitFor(11s));
+  AddWorker();
+  EXPECT_EQ(cluster.Workers().at(holder)->Wait(), 0);
+  EXPECT_EQ(StopAndExpectSameWeights().steps_recomputed, 0);
 }
 
 TEST_F(Swarm, AFullDiskPausesTheRunUntilThereIsRoom) {
-  // A small file system, which only this thread and the processes that it starts can see.
-  const fs::path disk = folder / "disk";
-  MakeDirectories(disk);
-  if (unshare(CLONE_NEWNS) != 0 || mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
-      mount("none", disk.c_str(), "tmpfs", 0, "size=4m") != 0) {
-    GTEST_SKIP() << "making a mount namespace takes root";
-  }
-  const std::shared_ptr<void> mounted(nullptr, [&](void* /*nothing*/) { umount2(disk.c_str(), MNT_DETACH); });
-  config.checkpoint.dir = disk / "checkpoints";
+  const std::optional<SmallDisk> disk = SmallDisk::Mount(folder / "disk", "4m");
+  if (!disk) GTEST_SKIP() << "making a mount namespace takes root";
+  config.checkpoint.dir = folder / "disk/checkpoints";
   Begin(2);
   Train({"pause", kRun});
   const std::int64_t saved = AwaitStatus(cluster, kRun, "paused").checkpoint_step.value();
-  WriteFile(disk / "ballast", std::string(fs::space(disk).available - 8192, 'x'));
+  disk->Fill();
   Train({"resume", kRun});
 
   const Progress paused = Await([](const Progress& run) { return run.retrying; });
   EXPECT_EQ(paused.status, "paused");
   EXPECT_THAT(paused.message.value(), HasSubstr("No space left on device"));
   EXPECT_EQ(Train({"export", kRun, "--to", folder / "weights"})["step"], saved);
-  fs::remove(disk / "ballast");
+  disk->MakeRoom();
   Await([](const Progress& run) { return run.status == "running"; });
   EXPECT_EQ(StopAndExpectSameWeights().steps_recomputed, 0);
 }

@@ -144,11 +144,11 @@ TEST_F(Data, ARunSamplesItsOwnCopyOfWhatWasTokenizedAndValidatesOnAnotherFile) {
   EXPECT_EQ(corpus.ValidationBatch(0).tokens, std::vector<std::int64_t>(13, 0));
 
   // A run that goes on from it keeps the characters' numbers, though its data has fewer.
-  const std::string origin = fs::path(config.checkpoint.dir) / "step-00000001-p1";
+  const std::string origin = WriteCheckpoint(config, run, 0);
   config.data = {.path = File("more.txt", std::string(200, 'b')), .tokenizer = "char"};
   config.checkpoint.dir = folder / "later";
   v1::RunIdentity later;
-  training::RunData(config, origin).Prepare(later);
+  training::RunData(config, {origin}).Prepare(later);
   EXPECT_THAT(training::Corpus(config, later).TrainingBatch(0, 0).tokens, ::testing::Each(1));
 
   config.data.path = folder.Path();
@@ -166,6 +166,16 @@ TEST_F(Data, WhatWouldBeTrainedOnWronglyIsRefusedOrLeftOut) {
   File("all/a.txt", SampleText(100));
   config.data = {.path = folder / "all", .validation_path = File("all/held.txt", SampleText(50))};
   EXPECT_EQ(measure(), 100);
+
+  for (const fs::path& same : {folder / "all/a.txt", folder / "all", folder / "all/../all/a.txt"}) {
+    const training::Config overlapping{.data = {.path = folder / "all/a.txt", .validation_path = same}};
+    EXPECT_THAT(MessageOf([&] { std::ignore = training::RunData(overlapping); }),
+                HasSubstr("nothing would be held out"));
+  }
+  std::vector<std::uint32_t> wide(400, 1234);
+  wide[50] = 128'000;
+  EXPECT_THAT(MessageOf([&] { IdsIn(File("wide.bin", {reinterpret_cast<const char*>(wide.data()), 1600})); }),
+              HasSubstr("more than 16 bits"));
 
   config.data.path = File("ids.bin", std::string(200, '\1'));
   config.model.vocab = 300;

@@ -2,8 +2,12 @@
 #include "swarmflow/testing.h"
 #include "swarmflow/training/workflow.h"
 #include "tests/support/support.h"
+#include "tests/unit/careless_workflow.h"
 #include "worker_sdk/event_json.h"
 #include "worker_sdk/examples/examples.h"
+#include "workflows/ledger.h"
+#include "workflows/migration.h"
+#include "workflows/saved_run.h"
 
 namespace swarmflow::test {
 namespace {
@@ -12,6 +16,7 @@ Registry OurWorkflows() {
   Registry code;
   examples::RegisterAll(code);
   training::RegisterWorkflow(code);
+  code.Register(kCareless, Careless);
   return code;
 }
 
@@ -26,7 +31,25 @@ TEST(RecordedHistories, AllReplay) {
     EXPECT_NO_THROW(Replay(OurWorkflows(), history, {.compare_inputs = !trains})) << file;
     types.insert(history.front().attributes["spec"]["workflow_type"]);
   }
-  EXPECT_THAT(types, ElementsAre("Account", "Expense", "Sweep", "Train", "Trip"));
+  EXPECT_THAT(types, ElementsAre("Account", "Careless", "Expense", "Sweep", "Train", "Trip"));
+}
+
+// At every point of its history, as if the release had been stopped there.
+TEST(RecordedHistories, AReleasedTrainingRunIsCarriedOverWithItsStepAndItsCheckpoint) {
+  for (const char* file : {"tests/histories/train-recovered.json", "tests/histories/train-continued.json"}) {
+    const std::vector<HistoryEvent> history = ReadHistory(SourcePath(file));
+    for (auto event = history.begin(); event != history.end(); ++event) {
+      if (event->type != "MemoUpdated" || event->attributes["key"] != "progress") continue;
+      const auto shown = nlohmann::json(event->attributes["value"]["json"]).get<training::Progress>();
+      training::SavedRun saved =
+          training::ReadInput(training::CarryOver({history.begin(), event + 1}), "", "");
+      const training::Ledger ledger(std::move(saved.state), std::move(saved.progress));
+      ASSERT_EQ(ledger.state.step(), shown.step) << file << event->id;
+      ASSERT_EQ(ledger.StoredStep(), shown.checkpoint_step.value_or(0)) << file << event->id;
+      ASSERT_EQ(ledger.state.amendments_size(), shown.settings.size()) << file << event->id;
+      if (shown.status == "paused") ASSERT_NE(ledger.state.pause_reason(), "") << file << event->id;
+    }
+  }
 }
 
 TEST(RecordedHistories, OneThatTheCodeWouldNotWriteIsReported) {

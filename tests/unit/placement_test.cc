@@ -135,10 +135,10 @@ TEST(Placement, ALossMovesOnlyThatPipelinesLayers) {
 
 TEST(Placement, WorkMovesOffAStragglerButNotForNoise) {
   const training::Config config{.model = {.layers = 12}};
-  google::protobuf::RepeatedPtrField<v1::RosterEntry> entries;
-  training::Roster roster(entries);
+  v1::TrainingState state;
+  training::Roster roster(state);
   for (const Candidate& each : Workers(4)) {
-    v1::RosterEntry& entry = *entries.Add();
+    v1::RosterEntry& entry = *state.add_roster();
     *entry.mutable_worker() = each.worker;
     entry.set_standing(v1::RosterEntry::FIT);
     entry.set_memory_bytes(UINT64_MAX);

@@ -133,20 +133,38 @@ TEST(BestCheckpoint, OutlivesNewerOnesUntilABetterOneIsWholeOrTheRunRollsBack) {
     v1::SealResult sealed;
     sealed.mutable_checkpoint()->set_step(ledger.state.step());
     sealed.mutable_checkpoint()->set_folder(ledger.BeginCheckpoint({}));
-    ledger.RecordCheckpoint(sealed);
+    ledger.RecordCheckpoint(sealed, std::nullopt);
   };
   for (const double loss : {3, 2, 4, 5}) step_to(loss);
   EXPECT_EQ(ledger.progress.best_step, 2);
-  EXPECT_THAT(ledger.state.deletable_folders(), ElementsAre("step-00000001-p0", "step-00000003-p0"));
+  EXPECT_THAT(ledger.checkpoints.Deletable(), ElementsAre("step-00000001-p0", "step-00000003-p0"));
   step_to(1);
   EXPECT_EQ(ledger.progress.best_validation_loss, 1);
-  EXPECT_THAT(ledger.state.deletable_folders(), Contains("step-00000002-p0"));
+  EXPECT_THAT(ledger.checkpoints.Deletable(), Contains("step-00000002-p0"));
   step_to(9);
-  ledger.RollBackTo(5);
+  ledger.BeginRollback(5);
   EXPECT_EQ(ledger.state.step(), 5);  // It goes on from the best, which is the only one left.
-  ledger.RollBackTo(4);
+  ledger.BeginRollback(4);
   EXPECT_FALSE(ledger.progress.best_step);
-  EXPECT_THAT(ledger.state.discarded_folders(), Contains("step-00000005-p0"));
+  EXPECT_THAT(ledger.checkpoints.Deletable(), Not(Contains("step-00000005-p0")));
+}
+
+TEST(Catalog, KeepsAFewOlderCheckpointsSoThatGoingBackCostsLittleBesideWhatItGivesUp) {
+  v1::CatalogState state;
+  training::CheckpointCatalog catalog(state);
+  for (std::int64_t step = 50; step <= 20'000; step += 50) {
+    v1::CheckpointReference checkpoint;
+    checkpoint.set_step(step);
+    checkpoint.set_folder(std::to_string(step));
+    catalog.Add(checkpoint, std::nullopt);
+    catalog.Prune({}, INT64_MAX);
+    ASSERT_EQ(state.kept_size(), std::min<std::int64_t>(step / 50, 8));
+    for (std::int64_t back = 50; back < step; back *= 2) {
+      const v1::CheckpointReference* base = catalog.Newest(step - back);
+      ASSERT_LE(step - back - (base == nullptr ? 0 : base->step()), 10 * back)
+          << back << " back from " << step;
+    }
+  }
 }
 
 TEST(Charts, StaySmallHoweverLongTheRunAndShowARepeatedStepOnce) {

@@ -56,7 +56,7 @@ Task<> WithCleanUp(WorkflowContext& context) {
 class Replaying : public ::testing::Test, public Scenario {
  protected:
   void Deploy(Task<> (*code)(WorkflowContext&), std::size_t capacity = 10) {
-    functions_["Test"] = [code](WorkflowContext& context, const Payload&) {
+    functions_["Test"].run = [code](WorkflowContext& context, const Payload&) {
       return internal::EncodeResult(code(context));
     };
     cache_.emplace(functions_, capacity, [this](const pb::TaskToken&, std::int64_t after) {

@@ -2,6 +2,10 @@
 #include <random>
 
 #include "activities/data/corpus.h"
+#include "activities/data/run_data.h"
+#include "activities/data/step_log.h"
+#include "activities/data/tensorboard.h"
+#include "activities/machine.h"
 #include "activities/storage/block_cache.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
@@ -74,14 +78,92 @@ TEST(CorpusFile, AFileThatIsCutWhileMappedIsRefusedAndOneThatIsTouchedIsNot) {
 TEST(CorpusFile, SamplesComeFromBeyondFourGibibytesOfALargeOne) {
   const TempFolder folder;
   training::Config config = TinyConfig(folder.Path(), 1);
-  config.data.validation_fraction = 0.25;
-  const std::int64_t size = std::int64_t{20} << 30;
-  fs::resize_file(config.data.path, size);  // It is sparse.
-  const training::DataSplit split(config, PreparedRun(config));
+  config.data.validation_fraction = 0.01;
+  fs::resize_file(config.data.path, std::int64_t{4200} << 20);  // It is sparse.
+  v1::RunIdentity measured;
+  training::RunData(config).Measure(measured);
+  const training::DataSplit split(config, measured);
   std::fstream(config.data.path).seekp(split.WindowStart(0)) << "far, far away";
   EXPECT_THAT(training::Corpus(config, PreparedRun(config)).ValidationBatch(0).tokens | std::views::take(13) |
                   std::ranges::to<std::string>(),
               "far, far away");
+}
+
+TEST(CorpusFile, OneChangedByteOfALargeOneIsNoticedEvenIfItsTimeIsKept) {
+  const TempFolder folder;
+  const training::Config config = TinyConfig(folder.Path(), 1);
+  fs::resize_file(config.data.path, 300 << 20);
+  const auto time = fs::last_write_time(config.data.path);
+  const v1::RunIdentity run = PreparedRun(config);
+  training::Corpus corpus(config, run);
+  std::fstream(config.data.path).seekp(100'000) << 'x';  // Between two of the sampled blocks.
+  fs::last_write_time(config.data.path, time);
+  EXPECT_THAT(MessageOf<InputError>([&] { corpus.TrainingBatch(0, 0); }), HasSubstr("has changed"));
+  EXPECT_THROW(training::Corpus(config, run), InputError);
+  std::fstream(config.data.path).seekp(100'000) << '\0';
+  EXPECT_EQ(corpus.TrainingBatch(0, 0).rows, 4);
+}
+
+TEST(CorpusFile, TheRunsCopyIsNoMoreReadableThanTheOriginal) {
+  const TempFolder folder;
+  const training::Config config = TinyConfig(folder.Path(), 1);
+  fs::permissions(config.data.path, fs::perms::owner_read);
+  PreparedRun(config);
+  EXPECT_EQ(fs::status(training::RunInputs(config.checkpoint.dir) / training::kTrainingCopy).permissions() &
+                ~fs::perms::owner_all,
+            fs::perms::none);
+}
+
+TEST(Checkpoints, OneOfANewerReleaseIsNotTakenForDamaged) {
+  const TempFolder folder;
+  const fs::path checkpoint = WriteCheckpoint(TinyConfig(folder.Path(), 9), {}, 5);
+  nlohmann::json manifest = nlohmann::json::parse(ReadFile(checkpoint / "manifest.json"));
+  manifest["config"]["lora"]["rank"] = 16;
+  WriteFile(checkpoint / "manifest.json", manifest.dump());
+  EXPECT_THAT(MessageOf<InputError>([&] { training::Checkpoint{checkpoint}; }),
+              HasSubstr("use the newer release"));
+  fs::remove(checkpoint / "manifest.json");
+  EXPECT_THROW(training::Checkpoint{checkpoint}, training::MissingCheckpoint);
+}
+
+TEST(EventFiles, StayFewHoweverManyPartsTheLogHas) {
+  const TempFolder folder;
+  const training::RunFolder run(folder.Path());
+  const auto log = [&](std::int64_t part, const std::string& line) {
+    run.WriteLog(part, line);
+    training::WriteBoardEvents(run, part, line);
+  };
+  const auto stored = [&] {
+    std::string bytes;
+    for (const fs::directory_entry& file : fs::directory_iterator(folder / "tensorboard"))
+      bytes += ReadFile(file);
+    std::int64_t count = 0;
+    for (std::size_t at = 0; (at = bytes.find("train/loss", at + 1)) != std::string::npos;) ++count;
+    return count;
+  };
+  for (int part = 1; part <= 300; ++part) log(part, std::format(R"({{"step":{},"loss":1}})", part));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder / "tensorboard"), {}), 1 + 2 + 12);
+  EXPECT_EQ(stored(), 300);
+  log(301, R"({"step":100,"rolled_back":true})");
+  EXPECT_EQ(stored(), 100);
+  for (int part = 302; part <= 310; ++part) log(part, std::format(R"({{"step":{},"loss":1}})", part - 201));
+  EXPECT_EQ(stored(), 109);
+  EXPECT_EQ(training::ReadLoggedSteps(run).size(), 109);
+}
+
+TEST(ControlGroups, TheLowestLimitAboveTheProcessCounts) {
+  const TempFolder root;
+  const auto put = [&](const char* file, const char* text) { training::WriteStored(root / file, text); };
+  put("proc/self/cgroup", "0::/slurm/job_7/step_0\n");
+  put("sys/fs/cgroup/slurm/memory.max", "9000000\n");
+  put("sys/fs/cgroup/slurm/job_7/memory.max", "5000000\n");
+  put("sys/fs/cgroup/slurm/job_7/cpu.max", "100000 100000\n");
+  put("sys/fs/cgroup/slurm/job_7/step_0/memory.max", "max\n");
+  EXPECT_EQ(training::UsableMemory(root.Path()), 5'000'000);
+  EXPECT_EQ(training::UsableCores(root.Path()), 1);
+  put("proc/self/cgroup", "5:cpu,cpuacct:/job\n4:memory:/job\n");
+  put("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "7000000\n");
+  EXPECT_EQ(training::UsableMemory(root.Path()), 7'000'000);
 }
 
 TEST(Blocks, AreFetchedOnceWithinTheCapacityAndAgainAfterAFailure) {

@@ -25,7 +25,7 @@ void Unbook(ActivityContext& /*context*/, const std::string& item) { std::printl
 Task<> BookAll(WorkflowContext& context, Saga& saga, std::vector<std::string> items) {
   for (const std::string& item : items) {
     saga.Compensate(kUnbook, item, {.start_to_close = 30s});
-    co_await context.Execute(kBook, item, {.start_to_close = 30s, .on_cancel = OnCancel::kWait});
+    co_await context.Execute(kBook, item, {.start_to_close = 30s});
   }
 }
 

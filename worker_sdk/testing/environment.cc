@@ -20,17 +20,29 @@ constexpr Duration kEndlessPoll = std::chrono::years(1000);
 // Ends a wait for something that retries, or loops, for ever.
 constexpr int kMaxSkipsInWait = 200'000;
 
-// The worker of one task queue.
-struct TestWorker final : matching::Link {
-  void Send(pb::ToWorker message) override { inbox.push_back(std::move(message)); }
-  void Close(const Error& /*reason*/) override {}
+// As a server has them by default.
+constexpr Duration kReconnectGrace = std::chrono::seconds(1);
+constexpr Duration kWorkerLease = std::chrono::seconds(10);
 
-  Receiver<pb::FromWorker> server;
-  std::deque<pb::ToWorker> inbox;
-  std::shared_ptr<HeldTasks> tasks = std::make_shared<HeldTasks>();
+struct Inbox final : matching::Link {
+  void Send(pb::ToWorker message) override { messages.push_back(std::move(message)); }
+  void Close(const Error& /*reason*/) override { closed = true; }
+
+  std::deque<pb::ToWorker> messages;
+  bool closed = false;
 };
 
 }  // namespace
+
+// The environment's own worker for one task queue, or a TestWorker.
+struct TestSession {
+  pb::Registration registration;
+  std::optional<Functions> functions;  // Empty for the environment's.
+  std::shared_ptr<Inbox> inbox;
+  Receiver<pb::FromWorker> server;
+  std::shared_ptr<HeldTasks> tasks = std::make_shared<HeldTasks>();
+  std::optional<TimePoint> frozen_at;
+};
 
 class TestRig final : public Connection {
  public:
@@ -64,7 +76,7 @@ class TestRig final : public Connection {
   ~TestRig() override {
     loop_.Turn([this] {
       engine_.reset();
-      for (const std::shared_ptr<TestWorker>& worker : workers_) worker->server = {};
+      for (const std::shared_ptr<TestSession>& worker : workers_) worker->server = {};
     });
   }
 
@@ -79,6 +91,44 @@ class TestRig final : public Connection {
       ThrowOnBugs();
       loop_.AdvanceTo(std::min(end, loop_.NextTimer()));
     }
+  }
+
+  // The action runs between turns, so that it may call the client.
+  void After(Duration delay, std::function<void()> action) {
+    loop_.At(Now() + delay,
+             [this, action = std::move(action)] mutable { due_.push_back(std::move(action)); });
+  }
+
+  void Connect(const std::shared_ptr<TestSession>& worker) {
+    worker->registration.set_session(++sessions_made_);
+    worker->inbox = std::make_shared<Inbox>();
+    workers_.push_back(worker);
+    loop_.Turn([&] {
+      worker->server = engine_->AcceptWorker(worker->inbox);
+      worker->server.on_message(worker->tasks->Hello(worker->registration, /*resume=*/false));
+    });
+  }
+
+  void Disconnect(TestSession& worker, Duration grace) {
+    if (std::exchange(worker.inbox->closed, true)) return;
+    loop_.Turn([&] { worker.server.on_end({Code::kUnavailable, "the connection closed"}); });
+    loop_.At(Now() + grace, [this, session = worker.registration.session()] {
+      engine_->GetRouter().Matching()->Service().Expire(session);
+    });
+  }
+
+  void Freeze(const std::shared_ptr<TestSession>& worker) {
+    if (!worker->frozen_at) worker->frozen_at = Now();
+    After(kWorkerLease, [this, worker] {
+      if (worker->frozen_at && Now() - *worker->frozen_at >= kWorkerLease) Disconnect(*worker, {});
+    });
+  }
+
+  void Thaw(const std::shared_ptr<TestSession>& worker) {
+    if (!std::exchange(worker->frozen_at, std::nullopt) || !worker->inbox->closed) return;
+    worker->tasks->AbandonTasks();
+    workers_.remove(worker);
+    Connect(worker);
   }
 
  private:
@@ -120,18 +170,27 @@ class TestRig final : public Connection {
   }
 
   void RunWhatIsReady() {
-    while (loop_.RunDueTimer() || ServeOneWorker() || AddWorker()) {
+    while (loop_.RunDueTimer() || ServeOneWorker() || AddWorker() || RunOneAction()) {
     }
+  }
+
+  bool RunOneAction() {
+    if (due_.empty()) return false;
+    const std::function<void()> action = std::move(due_.front());
+    due_.pop_front();
+    action();
+    return true;
   }
 
   // An activity may call the client, and so come here again.
   bool ServeOneWorker() {
-    for (const std::shared_ptr<TestWorker>& worker : workers_) {
-      if (!worker->inbox.empty()) {
-        pb::ToWorker message = std::move(worker->inbox.front());
-        worker->inbox.pop_front();
+    for (const std::shared_ptr<TestSession>& worker : workers_) {
+      if (worker->frozen_at || worker->inbox->closed) continue;
+      if (std::deque<pb::ToWorker>& messages = worker->inbox->messages; !messages.empty()) {
+        pb::ToWorker message = std::move(messages.front());
+        messages.pop_front();
         worker->tasks->Take(std::move(message), [&](pb::Task task, std::stop_token stop) {
-          RunTask(worker->tasks, std::move(task), std::move(stop));
+          RunTask(*worker, std::move(task), std::move(stop));
         });
         return true;
       }
@@ -143,13 +202,15 @@ class TestRig final : public Connection {
     return false;
   }
 
-  void RunTask(const std::shared_ptr<HeldTasks>& tasks, pb::Task task, std::stop_token stop) {
+  void RunTask(const TestSession& worker, pb::Task task, std::stop_token stop) {
     if (task.has_workflow()) {
-      tasks->Report(cache_.Execute(task));
+      worker.tasks->Report(cache_.Execute(task));
       return;
     }
-    const auto attempt = std::make_shared<Attempt>(tasks, std::move(task), std::move(stop));
-    if (const ActivityFunction* function = FindActivity(functions_, *attempt)) RunAttempt(*function, attempt);
+    const auto attempt = std::make_shared<Attempt>(worker.tasks, std::move(task), std::move(stop));
+    if (const ActivityFunction* function =
+            FindActivity(worker.functions ? *worker.functions : functions_, *attempt))
+      RunAttempt(*function, attempt);
   }
 
   bool AddWorker() {
@@ -158,19 +219,14 @@ class TestRig final : public Connection {
           return options_.task_queues.empty() || std::ranges::contains(options_.task_queues, name);
         });
     if (!queue) return false;
-    pb::FromWorker hello;
-    pb::Registration& registration = *hello.mutable_hello()->mutable_registration();
-    registration.set_session(workers_.size() + 1);
+    const auto worker = std::make_shared<TestSession>();
+    pb::Registration& registration = worker->registration;
     registration.set_namespace_(queue->first);
     registration.set_name("test");
     registration.set_task_queue(queue->second);
     registration.set_workflow_slots(std::numeric_limits<std::uint32_t>::max());
     registration.set_activity_slots(std::numeric_limits<std::uint32_t>::max());
-    loop_.Turn([&] {
-      const std::shared_ptr<TestWorker>& worker = workers_.emplace_back(std::make_shared<TestWorker>());
-      worker->server = engine_->AcceptWorker(worker);
-      worker->server.on_message(std::move(hello));
-    });
+    Connect(worker);
     return true;
   }
 
@@ -220,7 +276,9 @@ class TestRig final : public Connection {
   server::MemorySessions sessions_;
   server::MemoryCatalog catalog_;
   WorkflowCache cache_;
-  std::list<std::shared_ptr<TestWorker>> workers_;
+  std::list<std::shared_ptr<TestSession>> workers_;
+  SessionId sessions_made_ = 0;
+  std::deque<std::function<void()>> due_;
   std::optional<server::Engine> engine_;
 };
 
@@ -235,7 +293,29 @@ TestEnvironment::~TestEnvironment() = default;
 
 TimePoint TestEnvironment::Now() const { return rig_->Now(); }
 void TestEnvironment::Skip(Duration duration) { rig_->Skip(duration); }
+void TestEnvironment::After(Duration delay, std::function<void()> action) {
+  rig_->After(delay, std::move(action));
+}
 void TestEnvironment::RestartWorker() { rig_->ClearCache(); }
+
+TestWorker TestEnvironment::AddWorker(const WorkerOptions& options, const Registry& code) {
+  const auto session = std::make_shared<internal::TestSession>();
+  session->functions = code.Registered();
+  session->registration.set_namespace_(rig_->Namespace());
+  session->registration.set_name(options.name);
+  session->registration.set_task_queue(options.task_queue);
+  session->registration.mutable_labels()->insert(options.labels.begin(), options.labels.end());
+  rig_->Connect(session);
+  return {*rig_, session};
+}
+
+void TestWorker::Kill() const {
+  session_->frozen_at.reset();
+  rig_->Disconnect(*session_, internal::kReconnectGrace);
+}
+void TestWorker::Stop() const { rig_->Disconnect(*session_, {}); }
+void TestWorker::Freeze() const { rig_->Freeze(session_); }
+void TestWorker::Thaw() const { rig_->Thaw(session_); }
 
 StartOptions TestEnvironment::NextStart() {
   const std::vector<std::string>& queues = rig_->Options().task_queues;

@@ -29,6 +29,11 @@ void Replay(const Registry& code, const std::vector<HistoryEvent>& history, cons
       throw ReplayError(std::format("at event {}: {}", event.id, error.what()));
     }
   }
+  try {
+    std::ignore = replayer.MigratedInput();
+  } catch (const std::exception& error) {
+    throw ReplayError(std::format("the run's migration fails: {}", error.what()));
+  }
 }
 
 std::vector<HistoryEvent> ReadHistory(const std::filesystem::path& file) {

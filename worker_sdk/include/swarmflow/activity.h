@@ -58,7 +58,8 @@ class ActivityContext {
   void CompleteLater() const;
 
  protected:
-  void CompleteWith(Payload result) const;
+  // An exception from `encode` fails the activity for good, since another attempt would repeat its effect.
+  void CompleteWith(const std::function<Payload()>& encode) const;
   void FailWith(const std::exception_ptr& error) const;
 
  private:
@@ -78,12 +79,12 @@ class AsyncActivity : public ActivityContext {
   template <class T = R>
     requires(!std::is_void_v<T>)
   void Complete(const std::type_identity_t<T>& result) const {
-    CompleteWith(Encode(result));
+    CompleteWith([&] { return internal::EncodeReadable(result); });
   }
   void Complete() const
     requires std::is_void_v<R>
   {
-    CompleteWith({});
+    CompleteWith([] { return Payload(); });
   }
   void Fail(const std::exception_ptr& error) const { FailWith(error); }
 };

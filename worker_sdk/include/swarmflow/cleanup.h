@@ -25,11 +25,11 @@ Task<std::expected<T, Failure>> Try(Awaitable<T> awaitable) {
 }
 
 // Runs `body`, and then `cleanup`, shielded, whether `body` has succeeded, failed or been canceled. The
-// outcome is that of `body`, unless `cleanup` fails.
+// outcome is that of `body`, unless `cleanup` fails. After a failure, what `body` left running ends first.
 template <class T>
 Task<T> Finally(WorkflowContext& context, Task<T> body, Task<> cleanup) {
   const Future<T> outcome = context.Spawn(std::move(body));
-  co_await WhenAny(outcome);
+  if (!co_await Try(outcome) && internal::Strict()) co_await context.CancelAndDrain(outcome);
   co_await context.Shield(std::move(cleanup));
   co_return outcome.Get();
 }
@@ -66,17 +66,24 @@ class Saga {
     Compensate(Undo(context_, activity, std::move(input), std::move(options)));
   }
 
-  // If `body` throws a FailureError, runs the compensations, shielded, and throws it on. One that fails is
-  // logged, and the rest still run.
+  // If `body` throws a FailureError, waits for the steps that are still running, runs the compensations,
+  // shielded, and throws it on. If some of them fail, the rest still run, and this throws an
+  // ApplicationError of type "CompensationFailed" whose cause is the failure of `body`.
   template <class T>
   Task<T> Run(Task<T> body) {
     const Future<T> outcome = context_.Spawn(std::move(body));
-    const bool succeeded = (co_await Try(outcome)).has_value();
-    for (; !succeeded && !compensations_.empty(); compensations_.pop_back()) {
+    const std::expected<T, Failure> result = co_await Try(outcome);
+    if (!result && internal::Strict()) co_await context_.CancelAndDrain(outcome);
+    std::string failures;
+    for (; !result && !compensations_.empty(); compensations_.pop_back()) {
       const auto undone = co_await Try(context_.Shield(std::move(compensations_.back())));
-      if (!undone) context_.Log(LogLevel::kError, "a compensation failed: {}", undone.error().message);
+      if (!undone) failures += (failures.empty() ? "" : "; ") + undone.error().message;
     }
-    co_return outcome.Get();
+    if (failures.empty() || !internal::Strict()) co_return outcome.Get();
+    throw ApplicationError({.type = "CompensationFailed",
+                            .message = "some steps have not been undone: " + failures,
+                            .non_retryable = true,
+                            .cause = std::make_shared<const Failure>(result.error())});
   }
 
  private:

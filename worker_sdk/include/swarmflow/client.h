@@ -18,6 +18,10 @@ namespace internal {
 class Connection;
 }
 
+// Whose server is trusted on loopback without TLS. Any account of a machine can take a free port there. The
+// own account includes root. By default a Worker obeys only that, and a Client calls any.
+enum class TrustedAccounts : std::uint8_t { kDefault, kOwn, kAny };
+
 struct ClientOptions {
   // HOST:PORT, or several with commas between. Empty means $SWARMFLOW_ADDRESS, or else 127.0.0.1:7433.
   std::string address;
@@ -31,6 +35,7 @@ struct ClientOptions {
   std::string tls_cert;
   std::string tls_key;
   std::string token_file;
+  TrustedAccounts trusted_accounts = TrustedAccounts::kDefault;
 };
 
 // The server refused a call, or could not be reached. After kUnavailable or kTimedOut, the call may

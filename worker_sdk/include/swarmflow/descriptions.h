@@ -72,6 +72,8 @@ struct RunDescription : RunSummary {
   std::optional<TimePoint> next_timer;
 
   std::vector<std::string> obstacles;  // What keeps the run from moving, in sentences.
+  // The last ten signals that its code could not take, and failures that it never awaited, in sentences.
+  std::vector<std::string> dropped;
 };
 
 struct HistoryEvent {

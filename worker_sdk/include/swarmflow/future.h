@@ -29,6 +29,7 @@ struct RunQueue {
   std::deque<Waiter> ready;
   std::shared_ptr<Scope> scope;  // Of the coroutine that is running.
   std::uint64_t settled_count = 0;
+  bool read_only = false;  // A query, a validator or a side effect is running.
 };
 
 // What a Future shares with whatever settles it.
@@ -43,6 +44,7 @@ class Slot {
   // Does nothing the second time.
   void Settle(std::exception_ptr failure = nullptr);
   void Cancel();
+  void Observe() { observed = observed || queue == nullptr || !queue->read_only; }
   // Tells `dependent`, if it still exists, when this settles.
   void Notify(const std::shared_ptr<Slot>& dependent);
   virtual void OnInputSettled(const Slot& /*input*/) {}
@@ -53,6 +55,8 @@ class Slot {
   std::vector<Waiter> waiters;
   std::shared_ptr<Scope> scope;  // Cancels it, and so must live as long.
   std::function<void()> on_cancel;
+  std::shared_ptr<Scope> task_scope;  // The one that a spawned task runs in.
+  bool observed = false;              // The workflow has awaited, read, canceled or detached it.
 
  private:
   std::vector<std::weak_ptr<Slot>> dependents_;
@@ -72,6 +76,9 @@ std::shared_ptr<ValueSlot<std::size_t>> AnyOf(Slots inputs);
 
 // The outcome of something that a workflow has already started. Copies share it, it can be awaited any
 // number of times, and dropping it stops nothing. It must not outlive its workflow's code.
+//
+// A run does not complete while an activity that nobody has awaited is still running. If such an activity or
+// a spawned task fails, Describe shows it, and the run fails where it would have completed.
 template <class T>
 class Future {
  public:
@@ -82,13 +89,23 @@ class Future {
   // The value of a future that is ready. Throws its error, if it has one.
   T Get() const {
     if (!Ready()) throw std::logic_error("Get was called on a future that is not ready; co_await it first");
+    slot_->Observe();
     if (slot_->error) std::rethrow_exception(slot_->error);
     if constexpr (!std::is_void_v<T>) return slot_->value.value();
   }
 
   // Cancels an activity, child, timer or condition, the scope of a spawned task, or all the inputs of
   // WhenAll or WhenAny. Does nothing to a future that is ready.
-  void Cancel() const { slot_->Cancel(); }
+  void Cancel() const {
+    slot_->Observe();
+    slot_->Cancel();
+  }
+
+  // Says that the outcome may be ignored: it will neither hold up the run's end nor fail it.
+  const Future& Detach() const {
+    slot_->Observe();
+    return *this;
+  }
 
   // For the SDK's use.
   [[nodiscard]] const std::shared_ptr<internal::ValueSlot<T>>& SharedSlot() const { return slot_; }

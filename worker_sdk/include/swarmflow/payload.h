@@ -1,15 +1,29 @@
 #pragma once
 
 // How values cross process boundaries. A Protobuf message is stored in its wire format, Bytes as they
-// are, and anything else as JSON, through nlohmann/json's to_json and from_json.
+// are, and anything else as JSON, through nlohmann/json's to_json and from_json. A value arrives as it was
+// sent, or is refused by name.
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 
 #include <nlohmann/json.hpp>
+
+// nlohmann/json 3.12 writes std::optional and cannot read it. A program's own conversion takes precedence.
+NLOHMANN_JSON_NAMESPACE_BEGIN
+namespace detail {
+template <class Json, class Optional>
+  requires is_basic_json<Json>::value && std::same_as<Optional, std::optional<typename Optional::value_type>>
+void from_json(const Json& json, Optional& value) {  // NOLINT(readability-identifier-naming)
+  value = json.is_null() ? Optional() : Optional(json.template get<typename Optional::value_type>());
+}
+}  // namespace detail
+NLOHMANN_JSON_NAMESPACE_END
 
 namespace swarmflow {
 
@@ -18,8 +32,10 @@ struct Payload {
 
   Encoding encoding = Encoding::kJson;
   std::string data;  // Empty JSON stands for null.
+  // A person wrote it, so Decode refuses keys that the type lacks. Between programs, fields may come and go.
+  bool handwritten = false;
 
-  bool operator==(const Payload&) const = default;
+  bool operator==(const Payload& other) const { return encoding == other.encoding && data == other.data; }
 };
 
 struct Bytes {
@@ -34,6 +50,12 @@ class DecodeError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A value has no form in a payload: a number that is not finite, or text that is not UTF-8.
+class EncodeError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 namespace internal {
 
 template <class T>
@@ -44,9 +66,29 @@ concept ProtobufMessage = requires(T message, const std::string& bytes) {
 
 void ExpectEncoding(const Payload& payload, Payload::Encoding expected);
 nlohmann::json ParseJson(const Payload& payload);
+std::string DumpJson(const nlohmann::json& value);
+
+// Reads JSON as some type, and writes that again.
+using RoundTrip = std::function<nlohmann::json(const nlohmann::json&)>;
+// `kept` is the round trip of `sent`. Throws DecodeError if reading has changed a value without saying so.
+void ExpectExact(const nlohmann::json& sent, const nlohmann::json& kept, bool handwritten,
+                 const RoundTrip& round_trip);
+
+template <class T>
+T DecodeJson(const Payload& payload) {
+  const nlohmann::json sent = ParseJson(payload);
+  T value = sent.get<T>();
+  if constexpr (std::constructible_from<nlohmann::json, const T&> && !std::same_as<T, nlohmann::json> &&
+                !std::same_as<T, std::string>) {
+    ExpectExact(sent, nlohmann::json(value), payload.handwritten,
+                [](const nlohmann::json& other) { return nlohmann::json(other.get<T>()); });
+  }
+  return value;
+}
 
 }  // namespace internal
 
+// Throws EncodeError.
 template <class T>
 Payload Encode(const T& value) {
   if constexpr (std::same_as<T, Payload>) {
@@ -56,7 +98,7 @@ Payload Encode(const T& value) {
   } else if constexpr (internal::ProtobufMessage<T>) {
     return {Payload::Encoding::kProtobuf, value.SerializeAsString()};
   } else {
-    return {Payload::Encoding::kJson, nlohmann::json(value).dump()};
+    return {Payload::Encoding::kJson, internal::DumpJson(nlohmann::json(value))};
   }
 }
 
@@ -77,7 +119,7 @@ T Decode(const Payload& payload) {
     return message;
   } else {
     try {
-      return internal::ParseJson(payload).template get<T>();
+      return internal::DecodeJson<T>(payload);
     } catch (const nlohmann::json::exception& error) {
       throw DecodeError(std::string("the payload is not of the expected type: ") + error.what());
     }
@@ -86,15 +128,15 @@ T Decode(const Payload& payload) {
 
 namespace internal {
 
-// Calls `function` and encodes what it returns, if anything.
-template <class Result, class Function>
-Payload EncodeCall(Function function) {
-  if constexpr (std::is_void_v<Result>) {
-    function();
-    return {};
-  } else {
-    return Encode<Result>(function());
+// For a result. Protobuf writes text that is not UTF-8, and then refuses to read it.
+template <class T>
+Payload EncodeReadable(const T& value) {
+  Payload payload = Encode(value);
+  if constexpr (ProtobufMessage<T>) {
+    if (!T().ParseFromString(payload.data))
+      throw EncodeError("a string in the " + std::string(value.GetTypeName()) + " is not UTF-8");
   }
+  return payload;
 }
 
 }  // namespace internal

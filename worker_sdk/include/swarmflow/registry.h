@@ -5,12 +5,18 @@
 #include <string>
 
 #include "swarmflow/activity.h"
+#include "swarmflow/descriptions.h"
 #include "swarmflow/workflow.h"
 
 namespace swarmflow {
 namespace internal {
 
-using WorkflowFunction = std::function<Task<Payload>(WorkflowContext&, const Payload&)>;
+struct WorkflowFunction {
+  std::function<Task<Payload>(WorkflowContext&, const Payload&)> run;
+  // Both are empty unless it has a Migration.
+  std::string version;
+  std::function<Payload(const std::vector<HistoryEvent>&)> migrate;
+};
 using WorkflowFunctions = std::map<std::string, WorkflowFunction, std::less<>>;
 
 struct ActivityFunction {
@@ -25,6 +31,16 @@ struct Functions {
 
 }  // namespace internal
 
+// Lets a workflow's code be replaced outright, with no Patched and no old branches. Each run records the
+// version that it began with. A run of another version, or of none, is never replayed: it continues as new,
+// with the input that `carry_over` makes of its history. Signals that it had not been shown carry over too.
+// Until then, and if it has closed, its queries are answered as a run with that input would answer them.
+template <class A>
+struct Migration {
+  std::string version;
+  A (*carry_over)(const std::vector<HistoryEvent>& history);
+};
+
 // The code behind workflows' and activities' names. A Worker and a TestEnvironment are each one, so one
 // function can register yours with either. Registering a name twice throws std::invalid_argument.
 class Registry {
@@ -35,9 +51,16 @@ class Registry {
   template <class R, class... A>
   void Register(Workflow<R(A...)> workflow,
                 std::type_identity_t<Task<R> (*)(WorkflowContext&, A...)> function) {
-    AddWorkflow(workflow.name, [function](WorkflowContext& context, [[maybe_unused]] const Payload& input) {
-      return internal::EncodeResult(function(context, Decode<A>(input)...));
-    });
+    AddWorkflow(workflow.name, {.run = Decoding(function)});
+  }
+  template <class R, class A>
+  void Register(Workflow<R(A)> workflow, std::type_identity_t<Task<R> (*)(WorkflowContext&, A)> function,
+                std::type_identity_t<Migration<A>> migration) {
+    AddWorkflow(workflow.name,
+                {Decoding(function), std::move(migration.version),
+                 [carry_over = migration.carry_over](const std::vector<HistoryEvent>& history) {
+                   return Encode(carry_over(history));
+                 }});
   }
 
   // `function` runs on a thread of the worker's, several calls at once. It may be attempted more than
@@ -47,8 +70,13 @@ class Registry {
                 std::type_identity_t<std::function<R(ActivityContext&, A...)>> function) {
     auto run = [function = std::move(function)](const std::shared_ptr<internal::Attempt>& attempt,
                                                 [[maybe_unused]] const Payload& input) {
-      AsyncActivity<Payload> context(attempt);
-      context.Complete(internal::EncodeCall<R>([&] { return function(context, Decode<A>(input)...); }));
+      AsyncActivity<R> context(attempt);
+      if constexpr (std::is_void_v<R>) {
+        function(context, Decode<A>(input)...);
+        context.Complete();
+      } else {
+        context.Complete(function(context, Decode<A>(input)...));
+      }
     };
     AddActivity(activity.name, {.run = std::move(run), .blocks = true});
   }
@@ -72,6 +100,13 @@ class Registry {
   explicit Registry(bool later_replaces) : later_replaces_(later_replaces) {}
 
  private:
+  template <class R, class... A>
+  static auto Decoding(Task<R> (*function)(WorkflowContext&, A...)) {
+    return [function](WorkflowContext& context, [[maybe_unused]] const Payload& input) {
+      return internal::EncodeResult(function(context, Decode<A>(input)...));
+    };
+  }
+
   void AddWorkflow(std::string_view name, internal::WorkflowFunction function);
   void AddActivity(std::string_view name, internal::ActivityFunction function);
 

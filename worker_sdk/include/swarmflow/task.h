@@ -21,7 +21,10 @@ template <class T>
 struct FutureAwaiter {
   Future<T> future;
 
-  [[nodiscard]] bool await_ready() const { return future.Ready(); }
+  [[nodiscard]] bool await_ready() const {
+    future.SharedSlot()->Observe();
+    return future.Ready();
+  }
   void await_suspend(std::coroutine_handle<> waiter) const {
     Slot& slot = *future.SharedSlot();
     slot.waiters.push_back({waiter, slot.queue->scope});
@@ -123,13 +126,17 @@ inline Task<void> internal::Promise<void>::get_return_object() {
 
 namespace internal {
 
+// Whether to refuse a value, or to act on a loose end, that release 0.1 let pass. It is false only while
+// workflow code replays a task that did let it pass, because a history must replay as it was recorded.
+bool Strict();
+
 template <class R>
 Task<Payload> EncodeResult(Task<R> task) {
   if constexpr (std::is_void_v<R>) {
     co_await std::move(task);
     co_return Payload();
   } else {
-    co_return Encode<R>(co_await std::move(task));
+    co_return EncodeReadable<R>(co_await std::move(task));
   }
 }
 

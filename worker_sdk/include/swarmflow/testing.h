@@ -7,12 +7,14 @@
 
 #include "swarmflow/client.h"
 #include "swarmflow/registry.h"
+#include "swarmflow/worker.h"
 
 namespace swarmflow {
 
 namespace internal {
 class TestRig;
-}
+struct TestSession;
+}  // namespace internal
 
 struct TestOptions {
   TimePoint start_time = std::chrono::sys_days(std::chrono::year(2030) / 1 / 1);
@@ -31,6 +33,27 @@ struct TestOptions {
 class StuckError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+};
+
+// A further worker in a TestEnvironment, which it must not outlive. It runs the activities that are pinned
+// to its session, and a test can do to it what happens to processes.
+class TestWorker {
+ public:
+  // Its connection closes, and its session ends a second later.
+  void Kill() const;
+  // It ends its session at once, as at the end of a shutdown.
+  void Stop() const;
+  // It neither takes tasks nor reports until Thaw. After 10 s it loses its session, and Thaw begins another.
+  void Freeze() const;
+  void Thaw() const;
+
+ private:
+  friend class TestEnvironment;
+  TestWorker(internal::TestRig& rig, std::shared_ptr<internal::TestSession> session)
+      : rig_(&rig), session_(std::move(session)) {}
+
+  internal::TestRig* rig_;
+  std::shared_ptr<internal::TestSession> session_;
 };
 
 // The server's own history and matching code, and a worker, on one thread with a clock of their own.
@@ -58,6 +81,10 @@ class TestEnvironment : public Registry {
   [[nodiscard]] TimePoint Now() const;
   // Moves the clock on, and runs each thing at its time.
   void Skip(Duration duration);
+  // Calls `action` when the clock has moved on by `delay`.
+  void After(Duration delay, std::function<void()> action);
+  // Of `options`, it uses the task queue, the name and the labels.
+  TestWorker AddWorker(const WorkerOptions& options, const Registry& code);
   // Forgets the cached runs, as a restarted worker has. Use it after registering changed code.
   void RestartWorker();
 

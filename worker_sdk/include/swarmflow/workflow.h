@@ -125,12 +125,19 @@ class WorkflowContext {
   Future<T> Shield(Task<T> task) {
     return Fork(std::move(task), /*shielded=*/true);
   }
+  // Cancels what is left in a spawned task's scope. It is ready, whatever the caller's scope, once the
+  // activities and children that were started there have really ended, apart from those with kAbandon.
+  template <class T>
+  [[nodiscard]] Future<void> CancelAndDrain(const Future<T>& spawned) {
+    return DrainScope(spawned.SharedSlot()->task_scope);
+  }
   // Whether the caller's scope has been canceled.
   [[nodiscard]] bool Canceled() const;
 
   // Signals, queries and updates
 
-  // Signals wait, in order, until they are received. One that is not of type T is logged and dropped.
+  // Signals wait, in order, until they are received. One that is not of type T is dropped, and Describe shows
+  // it.
   template <class T>
   std::optional<T> TryReceive(Signal<T> signal) {
     std::optional<T> value;
@@ -235,6 +242,10 @@ class WorkflowContext {
   // Records a value that clients can list runs by. An empty one removes it.
   void SetAttribute(std::string_view key, std::string_view value);
 
+  // Makes the server refuse to reset this run and those that continue it, with this reason. It is for a
+  // workflow whose history stands for things that a reset would not take back.
+  void ForbidReset(const std::string& reason);
+
   // Long lives
 
   // The history's size when the current workflow task began.
@@ -314,6 +325,7 @@ class WorkflowContext {
                            Decoder decode);
   Future<void> SendSignal(const std::string& workflow_id, std::string_view name, Payload input);
   void Adopt(Task<> task, std::shared_ptr<internal::Slot> slot, bool shielded);
+  Future<void> DrainScope(const std::shared_ptr<internal::Scope>& scope);
   Future<void> WaitFor(std::string_view what, std::function<bool()> condition);
   void TakeSignal(std::string_view name, const Decoder& decode);
   Future<void> UntilSignal(std::string_view name);

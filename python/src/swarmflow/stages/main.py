@@ -56,7 +56,9 @@ def _serve(flags: argparse.Namespace, credentials: Credentials) -> None:
     backend.prepare_process()
     device = backend.use_device(flags.device)
     memory = (device.memory_stats() or {}).get("bytes_limit") or usable_memory()
-    client = Client(flags.address, flags.namespace, credentials)
+    client = Client(
+        flags.address, flags.namespace, credentials, trust_any_account=flags.allow_unauthenticated
+    )
     site = Site(
         Roots(flags.allow_root or _default_roots(client)),
         Transport(credentials),

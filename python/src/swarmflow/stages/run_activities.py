@@ -119,6 +119,17 @@ def _seal(roots: Roots, _: ActivityContext, seal: pb.SealInput) -> pb.SealResult
     return pb.SealResult(checkpoint=sealed, weights_sha256=digest.hexdigest())
 
 
+def _verify(roots: Roots, _: ActivityContext, verify: pb.VerifyInput) -> None:
+    config = roots.allowed(verify.run)
+    folder = RunFolder(config.checkpoint_dir)
+    folder.expect_owner(verify.run)
+    path = folder.checkpoint_path(verify.checkpoint.folder)
+    checkpoint = Checkpoint(path, verify.checkpoint.manifest_sha256)
+    if not verify.manifest_only:
+        for layer in config.model.layer_names:
+            checkpoint.open_layer(layer)
+
+
 def _tidy(roots: Roots, _: ActivityContext, tidy: pb.TidyInput) -> None:
     folder = RunFolder(roots.allowed(tidy.run).checkpoint_dir)
     folder.expect_owner(tidy.run)
@@ -147,5 +158,6 @@ def register_run_activities(worker: Worker, client: Client, task_queue: str, roo
     worker.register("WatchWorkers", partial(_watch_workers, client, task_queue), takes=pb.WatchWorkersInput)
     serve(worker, "Prepare", pb.RunIdentity, partial(_prepare, roots))
     serve(worker, "Seal", pb.SealInput, partial(_seal, roots))
+    serve(worker, "Verify", pb.VerifyInput, partial(_verify, roots))
     serve(worker, "Tidy", pb.TidyInput, partial(_tidy, roots))
     serve(worker, "Export", None, partial(_export, roots))

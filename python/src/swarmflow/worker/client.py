@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from swarmflow.v1 import api_pb2, events_pb2, worker_pb2
 from swarmflow.worker import payloads
+from swarmflow.worker.accounts import foreign_listener
 from swarmflow.worker.network import Credentials, open_channel, server_addresses, short_reason
 
 _SERVICE = "/swarmflow.v1.Engine/"
@@ -45,15 +46,22 @@ class RpcError(Exception):
 class Client:
     """A way to any of a cluster's servers. Safe on any thread.
 
-    Without `address`, both it and the credentials come from the SWARMFLOW_ variables.
+    Without `address`, both it and the credentials come from the SWARMFLOW_ variables. On loopback without
+    TLS, a worker obeys only a server of its own account or of root, unless `trust_any_account`.
     """
 
     def __init__(
-        self, address: str = "", namespace: str = "default", credentials: Credentials | None = None
+        self,
+        address: str = "",
+        namespace: str = "default",
+        credentials: Credentials | None = None,
+        *,
+        trust_any_account: bool = False,
     ) -> None:
         self.addresses = server_addresses(address)
         self.namespace = namespace
         self._credentials = credentials or (Credentials() if address else Credentials.from_environment())
+        self._trust_any_account = trust_any_account or bool(self._credentials.ca or self._credentials.cert)
         self._lock = threading.Lock()
         self._channel: grpc.Channel | None = None
         self._opened = 0
@@ -65,6 +73,14 @@ class Client:
                 self._channel = open_channel(address, self._credentials)
                 self._opened += 1
             return self._channel
+
+    def distrust(self) -> RpcError | None:
+        """Why a worker must not obey the server of the current channel."""
+        address = self.addresses[(self._opened - 1) % len(self.addresses)]
+        reason = (
+            None if self._trust_any_account or not address.is_loopback else foreign_listener(address.port)
+        )
+        return RpcError("UNAVAILABLE", reason) if reason else None
 
     def abandon(self, failed: grpc.Channel) -> None:
         """Makes the next call try the next address."""

@@ -95,11 +95,17 @@ class Session:
 
     def _converse(self, channel: grpc.Channel, stream: _Stream) -> RpcError:
         """Gives the reason that the stream ended."""
+        if distrust := self._client.distrust():
+            return distrust
         hello = self._tasks.hello(self._registration, self._welcomed)
         call = self._client.open_work(channel, self._outgoing(hello, stream))
         threading.Thread(target=self._cancel_if_unanswered, args=(call, stream), daemon=True).start()
         try:
             for message in call:
+                # The port may have changed hands before the connection was made.
+                if stream.idle_seconds is None and (distrust := self._client.distrust()):
+                    call.cancel()
+                    return distrust
                 if message.HasField("welcome"):
                     self._welcomed = True
                     own = self._registration

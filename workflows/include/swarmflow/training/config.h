@@ -89,8 +89,11 @@ struct CheckpointConfig {
   std::string dir;
   std::int64_t every_steps = 50;
   double every_minutes = 0;
-  std::int64_t keep = 3;
+  std::int64_t keep = 0;  // 0 keeps the newest three, and a few older ones.
   bool keep_best = false;
+
+  [[nodiscard]] std::int64_t NewestKept() const { return keep > 0 ? keep : 3; }
+  [[nodiscard]] std::int64_t OlderKept() const { return keep > 0 ? 0 : 5; }
 };
 
 struct PlacementConfig {

@@ -21,6 +21,9 @@ struct Request {
   std::string notify;
   // A checkpoint's folder, to go on from its step, weights and optimizer state.
   std::string from;
+  // With `from`, and the data keys as they were: reads data.path as it is now. Otherwise the run goes on with
+  // the very data that the checkpoint was trained on.
+  bool reread_data = false;
 };
 
 // The run fails only if it cannot begin; later trouble that it cannot mend pauses it. Canceling it saves a
@@ -38,12 +41,17 @@ inline constexpr Signal<Control> kControl{"control"};
 // Each gives how many updates the weights hold when it takes effect. docs/steering.md has the rules.
 // Changes keys of the configuration, with values written as for `--set`.
 inline constexpr Update<std::int64_t(std::map<std::string, std::string>)> kSet{"set"};
-// Goes back to the weights of an earlier step.
+// Goes back to the weights of an earlier step. The first refuses, and states the cost, if that is high.
 inline constexpr Update<std::int64_t(std::int64_t)> kRollBack{"rollback"};
+inline constexpr Update<std::int64_t(std::int64_t)> kRollBackAtAnyCost{"rollback-at-any-cost"};
+// Returns to the furthest step, as long as the step that a rollback is going to has not been saved.
+inline constexpr Update<std::int64_t()> kUndoRollBack{"undo-rollback"};
 // Resumes a paused run, with other samples for its next step.
 inline constexpr Update<std::int64_t()> kSkipStep{"skip-step"};
 
 inline constexpr Query<Progress()> kProgress{"progress"};
+// What going back to a step would cost, in words.
+inline constexpr Query<std::string(std::int64_t)> kRollBackCost{"rollback-cost"};
 // Sent after each validation. A step may be reported again after a recovery.
 inline constexpr Signal<Progress> kEvaluated{"evaluated"};
 

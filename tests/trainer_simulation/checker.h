@@ -1,0 +1,90 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "swarmflow/definitions.h"
+#include "swarmflow/training/config.h"
+#include "swarmflow/training/progress.h"
+#include "tests/trainer_simulation/hash_model.h"
+
+namespace swarmflow::trainer_simulation {
+
+struct StoredCheckpoint {
+  std::int64_t step = 0;
+  std::map<int, Hash> layers;
+  bool sealed = false;
+  bool damaged = false;
+};
+
+struct Store {
+  std::map<std::string, StoredCheckpoint> folders;
+  std::map<std::int64_t, std::string> log;  // By part.
+  bool full = false;
+};
+
+// Holds a run to the trainer's promises. It is told what the workers and the operator do, and it reads the
+// progress that users see. It knows nothing of the workflow's state.
+class Checker {
+ public:
+  Checker(training::Config config, const Store& store) : config_(std::move(config)), store_(store) {}
+
+  // From the workers.
+  void OnLoad(std::uint32_t lineage, std::int64_t version);
+  void OnUpdate(std::uint32_t lineage, std::int64_t step);
+  void OnDelete(const std::string& folder);
+  // Weights may have been lost, but none from before `floor`.
+  void OnLoss(std::int64_t floor = 0);
+
+  // From the operator.
+  void OnSetRate(std::int64_t after_step, double rate) { rates_.emplace_back(after_step, rate); }
+  void OnSkip(std::int64_t after_step) { skips_.insert(after_step); }
+  void OnRollBack(std::int64_t step);
+  void OnRefusal() { rollback_.reset(); }
+  void OnUndo();
+  // Whether the step of the last rollback has been saved, or the one that its undoing returns to.
+  [[nodiscard]] bool RolledBack() const { return !rollback_; }
+  void OnSeal(std::uint32_t lineage, std::int64_t step);
+
+  // `idle` names the workers that have long had nothing to do.
+  void Look(TimePoint now, const training::Progress& progress, const std::vector<std::string>& idle);
+  void Fail(const std::string& violation);
+  std::vector<std::string> Conclude(const training::Progress& end);
+
+  // How often the run has gone back to the store.
+  [[nodiscard]] int Fallbacks() const { return fallbacks_; }
+
+ private:
+  struct Rollback {
+    std::int64_t step;
+    std::uint32_t lineage;  // The one that it leaves.
+    bool undone = false;
+  };
+
+  // The newest checkpoint that the run has shown and that is whole, or 0.
+  [[nodiscard]] std::int64_t NewestWhole(std::int64_t limit) const;
+  void CheckLog(const std::vector<double>& losses, const std::map<std::int64_t, double>& validations);
+
+  const training::Config config_;
+  const Store& store_;
+  std::vector<std::pair<std::int64_t, double>> rates_;
+  std::multiset<std::int64_t> skips_;
+  std::optional<Rollback> rollback_;
+
+  std::uint32_t lineage_ = 0;
+  std::int64_t version_ = 0;   // Of the weights that the workers have.
+  std::int64_t furthest_ = 0;  // Of the current course.
+  std::optional<std::int64_t> loss_floor_;
+  std::set<std::string> shown_;      // Checkpoints that the progress has named.
+  std::set<std::string> abandoned_;  // Those that a finished rollback has left behind.
+  int fallbacks_ = 0;
+  std::int64_t least_recomputed_ = 0;
+  std::int64_t most_recomputed_ = 0;
+
+  std::int64_t shown_step_ = 0;
+  std::optional<TimePoint> advanced_at_;    // Or last said why not.
+  std::map<std::string, int> unexplained_;  // For how many steps each worker has been idle without a reason.
+  std::vector<std::string> violations_;
+};
+
+}  // namespace swarmflow::trainer_simulation

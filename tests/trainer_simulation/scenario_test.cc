@@ -1,0 +1,207 @@
+// SWARMFLOW_SIMULATION_SEEDS=N runs seeds 1 to N, and SWARMFLOW_SIMULATION_SEED=S tells the story of one.
+#include "tests/trainer_simulation/scenario.h"
+
+#include "activities/data/step_log.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "swarmflow/training/workflow.h"
+#include "tests/support/support.h"
+#include "tests/trainer_simulation/fake_worker.h"
+
+namespace swarmflow::trainer_simulation {
+namespace {
+
+using testing::AllOf;
+using testing::Contains;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using training::Progress;
+
+class TrainerSimulation : public testing::Test {
+ protected:
+  static void SetUpTestSuite() {
+    if (std::getenv("SWARMFLOW_LOG") == nullptr) Log().set_level(spdlog::level::off);
+  }
+
+  // Starts `config` on these machines.
+  World& Begin(const std::vector<Machine>& machines) {
+    World& world = world_.emplace(config, 1, 100ms);
+    for (const Machine& machine : machines) world.Start(machine);
+    world.Begin();
+    return world;
+  }
+  Progress Await(const std::function<bool(const Progress&)>& condition) {
+    EXPECT_TRUE(world_->RunUntil(condition)) << nlohmann::json(world_->Progress());
+    return world_->Progress();
+  }
+  Progress AwaitStep(std::int64_t step) {
+    return Await([=](const Progress& run) { return run.step >= step; });
+  }
+  Progress Pause() {
+    world_->client.Send(kRun, training::kControl, training::Control::kPause);
+    return Await([](const Progress& run) { return run.status == "paused"; });
+  }
+  void Resume() { world_->client.Send(kRun, training::kControl, training::Control::kResume); }
+  // Gives the steps that were recomputed.
+  std::int64_t ExpectPromisesKept() {
+    EXPECT_THAT(world_->Finish(), IsEmpty());
+    return world_->Progress().steps_recomputed;
+  }
+  [[nodiscard]] std::set<std::int64_t> StoredSteps() const {
+    return world_->store.folders | std::views::values | std::views::transform(&StoredCheckpoint::step) |
+           std::ranges::to<std::set>();
+  }
+
+  training::Config config = SimulatedConfig(200);
+
+ private:
+  std::optional<World> world_;
+};
+
+TEST_F(TrainerSimulation, PromisesHoldUnderEveryFault) {
+  const test::Seeds seeds = test::SimulationSeeds();
+  std::map<std::string, int> totals;
+  for (const std::uint64_t seed : seeds) {
+    const Outcome outcome = Simulate(seed);
+    if (seeds.size() == 1) std::cout << outcome.story;
+    EXPECT_TRUE(outcome.violations.empty())
+        << "SWARMFLOW_SIMULATION_SEED=" << seed << ": " << Join(outcome.violations, "; ");
+    for (const auto& [name, times] : outcome.incidents) totals[name] += times;
+  }
+  if (seeds.size() >= test::kDefaultSeedCount) EXPECT_EQ(totals.size(), 15) << nlohmann::json(totals);
+}
+
+TEST_F(TrainerSimulation, SeedDecidesTheWholeStory) {
+  for (std::uint64_t seed = 1; seed <= 5; ++seed) EXPECT_EQ(Simulate(seed).story, Simulate(seed).story);
+}
+
+TEST_F(TrainerSimulation, OneWorkersWrongViewOfTheStoreCostsNoCheckpoint) {
+  for (const View view : {View::kEmpty, View::kFlippedBits}) {
+    World& world = Begin({{.name = "w1"}});
+    AwaitStep(45);
+    Pause();
+    world.Living().front()->Kill();
+    world.Start({.name = "a", .view = view});
+    Resume();
+    const Progress waiting = Await([](const Progress& run) { return run.retrying; });
+    EXPECT_THAT(waiting.message.value(), AllOf(HasSubstr("no worker can read"), HasSubstr("train rollback")));
+    world.Start({.name = "w2"});
+    EXPECT_EQ(AwaitStep(100).excluded.at(0).worker, "a");
+    EXPECT_EQ(ExpectPromisesKept(), 0);
+  }
+}
+
+TEST_F(TrainerSimulation, WithEveryCheckpointDamagedItWaitsForAnOperator) {
+  World& world = Begin({{.name = "w1"}});
+  AwaitStep(45);
+  const std::int64_t step = Pause().step;
+  const std::set<std::int64_t> stored = StoredSteps();
+  for (StoredCheckpoint& folder : world.store.folders | std::views::values) folder.damaged = true;
+  world.Living().front()->Kill();
+  world.Start({.name = "w2"});
+  Resume();
+  EXPECT_FALSE(world.RunUntil([](const Progress& run) { return run.steps_recomputed > 0; }, 10min));
+  EXPECT_EQ(world.Progress().step, step);
+  EXPECT_EQ(StoredSteps(), stored);
+  world.checker.OnRollBack(0);
+  world.client.Call(kRun, training::kRollBackAtAnyCost, 0);
+  ExpectPromisesKept();
+}
+
+TEST_F(TrainerSimulation, ADearRollbackStatesItsCostAndCanBeUndoneUntilItIsSaved) {
+  config = SimulatedConfig(1600);
+  config.checkpoint = {.dir = "/checkpoints", .keep = 3};
+  config.eval.every_steps = 100;
+  World& world = Begin({{.name = "w1"}});
+  AwaitStep(1505);
+  const std::int64_t step = Pause().step;
+  const std::set<std::int64_t> stored = StoredSteps();
+  EXPECT_THAT(test::MessageOf<UpdateError>([&] { world.client.Call(kRun, training::kRollBack, 1309); }),
+              AllOf(HasSubstr("1,309 steps again"), HasSubstr("--yes")));
+
+  world.checker.OnRollBack(1309);
+  world.client.Call(kRun, training::kRollBackAtAnyCost, 1309);
+  Await([](const Progress& run) { return run.step > 300 && run.step < 1309; });
+  EXPECT_TRUE(std::ranges::includes(StoredSteps(), stored));
+  EXPECT_EQ(world.client.Call(kRun, training::kUndoRollBack), step);
+  world.checker.OnUndo();
+  const Progress back = Await([](const Progress& run) { return !run.rolling_back_to; });
+  EXPECT_EQ(back.step, step);
+  Resume();
+  EXPECT_EQ(ExpectPromisesKept(), back.steps_recomputed);
+}
+
+TEST_F(TrainerSimulation, OlderCheckpointsMakeARollbackCheapAndTheValidationsStay) {
+  config = SimulatedConfig(1600);
+  config.checkpoint = {.dir = "/checkpoints", .keep_best = true};
+  config.eval.every_steps = 100;
+  World& world = Begin({{.name = "w1"}});
+  AwaitStep(1505);
+  Pause();
+  world.checker.OnRollBack(1309);
+  world.client.Call(kRun, training::kRollBackAtAnyCost, 1309);
+  const Progress back =
+      Await([](const Progress& run) { return run.checkpoint_step == 1309 && run.status == "paused"; });
+  world.environment.Skip(1s);
+  EXPECT_LT(back.steps_recomputed, 200);
+  EXPECT_EQ(*StoredSteps().rbegin(), 1309);
+  std::vector<training::LoggedStep> lines;
+  for (const std::string& part : world.store.log | std::views::values) training::AddLoggedSteps(lines, part);
+  EXPECT_EQ(lines.size(), 1309 + 13);
+  std::erase_if(lines, [](const training::LoggedStep& line) { return !line.validation_loss; });
+  EXPECT_EQ(back.best_step, std::ranges::min(lines, {}, &training::LoggedStep::validation_loss).step);
+  Resume();
+  ExpectPromisesKept();
+}
+
+TEST_F(TrainerSimulation, AWorkerThatIsAlwaysKilledIsDoneWithout) {
+  config = SimulatedConfig(1000);
+  config.checkpoint.every_steps = 200;
+  for (const Machine& machine : std::vector<Machine>{{.name = "small", .most_layers = 1},
+                                                     {.most_layers = 1},
+                                                     {.name = "brief", .life = 5s},
+                                                     {.life = 5s}}) {
+    World& world = Begin({{.name = "w1"}, machine});
+    const Progress run = Await([](const Progress& progress) { return !progress.excluded.empty(); });
+    EXPECT_THAT(run.excluded.at(0).reason, HasSubstr("soon after"));
+    EXPECT_LT(ExpectPromisesKept(), 100);
+    EXPECT_LE(world.Progress().recoveries, 6);
+  }
+}
+
+TEST_F(TrainerSimulation, ARunAdvancesOnAWorkerThatLivesForSecondsIfItHasNoOther) {
+  config.checkpoint.every_steps = 0;
+  Begin({{.name = "brief", .life = 5s}});
+  ExpectPromisesKept();
+}
+
+TEST_F(TrainerSimulation, ADrainSavesWhileASlowHeirCopies) {
+  config.checkpoint.every_steps = 0;
+  World& world = Begin({{.name = "w1"}});
+  AwaitStep(30);
+  const std::shared_ptr<FakeWorker> holder = world.Living().front();
+  world.Start({.name = "far", .copy_time = 9s});
+  AwaitStep(64);
+  holder->Drain();
+  EXPECT_EQ(ExpectPromisesKept(), 0);
+  EXPECT_FALSE(holder->Alive());
+}
+
+TEST_F(TrainerSimulation, EveryLossIsLoggedHoweverRareTheCheckpoints) {
+  config = SimulatedConfig(4100);
+  config.checkpoint.every_steps = 0;
+  config.eval.every_steps = 5;
+  Begin({{.name = "w1"}});
+  EXPECT_EQ(ExpectPromisesKept(), 0);
+}
+
+TEST_F(TrainerSimulation, AWorkerThatGetsNoLayersIsToldWhy) {
+  World& world = Begin({{.name = "w1"}});
+  AwaitStep(5);
+  const std::shared_ptr<FakeWorker> other = world.Start({.name = "other", .arithmetic = "another processor"});
+  EXPECT_THAT(AwaitStep(50).excluded.at(0).reason, HasSubstr("another processor"));
+  EXPECT_THAT(other->Notices(), Contains(HasSubstr("another processor")));
+}
+
+}  // namespace
+}  // namespace swarmflow::trainer_simulation

@@ -1,0 +1,23 @@
+#pragma once
+
+// Workers that keep being lost: killed for their memory, or preempted within seconds. Each such loss can cost
+// all the steps since the last checkpoint, so the run uses their next processes ever later, and with less.
+
+#include <string>
+
+#include "swarmflow/definitions.h"
+#include "swarmflow/v1/training_state.pb.h"
+
+namespace swarmflow::training {
+
+// Counts the loss of a worker that had layers, unless it had had them for long.
+void RecordLoss(v1::TrainingState& state, const v1::RosterEntry& lost, TimePoint now);
+
+// Gives an entry the record that concerns it, if there is one: that of its name, or else that of all workers.
+void ApplyLosses(const v1::TrainingState& state, v1::RosterEntry& entry);
+
+// Until then, the worker gets layers only if the run cannot do without it.
+TimePoint ProbationEnd(const v1::RosterEntry& entry);
+std::string DescribeProbation(const v1::RosterEntry& entry);
+
+}  // namespace swarmflow::training
