@@ -66,9 +66,21 @@ void Mover::ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan) {
   }
 }
 
+void Mover::ExplainLongCopy() {
+  if (run_.context.Now() - following_since_ < std::chrono::seconds(10)) return;
+  for (Entry& entry : run_.roster.Entries()) {
+    if (entry.idle_reason().empty() && StageOf(run_.state.plan(), entry.worker().session()) == nullptr)
+      entry.set_idle_reason("layers are still being copied for the next placement");
+  }
+}
+
 void Mover::Consider() {
   v1::TrainingState& state = run_.state;
-  if (ready_ || (following_ && !following_->Ready())) return;
+  if (ready_) return;
+  if (following_ && !following_->Ready()) {
+    ExplainLongCopy();
+    return;
+  }
   // A worker that is being checked would only seem to have gone.
   const auto unsettled = [&](const v1::StagePlan& stage) {
     const Entry& entry = *run_.roster.Find(stage.worker().session());
@@ -102,6 +114,7 @@ void Mover::Consider() {
     state.set_moves(since > 64 * cooldown ? 1 : state.moves() + 1);
     state.set_moved_step(state.step());
   }
+  following_since_ = run_.context.Now();
   following_ = run_.context.Spawn(Follow(*next));
 }
 

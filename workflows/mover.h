@@ -20,9 +20,11 @@ class Mover {
  private:
   Task<> Follow(v1::Plan next);
   void ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan);
+  void ExplainLongCopy();
 
   Run& run_;
   std::optional<Future<void>> following_;
+  TimePoint following_since_;
   bool ready_ = false;
   std::string considered_;  // What the last search for a better plan depended on.
 };

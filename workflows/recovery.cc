@@ -9,7 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 using Entry = Roster::Entry;
 
-// This many failures without a step between them pause the run, unless machines or networks caused the last.
+// This many failures without a step between them pause the run. Lost machines, links and stores do not count.
 constexpr std::uint32_t kMaxFailures = 8;
 // A longer gap is a fresh start-up, as when a stopped run is resumed, and is left out of the speed.
 constexpr Duration kLongestTimedRecovery = 1min;
@@ -115,6 +115,7 @@ Duration Absorb(Run& run, const Setback& setback) {
     return {};
   }
   const bool lost = failure.kind == Failure::Kind::kWorkerLost;
+  if (state.failures() == 0) state.clear_lasting_failures();
   if (!lost) state.set_failures(state.failures() + 1);
   const Duration pause = state.failures() < 3 ? 0ms : 50ms * (1 << std::min(state.failures() - 3, 7U));
 
@@ -130,9 +131,11 @@ Duration Absorb(Run& run, const Setback& setback) {
   Blame(run, setback);
   const bool passing = lost || state.has_failed_reader() || failure.type == kTransfer ||
                        failure.type == kStoreTrouble || failure.type == kOutOfMemory;
+  if (!passing) state.set_lasting_failures(state.lasting_failures() + 1);
   const bool nobody_else =
       !run.roster.Any([](const Entry& entry) { return IsStaying(entry) && entry.standing() <= Entry::FIT; });
-  if ((failure.type == kNeedsOperator && nobody_else) || (!passing && state.failures() >= kMaxFailures)) {
+  if ((failure.type == kNeedsOperator && nobody_else) ||
+      (!passing && state.lasting_failures() >= kMaxFailures)) {
     const bool operator_paused = !state.pause_reason().empty() && state.workers_failed_time_ms() == 0;
     PauseForOperator(run, failure.message);
     if (!operator_paused) state.set_workers_failed_time_ms(ToMillis(run.context.Now()));
