@@ -6,7 +6,7 @@ swarmflow_public_headers(arithmetic)
 # These two need neither LibTorch nor gRPC, so swarmctl can read checkpoints and data.
 swarmflow_library(storage
   SOURCES storage/block_cache.cc storage/checkpoint.cc storage/digest.cc storage/roots.cc storage/run_folder.cc
-    storage/s3_store.cc storage/safetensors.cc storage/store.cc
+    storage/s3_store.cc storage/safetensors.cc storage/sharing.cc storage/store.cc
   LINKS training_workflow OpenSSL::Crypto)
 target_link_libraries(storage PRIVATE aws-cpp-sdk-s3 aws-cpp-sdk-identity-management aws-cpp-sdk-sts aws-cpp-sdk-core)
 

@@ -76,6 +76,8 @@ std::shared_ptr<LayerState> LayerLoader::Load(int layer, const v1::LoadInput& lo
     const RunFolder folder(config.checkpoint.dir);
     folder.ExpectOwner(run);
     const Checkpoint checkpoint(folder.CheckpointPath(stored.folder()), stored.manifest_sha256());
+    if (checkpoint.Step() != weights.version())
+      throw InputError("{} is not of step {}", stored.folder(), weights.version());
     layers.Put(placement, layer, weights, ReadLayer(config, checkpoint, layer, site.device));
   } else if (load.has_checkpoint()) {
     layers.Put(placement, layer, weights, FirstWeights(run, config, layer, site.device));

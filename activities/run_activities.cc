@@ -7,6 +7,7 @@
 #include "activities/data/export.h"
 #include "activities/data/huggingface.h"
 #include "activities/data/run_data.h"
+#include "activities/data/step_log.h"
 #include "activities/data/tensorboard.h"
 #include "activities/data/weights_record.h"
 #include "activities/failures.h"
@@ -95,6 +96,30 @@ void PrepareWeights(const Config& config, const PathCheck& check, v1::RunIdentit
   }
 }
 
+void ListAdopted(const RunFolder& folder, v1::PrepareResult& result) {
+  const v1::CheckpointReference& origin = result.run().origin();
+  if (!result.run().adopt_checkpoints() || fs::path(origin.folder()).parent_path() != folder.Path()) return;
+  std::set<std::int64_t> steps;
+  for (const auto& [step, path] : folder.Checkpoints()) {
+    if (step > origin.step() || steps.contains(step) || (step == origin.step() && path != origin.folder()))
+      continue;
+    try {
+      const Checkpoint checkpoint(path);
+      v1::CheckpointReference& adopted = *result.add_adopted();
+      adopted.set_step(step);
+      adopted.set_folder(path.filename());
+      adopted.set_manifest_sha256(checkpoint.ManifestSha256());
+      steps.insert(step);
+    } catch (const InputError& error) {
+      Log().warn("{}; the run leaves it alone", error.what());
+    }
+  }
+  for (const LoggedStep& line : ReadLoggedSteps(folder)) {
+    if (line.validation_loss && steps.contains(line.step))
+      (*result.mutable_validation_losses())[line.step] = *line.validation_loss;
+  }
+}
+
 v1::PrepareResult Prepare(const ActivityContext& context, const Client& client, const Roots& roots,
                           v1::RunIdentity run) {
   const Config config = roots.Allowed(run);
@@ -103,7 +128,11 @@ v1::PrepareResult Prepare(const ActivityContext& context, const Client& client, 
   const RunData data(config, {run.origin().folder(), run.reread_data()}, check,
                      [&](std::int64_t, std::int64_t) { context.ThrowIfCanceled(); });
   const RunFolder folder(config.checkpoint.dir);
-  // First, or two runs could both write their inputs there.
+  // A folder's earlier inputs are given up only for ones that will do.
+  if (v1::RunIdentity trial = run; run.has_origin() && folder.Owner()) data.Measure(trial);
+  // run.json must never vouch for inputs that are being replaced.
+  if (data.KeepsInputs()) *run.mutable_data() = folder.Owner().value_or(run).data();
+  // Before any writing, or two runs could both put their inputs there.
   folder.Claim(run, std::bind_front(StateOfOwner, client));
   const fs::path inputs = RunInputs(folder.Path());
   for (const std::string& name : StoreOf(inputs).List(inputs)) {
@@ -116,6 +145,7 @@ v1::PrepareResult Prepare(const ActivityContext& context, const Client& client, 
   *result.mutable_run() = std::move(run);
   result.set_last_placement(folder.LastPlacement());
   for (const std::int64_t part : folder.LogParts()) result.set_last_log_part(part);
+  ListAdopted(folder, result);
   return result;
 }
 

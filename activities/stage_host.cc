@@ -92,9 +92,8 @@ void StageHost::ServeJoining(Registry& registry) {
       result.set_error(instance ? "another worker answers there" : ValidUtf8(instance.error()));
     return result;
   });
-  registry.Register(kTell, [](ActivityContext& /*context*/, const v1::Notice& notice) {
-    Log().error("{}", notice.text());
-  });
+  registry.Register(
+      kTell, [](ActivityContext& /*context*/, const v1::Notice& notice) { Log().warn("{}", notice.text()); });
 }
 
 void StageHost::ServePlacing(Registry& registry) {

@@ -81,7 +81,7 @@ std::string LocalServerAddress(const fs::path& folder) {
   if (!ReadLocalStatus(folder) || !IsInUse(folder))
     throw std::runtime_error(std::format(
         "no `swarmctl train local` is running in {}. With this --dir, it resumes a run that has stopped, and "
-        "with --set steps=N it goes on from one that has ended",
+        "with --set steps=N it goes on from one that has ended. Steer it from another terminal while it runs",
         folder.string()));
   return std::string(Trim(ReadFile(folder / "server/address")));
 }

@@ -66,8 +66,9 @@ LocalRun::LocalRun(const fs::path& folder, training::Request request, const Opti
   const Progress progress = training::DescribeTraining(client, kId).progress;
   Save(progress);
   if (HasEnded(progress)) return;
-  view_.Say(std::format("{} in {}, with the server on {}", started ? "starting a run" : "resuming the run",
-                        folder.string(), cluster_->ServerAddress()));
+  view_.Say(std::format("{} in {}, with the server on {}",
+                        started && !saved ? "starting a run" : "resuming the run", folder.string(),
+                        cluster_->ServerAddress()));
   if (const std::string url = cluster_->PageUrl(); !url.empty())
     view_.Say(std::format("watch it at {}#/run/default/{}", url, kId));
   if (progress.status == "paused") {
@@ -80,7 +81,12 @@ LocalRun::LocalRun(const fs::path& folder, training::Request request, const Opti
 
 bool LocalRun::StartOrTakeUp(const Client& client, const std::optional<LocalStatus>& saved) {
   const std::string asked_origin = fs::path(request_.from).parent_path();
-  const std::optional<training::Training> existing = training::FindTraining(client, kId);
+  std::optional<training::Training> existing = training::FindTraining(client, kId);
+  // An attempt to give it more steps could not begin.
+  const bool retries = !existing && saved && saved->progress.status == "failed" &&
+                       config_.checkpoint.dir == training::ResolvePath(folder_ / "checkpoints") &&
+                       !training::RunFolder(config_.checkpoint.dir).Checkpoints().empty();
+  if (retries) existing = *saved;
   origin_dir_ = existing && saved ? saved->origin_dir : asked_origin;
   if (!existing)
     return StartNew(client, kId, std::string(training::kDefaultTaskQueue), request_, /*check_files=*/true);
@@ -94,12 +100,15 @@ bool LocalRun::StartOrTakeUp(const Client& client, const std::optional<LocalStat
   // The server's record may be behind a move, and ahead of status.json after a kill.
   training::Training known = *existing;
   if (saved && !training::ConfigDifferences(known.config, config_).empty()) known.config = saved->config;
-  const bool extends =
-      HasEnded(known.progress) && config_.steps != known.config.steps && config_.steps > known.progress.step;
+  const bool extends = retries || (HasEnded(known.progress) && config_.steps != known.config.steps &&
+                                   config_.steps > known.progress.step);
   if (extends) known.config.steps = config_.steps;
-  ExpectSameConfig(known, config_);
+  ExpectSameConfig(known, config_,
+                   std::format("`train local --dir {0}` goes on with it, and takes --set steps=N once it has "
+                               "ended. For other changes, use --from {0} with another --dir",
+                               folder_.string()));
   if (extends) {
-    Extend(client, known.progress);
+    Extend(client);
   } else if (!HasEnded(known.progress)) {
     FollowMove(client, existing->config);
   }
@@ -107,13 +116,15 @@ bool LocalRun::StartOrTakeUp(const Client& client, const std::optional<LocalStat
 }
 
 // Another run takes the folder over, from the last checkpoint.
-void LocalRun::Extend(const Client& client, const Progress& ended) {
-  training::Request more{.config = config_, .from = training::NewestWholeCheckpoint(config_.checkpoint.dir)};
-  for (const auto& [key, value] : ended.settings) {
-    if (key != "steps") SetConfigKey(more.config, key, value);
+void LocalRun::Extend(const Client& client) {
+  training::Request more{.config = config_,
+                         .from = training::NewestWholeCheckpoint(config_.checkpoint.dir),
+                         .adopt_checkpoints = true};
+  const training::Config trained = training::Checkpoint(more.from).GetConfig();
+  for (const std::string_view key : training::SettableKeys()) {
+    if (key != "steps") SetConfigKey(more.config, key, ConfigValue(trained, key));
   }
   // The folder may have moved since, and the same paths stand for the same data and tokenizer.
-  const training::Config trained = training::Checkpoint(more.from).GetConfig();
   if (training::IsReadable(training::RunInputs(config_.checkpoint.dir) / training::kTrainingCopy))
     more.config.data = trained.data;
   more.config.data.tokenizer = trained.data.tokenizer;

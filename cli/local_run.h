@@ -34,7 +34,7 @@ class LocalRun {
  private:
   // Says whether it has started a run.
   bool StartOrTakeUp(const Client& client, const std::optional<LocalStatus>& saved);
-  void Extend(const Client& client, const training::Progress& ended);
+  void Extend(const Client& client);
   void FollowMove(const Client& client, const training::Config& before) const;
   void Stop();
   void Save(const training::Progress& progress) const;

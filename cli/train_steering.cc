@@ -38,7 +38,9 @@ Client ConnectToOpenRun(const Globals& globals, const SteeringFlags& flags) {
   Client client = globals.Connect();
   const Progress progress = training::GetProgress(client, flags.id);
   if (HasEnded(progress))
-    throw std::runtime_error(std::format("run '{}' has ended, as {}", flags.id, progress.status));
+    throw std::runtime_error(
+        std::format("run '{}' has ended, as {}; `train start --from` goes on from any of its checkpoints",
+                    flags.id, progress.status));
   return client;
 }
 
@@ -78,8 +80,14 @@ void ResumeRun(const Globals& globals, const SteeringFlags& flags) {
 }
 
 void StopRun(const Globals& globals, const SteeringFlags& flags) {
-  ConnectToOpenRun(globals, flags).Cancel(flags.id);
-  globals.Print({{"id", flags.id}}, {{std::format("asked run '{}' to save a checkpoint and end", flags.id)}});
+  const Client client = ConnectToOpenRun(globals, flags);
+  const std::optional<std::int64_t> rollback = training::GetProgress(client, flags.id).rolling_back_to;
+  client.Cancel(flags.id);
+  globals.Print({{"id", flags.id}},
+                {{rollback ? std::format("asked run '{}' to end once it is back at step {}; to keep its "
+                                         "later steps, give `train rollback --undo` now",
+                                         flags.id, *rollback)
+                           : std::format("asked run '{}' to save a checkpoint and end", flags.id)}});
 }
 
 void RollBackRun(const Globals& globals, const SteeringFlags& flags) {
@@ -176,6 +184,7 @@ void AddSteeringCommands(CLI::App& train, const Globals& globals) {
   add("checkpoint", "Save a checkpoint after the current step", CheckpointRun);
   add("stop", "Save a checkpoint, and end the run for good", StopRun)->alias("cancel");
   CLI::App* rollback = add("rollback", "Go back to the weights of an earlier step", RollBackRun);
+  rollback->footer(Examples({"train rollback run-1 --to-step 4200", "train rollback run-1 --undo"}));
   CLI::Option* to_step = rollback->add_option("--to-step", flags->to_step, "How many updates to keep");
   rollback->add_flag("-y,--yes", flags->confirmed,
                      "Do it even if it goes far back, or computes many steps again");

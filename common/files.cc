@@ -26,7 +26,8 @@ void ThrowErrno(std::string_view action, const fs::path& path) {
   throw std::system_error(error, std::generic_category(), std::format("cannot {} {}", action, path.string()));
 }
 
-Descriptor::Descriptor(const fs::path& path, int flags) : fd_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+Descriptor::Descriptor(const fs::path& path, int flags, mode_t mode)
+    : fd_(open(path.c_str(), flags | O_CLOEXEC, mode)) {
   if (fd_ < 0) ThrowErrno((flags & O_CREAT) != 0 ? "write" : "read", path);
 }
 
@@ -34,11 +35,11 @@ Descriptor::~Descriptor() {
   if (fd_ >= 0) close(fd_);
 }
 
-AtomicFile::AtomicFile(fs::path path)
+AtomicFile::AtomicFile(fs::path path, mode_t mode)
     : path_(std::move(path)),
       temporary_(fs::absolute(path_).parent_path() / std::format(".{:016x}.partial", SystemRandom())) {
   try {
-    file_ = Descriptor(temporary_, O_WRONLY | O_CREAT | O_EXCL);
+    file_ = Descriptor(temporary_, O_WRONLY | O_CREAT | O_EXCL, mode);
   } catch (const std::system_error& error) {
     errno = error.code().value();
     ThrowErrno("write", path_);

@@ -18,8 +18,8 @@ namespace fs = std::filesystem;
 class Descriptor {
  public:
   Descriptor() = default;
-  // Close-on-exec is always added to `flags`.
-  Descriptor(const fs::path& path, int flags);
+  // Close-on-exec is always added to `flags`. `mode` is for a file that it creates.
+  Descriptor(const fs::path& path, int flags, mode_t mode = 0666);
   // Takes one that is open, or -1.
   explicit Descriptor(int fd) : fd_(fd) {}
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
@@ -39,7 +39,7 @@ class Descriptor {
 // A file that appears under its name whole and synced, or not at all.
 class AtomicFile {
  public:
-  explicit AtomicFile(fs::path path);
+  explicit AtomicFile(fs::path path, mode_t mode = 0666);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();

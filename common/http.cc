@@ -21,8 +21,10 @@ HttpListener::HttpListener(std::unique_ptr<httplib::Server> server, Address& add
                                                             {request.remote_addr, request.remote_port})))
           return httplib::Server::HandlerResponse::Unhandled;
         response.status = 403;
-        response.set_content("Only the account that started this program, and root, may use this port.\n",
-                             "text/plain");
+        response.set_content(
+            "Only the account that started this program, and root, may use this port, unless it has "
+            "credentials or --allow-unauthenticated (for metrics, --public-metrics).\n",
+            "text/plain");
         return httplib::Server::HandlerResponse::Handled;
       });
   const int port = address.port == 0 ? server_->bind_to_any_port(address.BareHost())

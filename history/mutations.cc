@@ -281,14 +281,15 @@ void Mutations::ReadForReset(std::unique_ptr<Reset> reset) {
 Reference Mutations::ApplyReset(Workflow& workflow, Reset& reset) {
   if (reset.history.empty() || !workflow.run)
     return NoSuchRun({.key = workflow.key, .run_id = reset.request.run_id()});
-  return ValidateReset(reset.history, reset.request.event_id()).transform([&](const std::string& chain_id) {
-    std::ignore = OnRun(workflow, [&](Transition& change) {
-      return TerminateRun(change, "it was reset", change.run.ChainId() == chain_id);
-    });
-    workflows_.Begin(workflow,
-                     [&](Transition& change) { ResetRun(change, std::move(reset.history), reset.request); });
-    return ReferenceTo(workflow.run.value(), /*started=*/true);
-  });
+  return ValidateReset(*workflow.run, reset.history, reset.request.event_id())
+      .transform([&](const std::string& chain_id) {
+        std::ignore = OnRun(workflow, [&](Transition& change) {
+          return TerminateRun(change, "it was reset", change.run.ChainId() == chain_id);
+        });
+        workflows_.Begin(
+            workflow, [&](Transition& change) { ResetRun(change, std::move(reset.history), reset.request); });
+        return ReferenceTo(workflow.run.value(), /*started=*/true);
+      });
 }
 
 void Mutations::Handle(const pb::FinishActivityRequest& request, Reply<pb::RunReference> reply) {

@@ -89,13 +89,11 @@ void CheckInputs(const Request& request) {
   ExpectRecordedModel(model);
 }
 
-void ExpectSameConfig(const Training& existing, const Config& config) {
+void ExpectSameConfig(const Training& existing, const Config& config, std::string_view remedy) {
   const std::vector<std::string> differences = ConfigDifferences(existing.config, config);
   if (differences.empty()) return;
-  throw InputError(
-      "run '{}' exists with another configuration ({}); give the same one to go on with it, or start "
-      "another run. `swarmctl train set` changes a run, and `train start --from` goes on from one",
-      existing.progress.id, Join(differences, ", "));
+  throw InputError("run '{}' exists with another configuration ({}); {}", existing.progress.id,
+                   Join(differences, ", "), remedy);
 }
 
 bool StartNew(const Client& client, const std::string& id, const std::string& task_queue,
@@ -121,7 +119,9 @@ bool StartNew(const Client& client, const std::string& id, const std::string& ta
 bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
                    const Request& request, bool check_files) {
   if (!FindTraining(client, id) && StartNew(client, id, task_queue, request, check_files)) return true;
-  ExpectSameConfig(DescribeTraining(client, id), request.config);
+  ExpectSameConfig(DescribeTraining(client, id), request.config,
+                   "give the same one to go on with it, or start another run. `swarmctl train set` changes a "
+                   "run, and `train start --from` goes on from one");
   return false;
 }
 

@@ -29,7 +29,7 @@ OwnerState StateOfOwner(const Client& client, const v1::RunIdentity& owner);
 void CheckInputs(const Request& request);
 
 // Refuses to go on with a run under another configuration than it has.
-void ExpectSameConfig(const Training& existing, const Config& config);
+void ExpectSameConfig(const Training& existing, const Config& config, std::string_view remedy);
 
 // Starts a run, unless an open one has the id, and says whether it did. With `check_files`, it first refuses
 // inputs and a checkpoint directory that cannot be used.

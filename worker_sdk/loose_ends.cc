@@ -59,19 +59,35 @@ void Runtime::ReportUnawaitedFailures() {
   unawaited_ = std::move(kept);
 }
 
+void Runtime::Complete(pb::Event command) {
+  if (!completion_) completion_ = std::move(command);
+  TryToComplete();
+}
+
 void Runtime::TryToComplete() {
   if (closed_ || !completion_) return;
-  const auto holds_up = [](const Operation& each) {
+  // Continuing as new cuts off the tasks that are running, which may have been about to await their futures.
+  const bool continues = completion_->has_workflow_continued_as_new();
+  const auto is_loose = [&](const std::shared_ptr<Slot>& slot) {
+    return !slot->observed && (!continues || slot.use_count() == 1);
+  };
+  const auto holds_up = [&](const Operation& each) {
     return each.kind == OperationKind::kActivity && each.on_cancel != OnCancel::kAbandon &&
-           !each.slot->observed;
+           is_loose(each.slot);
   };
   if (std::ranges::any_of(operations_ | std::views::values, holds_up) && MarkStrict()) return;
 
   std::set<std::string> unread;
-  for (const pb::WorkflowSignaled& signal : signals_) unread.insert(signal.name());
+  for (const pb::WorkflowSignaled& signal : signals_) {
+    if (continues) {
+      *completion_->mutable_workflow_continued_as_new()->add_unread_signals() = signal;
+    } else {
+      unread.insert(signal.name());
+    }
+  }
   for (const std::string& name : unread | std::views::take(kMaxDropped))
     ReportDropped(std::format("signal '{}': the run ended without receiving it", name));
-  const auto failed = std::ranges::find_if(unawaited_, [](const auto& each) { return !each.slot->observed; });
+  const auto failed = std::ranges::find_if(unawaited_, is_loose, &UnawaitedFailure::slot);
   if (failed != unawaited_.end() && MarkStrict()) {
     const auto cause = std::make_shared<const Failure>(FromProto(ToProto(failed->slot->error)));
     *completion_->mutable_workflow_failed()->mutable_failure() = ToProto(Failure{

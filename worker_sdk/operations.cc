@@ -104,6 +104,11 @@ void Runtime::SettleOperation(const pb::Event& event) {
     operation.Succeed(event.has_child_closed() ? event.child_closed().outcome().result()
                                                : event.activity_completed().result());
   }
+  // Another workflow's failure need not be this one's, but it must not pass unseen.
+  const bool is_forgotten = operation.slot.use_count() == 1 && !operation.slot->observed;
+  if (is_forgotten && operation.slot->error && operation.kind != OperationKind::kActivity &&
+      !operation.cancel_requested)
+    ReportDropped("a failure that nobody awaited: " + ToProto(operation.slot->error).message());
 }
 
 }  // namespace internal

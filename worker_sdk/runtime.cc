@@ -110,8 +110,8 @@ Task<> Runtime::RunMain(Task<Payload> main) {
     // A worker with corrected code can still complete the run.
     if (const auto too_large = CheckSize("the workflow's result", result))
       throw std::runtime_error(too_large->message);
-    *completion_.emplace().mutable_workflow_completed()->mutable_result() = ToProto(std::move(result));
-    TryToComplete();
+    *command.mutable_workflow_completed()->mutable_result() = ToProto(std::move(result));
+    Complete(std::move(command));
     co_return;
   } catch (const FailureError& error) {
     if (root_->Settled() && error.GetFailure().kind == Failure::Kind::kCanceled) {

@@ -112,6 +112,8 @@ class Runtime {
   void ReportUnawaitedFailures();
   // Issues `completion_`, or a failure in its place, unless an activity that nobody awaits is running.
   void TryToComplete();
+  // Ends the run, or continues it as new, once nothing holds that up.
+  void Complete(pb::Event command);
   [[nodiscard]] bool HasWorkIn(const Scope& scope) const;
 
   const WorkflowFunctions& functions_;

@@ -122,8 +122,8 @@ void WorkflowContext::Continue(std::string_view type, Payload input, const Conti
   if (type != Info().workflow_type) continued.set_workflow_type(ValidUtf8(type));
   continued.set_task_queue(ValidUtf8(options.task_queue));
   continued.set_discard_history(options.discard_history);
-  continued.mutable_unread_signals()->Add(runtime_.signals_.begin(), runtime_.signals_.end());
-  runtime_.Issue(std::move(command));
+  runtime_.CheckMayChange();
+  runtime_.Complete(std::move(command));
 }
 
 }  // namespace swarmflow

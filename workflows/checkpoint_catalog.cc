@@ -90,7 +90,8 @@ void CheckpointCatalog::MarkDamaged(const std::string& folder) {
   }
 }
 
-void CheckpointCatalog::Prune(const CheckpointConfig& config, std::int64_t limit) {
+void CheckpointCatalog::Prune(const CheckpointConfig& config, std::int64_t limit,
+                              std::optional<std::int64_t> pinned) {
   const std::vector<v1::CheckpointReference> whole = Whole(limit);
   if (std::ssize(whole) < config.NewestKept()) return;
   const std::int64_t first_newest = whole[config.NewestKept() - 1].step();
@@ -104,7 +105,7 @@ void CheckpointCatalog::Prune(const CheckpointConfig& config, std::int64_t limit
   for (const v1::KeptCheckpoint* kept : older) spared.insert(StepOf(*kept));
   if (best != nullptr) spared.insert(StepOf(*best));
   DropIf([&](const v1::KeptCheckpoint& kept) {
-    return StepOf(kept) < first_newest && !spared.contains(StepOf(kept));
+    return StepOf(kept) < first_newest && !spared.contains(StepOf(kept)) && StepOf(kept) != pinned;
   });
 }
 

@@ -32,7 +32,8 @@ class CheckpointCatalog {
   void MarkDamaged(const std::string& folder);
 
   // Applies the rule for keeping them: the newest few, the best, and older ones that lie ever further apart.
-  void Prune(const CheckpointConfig& config, std::int64_t limit);
+  // That of the step `pinned` stays too.
+  void Prune(const CheckpointConfig& config, std::int64_t limit, std::optional<std::int64_t> pinned = {});
   // For a rollback whose own step has been saved.
   void DropAfter(std::int64_t step);
 

@@ -11,6 +11,8 @@ using namespace std::chrono_literals;
 // Only for a store that hangs: a lease covers a dead worker.
 constexpr Duration kReadPatience = 1h;
 constexpr Duration kLongestRereadPause = 30s;
+// They take about a minute.
+constexpr std::uint32_t kMaxRereads = 12;
 
 Task<std::expected<void, Failure>> Verify(Run& run, SessionId worker, v1::CheckpointReference checkpoint,
                                           bool manifest_only) {
@@ -65,7 +67,7 @@ Task<> WaitForRepair(Run& run, std::vector<v1::CheckpointReference> checkpoints,
   PauseUntilMended(
       run, std::format(
                "no worker can read the newest checkpoint{}. Nothing is deleted. Put it back, or add a worker "
-               "that can see it; `swarmctl train rollback --to-step {} --yes` gives it up",
+               "that can see it; `swarmctl train rollback (ID | --dir DIR) --to-step {} --yes` gives it up",
                told == readings.end()
                    ? ""
                    : std::format(" (worker {}: {})", told->worker.name(), told->failures.front().message),
@@ -100,7 +102,13 @@ Task<> FindReadableCheckpoint(Run& run) {
   }
   const auto best = std::ranges::min_element(
       readings, {}, [](const Reading& each) { return std::pair(!each.found_whole, each.failures.size()); });
-  if (best == readings.end() || !best->found_whole) {
+  // A worker that has failed for another reason may yet read what the best of them could not.
+  const auto undecided = [&](const Reading& each) {
+    return !each.failures.empty() && !IsAboutTheFiles(each.failures.back()) &&
+           each.failures.size() <= best->failures.size();
+  };
+  if (best == readings.end() || !best->found_whole ||
+      (run.state.failures() < kMaxRereads && std::ranges::any_of(readings, undecided))) {
     co_await WaitForRepair(run, checkpoints, std::move(readings));
     co_return;
   }

@@ -102,6 +102,7 @@ Task<> Checkpointer::Save(std::vector<Part> parts) {
   // Changes from after the step of a rollback will hold from that step.
   const Config config = run_.ConfigAt(seal.step() == run_.StepLimit() ? INT64_MAX : seal.step());
   seal.mutable_run()->set_config(ConfigToJson(config).dump());
+  seal.set_provisional(run_.RollingBack() && seal.step() < run_.StepLimit());
   v1::SaveInput save;
   save.set_training_id(seal.run().training_id());
   save.set_folder(seal.folder());

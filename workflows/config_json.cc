@@ -373,4 +373,15 @@ std::vector<std::string> ConfigDifferences(const Config& there, const Config& he
   return differences;
 }
 
+const std::vector<std::string>& SettableKeys() {
+  static const std::vector<std::string> keys = {
+      "optimizer.lr",       "optimizer.clip",         "wire.loss_scale",         "steps",
+      "placement.replicas", "checkpoint.every_steps", "checkpoint.every_minutes"};
+  return keys;
+}
+
+std::string ConfigValue(const Config& config, std::string_view key) {
+  return ConfigToJson(config).at(nlohmann::json::json_pointer('/' + Join(Split(key, '.'), "/"))).dump();
+}
+
 }  // namespace swarmflow::training

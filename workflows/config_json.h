@@ -24,6 +24,10 @@ Config ParseConfig(const nlohmann::json& json);
 
 // Has every key that has a value, so a later release's defaults cannot change a run.
 nlohmann::json ConfigToJson(const Config& config);
+// The keys that can change while a run goes on.
+const std::vector<std::string>& SettableKeys();
+// The JSON of one key, such as "optimizer.lr".
+std::string ConfigValue(const Config& config, std::string_view key);
 
 inline bool NamesTokenizerFile(const DataConfig& data) {
   return data.tokenizer != "byte" && data.tokenizer != "char";

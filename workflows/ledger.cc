@@ -66,6 +66,10 @@ void Ledger::RecordPrepared(const v1::PrepareResult& prepared, TimePoint now) {
   *state.mutable_run() = prepared.run();
   state.set_placement(prepared.last_placement());
   state.mutable_journal()->set_log_part(prepared.last_log_part());
+  for (const v1::CheckpointReference& checkpoint : prepared.adopted())
+    checkpoints.Add(checkpoint, std::nullopt);
+  for (const auto& [step, loss] : prepared.validation_losses()) checkpoints.SetValidationLoss(step, loss);
+  ShowCheckpoints();
   state.set_step(StoredStep());
   state.set_furthest_step(state.step());
   state.set_evaluated_step(state.step());
@@ -170,8 +174,17 @@ void Ledger::RecordValidationLoss(double loss, TimePoint now) {
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
   checkpoints.SetValidationLoss(state.step(), loss);
-  checkpoints.Prune(config.checkpoint, StepLimit());
+  Prune();
   ShowCheckpoints();
+}
+
+void Ledger::Prune() {
+  // The operator has been told which checkpoint the rollback starts from.
+  if (state.has_rollback_asked()) return;
+  // The steps before the origin had another configuration, so they cannot be made again.
+  checkpoints.Prune(
+      config.checkpoint, StepLimit(),
+      state.run().adopt_checkpoints() ? std::optional(state.run().origin().step()) : std::nullopt);
 }
 
 void Ledger::ShowCheckpoints() {
@@ -248,7 +261,7 @@ void Ledger::RecordCheckpoint(const v1::SealResult& sealed, std::optional<double
     for (; state.skips_after_rollback() > 0; state.set_skips_after_rollback(state.skips_after_rollback() - 1))
       state.add_skipped_steps(step);
   }
-  checkpoints.Prune(config.checkpoint, StepLimit());
+  Prune();
   KeepLast(*state.mutable_recent_losses(),
            state.furthest_step() - checkpoints.Whole(INT64_MAX).back().step() + 1);
   ShowCheckpoints();

@@ -80,6 +80,7 @@ class Ledger {
   Config config;  // At the current step.
 
  private:
+  void Prune();
   void ShowCheckpoints();
 
   Config first_config_;

@@ -13,6 +13,7 @@ void VisitRequest(auto& request, auto field) {
   field("notify", request.notify);
   field("from", request.from);
   field("reread_data", request.reread_data);
+  field("adopt_checkpoints", request.adopt_checkpoints);
 }
 
 void VisitExportRequest(auto& request, auto field) {

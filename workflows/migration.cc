@@ -76,6 +76,14 @@ class HistoryReader : private Ledger {
     if (progress.status == "paused" && !progress.retrying && !last_pause_.empty())
       state.set_pause_reason(last_pause_);
     if (state.has_decision() && state.decision().step() + 1 != state.step()) state.clear_decision();
+    if (StoredStep() > state.step()) {
+      // The released workflow gave that checkpoint up on one worker's word, and has not deleted it yet.
+      state.set_furthest_step(std::max(state.furthest_step(), StoredStep()));
+      state.clear_recent_losses();
+      GoBack();
+      state.mutable_journal()->clear_unlogged_steps();
+      state.mutable_journal()->set_last_step(state.step());
+    }
     Reconfigure();
     // A checkpoint that was under way is written again, in the next placement.
     if (state.has_checkpoint_owed() && state.checkpoint_owed() <= StoredStep()) state.clear_checkpoint_owed();

@@ -128,10 +128,13 @@ Duration Absorb(Run& run, const Setback& setback) {
   run.Note("failure", failure.message);
   state.set_placed(false);
   if (!state.pause_reason().empty() && failure.type == kDoubtedStep) return {};
+  // Several workers may each turn out to have a bad mount, beside a good one.
+  const Entry* culprit = run.roster.Find(setback.worker);
+  const bool first_bad_mount = failure.type == kNeedsOperator && culprit != nullptr && !culprit->at_fault();
   Blame(run, setback);
   const bool passing = lost || state.has_failed_reader() || failure.type == kTransfer ||
                        failure.type == kStoreTrouble || failure.type == kOutOfMemory;
-  if (!passing) state.set_lasting_failures(state.lasting_failures() + 1);
+  if (!passing && !first_bad_mount) state.set_lasting_failures(state.lasting_failures() + 1);
   const bool nobody_else =
       !run.roster.Any([](const Entry& entry) { return IsStaying(entry) && entry.standing() <= Entry::FIT; });
   if ((failure.type == kNeedsOperator && nobody_else) ||

@@ -28,6 +28,7 @@ SavedRun FirstState(const nlohmann::json& input, const std::string& workflow_id,
   run.set_workflow_id(workflow_id);
   run.set_config(ConfigToJson(request.config).dump());
   run.set_reread_data(request.reread_data);
+  run.set_adopt_checkpoints(request.adopt_checkpoints);
   if (!request.from.empty()) run.mutable_origin()->set_folder(request.from);
   return saved;
 }

@@ -11,13 +11,6 @@ using Settings = std::map<std::string, std::string>;
 // They are carried in the state, which must fit in one payload.
 constexpr int kMaxChanges = 1000;
 
-const std::vector<std::string>& SettableKeys() {
-  static const std::vector<std::string> keys = {
-      "optimizer.lr",       "optimizer.clip",         "wire.loss_scale",         "steps",
-      "placement.replicas", "checkpoint.every_steps", "checkpoint.every_minutes"};
-  return keys;
-}
-
 // A step that has been decided, or begun, keeps the settings that it had.
 std::int64_t FirstOpenStep(const Run& run) {
   return std::max(run.state.furthest_step(), run.state.step() + (run.step_under_way ? 1 : 0));
@@ -50,8 +43,7 @@ Settings CheckSettings(const Run& run, const Settings& settings) {
     if (!std::ranges::contains(SettableKeys(), name))
       throw ConfigError(std::format("{} is fixed for a run; those that can change are {}", name,
                                     Join(SettableKeys(), ", ")));
-    checked[name] =
-        ConfigToJson(config).at(nlohmann::json::json_pointer('/' + Join(Split(name, '.'), "/"))).dump();
+    checked[name] = ConfigValue(config, name);
   }
   ValidateConfig(config);
   if (config.steps <= NextNewStep(run)) {
@@ -88,8 +80,9 @@ void CheckRollBack(const Run& run, std::int64_t step) {
   const std::int64_t first = run.state.run().origin().step();
   if (step < first || step >= run.state.furthest_step()) {
     throw std::invalid_argument(
-        std::format("the run has come from step {} to step {}, so it cannot go back to step {}", first,
-                    run.state.furthest_step(), step));
+        std::format("the run has come from step {} to step {}, so it cannot go back to step {}; --from "
+                    "starts another run from any checkpoint",
+                    first, run.state.furthest_step(), step));
   }
   if (const std::int64_t steps = run.ConfigAt(INT64_MAX).steps; steps <= step)
     throw std::invalid_argument(std::format("steps has been set to {}; raise it first", steps));

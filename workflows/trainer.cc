@@ -196,7 +196,7 @@ class Trainer {
     // Its checkpoint was there already, so no other will log its loss or delete the one that it beats.
     if (!run_.HasUnsavedSteps()) checkpointer_.BeginTidying(state_.plan().pipelines(0).stages(0).worker());
     if (!run_.EvaluationDue() && !state_.notify().empty())
-      context_.Send(state_.notify(), kEvaluated, run_.progress);
+      context_.Send(state_.notify(), kEvaluated, run_.progress).Detach();
   }
 
   // For when no step may run beside the checkpoint.

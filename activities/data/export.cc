@@ -32,13 +32,19 @@ void CheckReplaceable(const fs::path& file) {
 void WithCheckpoint(const fs::path& checkpoint_dir, std::optional<std::int64_t> step,
                     const std::function<void(const Checkpoint&)>& use) {
   std::vector<std::string> steps;
-  for (const auto& [its_step, folder] : RunFolder(checkpoint_dir).Checkpoints()) {
+  const auto checkpoints = RunFolder(checkpoint_dir).Checkpoints();
+  for (auto each = checkpoints.begin(); each != checkpoints.end(); ++each) {
+    const auto& [its_step, folder] = *each;
     if (step && *step != its_step) {
       steps.push_back(std::to_string(its_step));
       continue;
     }
     try {
-      use(Checkpoint(folder));
+      const Checkpoint checkpoint(folder);
+      // Until a rollback has saved its step, the run still has the later ones.
+      const auto is_later = [&](const auto& other) { return other.first > checkpoint.Step(); };
+      if (!step && checkpoint.Provisional() && std::any_of(each, checkpoints.end(), is_later)) continue;
+      use(checkpoint);
       return;
     } catch (const DamagedCheckpoint& error) {
       Log().warn("{}", error.what());

@@ -5,6 +5,7 @@
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
+#include "activities/storage/sharing.h"
 #include "common/text.h"
 #include "workflows/config_json.h"
 
@@ -34,17 +35,6 @@ bool HasSameSources(const DataConfig& left, const DataConfig& right) {
 // Whatever names or links lead to them.
 fs::path IdentityOf(const Source& source) {
   return IsObjectUrl(source.path) ? source.path : fs::canonical(source.path);
-}
-
-// A copy must not show other accounts what its sources hide from them.
-void HideLikeSources(const fs::path& copy, const std::vector<Source>& sources) {
-  fs::perms hidden = fs::perms::none;
-  for (const Source& source : sources) {
-    if (!IsObjectUrl(source.path))
-      hidden |= ~fs::status(source.path).permissions() & (fs::perms::group_read | fs::perms::others_read);
-  }
-  std::error_code unsupported;
-  if (!IsObjectUrl(copy)) fs::permissions(copy, hidden, fs::perm_options::remove, unsupported);
 }
 
 }  // namespace
@@ -140,7 +130,10 @@ void RunData::TakeFromOrigin(const Origin& origin) {
   if (origin.reread_data || !HasSameSources(theirs.data, data)) return;
   const std::optional<v1::RunIdentity> owner = RunFolder(folder).Owner();
   origin_data_ = checkpoint.Data();
-  if (!origin_data_ && owner && owner->training_id() == checkpoint.TrainingId()) origin_data_ = owner->data();
+  // The manifests of release 0.1 do not say.
+  if (!origin_data_ && owner && owner->data().size() > 0 &&
+      nlohmann::json::parse(owner->config())["data"]["path"] == theirs.data.path)
+    origin_data_ = owner->data();
   // A later run may have taken the folder over, with other data.
   const fs::path inputs = RunInputs(folder);
   if (!origin_data_ || !owner || !IsSame(*origin_data_, owner->data()) ||
@@ -209,7 +202,7 @@ void RunData::CheckTokenizer(const Tokenizer& tokenizer) const {
 
 bool RunData::InPlace(const std::vector<Source>& sources) const {
   if (sources.size() != 1) return sources.empty();
-  if (!origin_inputs_.empty()) return origin_inputs_ == RunInputs(config_.checkpoint.dir);
+  if (!origin_inputs_.empty()) return KeepsInputs();
   const DataFormat format = sources.front().format;
   return format == DataFormat::kTokens || (format == DataFormat::kText && config_.data.tokenizer == "byte");
 }
@@ -223,7 +216,7 @@ v1::TokenFile RunData::Describe(const Reading& reading, Tokenizer& tokenizer, co
   ExpectTokenizer(reading.sources, tokenizer, vocab, check_);
   v1::TokenFile file;
   if (in_place) {
-    file = TokenFileAt(first.path, first.layout, /*with_digest=*/write);
+    file = TokenFileAt(first.path, first.layout, /*with_digest=*/write || origin_data_);
     TokenReader::CheckBeginning(file, vocab);
     if (!write || first.path == copy) return file;
     if (IsObjectUrl(first.path) || first.size > kMaxSpareCopyBytes) {
@@ -232,7 +225,7 @@ v1::TokenFile RunData::Describe(const Reading& reading, Tokenizer& tokenizer, co
     }
   }
   std::optional<TokenWriter> writer;
-  if (write) writer.emplace(copy, vocab);
+  if (write) writer.emplace(copy, vocab, /*mode=*/0600);
   std::uint64_t count = 0;
   // A text's bytes are copied as the ids that they are, whatever the vocabulary.
   std::vector<Source> sources = reading.sources;
@@ -247,7 +240,7 @@ v1::TokenFile RunData::Describe(const Reading& reading, Tokenizer& tokenizer, co
     return file;
   }
   const TokenLayout layout = writer->Commit();
-  HideLikeSources(copy, sources);
+  ShareLikeSources(copy, sources | std::views::transform(&Source::path) | std::ranges::to<std::vector>());
   return in_place ? file : TokenFileAt(copy, layout);
 }
 
@@ -258,7 +251,7 @@ void RunData::Describe(v1::RunIdentity& run, bool write) const {
   CheckTokenizer(*tokenizer);
   *run.mutable_tokens() = Describe(training, *tokenizer, kTrainingCopy, write);
   *run.mutable_data() = origin_inputs_.empty() ? run.tokens().fingerprint() : origin_data_.value();
-  if (write && origin_data_ && !IsSame(*origin_data_, run.data())) {
+  if (origin_data_ && run.data().size() > 0 && !IsSame(*origin_data_, run.data())) {
     throw InputError(
         "{} has changed since the checkpoint was trained on it; put the original back, or name it with "
         "--data to go on with it as it is",

@@ -50,6 +50,9 @@ class RunData {
   // Whether the files are sampled where they lie. Other data is tokenized into checkpoint.dir.
   [[nodiscard]] bool InPlace() const { return InPlace(training_) && InPlace(validation_); }
 
+  // Whether it goes on with the copies that checkpoint.dir already has.
+  [[nodiscard]] bool KeepsInputs() const { return origin_inputs_ == RunInputs(config_.checkpoint.dir); }
+
   // Both check the data, and fill in the run's `data`, `tokens` and `validation`. The first writes nothing,
   // and gives only counts.
   void Measure(v1::RunIdentity& run) const { Describe(run, /*write=*/false); }
@@ -70,8 +73,8 @@ class RunData {
   std::vector<Source> training_;
   std::vector<Source> validation_;
   fs::path origin_inputs_;  // Set if those are the origin's copies.
-  std::optional<v1::Fingerprint>
-      origin_data_;                // What the training data must be, if it is to be the origin's.
+  // What the training data must be, if it is to be the origin's.
+  std::optional<v1::Fingerprint> origin_data_;
   std::string weights_tokenizer_;  // "byte" or a path, if it is known.
 };
 

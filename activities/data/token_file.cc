@@ -144,10 +144,11 @@ TokenLayout ParseTokenFile(const std::string& name, std::string_view head, std::
   return layout;
 }
 
-TokenWriter::TokenWriter(fs::path file, std::int64_t vocab)
+TokenWriter::TokenWriter(fs::path file, std::int64_t vocab, mode_t mode)
     : file_(std::move(file)),
       out_(IsObjectUrl(file_) ? scratch_.emplace(fs::temp_directory_path()).Path() / "ids"
-                              : InMadeFolder(file_)),
+                              : InMadeFolder(file_),
+           mode),
       layout_{"npy", kWrittenHeaderBytes, 0,
               vocab <= 1 << 8    ? 1
               : vocab <= 1 << 16 ? 2

@@ -38,7 +38,7 @@ inline std::uint64_t IdAt(std::string_view ids, std::int64_t index, std::size_t 
 class TokenWriter {
  public:
   // Every id will be below `vocab`.
-  TokenWriter(fs::path file, std::int64_t vocab);
+  TokenWriter(fs::path file, std::int64_t vocab, mode_t mode = 0666);
 
   void Append(std::span<const TokenId> ids);
   TokenLayout Commit();

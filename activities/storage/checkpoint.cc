@@ -61,6 +61,7 @@ std::string WriteManifest(const fs::path& folder, const v1::SealInput& seal) {
                                   {"step", seal.step()},
                                   {"data", FingerprintToJson(seal.run().data())},
                                   {"config", ReadJson(seal.run().config())}};
+  if (seal.provisional()) manifest["provisional"] = true;
   for (const v1::LayerFile& file : seal.files()) {
     const fs::path path = LayerPath(folder, file.layer());
     if (StoreOf(path).SizeOf(path) != file.size()) {
@@ -90,6 +91,7 @@ Checkpoint::Checkpoint(fs::path folder, const std::string& manifest_sha256) : fo
     }
     step_ = manifest.at("step");
     training_id_ = manifest.at("training_id");
+    provisional_ = manifest.value("provisional", false);
     if (manifest.contains("data")) data_ = FingerprintFromJson(manifest["data"]);
     try {
       config_ = ParseConfig(manifest.at("config"));
@@ -205,8 +207,8 @@ WeightsFile OpenInitialWeights(const fs::path& path, const std::vector<Parameter
         failed != nullptr && MayPass(*failed))
       throw;
     throw InputError(
-        "{}; model.init_weights must name an export of a model of the same shape, or a Hugging Face GPT-2 "
-        "folder",
+        "{}; model.init_weights must name an export of a model of the same shape, model.vocab included, or a "
+        "Hugging Face GPT-2 folder",
         error.what());
   }
 }

@@ -32,6 +32,8 @@ class Checkpoint {
   [[nodiscard]] const std::string& TrainingId() const { return training_id_; }
   // Of what it was trained on. Release 0.1 did not record it.
   [[nodiscard]] const std::optional<v1::Fingerprint>& Data() const { return data_; }
+  // Whether it was made on the way to the step of a rollback.
+  [[nodiscard]] bool Provisional() const { return provisional_; }
 
   // Checks the file's digest first.
   [[nodiscard]] std::unique_ptr<SafetensorsFile> OpenLayer(int layer) const;
@@ -53,6 +55,7 @@ class Checkpoint {
   Config config_;
   std::string training_id_;
   std::optional<v1::Fingerprint> data_;
+  bool provisional_ = false;
   std::vector<std::string> digests_;  // By layer.
 };
 

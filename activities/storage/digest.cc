@@ -37,20 +37,42 @@ std::string Sha256::Of(Ranges& file) {
   return digest.Finish();
 }
 
-v1::Fingerprint FingerprintOf(const fs::path& path, Ranges& file) {
-  constexpr std::int64_t kWholeUpTo = 256 << 20;
+namespace {
+
+constexpr std::int64_t kWholeUpTo = 256 << 20;
+
+std::string SampledDigest(Ranges& file) {
   constexpr std::int64_t kBlock = 64 << 10;
   constexpr std::int64_t kBlocks = 1024;
-  v1::Fingerprint fingerprint;
-  fingerprint.set_size(file.Size());
-  fingerprint.set_digest(Sha256::Of(file));
-  if (file.Size() > kWholeUpTo || IsObjectUrl(path)) fingerprint.set_stamp(file.Stamp());
-  if (file.Size() <= kWholeUpTo) return fingerprint;
   Sha256 sampled;
   for (std::int64_t i = 0; i < kBlocks; ++i)
     sampled.Add(file.Scan((file.Size() - kBlock) * i / (kBlocks - 1), kBlock));
-  fingerprint.set_sha256(fingerprint.digest());
-  fingerprint.set_digest(sampled.Finish());
+  return sampled.Finish();
+}
+
+// A process reads a large file once for each stamp, however many layers and placements ask.
+std::string RememberedDigest(const fs::path& path, Ranges& file) {
+  constexpr std::size_t kMaxRemembered = 1000;
+  static std::mutex mutex;
+  static std::map<std::pair<fs::path, std::string>, std::string> digests;
+  std::unique_lock lock(mutex);
+  if (const auto found = digests.find({path, file.Stamp()}); found != digests.end()) return found->second;
+  lock.unlock();
+  const std::string digest = Sha256::Of(file);
+  lock.lock();
+  if (digests.size() == kMaxRemembered) digests.clear();
+  return digests[{path, file.Stamp()}] = digest;
+}
+
+}  // namespace
+
+v1::Fingerprint FingerprintOf(const fs::path& path, Ranges& file) {
+  const bool large = file.Size() > kWholeUpTo;
+  v1::Fingerprint fingerprint;
+  fingerprint.set_size(file.Size());
+  fingerprint.set_digest(large ? SampledDigest(file) : Sha256::Of(file));
+  if (large) fingerprint.set_sha256(RememberedDigest(path, file));
+  if (large || IsObjectUrl(path)) fingerprint.set_stamp(file.Stamp());
   return fingerprint;
 }
 
@@ -86,7 +108,9 @@ void ExpectUnchanged(std::string_view what, const fs::path& path, const v1::Fing
   std::string difference = std::format("it had {} bytes, and has {}", then.size(), file.Size());
   if (std::cmp_equal(then.size(), file.Size())) {
     if (!then.stamp().empty() && then.stamp() == file.Stamp()) return;
-    if (IsSame(then, fingerprint_of(path, file))) return;
+    const bool only_sampled = file.Size() > kWholeUpTo && then.sha256().empty() && !IsObjectUrl(path);
+    if (only_sampled ? then.digest() == SampledDigest(file) : IsSame(then, fingerprint_of(path, file)))
+      return;
     difference = "it has the same size, and other bytes";
   }
   throw InputError("{} {} has changed since the run began: {}; put the original back, or start a new run",

@@ -102,9 +102,7 @@ void RunFolder::Claim(const v1::RunIdentity& run, const OwnerLookup& look_up) co
   CheckAvailable(run, look_up);
   if (StoreOf(path_).WriteNew(path_ / "run.json", OwnerFile(run))) return;
   CheckAvailable(run, look_up);  // Its owner may have come since.
-  v1::RunIdentity heir = run;
-  *heir.mutable_data() = Owner().value_or(run).data();  // It says what run-inputs still holds.
-  WriteStored(path_ / "run.json", OwnerFile(heir));
+  WriteStored(path_ / "run.json", OwnerFile(run));
 }
 
 void RunFolder::RecordPrepared(const v1::RunIdentity& run) const {

@@ -6,16 +6,20 @@
 
 namespace swarmflow::history {
 
-Result<std::string> ValidateReset(const std::vector<pb::Event>& history, std::int64_t event_id) {
+Result<std::string> ValidateReset(const Run& current, const std::vector<pb::Event>& history,
+                                  std::int64_t event_id) {
+  const pb::Payload* reason = nullptr;
+  const auto look_in = [&](const auto& memo) {
+    if (memo.contains(kNoResetMemo)) reason = &memo.at(kNoResetMemo);
+  };
+  look_in(current.memo);  // A reset would end it, and its history may be newer than the other run's code.
   for (const pb::Event& event : history) {
-    const auto& first_memo = event.workflow_started().spec().memo();
-    const pb::Payload* reason = event.memo_updated().key() == kNoResetMemo ? &event.memo_updated().value()
-                                : first_memo.contains(kNoResetMemo)        ? &first_memo.at(kNoResetMemo)
-                                                                           : nullptr;
-    if (reason != nullptr)
-      return Refuse(Code::kFailedPrecondition, "this run cannot be reset: {}",
-                    ValidUtf8(Abbreviate(reason->data(), kMaxReasonBytes)));
+    look_in(event.workflow_started().spec().memo());
+    if (event.memo_updated().key() == kNoResetMemo) reason = &event.memo_updated().value();
   }
+  if (reason != nullptr)
+    return Refuse(Code::kFailedPrecondition, "this run cannot be reset: {}",
+                  ValidUtf8(Abbreviate(reason->data(), kMaxReasonBytes)));
   if (event_id < 1 || event_id > std::ssize(history) ||
       !history[event_id - 1].has_workflow_task_completed()) {
     return Refuse(Code::kInvalidArgument,

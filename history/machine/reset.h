@@ -7,8 +7,10 @@
 
 namespace swarmflow::history {
 
-// `history` is the whole of the other run's. Gives its chain id.
-Result<std::string> ValidateReset(const std::vector<pb::Event>& history, std::int64_t event_id);
+// `current` is the workflow id's newest run, and `history` the whole of the one to go back into. Gives that
+// one's chain id.
+Result<std::string> ValidateReset(const Run& current, const std::vector<pb::Event>& history,
+                                  std::int64_t event_id);
 
 // `change.run` must have its key and ids, and no events. Signals that came after the task are sent again.
 void ResetRun(Transition& change, std::vector<pb::Event> history, const pb::ResetWorkflowRequest& request);

@@ -105,6 +105,22 @@ TEST_P(SdkLooseEnds, ALastActivityThatNobodyAwaitsStillRuns) {
   EXPECT_EQ(client.Await(run), "done");
 }
 
+TEST_P(SdkLooseEnds, NorDoesContinuingAsNewLoseItOrARefusedMessage) {
+  const auto run = Begin([](WorkflowContext& context) -> Task<std::string> {
+    if (co_await context.Receive(kEnd) == "end") co_return "done";
+    context.Send("nobody-has-this-id", kEnd, "");
+    context.Execute(kHold, AnHour());
+    co_return co_await context.ContinueAsNew(kPlay);
+  });
+  client.Send(id, kEnd, "continue");
+  const std::string token = NextToken();
+  client.Send(id, kEnd, "end");
+  Eventually([&] { return !client.Describe(id).dropped.empty(); });
+  EXPECT_THAT(client.Describe(id).dropped, ElementsAre(HasSubstr("nobody-has-this-id")));
+  client.Complete(kHold, token, "");
+  EXPECT_EQ(client.Await(run), "done");
+}
+
 template <bool kSwapped, bool kTogether>
 Task<std::string> TwoCalls(WorkflowContext& context) {
   const Future<std::string> first = context.Execute(kEcho, kSwapped ? "b" : "a", AnHour());

@@ -29,6 +29,8 @@ void Checker::OnLoad(std::uint32_t lineage, std::int64_t version) {
   if (version < NewestWhole(rollback_ ? rollback_->step : limit))
     Fail(std::format("it went back to step {}, and had a whole checkpoint of step {}", version,
                      NewestWhole(limit)));
+  if (rollback_ && !rollback_->undone && version < rollback_->base)
+    Fail(std::format("a rollback began at step {}, and was to begin at step {}", version, rollback_->base));
   if (!rollback_ && version < version_) {
     ++fallbacks_;
     const bool damage = std::ranges::any_of(store_.folders | std::views::values, &StoredCheckpoint::damaged);
@@ -48,7 +50,7 @@ void Checker::OnUpdate(std::uint32_t lineage, std::int64_t step) {
   furthest_ = std::max(furthest_, version_);
 }
 
-void Checker::OnRollBack(std::int64_t step) { rollback_ = {step, lineage_}; }
+void Checker::OnRollBack(std::int64_t step) { rollback_ = {step, lineage_, NewestWhole(step)}; }
 void Checker::OnUndo() { rollback_.value().undone = true; }
 
 void Checker::OnSeal(std::uint32_t lineage, std::int64_t step) {

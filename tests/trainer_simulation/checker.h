@@ -58,6 +58,7 @@ class Checker {
   struct Rollback {
     std::int64_t step;
     std::uint32_t lineage;  // The one that it leaves.
+    std::int64_t base;      // The checkpoint that its cost was counted from.
     bool undone = false;
   };
 

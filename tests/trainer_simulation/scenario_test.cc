@@ -131,6 +131,15 @@ TEST_F(TrainerSimulation, ADearRollbackStatesItsCostAndCanBeUndoneUntilItIsSaved
   EXPECT_EQ(ExpectPromisesKept(), back.steps_recomputed);
 }
 
+TEST_F(TrainerSimulation, ARollbackKeepsTheCheckpointThatItsCostWasCountedFrom) {
+  config.checkpoint = {.dir = "/checkpoints", .keep = 3};
+  World& world = Begin({{.name = "w1"}});
+  AwaitStep(170);
+  world.checker.OnRollBack(60);
+  world.client.Call(kRun, training::kRollBack, 60);
+  EXPECT_EQ(ExpectPromisesKept(), 10);
+}
+
 TEST_F(TrainerSimulation, OlderCheckpointsMakeARollbackCheapAndTheValidationsStay) {
   config = SimulatedConfig(1600);
   config.checkpoint = {.dir = "/checkpoints", .keep_best = true};

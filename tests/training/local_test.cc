@@ -1,5 +1,6 @@
 // `swarmctl train local`. A run that falls back to step 0 ends in the same weights too, so these count steps.
 #include "activities/data/tokenizer.h"
+#include "activities/storage/run_folder.h"
 #include "tests/support/training_support.h"
 
 namespace swarmflow::test {
@@ -207,6 +208,44 @@ TEST_F(Local, AFinishedRunTakesMoreStepsInPlace) {
   EXPECT_TRUE(ExportedBytes(folder / "moved") == UndisturbedWeights(config));
   EXPECT_THAT(Refusal({"--dir", folder / "moved", "--set", "steps=40", "--set", "seed=2"}),
               HasSubstr("seed is 1 there and 2 here"));
+}
+
+TEST_F(Local, MoreStepsKeepTheBestCheckpointAndPruneTheRest) {
+  config.checkpoint.every_steps = config.eval.every_steps = 5;
+  config.checkpoint.keep = 1;
+  config.checkpoint.keep_best = true;
+  config.optimizer.lr = 1e-30;  // So no validation beats the first.
+  EXPECT_EQ(TrainIn(folder / "run")["best_step"], 5);
+  for (const char* steps : {"steps=30", "steps=40"})
+    EXPECT_EQ(Train({"--dir", folder / "run", "--set", steps})["best_step"], 5);
+  EXPECT_THAT(training::RunFolder(folder / "run/checkpoints").Checkpoints() | std::views::keys |
+                  std::ranges::to<std::set>(),
+              ElementsAre(5, 30, 40));
+}
+
+TEST_F(Local, AChangedRateHoldsThroughEveryExtension) {
+  config.steps = 1'000'000;
+  const auto process = Begin({SaveConfig(folder.Path(), config), "--dir", folder / "run"});
+  SwarmctlJson({"train", "set", "--dir", folder / "run", "optimizer.lr=0.0002"});
+  SwarmctlJson({"train", "stop", "--dir", folder / "run"});
+  process->Wait();
+  std::int64_t step = SwarmctlJson({"train", "describe", "--dir", folder / "run"})["step"];
+  for (int i = 0; i < 2; ++i)
+    EXPECT_EQ(Train({"--dir", folder / "run", "--set", std::format("steps={}", step += 3)})["learning_rate"],
+              0.0002);
+}
+
+TEST_F(Local, TheRunsCopyOfItsDataIsOpenOnlyToThoseWhoCanReadTheData) {
+  using enum fs::perms;
+  config.steps = 1;
+  const auto readers = [&](fs::perms of_folder) {
+    fs::permissions(folder.Path(), of_folder);
+    const fs::path run = folder / UniqueName();
+    TrainIn(run);
+    return fs::status(run / "checkpoints/run-inputs/train.npy").permissions() & (group_all | others_all);
+  };
+  EXPECT_EQ(readers(owner_all), none);
+  EXPECT_EQ(readers(owner_all | group_exec), group_read);
 }
 
 TEST_F(Local, AFullDiskIsNamedAndTheRunGoesOnWhenThereIsRoom) {

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "activities/data/corpus.h"
+#include "activities/data/export.h"
 #include "activities/data/run_data.h"
 #include "activities/data/step_log.h"
 #include "activities/data/tensorboard.h"
@@ -124,6 +125,20 @@ TEST(Checkpoints, OneOfANewerReleaseIsNotTakenForDamaged) {
               HasSubstr("use the newer release"));
   fs::remove(checkpoint / "manifest.json");
   EXPECT_THROW(training::Checkpoint{checkpoint}, training::MissingCheckpoint);
+}
+
+TEST(Checkpoints, OneOnTheWayToARollbacksStepIsNotTheNewestWhileTheLaterOnesAreThere) {
+  const TempFolder folder;
+  const training::Config config = TinyConfig(folder.Path(), 99);
+  const fs::path later = WriteCheckpoint(config, {}, 50);
+  const fs::path again = later.parent_path() / "step-00000005-p2";
+  fs::rename(WriteCheckpoint(config, {}, 5), again);
+  nlohmann::json manifest = nlohmann::json::parse(ReadFile(again / "manifest.json"));
+  manifest["provisional"] = true;
+  WriteFile(again / "manifest.json", manifest.dump());
+  EXPECT_EQ(training::NewestWholeCheckpoint(config.checkpoint.dir), later);
+  fs::remove_all(later);
+  EXPECT_EQ(training::NewestWholeCheckpoint(config.checkpoint.dir), again);
 }
 
 TEST(EventFiles, StayFewHoweverManyPartsTheLogHas) {

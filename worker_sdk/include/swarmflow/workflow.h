@@ -255,8 +255,9 @@ class WorkflowContext {
   [[nodiscard]] bool ShouldContinueAsNew() const;
 
   // Ends this run and starts another with an empty history. It keeps the memo, the attributes and the
-  // signals that were not received; activities and timers are dropped. The result is never ready, and has
-  // a type only so that you can write `co_return co_await`.
+  // signals that were not received; activities and timers are dropped, but it waits for an activity whose
+  // future was thrown away. The result is never ready, and has a type only so that you can write `co_return
+  // co_await`.
   template <class R, class A>
   [[nodiscard]] Future<R> ContinueAsNew(Workflow<R(A)> workflow, const std::type_identity_t<A>& input,
                                         const ContinueOptions& options = {}) {

@@ -24,6 +24,9 @@ struct Request {
   // With `from`, and the data keys as they were: reads data.path as it is now. Otherwise the run goes on with
   // the very data that the checkpoint was trained on.
   bool reread_data = false;
+  // If `from` lies in checkpoint.dir: the checkpoints up to it count as this run's, to be pruned or to be its
+  // best. That of `from` always stays.
+  bool adopt_checkpoints = false;
 };
 
 // The run fails only if it cannot begin; later trouble that it cannot mend pauses it. Canceling it saves a
