@@ -54,7 +54,7 @@ inline std::exception_ptr ClassifyCurrentError() {
 
 // Registers `function(context, input)`, whose errors are classified.
 template <class R, class Input, class Function>
-void RegisterClassified(Registry& registry, Activity<R(Input)> activity, Function function) {
+void RegisterClassified(Registry& registry, Activity<R(Input)> activity, const Function& function) {
   registry.Register(activity, [function](ActivityContext& context, const Input& input) {
     try {
       return function(context, input);

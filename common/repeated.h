@@ -7,7 +7,7 @@
 
 namespace swarmflow {
 
-void EraseIf(auto& field, auto unwanted) {
+void EraseIf(auto& field, const auto& unwanted) {
   field.erase(std::remove_if(field.begin(), field.end(), unwanted), field.end());
 }
 

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <expected>
 #include <format>
 #include <system_error>
 

@@ -137,7 +137,8 @@ void Replayer::CompareInputs(const pb::Event& recorded, const pb::Event& issued)
   if (MayBeReordered(InputOf(recorded), InputOf(issued))) return;
   std::map<std::size_t, int>& balance = displaced_[CalleeOf(recorded)];
   for (const auto& [hash, change] : {std::pair(HashOfInput(recorded), 1), {HashOfInput(issued), -1}}) {
-    if ((balance[hash] += change) == 0) balance.erase(hash);
+    balance[hash] += change;
+    if (balance[hash] == 0) balance.erase(hash);
   }
   if (balance.empty())
     Diverge(recorded.id(), WithInput(recorded), WithInput(issued) + ", so its calls have changed places");

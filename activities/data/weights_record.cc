@@ -60,7 +60,7 @@ void ExpectRecordedModel(const ModelConfig& model, const PathCheck& check) {
 
 std::optional<fs::path> RecordedTokenizer(const fs::path& weights, const PathCheck& check) {
   const bool is_folder = IsFolder(weights);
-  const fs::path path = is_folder ? weights / "tokenizer.json" : fs::path(TokenizerBeside(weights));
+  fs::path path = is_folder ? weights / "tokenizer.json" : fs::path(TokenizerBeside(weights));
   if (!IsReadable(path) || (!is_folder && !RecordedModel(weights, check))) return std::nullopt;
   if (check) check(path);
   return path;

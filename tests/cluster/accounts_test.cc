@@ -2,6 +2,8 @@
 // another.
 #include <sys/syscall.h>
 
+#include <future>
+
 #include "common/http.h"
 #include "common/rpc.h"
 #include "common/text.h"
@@ -35,7 +37,7 @@ class Accounts : public ::testing::Test {
 
   // A socket belongs to the account that makes it. Unlike the library's calls, this changes one thread only.
   template <class Action>
-  static auto OnStrangersThread(Action action) {
+  static auto OnStrangersThread(const Action& action) {
     return std::async(std::launch::async,
                       [&] {
                         syscall(SYS_setfsuid, 65534);

@@ -21,7 +21,7 @@ def test_each_step_is_there_once_after_a_kill_and_a_rollback(cluster, tmp_path):
     cluster.await_progress(run_id, lambda progress: progress["recoveries"] > 0 and progress["step"] > 100)
     cluster.swarmctl("train", "pause", run_id)
     cluster.await_progress(run_id, lambda progress: progress["status"] == "paused")
-    cluster.swarmctl("train", "rollback", run_id, "--to-step", 30)
+    cluster.swarmctl("train", "rollback", run_id, "--to-step", 30, "--yes")
     cluster.await_progress(run_id, lambda progress: progress["checkpoint_step"] == 30)
     cluster.swarmctl("train", "set", run_id, "steps=60", "optimizer.lr=0.0005")
     cluster.swarmctl("train", "resume", run_id)

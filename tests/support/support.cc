@@ -61,7 +61,7 @@ std::optional<SmallDisk> SmallDisk::Mount(const fs::path& folder, const std::str
       mount("none", folder.c_str(), "tmpfs", 0, ("size=" + size).c_str()) != 0)
     return std::nullopt;
   SmallDisk disk;
-  disk.folder_.reset(new fs::path(folder), [](const fs::path* mounted) {
+  disk.folder_ = std::shared_ptr<fs::path>(new fs::path(folder), [](const fs::path* mounted) {
     umount2(mounted->c_str(), MNT_DETACH);
     delete mounted;
   });

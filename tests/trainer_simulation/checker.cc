@@ -50,7 +50,11 @@ void Checker::OnUpdate(std::uint32_t lineage, std::int64_t step) {
   furthest_ = std::max(furthest_, version_);
 }
 
-void Checker::OnRollBack(std::int64_t step) { rollback_ = {step, lineage_, NewestWhole(step)}; }
+void Checker::OnRollBack(std::int64_t step, const std::string& cost) {
+  const bool has_base = cost.contains("from the checkpoint of step");
+  rollback_ = {step, lineage_, has_base ? std::stoll(cost.substr(cost.rfind(' '))) : 0};
+}
+
 void Checker::OnUndo() { rollback_.value().undone = true; }
 
 void Checker::OnSeal(std::uint32_t lineage, std::int64_t step) {
@@ -95,9 +99,9 @@ void Checker::Look(TimePoint now, const training::Progress& progress, const std:
   // One whose reason has just passed needs a step or two to get its layers.
   std::map<std::string, int> unexplained;
   for (const std::string& name : idle) {
-    if (!std::ranges::contains(progress.excluded, name, &training::Progress::Excluded::worker) &&
-        (unexplained[name] = unexplained_[name] + 1) > 2)
-      Fail(std::format("worker {} has no work, and no reason is given", name));
+    if (std::ranges::contains(progress.excluded, name, &training::Progress::Excluded::worker)) continue;
+    unexplained[name] = unexplained_[name] + 1;
+    if (unexplained[name] > 2) Fail(std::format("worker {} has no work, and no reason is given", name));
   }
   unexplained_ = std::move(unexplained);
 }

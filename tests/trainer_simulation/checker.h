@@ -39,7 +39,8 @@ class Checker {
   // From the operator.
   void OnSetRate(std::int64_t after_step, double rate) { rates_.emplace_back(after_step, rate); }
   void OnSkip(std::int64_t after_step) { skips_.insert(after_step); }
-  void OnRollBack(std::int64_t step);
+  // `cost` is what the run has said of it.
+  void OnRollBack(std::int64_t step, const std::string& cost);
   void OnRefusal() { rollback_.reset(); }
   void OnUndo();
   // Whether the step of the last rollback has been saved, or the one that its undoing returns to.

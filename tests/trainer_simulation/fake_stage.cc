@@ -15,7 +15,7 @@ void FakeWorker::Apply(const v1::Decision& decision) {
 void FakeWorker::Copy(const AsyncActivity<void>& attempt, std::uint32_t placement,
                       std::vector<std::uint32_t> layers,
                       const google::protobuf::RepeatedPtrField<v1::Holder>& sources,
-                      std::function<void()> done) {
+                      const std::function<void()>& done) {
   if (layers.empty()) {
     jobs_.push_back({[=] {
                        done();

@@ -74,7 +74,7 @@ class FakeWorker {
   void ServePasses(Registry& registry);
   // Copies one layer after another, and then calls `done`.
   void Copy(const AsyncActivity<void>& attempt, std::uint32_t placement, std::vector<std::uint32_t> layers,
-            const google::protobuf::RepeatedPtrField<v1::Holder>& sources, std::function<void()> done);
+            const google::protobuf::RepeatedPtrField<v1::Holder>& sources, const std::function<void()>& done);
   void Load(const v1::LoadInput& load);
   void Apply(const v1::Decision& decision);
   std::optional<v1::StepSummary> Summarize(std::int64_t step);

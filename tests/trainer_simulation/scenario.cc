@@ -259,8 +259,7 @@ class Scenario {
     const bool has_base = std::ranges::any_of(
         world_.store.folders | std::views::values,
         [&](const StoredCheckpoint& folder) { return folder.sealed && folder.step <= target; });
-    // The checker must know before the run acts on it.
-    world_.checker.OnRollBack(target);
+    world_.AnnounceRollBack(target);
     const bool unconfirmed = Call(training::kRollBack, target).has_value();
     if (unconfirmed && !has_base)
       world_.checker.Fail("it went back to its beginning without being told the cost");

@@ -103,7 +103,7 @@ TEST_F(TrainerSimulation, WithEveryCheckpointDamagedItWaitsForAnOperator) {
   EXPECT_FALSE(world.RunUntil([](const Progress& run) { return run.steps_recomputed > 0; }, 10min));
   EXPECT_EQ(world.Progress().step, step);
   EXPECT_EQ(StoredSteps(), stored);
-  world.checker.OnRollBack(0);
+  world.AnnounceRollBack(0);
   world.client.Call(kRun, training::kRollBackAtAnyCost, 0);
   ExpectPromisesKept();
 }
@@ -119,7 +119,7 @@ TEST_F(TrainerSimulation, ADearRollbackStatesItsCostAndCanBeUndoneUntilItIsSaved
   EXPECT_THAT(test::MessageOf<UpdateError>([&] { world.client.Call(kRun, training::kRollBack, 1309); }),
               AllOf(HasSubstr("1,309 steps again"), HasSubstr("--yes")));
 
-  world.checker.OnRollBack(1309);
+  world.AnnounceRollBack(1309);
   world.client.Call(kRun, training::kRollBackAtAnyCost, 1309);
   Await([](const Progress& run) { return run.step > 300 && run.step < 1309; });
   EXPECT_TRUE(std::ranges::includes(StoredSteps(), stored));
@@ -135,7 +135,7 @@ TEST_F(TrainerSimulation, ARollbackKeepsTheCheckpointThatItsCostWasCountedFrom) 
   config.checkpoint = {.dir = "/checkpoints", .keep = 3};
   World& world = Begin({{.name = "w1"}});
   AwaitStep(170);
-  world.checker.OnRollBack(60);
+  world.AnnounceRollBack(60);
   world.client.Call(kRun, training::kRollBack, 60);
   EXPECT_EQ(ExpectPromisesKept(), 10);
 }
@@ -147,7 +147,7 @@ TEST_F(TrainerSimulation, OlderCheckpointsMakeARollbackCheapAndTheValidationsSta
   World& world = Begin({{.name = "w1"}});
   AwaitStep(1505);
   Pause();
-  world.checker.OnRollBack(1309);
+  world.AnnounceRollBack(1309);
   world.client.Call(kRun, training::kRollBackAtAnyCost, 1309);
   const Progress back =
       Await([](const Progress& run) { return run.checkpoint_step == 1309 && run.status == "paused"; });

@@ -52,6 +52,16 @@ std::shared_ptr<FakeWorker> World::Start(const Machine& machine) {
 
 void World::Begin() { client.Start(training::kTrain, {config}, {.id = kRun, .task_queue = "training"}); }
 
+void World::AnnounceRollBack(std::int64_t step) {
+  std::string cost;
+  try {
+    cost = client.Ask(kRun, training::kRollBackCost, step);
+  } catch (const std::runtime_error& refusal) {
+    cost = refusal.what();
+  }
+  checker.OnRollBack(step, cost);
+}
+
 training::Progress World::Progress() const { return training::GetProgress(client, kRun); }
 
 std::vector<std::shared_ptr<FakeWorker>> World::Living() const {

@@ -37,6 +37,8 @@ struct World {
   // Starts a process, and another whenever that ends by its machine's own fault.
   std::shared_ptr<FakeWorker> Start(const Machine& machine);
   void Begin();
+  // The checker must know of a rollback, and of its stated cost, before the run acts on it.
+  void AnnounceRollBack(std::int64_t step);
   [[nodiscard]] training::Progress Progress() const;
   [[nodiscard]] std::vector<std::shared_ptr<FakeWorker>> Living() const;
   // Moves the clock on, with the checker watching, until `done` or for `limit`. Says whether it was done.
