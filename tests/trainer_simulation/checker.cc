@@ -53,6 +53,11 @@ void Checker::OnUpdate(std::uint32_t lineage, std::int64_t step) {
 void Checker::OnRollBack(std::int64_t step, const std::string& cost) {
   const bool has_base = cost.contains("from the checkpoint of step");
   rollback_ = {step, lineage_, has_base ? std::stoll(cost.substr(cost.rfind(' '))) : 0};
+  // The rule has dropped those that it does not count on, and their deletion may be late.
+  for (const auto& [name, folder] : store_.folders) {
+    if (folder.step > rollback_->base && folder.step <= step && cost.starts_with("going back"))
+      OnDelete(name);
+  }
 }
 
 void Checker::OnUndo() { rollback_.value().undone = true; }
