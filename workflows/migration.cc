@@ -88,7 +88,14 @@ class HistoryReader : private Ledger {
     // A checkpoint that was under way is written again, in the next placement.
     if (state.has_checkpoint_owed() && state.checkpoint_owed() <= StoredStep()) state.clear_checkpoint_owed();
     state.set_placed(false);
-    state.clear_roster();
+    // Only its holders matter, and one that is leaving would not be found again.
+    EraseIf(*state.mutable_roster(), [](const v1::RosterEntry& entry) { return !entry.holds(); });
+    for (v1::RosterEntry& entry : *state.mutable_roster()) {
+      const v1::StageWorker worker = entry.worker();
+      entry.Clear();
+      *entry.mutable_worker() = worker;
+      entry.set_holds(true);
+    }
     state.clear_plan();
     state.clear_recovery();
     state.clear_failures();
@@ -109,6 +116,17 @@ class HistoryReader : private Ledger {
     return input;
   }
 
+  v1::RosterEntry* EntryOf(SessionId session) {
+    const auto found = std::ranges::find(*state.mutable_roster(), session, [](const v1::RosterEntry& entry) {
+      return entry.worker().session();
+    });
+    return found == state.mutable_roster()->end() ? nullptr : &*found;
+  }
+  // Of the worker that it is pinned to, or null.
+  v1::RosterEntry* EntryOf(const Attributes& activity) {
+    return EntryOf(std::stoull(activity.at("session").get<std::string>(), nullptr, 16));
+  }
+
   void OnScheduled(const Attributes& activity) {
     const std::string& type = types_[activity.at("seq")] = activity.at("activity_type");
     const Attributes input = activity.value("input", Attributes::object());
@@ -117,11 +135,15 @@ class HistoryReader : private Ledger {
         *state.mutable_decision() = survey.decision();
     } else if (type == kLoad.name) {
       const auto load = Enter<v1::LoadInput>(input);
-      const auto kind = kinds_.find(activity.at("session"));
-      if (kind == kinds_.end()) return;
-      while (state.layer_kinds_size() < LayerCount(config.model)) state.add_layer_kinds(kind->second);
+      v1::RosterEntry* entry = EntryOf(activity);
+      if (entry == nullptr) return;
+      entry->set_holds(true);
+      const std::string& kind = entry->worker().arithmetic();
+      while (state.layer_kinds_size() < LayerCount(config.model)) state.add_layer_kinds(kind);
       for (auto layer = static_cast<int>(load.first_layer()); std::cmp_less(layer, load.end_layer()); ++layer)
-        state.set_layer_kinds(layer, kind->second);
+        state.set_layer_kinds(layer, kind);
+    } else if (type == kRelease.name) {
+      if (v1::RosterEntry* entry = EntryOf(activity)) entry->set_holds(false);
     } else if (type == kUpdate.name) {
       *state.mutable_decision() = MessageIn<v1::UpdateInput>(input).decision();
     } else if (type == kEvaluate.name) {
@@ -152,8 +174,9 @@ class HistoryReader : private Ledger {
 
   void OnCompleted(const std::string& type, const Attributes& result, bool shown) {
     if (type == kWatchWorkers.name) {
-      for (const v1::StageWorker& worker : MessageIn<v1::WatchWorkersResult>(result).workers())
-        kinds_[std::format("{:016x}", worker.session())] = worker.arithmetic();
+      for (const v1::StageWorker& worker : MessageIn<v1::WatchWorkersResult>(result).workers()) {
+        if (EntryOf(worker.session()) == nullptr) *state.add_roster()->mutable_worker() = worker;
+      }
     } else if (type == kPrepare.name) {
       RecordPrepared(MessageIn<v1::PrepareResult>(result), now_);
     } else if (type == kSeal.name) {
@@ -240,7 +263,6 @@ class HistoryReader : private Ledger {
 
   TimePoint now_;
   std::map<std::uint32_t, std::string> types_;  // Of the activities that have not been canceled, by number.
-  std::map<std::string, std::string> kinds_;    // Of arithmetic, by session.
   std::map<std::int64_t, v1::CheckpointReference> sealed_;  // Until the progress shows them.
   std::map<std::int64_t, double> validated_;
   std::optional<std::int64_t> evaluating_;

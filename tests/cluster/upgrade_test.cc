@@ -42,7 +42,8 @@ void ReplaceEverythingInMidTraining(const fs::path& old_programs) {
   EXPECT_GT(cluster.MakeClient().DescribeCluster().schema_version, version);
   load.Check();
   const training::Progress end = training.Check().front();
-  EXPECT_EQ(end.steps_recomputed, 0);
+  EXPECT_EQ(end.steps_recomputed, 0) << Decode<std::string>(
+      cluster.MakeClient().Describe(end.id).memo.at("events"));
   EXPECT_EQ(training::StepsOf(cluster.MakeClient(), end.id).size(), 1000 + (1000 / 25));
 
   training::Config config = TinyConfig(cluster.Path(), 1000);

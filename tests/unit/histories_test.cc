@@ -47,6 +47,9 @@ TEST(RecordedHistories, AReleasedTrainingRunIsCarriedOverWithItsStepAndItsCheckp
       ASSERT_EQ(ledger.state.step(), shown.step) << file << event->id;
       ASSERT_EQ(ledger.StoredStep(), shown.checkpoint_step.value_or(0)) << file << event->id;
       ASSERT_EQ(ledger.state.amendments_size(), shown.settings.size()) << file << event->id;
+      // They must be asked for their layers before the run may go back to a checkpoint.
+      if (shown.status == "running" && ledger.HasUnsavedSteps())
+        ASSERT_GT(ledger.state.roster_size(), 0) << file << event->id;
       if (shown.status == "paused") ASSERT_NE(ledger.state.pause_reason(), "") << file << event->id;
     }
   }
