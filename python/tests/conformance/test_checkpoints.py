@@ -160,4 +160,6 @@ def test_tidy_writes_the_log_and_deletes_only_named_checkpoints(worker, new_run)
     again = run.ask(worker, "Prepare", run.identity)
     assert (again.last_placement, again.last_log_part) == (2, 4)
     intruder = new_run({"checkpoint.dir": str(run.folder / "run")})
-    assert "another run" in intruder.start(worker, "Prepare", intruder.identity).failure().message
+    refusal = intruder.start(worker, "Prepare", intruder.identity).failure()
+    assert refusal.type == "NeedsOperator"
+    assert "another checkpoint.dir" in refusal.message
