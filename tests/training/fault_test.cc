@@ -143,13 +143,15 @@ class Setbacks : public ::testing::Test {
     return *cluster.Workers().at(cluster.AwaitStoppedWorker());
   }
 
-  // Past step 35, with every checkpoint written. It gives the step, and has killed one of the two workers.
-  std::int64_t PauseAndLoseAWorker(TestCluster& cluster) const {
+  // Pauses past step 35, and gives the step. Both workers are then replaced, so every layer must come from the
+  // store, whichever of them reached the fault point first.
+  std::int64_t PauseAndLoseTheWeights(TestCluster& cluster) const {
     Process& worker = RunUntil(cluster, "update-35");
     cluster.MakeClient().Send(kRun, training::kControl, training::Control::kPause);
     worker.Signal(SIGCONT);
     const std::int64_t step = AwaitStatus(cluster, kRun, "paused").step;
-    worker.Stop(SIGKILL);
+    for (const auto& [name, holder] : cluster.Workers()) holder->Stop(SIGKILL);
+    cluster.Revive();
     return step;
   }
 
@@ -193,7 +195,7 @@ TEST_F(Setbacks, AStallLeadsToANewPlacementThatKeepsTheWeights) {
 
 TEST_F(Setbacks, DamagedCheckpointsAreNamedAndPassedOver) {
   TestCluster cluster;
-  const std::int64_t step = PauseAndLoseAWorker(cluster);
+  const std::int64_t step = PauseAndLoseTheWeights(cluster);
   const auto checkpoints = training::RunFolder(config.checkpoint.dir).Checkpoints();
   ASSERT_EQ(checkpoints.size(), 3);
   std::fstream(checkpoints[0].second / "layers.2.safetensors").seekp(-5, std::ios::end) << "oops";
@@ -212,7 +214,7 @@ TEST_F(Setbacks, DamagedCheckpointsAreNamedAndPassedOver) {
 
 TEST_F(Setbacks, CheckpointsThatCannotBeSeenAreNeitherGivenUpNorDeleted) {
   TestCluster cluster;
-  const std::int64_t step = PauseAndLoseAWorker(cluster);
+  const std::int64_t step = PauseAndLoseTheWeights(cluster);
   const auto checkpoints = training::RunFolder(config.checkpoint.dir).Checkpoints();
   for (const auto& [its_step, path] : checkpoints) fs::rename(path, folder / path.filename());
   Resume(cluster);
@@ -224,7 +226,7 @@ TEST_F(Setbacks, CheckpointsThatCannotBeSeenAreNeitherGivenUpNorDeleted) {
 
 TEST_F(Setbacks, AStoreThatIsOutOfSightIsNotTakenForDamage) {
   TestCluster cluster;
-  const std::int64_t step = PauseAndLoseAWorker(cluster);
+  const std::int64_t step = PauseAndLoseTheWeights(cluster);
   fs::rename(folder / "checkpoints", folder / "away");
   Resume(cluster);
   WaitUntil([&] { return ProgressOf(cluster, kRun).pauses == 2; });
