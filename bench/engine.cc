@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "common/metrics.h"
+#include "common/program/stop_signal.h"
 #include "common/random.h"
-#include "common/stop_signal.h"
-#include "server/private_postgres.h"
+#include "server/postgres/private_postgres.h"
 
 namespace swarmflow::bench {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "bench/figures.h"
 #include "bench/workloads.h"
-#include "cli/local_cluster.h"
+#include "cli/local/local_cluster.h"
 
 namespace swarmflow::bench {
 

@@ -6,7 +6,7 @@
 #include "bench/plot.h"
 #include "bench/swarm.h"
 #include "bench/training.h"
-#include "common/command_line.h"
+#include "common/program/command_line.h"
 
 namespace swarmflow::bench {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bench/plot.h"
-#include "cli/local_cluster.h"
+#include "cli/local/local_cluster.h"
 #include "swarmflow/training.h"
 
 namespace swarmflow::bench {

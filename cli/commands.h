@@ -1,8 +1,8 @@
 #pragma once
 
-#include "activities/data/step_log.h"
-#include "cli/output.h"
-#include "common/command_line.h"
+#include "activities/formats/step_log.h"
+#include "cli/output/output.h"
+#include "common/program/command_line.h"
 #include "swarmflow/training/config.h"
 
 namespace swarmflow::cli {

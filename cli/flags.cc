@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "common/contracts/limits.h"
 #include "common/json.h"
-#include "common/limits.h"
 #include "common/text.h"
 #include "common/time.h"
 

@@ -1,7 +1,7 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "common/operator_flags.h"
+#include "common/program/operator_flags.h"
 
 int main(int argc, char** argv) {
   using namespace swarmflow;  // NOLINT(google-build-using-namespace)

@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 # The first four are public. The rest are what they link, under names that may change.
 set(libraries sdk testing training worker
   arithmetic common common_cli common_http common_rpc data engine engine_messages engine_stubs history history_memory matching
-  model_shape sdk_core stage_messages stages storage tensor_stubs training_workflow)
+  model_shape sdk_core stage_messages stages storage tensor_stubs training_sdk training_workflow)
 set(programs swarmflow-server swarmflow-worker swarmctl)
 
 foreach(library ${libraries})

@@ -1,10 +1,10 @@
 swarmflow_library(common
-  SOURCES accounts.cc address.cc check.cc credentials.cc files.cc json.cc log.cc metrics.cc
-    process.cc random.cc stop_signal.cc text.cc threaded_loop.cc time.cc
+  SOURCES net/accounts.cc net/address.cc check.cc net/credentials.cc files.cc json.cc log.cc metrics.cc
+    process.cc random.cc program/stop_signal.cc text.cc loop/threaded_loop.cc time.cc
   LINKS nlohmann_json::nlohmann_json OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog)
-swarmflow_library(common_rpc PRECOMPILED grpc SOURCES rpc.cc LINKS common gRPC::grpc++)
-swarmflow_library(common_http SOURCES http.cc LINKS common OpenSSL::SSL)
+swarmflow_library(common_rpc PRECOMPILED grpc SOURCES net/rpc.cc LINKS common gRPC::grpc++)
+swarmflow_library(common_http SOURCES net/http.cc LINKS common OpenSSL::SSL)
 target_include_directories(common_http SYSTEM PUBLIC $<BUILD_INTERFACE:${HTTPLIB_INCLUDE_DIR}>)
-swarmflow_library(common_cli SOURCES command_line.cc metrics_endpoint.cc operator_flags.cc LINKS common_http CLI11::CLI11)
-# CLI11's implementation is compiled once, in command_line.cc.
+swarmflow_library(common_cli SOURCES program/command_line.cc program/metrics_endpoint.cc program/operator_flags.cc LINKS common_http CLI11::CLI11)
+# CLI11's implementation is compiled once, in program/command_line.cc.
 target_compile_definitions(common_cli PUBLIC CLI11_COMPILE)

@@ -5,7 +5,7 @@
 #include <map>
 #include <sstream>
 
-#include "common/limits.h"
+#include "common/contracts/limits.h"
 #include "common/text.h"
 
 namespace swarmflow {

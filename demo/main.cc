@@ -2,14 +2,14 @@
 
 #include <iostream>
 
-#include "cli/generate_text.h"
-#include "cli/local_run.h"
-#include "common/command_line.h"
-#include "common/stop_signal.h"
+#include "activities/backends/libtorch/models/model_shape.h"
+#include "activities/client/config_file.h"
+#include "cli/local/local_run.h"
+#include "cli/train/generate_text.h"
+#include "common/program/command_line.h"
+#include "common/program/stop_signal.h"
 #include "common/text.h"
 #include "swarmflow/training.h"
-#include "training_sdk/config_file.h"
-#include "workflows/model_shape.h"
 
 namespace swarmflow::demo {
 namespace {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "history/backlog.h"
-#include "history/mutations.h"
-#include "history/reads.h"
-#include "history/schedules.h"
-#include "history/tasks.h"
+#include "history/cache/backlog.h"
+#include "history/handlers/mutations.h"
+#include "history/handlers/reads.h"
+#include "history/handlers/schedules.h"
+#include "history/handlers/tasks.h"
 
 namespace swarmflow::history {
 

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "common/dispatch.h"
+#include "common/contracts/dispatch.h"
 #include "matching/task_queues.h"
 
 namespace swarmflow::matching {

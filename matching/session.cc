@@ -1,6 +1,6 @@
 #include "matching/session.h"
 
-#include "common/limits.h"
+#include "common/contracts/limits.h"
 
 namespace swarmflow::matching {
 

@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "common/link.h"
-#include "common/loop.h"
-#include "common/protocol.h"
+#include "common/contracts/link.h"
+#include "common/contracts/protocol.h"
+#include "common/loop/loop.h"
 
 namespace swarmflow::matching {
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "common/dispatch.h"
+#include "common/contracts/dispatch.h"
 #include "matching/session.h"
 
 namespace swarmflow::matching {

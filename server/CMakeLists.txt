@@ -1,15 +1,15 @@
 find_program(SWARMFLOW_INITDB initdb DOC "The PostgreSQL that `swarmflow-server dev` starts")
 cmake_path(GET SWARMFLOW_INITDB PARENT_PATH postgres_directory)
 
-swarmflow_library(private_postgres SOURCES private_postgres.cc unprivileged.cc LINKS common history_postgres)
+swarmflow_library(private_postgres SOURCES postgres/private_postgres.cc postgres/unprivileged.cc LINKS common history_postgres)
 target_compile_definitions(private_postgres PRIVATE SWARMFLOW_POSTGRES_BIN="${postgres_directory}")
 
 # Needs neither gRPC nor PostgreSQL, so the test environment and the simulation run it too.
 swarmflow_library(engine
-  SOURCES cluster_view.cc engine.cc history_host.cc matching_host.cc obstacles.cc router.cc worker_port.cc
+  SOURCES cluster/cluster_view.cc engine.cc history_host.cc matching_host.cc api/obstacles.cc cluster/router.cc api/worker_port.cc
   LINKS history matching)
 
-file(GLOB assets CONFIGURE_DEPENDS web/*)
+file(GLOB assets CONFIGURE_DEPENDS web/assets/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${assets})
 foreach(asset ${assets})
   file(READ ${asset} text)
@@ -17,7 +17,7 @@ foreach(asset ${assets})
   string(APPEND literals "{\"${name}\", R\"asset(${text})asset\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT web_assets.cc @ONLY CONTENT [[
-#include "server/web_server.h"
+#include "server/web/web_server.h"
 
 std::span<const swarmflow::server::WebAsset> swarmflow::server::WebAssets() {
   static constexpr WebAsset kAll[] = {@literals@};
@@ -26,8 +26,8 @@ std::span<const swarmflow::server::WebAsset> swarmflow::server::WebAssets() {
 ]])
 
 swarmflow_library(server PRECOMPILED grpc
-  SOURCES access.cc api.cc gate.cc gauges.cc grpc_network.cc membership.cc postgres_catalog.cc server.cc term.cc
-    web_api.cc web_server.cc ${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc
+  SOURCES api/access.cc api/api.cc api/call_interceptor.cc gauges.cc cluster/grpc_network.cc cluster/membership.cc postgres/postgres_catalog.cc server.cc cluster/cluster_session.cc
+    web/web_api.cc web/web_server.cc ${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc
   LINKS common_http common_rpc engine engine_stubs gRPC::grpc++_reflection history_postgres)
 
 swarmflow_program(swarmflow-server SOURCES main.cc LINKS common_cli private_postgres server)

@@ -2,7 +2,7 @@
 
 #include "common/text.h"
 #include "history/calls.h"
-#include "server/obstacles.h"
+#include "server/api/obstacles.h"
 
 namespace swarmflow::server {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/catalog.h"
-#include "server/router.h"
+#include "server/cluster/router.h"
 
 namespace swarmflow::server {
 
@@ -15,7 +15,7 @@ class Engine {
 
   Router& GetRouter() { return router_; }
 
-  // Takes any of the calls in common/calls.h.
+  // Takes any of the calls in common/contracts/calls.h.
   template <class Request, class Response>
   void Handle(const Request& request, Reply<Response> reply) {
     if constexpr (requires { request.namespace_(); }) {

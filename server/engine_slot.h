@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/threaded_loop.h"
+#include "common/loop/threaded_loop.h"
 #include "server/engine.h"
 
 namespace swarmflow::server {

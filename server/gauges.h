@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/postgres_catalog.h"
-#include "server/router.h"
+#include "server/cluster/router.h"
+#include "server/postgres/postgres_catalog.h"
 
 namespace swarmflow::server {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "history/service.h"
-#include "server/cluster_view.h"
-#include "server/feed_writer.h"
+#include "server/cluster/cluster_view.h"
+#include "server/cluster/feed_writer.h"
 
 namespace swarmflow::server {
 

@@ -1,10 +1,10 @@
+#include "common/contracts/shards.h"
 #include "common/log.h"
-#include "common/operator_flags.h"
-#include "common/shards.h"
-#include "common/stop_signal.h"
+#include "common/program/operator_flags.h"
+#include "common/program/stop_signal.h"
 #include "common/text.h"
 #include "history/postgres/schema.h"
-#include "server/private_postgres.h"
+#include "server/postgres/private_postgres.h"
 #include "server/server.h"
 
 namespace swarmflow::server {

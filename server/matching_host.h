@@ -2,9 +2,9 @@
 
 #include <list>
 
-#include "common/shards.h"
+#include "common/contracts/shards.h"
 #include "matching/service.h"
-#include "server/feed_writer.h"
+#include "server/cluster/feed_writer.h"
 
 namespace swarmflow::server {
 

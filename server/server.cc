@@ -4,13 +4,13 @@
 #include <grpcpp/health_check_service_interface.h>
 
 #include "common/log.h"
-#include "common/rpc.h"
-#include "common/stop_signal.h"
+#include "common/net/rpc.h"
+#include "common/program/stop_signal.h"
 #include "history/postgres/schema.h"
-#include "server/api.h"
-#include "server/grpc_network.h"
-#include "server/term.h"
-#include "server/web_server.h"
+#include "server/api/api.h"
+#include "server/cluster/cluster_session.h"
+#include "server/cluster/grpc_network.h"
+#include "server/web/web_server.h"
 
 namespace swarmflow::server {
 namespace {

@@ -6,11 +6,11 @@
 #include <optional>
 #include <string>
 
-#include "common/address.h"
-#include "common/credentials.h"
-#include "common/limits.h"
+#include "common/contracts/limits.h"
+#include "common/net/address.h"
+#include "common/net/credentials.h"
 #include "common/time.h"
-#include "server/access.h"
+#include "server/api/access.h"
 
 namespace swarmflow::server {
 

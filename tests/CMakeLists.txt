@@ -19,8 +19,8 @@ swarmflow_test(unit
     fuzz/parsers.cc unit/activity_machine_test.cc unit/config_test.cc unit/data_test.cc
     unit/environment_test.cc unit/histories_test.cc unit/matching_test.cc
     unit/placement_test.cc unit/planning_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
-    unit/time_test.cc ${PROJECT_SOURCE_DIR}/activities/machine.cc
-  LINKS examples)
+    unit/time_test.cc ${PROJECT_SOURCE_DIR}/activities/worker/machine.cc
+  LINKS training_examples)
 swarmflow_test(arithmetic PRECOMPILED torch
   SOURCES arithmetic/golden_test.cc arithmetic/kernels_test.cc arithmetic/same_bits_test.cc LINKS arithmetic)
 foreach(device cpu cuda)
@@ -33,7 +33,7 @@ swarmflow_test(sdk
     sdk/limits_test.cc sdk/loose_ends_test.cc
     sdk/start_test.cc sdk/updates_test.cc sdk/versioning_test.cc sdk/visibility_test.cc sdk/worker_test.cc
     sdk/workflow_test.cc)
-swarmflow_test(cli SOURCES cli/commands_test.cc cli/examples_test.cc LINKS examples)
+swarmflow_test(cli SOURCES cli/commands_test.cc cli/examples_test.cc LINKS training_examples)
 set_source_files_properties(cli/examples_test.cc PROPERTIES COMPILE_DEFINITIONS
   "SWARMFLOW_CMAKE=\"${CMAKE_COMMAND}\";SWARMFLOW_CXX=\"${CMAKE_CXX_COMPILER}\"")
 swarmflow_test(server PRECOMPILED grpc
@@ -43,7 +43,7 @@ swarmflow_test(cluster PRECOMPILED grpc
     cluster/accounts_test.cc cluster/database.cc cluster/deployment.cc cluster/fault_test.cc cluster/hosts.cc cluster/load.cc
     cluster/observing_test.cc cluster/s3_test.cc cluster/scale_test.cc cluster/security_test.cc
     cluster/swarm_drill_test.cc cluster/upgrade_test.cc
-  LINKS examples private_postgres server tensor_stubs)
+  LINKS training_examples private_postgres server tensor_stubs)
 swarmflow_program(ledger_worker SOURCES cluster/worker_main.cc LINKS swarmflow::sdk)
 set_target_properties(ledger_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(cluster_test ledger_worker)
@@ -59,7 +59,8 @@ swarmflow_program(print_logits SOURCES oracles/print_logits.cc LINKS stages)
 set_target_properties(print_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # The parsers are compiled again with libFuzzer's instrumentation, and take the place of the libraries' own.
-set(parsers data/bpe.cc data/token_file.cc data/tokenizer.cc data/unicode.cc data/word_splitter.cc storage/safetensors.cc)
+set(parsers data/token_file.cc data/tokenizers/bpe.cc data/tokenizers/tokenizer.cc data/tokenizers/unicode.cc
+  data/tokenizers/word_splitter.cc storage/safetensors.cc)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/activities/)
 add_executable(fuzz EXCLUDE_FROM_ALL fuzz/main.cc fuzz/parsers.cc ${parsers})
 target_compile_options(fuzz PRIVATE -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)

@@ -1,14 +1,14 @@
 # This half does no I/O.
 swarmflow_library(sdk_core
   SOURCES
-    activity.cc client.cc client_describe.cc client_schedules.cc connection.cc convert.cc determinism.cc
-    event_json.cc failure.cc future.cc held_tasks.cc loose_ends.cc operations.cc payload.cc registry.cc replay.cc runtime.cc
-    semaphore.cc thread_pool.cc workflow.cc workflow_cache.cc workflow_threads.cc
+    worker/activity.cc client/client.cc client/describe.cc client/schedules.cc client/connection.cc client/convert.cc runtime/determinism.cc
+    client/event_json.cc runtime/failure.cc runtime/future.cc worker/held_tasks.cc runtime/loose_ends.cc runtime/operations.cc runtime/payload.cc worker/registry.cc runtime/replay.cc runtime/runtime.cc
+    runtime/semaphore.cc worker/thread_pool.cc runtime/workflow.cc worker/workflow_cache.cc worker/workflow_threads.cc
   LINKS common engine_messages nlohmann_json::nlohmann_json)
 swarmflow_public_headers(sdk_core)
 
 swarmflow_library(sdk PRECOMPILED grpc
-  SOURCES grpc_connection.cc worker.cc worker_session.cc
+  SOURCES client/grpc_connection.cc worker/worker.cc worker/worker_session.cc
   LINKS common_rpc engine_stubs sdk_core)
 add_library(swarmflow::sdk ALIAS sdk)
 

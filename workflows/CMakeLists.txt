@@ -1,11 +1,11 @@
-# The model's shape needs only the standard library, because the arithmetic builds on it.
-add_library(model_shape STATIC model_shape.cc)
-target_link_libraries(model_shape PRIVATE $<BUILD_LOCAL_INTERFACE:swarmflow_options>)
-swarmflow_public_headers(model_shape)
-
 swarmflow_library(training_workflow
   SOURCES
-    chart.cc checkpoint_catalog.cc checkpoint_reading.cc checkpointer.cc config_json.cc decide.cc journal.cc ledger.cc
-    messages.cc migration.cc mover.cc pipeline_cut.cc placement.cc placer.cc probation.cc progress.cc recovery.cc
-    recruiter.cc roster.cc round.cc saved_run.cc steering.cc trainer.cc
-  LINKS model_shape sdk_core stage_messages)
+    checkpoints/catalog.cc checkpoints/checkpointer.cc checkpoints/reading.cc operator/steering.cc
+    placement/pipeline_cut.cc placement/placer.cc placement/planner.cc placement/rebalancer.cc recovery/recovery.cc
+    reporting/chart.cc reporting/metrics_log.cc state/ledger.cc state/migration.cc state/saved_run.cc
+    steps/step_result.cc train.cc workers/activity_batch.cc workers/discovery.cc workers/probation.cc
+    workers/worker_pool.cc
+  LINKS training_sdk)
+
+swarmflow_library(training_examples SOURCES examples/sweep.cc LINKS examples swarmflow::training)
+swarmflow_program(swarmflow-example SOURCES examples/main.cc LINKS training_examples)

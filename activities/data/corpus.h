@@ -6,9 +6,9 @@
 #include <memory>
 #include <mutex>
 
-#include "activities/arithmetic/values.h"
+#include "activities/backends/values.h"
 #include "activities/storage/store.h"
-#include "workflows/data_split.h"
+#include "training_sdk/data_split.h"
 
 namespace swarmflow::training {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "activities/data/unicode.h"
+#include "activities/data/tokenizers/unicode.h"
 #include "activities/storage/errors.h"
 #include "common/json.h"
 #include "common/text.h"

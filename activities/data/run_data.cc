@@ -1,13 +1,13 @@
 #include "activities/data/run_data.h"
 
 #include "activities/data/corpus.h"
-#include "activities/data/weights_record.h"
+#include "activities/formats/weights_record.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
 #include "activities/storage/sharing.h"
 #include "common/text.h"
-#include "workflows/config_json.h"
+#include "training_sdk/config_json.h"
 
 namespace swarmflow::training {
 namespace {

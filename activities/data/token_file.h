@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "activities/data/tokenizer.h"
+#include "activities/data/tokenizers/tokenizer.h"
 
 namespace swarmflow::training {
 

@@ -2,12 +2,12 @@
 
 #include <set>
 
+#include "activities/backends/libtorch/models/model_shape.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "workflows/config_json.h"
-#include "workflows/model_shape.h"
+#include "training_sdk/config_json.h"
 
 namespace swarmflow::training {
 namespace {

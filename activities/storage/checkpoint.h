@@ -6,9 +6,9 @@
 #include <memory>
 #include <optional>
 
+#include "activities/backends/libtorch/models/model_shape.h"
 #include "activities/storage/safetensors.h"
 #include "swarmflow/v1/stage.pb.h"
-#include "workflows/model_shape.h"
 
 namespace swarmflow::training {
 

@@ -6,7 +6,7 @@
 #include "activities/storage/store.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "workflows/config_json.h"
+#include "training_sdk/config_json.h"
 
 namespace swarmflow::training {
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "activities/arithmetic/values.h"
+#include "activities/backends/values.h"
 #include "activities/storage/store.h"
 
 namespace swarmflow::training {

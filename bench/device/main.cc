@@ -11,8 +11,8 @@
 #include <iostream>
 #include <sstream>
 
-#include "activities/arithmetic/device.h"
-#include "activities/arithmetic/host.h"
+#include "activities/backends/libtorch/allocator.h"
+#include "activities/backends/libtorch/device.h"
 #include "bench/device/solo.h"
 
 namespace swarmflow::bench {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "workflows/model_shape.h"
+#include "activities/backends/libtorch/models/model_shape.h"
 
 namespace swarmflow::bench {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "activities/arithmetic/stage.h"
+#include "activities/backends/libtorch/stage.h"
 
 namespace swarmflow::bench {
 

@@ -1,9 +1,9 @@
 #include "history/machine/commands.h"
 
-#include "history/machine/activities.h"
 #include "history/machine/lifecycle.h"
-#include "history/machine/messages.h"
-#include "history/machine/timers.h"
+#include "history/machine/operations/activities.h"
+#include "history/machine/operations/messages.h"
+#include "history/machine/operations/timers.h"
 #include "history/machine/validate.h"
 
 namespace swarmflow::history {

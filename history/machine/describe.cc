@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "common/limits.h"
+#include "common/contracts/limits.h"
 #include "common/text.h"
-#include "history/machine/activities.h"
+#include "history/machine/operations/activities.h"
 
 namespace swarmflow::history {
 namespace {

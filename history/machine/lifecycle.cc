@@ -1,9 +1,9 @@
 #include "history/machine/lifecycle.h"
 
-#include "common/limits.h"
-#include "history/machine/activities.h"
-#include "history/machine/messages.h"
-#include "history/machine/retry.h"
+#include "common/contracts/limits.h"
+#include "history/machine/operations/activities.h"
+#include "history/machine/operations/messages.h"
+#include "history/machine/operations/retry.h"
 #include "history/machine/validate.h"
 
 namespace swarmflow::history {

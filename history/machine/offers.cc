@@ -1,6 +1,6 @@
 #include "history/machine/offers.h"
 
-#include "history/machine/activities.h"
+#include "history/machine/operations/activities.h"
 #include "history/machine/workflow_task.h"
 
 namespace swarmflow::history {

@@ -1,8 +1,8 @@
 #include "history/machine/reset.h"
 
-#include "common/limits.h"
+#include "common/contracts/limits.h"
 #include "common/text.h"
-#include "history/machine/activities.h"
+#include "history/machine/operations/activities.h"
 
 namespace swarmflow::history {
 

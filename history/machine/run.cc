@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/check.h"
-#include "common/limits.h"
+#include "common/contracts/limits.h"
 
 namespace swarmflow::history {
 namespace {

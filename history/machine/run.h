@@ -12,7 +12,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "common/dispatch.h"
+#include "common/contracts/dispatch.h"
 #include "common/time.h"
 #include "swarmflow/v1/internal.pb.h"
 

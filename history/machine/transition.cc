@@ -1,8 +1,8 @@
 #include "history/machine/transition.h"
 
-#include "history/machine/activities.h"
 #include "history/machine/lifecycle.h"
-#include "history/machine/timers.h"
+#include "history/machine/operations/activities.h"
+#include "history/machine/operations/timers.h"
 #include "history/machine/workflow_task.h"
 
 namespace swarmflow::history {

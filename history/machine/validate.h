@@ -4,8 +4,8 @@
 
 #include <string_view>
 
-#include "common/limits.h"
-#include "common/protocol.h"
+#include "common/contracts/limits.h"
+#include "common/contracts/protocol.h"
 #include "common/result.h"
 
 namespace swarmflow::history {

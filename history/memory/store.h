@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/loop.h"
-#include "common/shards.h"
+#include "common/contracts/shards.h"
+#include "common/loop/loop.h"
 #include "history/store.h"
 
 namespace swarmflow::history {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/shards.h"
-#include "history/postgres/lane.h"
+#include "common/contracts/shards.h"
+#include "history/postgres/database_thread.h"
 #include "history/store.h"
 
 namespace swarmflow::history {

@@ -1,7 +1,7 @@
 // Store::List and Store::Count, in SQL.
 #pragma once
 
-#include "history/postgres/lane.h"
+#include "history/postgres/database_thread.h"
 #include "history/store.h"
 
 namespace swarmflow::history {

@@ -5,7 +5,7 @@
 #include <charconv>
 
 #include "common/check.h"
-#include "common/shards.h"
+#include "common/contracts/shards.h"
 #include "migrations/migrations.h"
 
 namespace swarmflow::history {

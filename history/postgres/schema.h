@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "history/postgres/lane.h"
+#include "history/postgres/database_thread.h"
 
 namespace swarmflow::history {
 

@@ -2,7 +2,7 @@
 
 #include <pqxx/pqxx>
 
-#include "common/limits.h"
+#include "common/contracts/limits.h"
 #include "history/postgres/commit.h"
 #include "history/postgres/fields.h"
 #include "history/postgres/list.h"

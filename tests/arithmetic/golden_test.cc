@@ -2,8 +2,8 @@
 
 #include <ATen/ATen.h>
 
-#include "activities/arithmetic/pass.h"
-#include "activities/arithmetic/wire.h"
+#include "activities/backends/libtorch/models/pass.h"
+#include "activities/backends/libtorch/wire.h"
 #include "activities/storage/safetensors.h"
 #include "tests/arithmetic/pipeline.h"
 #include "tests/support/support.h"

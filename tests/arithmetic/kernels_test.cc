@@ -1,10 +1,10 @@
-#include "activities/arithmetic/kernels.h"
+#include "activities/backends/libtorch/models/kernels.h"
 
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include "activities/arithmetic/host.h"
-#include "activities/arithmetic/parameter_gradients.h"
+#include "activities/backends/libtorch/allocator.h"
+#include "activities/backends/libtorch/models/parameter_gradients.h"
 #include "tests/arithmetic/pipeline.h"
 #include "tests/support/support.h"
 

@@ -2,9 +2,9 @@
 
 #include <ranges>
 
-#include "activities/arithmetic/stage.h"
-#include "workflows/decide.h"
-#include "workflows/model_shape.h"
+#include "activities/backends/libtorch/models/model_shape.h"
+#include "activities/backends/libtorch/stage.h"
+#include "workflows/steps/step_result.h"
 
 namespace swarmflow::test {
 

@@ -1,8 +1,8 @@
 #include <ATen/ATen.h>
 
-#include "activities/arithmetic/gradient_sum.h"
-#include "activities/arithmetic/pass.h"
-#include "activities/arithmetic/wire.h"
+#include "activities/backends/libtorch/gradient_sum.h"
+#include "activities/backends/libtorch/models/pass.h"
+#include "activities/backends/libtorch/wire.h"
 #include "tests/arithmetic/pipeline.h"
 #include "tests/support/support.h"
 

@@ -2,7 +2,7 @@
 #include "common/text.h"
 #include "swarmflow/testing.h"
 #include "tests/support/training_support.h"
-#include "worker_sdk/examples/examples.h"
+#include "workflows/examples/examples.h"
 
 namespace swarmflow::test {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <future>
 
-#include "common/http.h"
-#include "common/rpc.h"
+#include "common/net/http.h"
+#include "common/net/rpc.h"
 #include "common/text.h"
-#include "server/unprivileged.h"
+#include "server/postgres/unprivileged.h"
 #include "swarmflow/v1/tensor.grpc.pb.h"
 #include "tests/support/training_support.h"
 

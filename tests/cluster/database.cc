@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "server/unprivileged.h"
+#include "server/postgres/unprivileged.h"
 
 namespace swarmflow::test {
 namespace {

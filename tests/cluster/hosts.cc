@@ -5,7 +5,7 @@
 
 #include "common/random.h"
 #include "common/text.h"
-#include "server/private_postgres.h"
+#include "server/postgres/private_postgres.h"
 
 namespace swarmflow::test {
 namespace {

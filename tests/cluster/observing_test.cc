@@ -5,7 +5,7 @@
 #include <future>
 #include <regex>
 
-#include "common/rpc.h"
+#include "common/net/rpc.h"
 #include "common/text.h"
 #include "tests/cluster/ledger.h"
 #include "tests/cluster/load.h"

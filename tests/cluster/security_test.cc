@@ -1,8 +1,8 @@
 #include <openssl/crypto.h>
 
-#include "common/protocol.h"
-#include "common/rpc.h"
-#include "server/access.h"
+#include "common/contracts/protocol.h"
+#include "common/net/rpc.h"
+#include "server/api/access.h"
 #include "swarmflow/v1/internal.grpc.pb.h"
 #include "swarmflow/v1/tensor.grpc.pb.h"
 #include "tests/cluster/ledger.h"

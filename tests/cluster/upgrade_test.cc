@@ -1,9 +1,9 @@
 // What release 0.1 stored opens whole, and a cluster is replaced under a run.
 #include "activities/storage/digest.h"
 #include "common/text.h"
-#include "server/private_postgres.h"
+#include "server/postgres/private_postgres.h"
 #include "tests/cluster/load.h"
-#include "worker_sdk/examples/examples.h"
+#include "workflows/examples/examples.h"
 
 namespace swarmflow::test {
 namespace {

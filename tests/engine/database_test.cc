@@ -7,8 +7,8 @@
 #include "history/postgres/commit.h"
 #include "history/postgres/list.h"
 #include "history/postgres/schema.h"
-#include "server/membership.h"
-#include "server/private_postgres.h"
+#include "server/cluster/membership.h"
+#include "server/postgres/private_postgres.h"
 #include "tests/support/support.h"
 
 namespace swarmflow::test {

@@ -1,8 +1,8 @@
 // Speaks gRPC to a real server with no SDK between, to do what the SDK never would.
 
-#include "common/protocol.h"
+#include "common/contracts/protocol.h"
+#include "common/net/rpc.h"
 #include "common/random.h"
-#include "common/rpc.h"
 #include "swarmflow/v1/api.grpc.pb.h"
 #include "tests/support/support.h"
 

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "activities/data/token_file.h"
-#include "activities/data/unicode.h"
+#include "activities/data/tokenizers/unicode.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/safetensors.h"
 

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "activities/generate.h"
+#include "activities/worker/generate.h"
 
 int main(int argc, char** argv) {
   using namespace swarmflow::training;  // NOLINT(google-build-using-namespace)

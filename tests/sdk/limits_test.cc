@@ -1,4 +1,4 @@
-#include "common/limits.h"
+#include "common/contracts/limits.h"
 #include "swarmflow/cleanup.h"
 #include "tests/sdk/fixture.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/cluster_view.h"
+#include "server/cluster/cluster_view.h"
 #include "server/memory_catalog.h"
 #include "tests/simulation/world.h"
 

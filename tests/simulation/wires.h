@@ -1,7 +1,7 @@
 #pragma once
 
+#include "server/cluster/pipe.h"
 #include "server/engine.h"
-#include "server/pipe.h"
 #include "tests/simulation/world.h"
 
 namespace swarmflow::simulation {

@@ -1,6 +1,6 @@
 #include "tests/simulation/worker_node.h"
 
-#include "worker_sdk/attempt.h"
+#include "worker_sdk/worker/attempt.h"
 
 namespace swarmflow::simulation {
 

@@ -2,8 +2,8 @@
 
 #include "tests/simulation/checker.h"
 #include "tests/simulation/wires.h"
-#include "worker_sdk/held_tasks.h"
-#include "worker_sdk/workflow_cache.h"
+#include "worker_sdk/worker/held_tasks.h"
+#include "worker_sdk/worker/workflow_cache.h"
 
 namespace swarmflow::simulation {
 

@@ -4,7 +4,7 @@
 #include <bitset>
 #include <random>
 
-#include "common/manual_loop.h"
+#include "common/loop/manual_loop.h"
 
 namespace swarmflow::simulation {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "common/http.h"
+#include "common/net/http.h"
 
 namespace swarmflow::test {
 

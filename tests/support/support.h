@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "cli/local_cluster.h"
+#include "cli/local/local_cluster.h"
 #include "swarmflow/worker.h"
 
 namespace swarmflow::test {

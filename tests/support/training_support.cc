@@ -6,7 +6,7 @@
 #include "activities/data/run_data.h"
 #include "common/text.h"
 #include "swarmflow/training/workflow.h"
-#include "workflows/config_json.h"
+#include "training_sdk/config_json.h"
 
 namespace swarmflow::test {
 

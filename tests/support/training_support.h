@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "activities/client/training_client.h"
 #include "tests/support/support.h"
-#include "training_sdk/training_client.h"
 
 namespace swarmflow::test {
 

@@ -1,7 +1,7 @@
 #include "tests/trainer_simulation/checker.h"
 
-#include "activities/data/step_log.h"
-#include "workflows/model_shape.h"
+#include "activities/backends/libtorch/models/model_shape.h"
+#include "activities/formats/step_log.h"
 
 namespace swarmflow::trainer_simulation {
 

@@ -1,7 +1,7 @@
 // A fake worker's life, and its activities that concern the run and the store.
 #include "tests/trainer_simulation/fake_worker.h"
 
-#include "workflows/model_shape.h"
+#include "activities/backends/libtorch/models/model_shape.h"
 
 namespace swarmflow::trainer_simulation {
 namespace {

@@ -3,7 +3,7 @@
 #include <list>
 
 #include "tests/trainer_simulation/world.h"
-#include "workflows/contract.h"
+#include "training_sdk/contract.h"
 
 namespace swarmflow::trainer_simulation {
 

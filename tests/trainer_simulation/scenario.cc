@@ -2,10 +2,10 @@
 
 #include <random>
 
+#include "activities/client/training_client.h"
 #include "common/time.h"
 #include "swarmflow/training/workflow.h"
 #include "tests/trainer_simulation/fake_worker.h"
-#include "training_sdk/training_client.h"
 
 namespace swarmflow::trainer_simulation {
 namespace {

@@ -1,7 +1,7 @@
 // SWARMFLOW_SIMULATION_SEEDS=N runs seeds 1 to N, and SWARMFLOW_SIMULATION_SEED=S tells the story of one.
 #include "tests/trainer_simulation/scenario.h"
 
-#include "activities/data/step_log.h"
+#include "activities/formats/step_log.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "swarmflow/training/workflow.h"

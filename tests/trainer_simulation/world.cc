@@ -1,8 +1,8 @@
 #include "tests/trainer_simulation/world.h"
 
+#include "activities/client/training_client.h"
 #include "swarmflow/training.h"
 #include "tests/trainer_simulation/fake_worker.h"
-#include "training_sdk/training_client.h"
 
 namespace swarmflow::trainer_simulation {
 

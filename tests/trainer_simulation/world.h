@@ -1,13 +1,13 @@
 #pragma once
 
 // What one simulated run takes place in: the real workflow on the real engine, with fake workers and a store
-// in memory. They meet only through the activities of workflows/contract.h.
+// in memory. They meet only through the activities of training_sdk/contract.h.
 
 #include <map>
 
 #include "swarmflow/testing.h"
 #include "tests/trainer_simulation/checker.h"
-#include "workflows/contract.h"
+#include "training_sdk/contract.h"
 
 namespace swarmflow::trainer_simulation {
 

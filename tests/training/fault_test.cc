@@ -143,8 +143,8 @@ class Setbacks : public ::testing::Test {
     return *cluster.Workers().at(cluster.AwaitStoppedWorker());
   }
 
-  // Pauses past step 35, and gives the step. Both workers are then replaced, so every layer must come from the
-  // store, whichever of them reached the fault point first.
+  // Pauses past step 35, and gives the step. Both workers are then replaced, so every layer must come from
+  // the store, whichever of them reached the fault point first.
   std::int64_t PauseAndLoseTheWeights(TestCluster& cluster) const {
     Process& worker = RunUntil(cluster, "update-35");
     cluster.MakeClient().Send(kRun, training::kControl, training::Control::kPause);

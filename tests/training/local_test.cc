@@ -1,5 +1,5 @@
 // `swarmctl train local`. A run that falls back to step 0 ends in the same weights too, so these count steps.
-#include "activities/data/tokenizer.h"
+#include "activities/data/tokenizers/tokenizer.h"
 #include "activities/storage/run_folder.h"
 #include "tests/support/training_support.h"
 

@@ -1,6 +1,6 @@
+#include "activities/client/config_file.h"
 #include "tests/support/support.h"
-#include "training_sdk/config_file.h"
-#include "workflows/config_json.h"
+#include "training_sdk/config_json.h"
 
 namespace swarmflow::test {
 namespace {

@@ -1,12 +1,12 @@
 #include <random>
 
+#include "activities/client/config_file.h"
 #include "activities/data/corpus.h"
 #include "activities/data/run_data.h"
-#include "activities/data/step_log.h"
+#include "activities/formats/step_log.h"
 #include "activities/storage/errors.h"
 #include "tests/fuzz/parsers.h"
 #include "tests/support/training_support.h"
-#include "training_sdk/config_file.h"
 
 namespace swarmflow::test {
 namespace {

@@ -3,11 +3,11 @@
 #include "swarmflow/training/workflow.h"
 #include "tests/support/support.h"
 #include "tests/unit/careless_workflow.h"
-#include "worker_sdk/event_json.h"
-#include "worker_sdk/examples/examples.h"
-#include "workflows/ledger.h"
-#include "workflows/migration.h"
-#include "workflows/saved_run.h"
+#include "worker_sdk/client/event_json.h"
+#include "workflows/examples/examples.h"
+#include "workflows/state/ledger.h"
+#include "workflows/state/migration.h"
+#include "workflows/state/saved_run.h"
 
 namespace swarmflow::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "common/manual_loop.h"
+#include "common/loop/manual_loop.h"
 #include "matching/service.h"
 
 namespace swarmflow::test {

@@ -1,10 +1,10 @@
-#include "workflows/placement.h"
+#include "workflows/placement/planner.h"
 
 #include <random>
 
+#include "activities/backends/libtorch/models/model_shape.h"
 #include "tests/support/support.h"
-#include "workflows/model_shape.h"
-#include "workflows/roster.h"
+#include "workflows/workers/worker_pool.h"
 
 namespace swarmflow::test {
 namespace {

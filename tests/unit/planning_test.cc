@@ -1,9 +1,9 @@
 #include <cmath>
 
 #include "tests/support/support.h"
-#include "workflows/config_json.h"
-#include "workflows/data_split.h"
-#include "workflows/ledger.h"
+#include "training_sdk/config_json.h"
+#include "training_sdk/data_split.h"
+#include "workflows/state/ledger.h"
 
 namespace swarmflow::test {
 namespace {

@@ -1,5 +1,5 @@
 #include "tests/unit/scenario.h"
-#include "worker_sdk/workflow_cache.h"
+#include "worker_sdk/worker/workflow_cache.h"
 
 namespace swarmflow::test {
 namespace {

@@ -1,6 +1,6 @@
 #include <random>
 
-#include "common/limits.h"
+#include "common/contracts/limits.h"
 #include "tests/unit/scenario.h"
 
 namespace swarmflow::test {

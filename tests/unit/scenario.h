@@ -1,8 +1,8 @@
 #pragma once
 
-#include "history/machine/activities.h"
 #include "history/machine/describe.h"
 #include "history/machine/lifecycle.h"
+#include "history/machine/operations/activities.h"
 #include "history/machine/workflow_task.h"
 #include "tests/support/support.h"
 

@@ -2,16 +2,16 @@
 #include <random>
 
 #include "activities/data/corpus.h"
-#include "activities/data/export.h"
 #include "activities/data/run_data.h"
-#include "activities/data/step_log.h"
-#include "activities/data/tensorboard.h"
-#include "activities/machine.h"
+#include "activities/formats/export.h"
+#include "activities/formats/step_log.h"
+#include "activities/formats/tensorboard.h"
 #include "activities/storage/block_cache.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/roots.h"
 #include "activities/storage/run_folder.h"
+#include "activities/worker/machine.h"
 #include "tests/support/training_support.h"
 
 namespace swarmflow::test {

@@ -1,7 +1,7 @@
 #include "common/text.h"
 
-#include "common/address.h"
 #include "common/json.h"
+#include "common/net/address.h"
 #include "tests/support/support.h"
 
 namespace swarmflow::test {

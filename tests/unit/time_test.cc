@@ -1,6 +1,6 @@
 #include "common/time.h"
 
-#include "history/machine/cron.h"
+#include "history/machine/operations/cron.h"
 #include "tests/support/support.h"
 
 namespace swarmflow::test {

@@ -1,4 +1,5 @@
-// Each example registers its code, and plays a scene that uses it. main.cc runs one against a server.
+// Each example registers its code, and plays a scene that uses it. swarmflow-example runs one against a
+// server.
 #pragma once
 
 #include <string>
@@ -21,12 +22,5 @@ void PlayApproval(const Client& client, const Arguments& arguments);
 
 void RegisterActor(Registry& registry);
 void PlayActor(const Client& client, const Arguments& arguments);
-
-void RegisterSweep(Registry& registry);
-void PlaySweep(const Client& client, const Arguments& arguments);
-
-inline void RegisterAll(Registry& registry) {
-  for (const auto add : {RegisterSaga, RegisterApproval, RegisterActor, RegisterSweep}) add(registry);
-}
 
 }  // namespace swarmflow::examples

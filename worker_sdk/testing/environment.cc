@@ -1,15 +1,15 @@
 #include <random>
 
-#include "common/limits.h"
-#include "common/manual_loop.h"
+#include "common/contracts/limits.h"
+#include "common/loop/manual_loop.h"
 #include "common/text.h"
 #include "history/memory/store.h"
 #include "server/engine.h"
 #include "server/memory_catalog.h"
 #include "swarmflow/testing.h"
-#include "worker_sdk/attempt.h"
-#include "worker_sdk/connection.h"
-#include "worker_sdk/workflow_cache.h"
+#include "worker_sdk/client/connection.h"
+#include "worker_sdk/worker/attempt.h"
+#include "worker_sdk/worker/workflow_cache.h"
 
 namespace swarmflow {
 namespace internal {

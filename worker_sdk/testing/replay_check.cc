@@ -1,10 +1,10 @@
+#include "common/contracts/limits.h"
 #include "common/files.h"
 #include "common/json.h"
-#include "common/limits.h"
 #include "common/time.h"
 #include "swarmflow/testing.h"
-#include "worker_sdk/event_json.h"
-#include "worker_sdk/replay.h"
+#include "worker_sdk/client/event_json.h"
+#include "worker_sdk/runtime/replay.h"
 
 namespace swarmflow {
 namespace {

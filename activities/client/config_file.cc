@@ -1,0 +1,136 @@
+#include "activities/client/config_file.h"
+
+#include <cstdlib>
+#include <format>
+
+#include "activities/formats/huggingface.h"
+#include "common/json.h"
+#include "common/text.h"
+#include "training_sdk/config_json.h"
+
+namespace swarmflow::training {
+namespace {
+
+constexpr std::size_t kMaxConfigBytes = 1 << 20;
+
+nlohmann::json ReadConfigFile(const fs::path& file) {
+  const std::string name = file.string();
+  const bool named_as_json =
+      Lowercase(file.extension().string()).starts_with(".json") && file.extension() != ".jsonl";
+  const std::string_view hint = named_as_json ? "" : "; if it is the text to train on, put --data before it";
+  if (std::error_code ignored;
+      fs::is_regular_file(file, ignored) && fs::file_size(file, ignored) > kMaxConfigBytes) {
+    throw ConfigError(
+        std::format("{} is too large for a configuration, which is at most 1 MiB{}", name, hint));
+  }
+  try {
+    nlohmann::json json = ReadTypedJson(ReadFile(file, kMaxConfigBytes));
+    Config tried;
+    MergeConfig(tried, json);
+    return json;
+  } catch (const ConfigError& error) {
+    throw ConfigError(std::format("{}: {}", name, error.what()));
+  } catch (const std::invalid_argument& error) {
+    throw ConfigError(std::format("{}: {}{}", name, error.what(), hint));
+  }
+}
+
+void ResolvePaths(Config& config, const fs::path& from) {
+  for (std::string* path : {&config.data.path, &config.data.validation_path}) {
+    if (!path->empty()) *path = ResolveDataPath(*path, from);
+  }
+  for (std::string* path : {&config.model.init_weights, &config.checkpoint.dir}) {
+    if (!path->empty()) *path = ResolvePath(*path, from);
+  }
+  if (NamesTokenizerFile(config.data)) config.data.tokenizer = ResolvePath(config.data.tokenizer, from);
+}
+
+Config Overlay(Config config, const nlohmann::json& file, const ConfigSources& sources) {
+  if (!sources.file.empty()) {
+    MergeConfig(config, file);
+    ResolvePaths(config, fs::absolute(sources.file).parent_path());
+  }
+  if (!sources.data.empty()) SetConfigKey(config, "data.path", ResolveDataPath(sources.data));
+  for (const std::string_view setting : sources.settings) {
+    const std::size_t equals = setting.find('=');
+    SetConfigKey(config, setting.substr(0, equals),
+                 equals == std::string_view::npos ? "" : setting.substr(equals + 1));
+  }
+  ResolvePaths(config, fs::current_path());
+  return config;
+}
+
+// A file that only the workers can see gives no defaults, and they say so if a key is then wrong.
+bool InSight(const fs::path& file) {
+  try {
+    return StoreOf(file).SizeOf(file).has_value();
+  } catch (const std::system_error&) {
+    return false;
+  }
+}
+
+// The one beside a token file, or beside the first of a folder's.
+std::string TokenizerOfData(const fs::path& data) try {
+  if (data.empty()) return "";
+  if (InSight(TokenizerBeside(data))) return TokenizerBeside(data);
+  std::vector<std::string> names = StoreOf(data).List(data);
+  std::erase_if(names, [](const std::string& name) { return !name.ends_with(TokenizerBeside("")); });
+  return names.empty() ? "" : (data / std::ranges::min(names)).string();
+} catch (const std::system_error&) {
+  return "";
+}
+
+// Gives `defaults` what the files that `given` names say of themselves.
+void TakeDefaultsFromFiles(Config& defaults, const Config& given) {
+  const fs::path weights = given.model.init_weights;
+  const bool pretrained = !weights.empty() && InSight(weights / "config.json");
+  if (pretrained) defaults.model = HuggingfaceModel(weights, defaults.model);
+  if (const std::string beside = TokenizerOfData(given.data.path); !beside.empty())
+    defaults.data.tokenizer = beside;
+  if (pretrained && InSight(weights / "tokenizer.json")) defaults.data.tokenizer = weights / "tokenizer.json";
+  const fs::path tokenizer = NamesTokenizerFile(given.data) ? given.data.tokenizer : defaults.data.tokenizer;
+  if (!pretrained && tokenizer.has_parent_path() &&
+      (InSight(tokenizer) || InSight(tokenizer / "tokenizer.json")))
+    defaults.model.vocab = std::max<std::int64_t>(Tokenizer::Read(tokenizer)->Size(), 2);
+}
+
+}  // namespace
+
+std::string ResolvePath(const fs::path& path, const fs::path& from) {
+  if (std::string url = path; url.contains("://")) {
+    if (!Lowercase(url).starts_with("s3://"))
+      throw ConfigError(
+          std::format("{} is a URL; give a path on a file system, or one that begins with s3://", url));
+    while (url.ends_with('/')) url.pop_back();
+    if (url.size() <= 5 || url[5] == '/')
+      throw ConfigError(std::format("{} names no bucket; write s3://BUCKET/KEY", path.string()));
+    return "s3" + url.substr(2);
+  }
+  fs::path full = from / path;
+  if (const char* home = std::getenv("HOME"); home != nullptr && path.string().starts_with("~/")) {
+    full = home + path.string().substr(1);
+  }
+  std::error_code error;
+  const fs::path real = fs::weakly_canonical(full, error);
+  full = (error ? full : real).lexically_normal();
+  return full.has_filename() ? full : full.parent_path();
+}
+
+std::string ResolveDataPath(const fs::path& path, const fs::path& from) {
+  const std::string real = ResolvePath(path, from);
+  std::error_code ignored;
+  return fs::is_regular_file(real, ignored)
+             ? (fs::path(ResolvePath(path.parent_path() / ".", from)) / path.filename()).string()
+             : real;
+}
+
+Config LoadConfig(const ConfigSources& sources, Config base) {
+  // Once, because it may be a pipe.
+  const nlohmann::json file = sources.file.empty() ? nlohmann::json() : ReadConfigFile(sources.file);
+  if (base.data.path.empty()) TakeDefaultsFromFiles(base, Overlay(base, file, sources));
+  Config config = Overlay(std::move(base), file, sources);
+  ValidateConfig(config);
+  return config;
+}
+
+}  // namespace swarmflow::training

@@ -1,0 +1,173 @@
+#include "activities/client/training_client.h"
+
+#include <set>
+
+#include "activities/data/run_data.h"
+#include "activities/formats/huggingface.h"
+#include "activities/formats/weights_record.h"
+#include "activities/storage/errors.h"
+#include "activities/storage/run_folder.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "swarmflow/training/workflow.h"
+#include "training_sdk/config_json.h"
+#include "training_sdk/contract.h"
+
+namespace swarmflow::training {
+namespace {
+
+const Payload* MemoOf(const RunDescription& run, std::string_view key) {
+  const auto found = run.memo.find(std::string(key));
+  return found == run.memo.end() ? nullptr : &found->second;
+}
+
+}  // namespace
+
+Training DescribeTraining(const Client& client, const std::string& id) {
+  const RunDescription run = client.Describe(id);
+  if (run.workflow_type != kTrain.name) {
+    throw std::runtime_error(
+        std::format("'{}' is a workflow of type {}, and not a training run", id, run.workflow_type));
+  }
+  Training result{.progress = {.id = id}};
+  Progress& progress = result.progress;
+  if (const Payload* config = MemoOf(run, kConfigMemo)) {
+    result.config = ParseConfig(Decode<nlohmann::json>(*config));
+    progress.steps = result.config.steps;
+  }
+  if (const Payload* recorded = MemoOf(run, kProgressMemo)) progress = Decode<Progress>(*recorded);
+  if (run.status != RunStatus::kRunning) {
+    progress.status = ToString(run.status);
+    progress.message = run.failure.transform([](const Failure& failure) { return failure.message; });
+    progress.seconds_left.reset();
+  } else if (!run.obstacles.empty() && progress.status != "paused") {
+    progress.message = "waiting: " + Join(run.obstacles, "; ");
+  }
+  return result;
+}
+
+std::optional<Training> FindTraining(const Client& client, const std::string& id) {
+  try {
+    Training found = DescribeTraining(client, id);
+    if (found.progress.status != "failed") return found;
+  } catch (const RpcError& error) {
+    if (error.GetCode() != RpcError::Code::kNotFound) throw;
+  }
+  return std::nullopt;
+}
+
+OwnerState StateOfOwner(const Client& client, const v1::RunIdentity& owner) {
+  // Each run of its chain has its id as the first. Another training under the workflow id may have come
+  // since.
+  for (const RunSummary& run : client.List({.workflow_id = owner.workflow_id()}, 20).runs) {
+    try {
+      if (client.Describe(run.workflow_id, run.run_id).first_run_id != owner.training_id()) continue;
+    } catch (const RpcError& error) {
+      if (error.GetCode() != RpcError::Code::kNotFound) throw;
+      return OwnerState::kOpen;  // It has just continued as new.
+    }
+    const bool open = run.status == RunStatus::kRunning || run.status == RunStatus::kContinuedAsNew;
+    return open ? OwnerState::kOpen : OwnerState::kEnded;
+  }
+  return OwnerState::kUnknown;
+}
+
+void CheckInputs(const Request& request) {
+  v1::RunIdentity run;
+  const RunData data(request.config, {request.from, request.reread_data});
+  if (data.InPlace()) data.Measure(run);
+  data.CheckTokenizer();
+  const ModelConfig& model = request.config.model;
+  if (model.init_weights.empty() || model.IsCustom() || !request.from.empty()) return;
+  if (IsFolder(model.init_weights)) {
+    ImportHuggingface(model.init_weights, model, [](std::string_view) {});
+    return;
+  }
+  std::vector<ParameterShape> shapes;
+  for (int layer = 0; layer < LayerCount(model); ++layer) shapes.append_range(ParametersOf(model, layer));
+  OpenInitialWeights(model.init_weights, shapes);
+  ExpectRecordedModel(model);
+}
+
+void ExpectSameConfig(const Training& existing, const Config& config, std::string_view remedy) {
+  const std::vector<std::string> differences = ConfigDifferences(existing.config, config);
+  if (differences.empty()) return;
+  throw InputError("run '{}' exists with another configuration ({}); {}", existing.progress.id,
+                   Join(differences, ", "), remedy);
+}
+
+bool StartNew(const Client& client, const std::string& id, const std::string& task_queue,
+              const Request& request, bool check_files) {
+  const nlohmann::json json = ConfigToJson(request.config);
+  if (check_files) {
+    CheckInputs(request);
+    v1::RunIdentity run;
+    run.set_config(json.dump());
+    if (!request.from.empty()) run.mutable_origin()->set_folder(request.from);
+    RunFolder(request.config.checkpoint.dir).CheckAvailable(run, std::bind_front(StateOfOwner, client));
+  }
+  try {
+    client.Start(kTrain, request,
+                 {.id = id, .task_queue = task_queue, .memo = {{std::string(kConfigMemo), Encode(json)}}});
+    return true;
+  } catch (const RpcError& error) {
+    if (error.GetCode() != RpcError::Code::kAlreadyExists) throw;
+  }
+  return false;
+}
+
+bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
+                   const Request& request, bool check_files) {
+  if (!FindTraining(client, id) && StartNew(client, id, task_queue, request, check_files)) return true;
+  ExpectSameConfig(DescribeTraining(client, id), request.config,
+                   "give the same one to go on with it, or start another run. `swarmctl train set` changes a "
+                   "run, and `train start --from` goes on from one");
+  return false;
+}
+
+std::vector<LoggedStep> StepsOf(const Client& client, const std::string& id) {
+  const Training run = DescribeTraining(client, id);
+  // First, so that a step that is logged meanwhile is in one or both.
+  std::string unlogged;
+  try {
+    if (!HasEnded(run.progress)) unlogged = client.Ask(id, kUnlogged);
+  } catch (const std::exception& error) {
+    Log().warn("{}; the steps since the last checkpoint are left out", error.what());
+  }
+  const RunFolder folder(run.config.checkpoint.dir);
+  const std::optional<v1::RunIdentity> owner = folder.Owner();
+  std::vector<LoggedStep> steps;
+  if (owner && owner->training_id() == client.Describe(id).first_run_id) {
+    steps = ReadLoggedSteps(folder);
+  } else if (run.progress.checkpoint_step) {
+    throw InputError("the log of run '{}' is in {}, and is not to be seen here; run this where it is", id,
+                     run.config.checkpoint.dir);
+  }
+  AddLoggedSteps(steps, unlogged);
+  return steps;
+}
+
+std::vector<nlohmann::ordered_json> EventsOf(const Client& client, const std::string& id) {
+  const RunFolder folder(DescribeTraining(client, id).config.checkpoint.dir);
+  const RunDescription run = client.Describe(id);
+  std::string lines;
+  try {
+    if (const auto owner = folder.Owner(); owner && owner->training_id() == run.first_run_id) {
+      for (const std::int64_t part : folder.LogParts()) lines += folder.ReadLog(part);
+    }
+  } catch (const std::exception& error) {
+    Log().warn("{}; only the last events are shown", error.what());
+  }
+  if (const Payload* recent = MemoOf(run, kEventsMemo)) lines += Decode<std::string>(*recent);
+
+  std::vector<nlohmann::ordered_json> events;
+  std::set<std::string> seen;
+  for (const std::string& line : Split(lines, '\n')) {
+    if (!line.starts_with(R"({"number":)") || !seen.insert(line).second) continue;
+    if (auto event = nlohmann::ordered_json::parse(line, nullptr, false); event.is_object())
+      events.push_back(std::move(event));
+  }
+  return events;
+}
+
+}  // namespace swarmflow::training

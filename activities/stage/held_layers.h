@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "activities/backends/libtorch/layer_state.h"
+#include "activities/transport/transport.h"
+
+namespace swarmflow::training {
+
+// The layers of one run that a worker holds, each at some version. They outlive placements. Safe on any
+// thread.
+//
+// A method that changes them names the placement that it acts for, and throws if that has been fenced off:
+// a thread that was slow or stuck can then do no harm.
+class HeldLayers {
+ public:
+  explicit HeldLayers(int count) : slots_(count) {}
+
+  // Fences off every earlier placement.
+  void Fence(std::uint32_t placement);
+
+  void Put(std::uint32_t placement, int layer, const v1::WeightsId& weights,
+           std::shared_ptr<LayerState> state);
+  // Drops all but layers [first, end) of `lineage`.
+  void Trim(std::uint32_t placement, std::uint32_t lineage, int first, int end);
+
+  // Keeps the gradient that `placement` has summed, for the decision on it.
+  void KeepGradient(std::uint32_t placement, int layer, std::shared_ptr<const Gradient> gradient);
+  // Does nothing unless the layer is at the decision's step, and has the gradient that was decided on.
+  void Apply(std::uint32_t placement, int layer, const v1::Decision& decision);
+  // The same, with the bytes of another holder's gradient.
+  void Replay(std::uint32_t placement, int layer, const v1::Decision& decision, std::string_view gradient);
+
+  [[nodiscard]] std::optional<std::int64_t> VersionOf(int layer, std::uint32_t lineage);
+  // Null unless it is held as `weights` names it.
+  [[nodiscard]] std::shared_ptr<LayerState> Find(int layer, const v1::WeightsId& weights);
+  // Waits while the layer is behind `weights`, and then calls `read` while nothing can change it.
+  void Read(int layer, const v1::WeightsId& weights, const std::stop_token& stop,
+            const std::function<void(const LayerState&)>& read);
+
+  // As Transport::Handlers::fetch.
+  std::optional<std::vector<Parcel>> Fetch(const v1::FetchRequest& request);
+
+ private:
+  struct Update {
+    v1::Decision decision;
+    std::shared_ptr<const Gradient> gradient;
+  };
+
+  struct Copy {
+    std::shared_ptr<LayerState> state;
+    v1::WeightsId weights;
+    std::shared_ptr<const Gradient> gradient;
+    std::uint32_t gradient_placement = 0;
+    std::deque<Update> log;  // The last updates, while somebody follows.
+    int updates_to_log = 0;
+  };
+
+  struct Slot {
+    std::mutex mutex;
+    std::condition_variable_any changed;
+    Copy copy;
+  };
+
+  std::unique_lock<std::mutex> LockFor(std::uint32_t placement, int layer);
+  static void Replace(Slot& slot, Copy copy);
+  void Advance(int layer, const Update& update);
+
+  std::atomic<std::uint32_t> fence_ = 0;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace swarmflow::training

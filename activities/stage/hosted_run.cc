@@ -1,0 +1,179 @@
+#include "activities/stage/hosted_run.h"
+
+#include "activities/backends/libtorch/allocator.h"
+#include "activities/backends/libtorch/models/model_shape.h"
+#include "activities/stage/failures.h"
+#include "activities/stage/fault_point.h"
+#include "activities/storage/run_folder.h"
+#include "common/log.h"
+
+namespace swarmflow::training {
+namespace {
+
+constexpr std::chrono::milliseconds kFollowInterval{100};
+// The placement that a worker follows for may never come.
+constexpr double kLongestFollowSeconds = 600;
+
+}  // namespace
+
+HostedRun::HostedRun(v1::RunIdentity run, const Site& site, Transport& transport)
+    : run_(std::move(run)),
+      config_(site.roots.Allowed(run_)),
+      site_(site),
+      transport_(transport),
+      layers_(std::make_shared<HeldLayers>(LayerCount(config_.model))) {}
+
+HostedRun::~HostedRun() { StopWork(placement_); }
+
+void HostedRun::Begin(std::uint32_t placement) {
+  UseThreads(static_cast<int>(config_.threads));
+  const std::scoped_lock lock(mutex_);
+  if (placement < placement_) throw StalePlacement(placement);
+  if (placement == placement_) return;
+  layers_->Fence(placement);
+  StopWork(std::exchange(placement_, placement));
+}
+
+void HostedRun::StopWork(std::uint32_t placement) {
+  follower_.request_stop();
+  if (runner_) std::exchange(runner_, nullptr)->Abandon(std::make_exception_ptr(StalePlacement(placement)));
+}
+
+LayerLoader HostedRun::Loader(std::uint32_t placement, std::stop_token stop) {
+  return {run_, config_, site_, transport_, *layers_, placement, std::move(stop)};
+}
+
+std::vector<std::uint32_t> HostedRun::Survey(const v1::SurveyInput& input) {
+  const std::uint32_t placement = input.key().placement();
+  Begin(placement);
+  layers_->Trim(placement, input.weights().lineage(), 0, LayerCount(config_.model));
+  std::vector<std::uint32_t> held;
+  for (int layer = 0; layer < LayerCount(config_.model); ++layer) {
+    if (input.has_decision()) layers_->Apply(placement, layer, input.decision());
+    const std::shared_ptr<LayerState> state = layers_->Find(layer, input.weights());
+    if (state && state->Finite()) {
+      held.push_back(layer);
+    } else if (state) {
+      layers_->Put(placement, layer, {}, nullptr);
+    }
+  }
+  return held;
+}
+
+void HostedRun::CatchUp(const v1::FollowInput& input, const std::stop_token& stop) {
+  std::set<std::uint32_t> wanted;
+  for (const v1::Holder& source : input.sources()) wanted.insert_range(source.layers());
+  for (const std::uint32_t layer : wanted) {
+    Loader(input.key().placement(), stop)
+        .CatchUp(static_cast<int>(layer), input.lineage(), input.sources(), /*follows=*/true);
+    FaultPoint("follow", 0);
+  }
+}
+
+void HostedRun::Follow(const v1::FollowInput& input, const std::stop_token& stop) {
+  Begin(input.key().placement());
+  CatchUp(input, stop);
+  const std::scoped_lock lock(mutex_);
+  if (placement_ != input.key().placement()) return;
+  follower_ = std::jthread([this, input](const std::stop_token& ended) {
+    UseThreads(static_cast<int>(config_.threads));
+    try {
+      for (const Stopwatch watch; !ended.stop_requested() && watch.Seconds() < kLongestFollowSeconds;) {
+        CatchUp(input, ended);
+        std::this_thread::sleep_for(kFollowInterval);
+      }
+    } catch (const std::exception& error) {
+      Log().debug("stopped following run {}: {}", run_.workflow_id(), error.what());
+    }
+  });
+}
+
+void HostedRun::Load(const v1::LoadInput& input, const std::stop_token& stop) {
+  const std::uint32_t placement = input.key().placement();
+  const auto first = static_cast<int>(input.first_layer());
+  const auto end = static_cast<int>(input.end_layer());
+  const bool has_head = end == LayerCount(config_.model);
+  if (first < 0 || first >= end || end > LayerCount(config_.model) || input.first_lane() > input.end_lane() ||
+      input.end_lane() > LaneCount(config_.batch)) {
+    throw std::invalid_argument("the run has no such layers or lanes");
+  }
+  if ((first == 0) != input.previous_address().empty() || has_head != input.next_address().empty())
+    throw std::invalid_argument("a stage must have a neighbour on each side that is not an end of the model");
+  if (config_.model.Tied() && first == 0 && has_head != input.head_address().empty())
+    throw std::invalid_argument("a tied embedding must be told where the head is");
+
+  Begin(placement);
+  // First, so that two lineages never need room at once.
+  layers_->Trim(placement, input.weights().lineage(), 0, LayerCount(config_.model));
+  std::shared_ptr<Corpus> corpus = first == 0 || has_head ? corpus_.load() : nullptr;
+  if (!corpus && (first == 0 || has_head)) corpus = std::make_shared<Corpus>(config_, run_);
+  std::vector<std::shared_ptr<LayerState>> states;
+  for (int layer = first; layer < end; ++layer) states.push_back(Loader(placement, stop).Load(layer, input));
+
+  const std::scoped_lock lock(mutex_);
+  if (placement != placement_) throw StalePlacement(placement);
+  if (runner_) return;  // This is a repeat.
+  corpus_ = corpus;
+  runner_ = std::make_shared<StageRunner>(
+      input, config_, std::make_unique<StageWork>(input, config_, layers_, states, corpus), transport_);
+  StageRunner::Start(runner_, std::max(site_.cores / static_cast<int>(config_.threads), 1));
+  Log().info("run {}: holding {} at step {}, in placement {}", run_.workflow_id(),
+             LayerNames(config_.model, first, end), input.weights().version(), placement);
+}
+
+void HostedRun::Release(std::uint32_t placement) {
+  Begin(placement);
+  layers_->Trim(placement, 0, 0, 0);
+  const std::scoped_lock lock(mutex_);
+  if (placement != placement_) return;
+  StopWork(placement);
+  corpus_ = nullptr;
+  snapshot_ = nullptr;
+}
+
+v1::SnapshotResult HostedRun::Snapshot(const v1::SnapshotInput& input, const std::stop_token& stop) {
+  Begin(input.key().placement());
+  const auto copies = std::make_shared<Copies>(input.folder(), input.weights().version());
+  snapshot_ = nullptr;
+  for (const auto layer : input.copied_layers()) {
+    layers_->Read(static_cast<int>(layer), input.weights(), stop, [&](const LayerState& state) {
+      if (!state.Finite())
+        throw StageFailure(kNotHeld, LayerName(config_.model, static_cast<int>(layer)) + " is not finite");
+      copies->layers[static_cast<int>(layer)] = state.Serialize();
+    });
+  }
+  v1::SnapshotResult result;
+  for (const auto layer : input.compared_layers()) {
+    layers_->Read(static_cast<int>(layer), input.weights(), stop,
+                  [&](const LayerState& state) { result.add_digests(state.Digest()); });
+  }
+  const std::scoped_lock lock(mutex_);
+  if (input.key().placement() != placement_) throw StalePlacement(input.key().placement());
+  snapshot_ = copies;
+  return result;
+}
+
+v1::SaveResult HostedRun::Save(const std::string& folder) {
+  std::shared_ptr<const Copies> copies = snapshot_;
+  if (!copies || copies->folder != folder) throw StageFailure(kNotHeld, "it has no snapshot for " + folder);
+  const RunFolder run_folder(config_.checkpoint.dir);
+  run_folder.ExpectOwner(run_);
+  v1::SaveResult result;
+  for (const auto& [layer, bytes] : copies->layers) {
+    *result.add_files() = WriteLayerFile(run_folder.CheckpointPath(folder), LayerName(config_.model, layer),
+                                         ViewsOf(config_.model, layer, bytes));
+    FaultPoint("save", copies->step);
+  }
+  snapshot_.compare_exchange_strong(copies, nullptr);
+  return result;
+}
+
+std::shared_ptr<StageRunner> HostedRun::Runner(std::uint32_t placement) {
+  const std::scoped_lock lock(mutex_);
+  if (placement < placement_) throw StalePlacement(placement);
+  if (placement > placement_ || !runner_)
+    throw StageFailure(kNotHeld, std::format("it has not loaded placement {}", placement));
+  return runner_;
+}
+
+}  // namespace swarmflow::training

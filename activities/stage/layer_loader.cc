@@ -1,0 +1,123 @@
+#include "activities/stage/layer_loader.h"
+
+#include "activities/backends/libtorch/models/model_shape.h"
+#include "activities/stage/failures.h"
+#include "activities/stage/fault_point.h"
+#include "activities/storage/digest.h"
+#include "activities/storage/run_folder.h"
+
+namespace swarmflow::training {
+namespace {
+
+LayerState::Finder FinderIn(const SafetensorsFile& file) {
+  return [&file](const std::string& name, const std::vector<std::int64_t>& sizes) {
+    return file.Floats(name, sizes);
+  };
+}
+
+std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Config& config, int layer,
+                                         const Device& device) {
+  if (run.has_origin()) {
+    try {
+      return ReadLayer(config, Checkpoint(run.origin().folder(), run.origin().manifest_sha256()), layer,
+                       device);
+    } catch (const DamagedCheckpoint& error) {
+      throw InputError("{}; the run started from it, so put it back", error.what());
+    }
+  }
+  auto state = std::make_shared<LayerState>(config, layer, device.name);
+  if (config.model.init_weights.empty()) {
+    state->Initialize(config.seed);
+    return state;
+  }
+  const std::string& path =
+      run.init_weights_file().empty() ? config.model.init_weights : run.init_weights_file();
+  const WeightsFile weights = OpenInitialWeights(path, AllShapes(config.model));
+  ExpectUnchanged("model.init_weights", path, run.init_weights(), *weights.file, FingerprintOf);
+  std::string tensor;
+  state->Restore(/*with_moments=*/false,
+                 [&](const std::string& name, const std::vector<std::int64_t>& sizes) {
+                   const SafetensorsIndex::Entry& entry = weights.index.Floats(name, sizes);
+                   return std::string_view(tensor = weights.file->Scan(entry.start, entry.length));
+                 });
+  return state;
+}
+
+bool Has(const v1::Holder& holder, int layer) { return std::ranges::contains(holder.layers(), layer); }
+
+}  // namespace
+
+std::vector<ParameterShape> AllShapes(const ModelConfig& model) {
+  std::vector<ParameterShape> shapes;
+  try {
+    for (int layer = 0; layer < LayerCount(model); ++layer) shapes.append_range(ShapesOf(model, layer));
+  } catch (const std::invalid_argument& error) {
+    throw InputError("{}", error.what());
+  }
+  return shapes;
+}
+
+std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer,
+                                      const Device& device) {
+  auto state = std::make_shared<LayerState>(config, layer, device.name);
+  state->Restore(/*with_moments=*/true, FinderIn(*checkpoint.OpenLayer(layer)));
+  return state;
+}
+
+std::shared_ptr<LayerState> LayerLoader::Load(int layer, const v1::LoadInput& load) const {
+  const v1::WeightsId& weights = load.weights();
+  if (auto held = layers.Find(layer, weights)) return held;
+  if (stop.stop_requested()) throw CanceledError();
+  const v1::CheckpointReference& stored = load.checkpoint();
+  if (std::ranges::any_of(load.sources(), [&](const v1::Holder& source) { return Has(source, layer); })) {
+    CatchUp(layer, weights.lineage(), load.sources(), /*follows=*/false);
+  } else if (!stored.folder().empty()) {
+    // A store that is out of sight must not pass for a damaged checkpoint, which the run would give up.
+    const RunFolder folder(config.checkpoint.dir);
+    folder.ExpectOwner(run);
+    const Checkpoint checkpoint(folder.CheckpointPath(stored.folder()), stored.manifest_sha256());
+    if (checkpoint.Step() != weights.version())
+      throw InputError("{} is not of step {}", stored.folder(), weights.version());
+    layers.Put(placement, layer, weights, ReadLayer(config, checkpoint, layer, site.device));
+  } else if (load.has_checkpoint()) {
+    layers.Put(placement, layer, weights, FirstWeights(run, config, layer, site.device));
+  }
+  FaultPoint("load", weights.version());
+  if (auto held = layers.Find(layer, weights)) return held;
+  throw StageFailure(kNotHeld, std::format("it cannot get {} at step {}", LayerName(config.model, layer),
+                                           weights.version()));
+}
+
+void LayerLoader::CatchUp(int layer, std::uint32_t lineage,
+                          const google::protobuf::RepeatedPtrField<v1::Holder>& sources, bool follows) const {
+  v1::FetchRequest request;
+  request.set_training_id(run.training_id());
+  request.set_lineage(lineage);
+  request.set_layer(layer);
+  request.set_arithmetic(site.device.arithmetic);
+  request.set_follows(follows);
+  if (const auto version = layers.VersionOf(layer, lineage)) request.set_version(*version);
+
+  std::string address;
+  std::expected<std::vector<Parcel>, std::string> parcels = std::unexpected("nobody holds it");
+  for (const v1::Holder& source : sources) {
+    if (!parcels && Has(source, layer)) parcels = transport.Fetch(address = source.address(), request, stop);
+  }
+  if (!parcels)
+    throw TransferFailure(address, std::format("it cannot copy {} from {}: {}",
+                                               LayerName(config.model, layer), address, parcels.error()));
+  for (const auto& [header, tensors] : *parcels) {
+    if (header.kind() == v1::ParcelHeader::UPDATE) {
+      layers.Replay(placement, layer, header.decision(), tensors.front());
+      continue;
+    }
+    auto state = std::make_shared<LayerState>(config, layer, site.device.name);
+    state->Deserialize(tensors.front());
+    v1::WeightsId weights;
+    weights.set_lineage(lineage);
+    weights.set_version(header.step());
+    layers.Put(placement, layer, weights, std::move(state));
+  }
+}
+
+}  // namespace swarmflow::training

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "activities/stage/held_layers.h"
+#include "activities/stage/worker_resources.h"
+#include "activities/storage/checkpoint.h"
+
+namespace swarmflow::training {
+
+// Gets a run's layers into HeldLayers, from other workers or from the store, for one placement.
+struct LayerLoader {
+  // Makes sure that the layer is held as `load` names it: from what is here, a source, or the store.
+  std::shared_ptr<LayerState> Load(int layer, const v1::LoadInput& load) const;
+
+  // Brings the layer up to the version that a source has. Throws a kTransfer failure if none gives it.
+  void CatchUp(int layer, std::uint32_t lineage,
+               const google::protobuf::RepeatedPtrField<v1::Holder>& sources, bool follows) const;
+
+  const v1::RunIdentity& run;
+  const Config& config;
+  const Site& site;
+  Transport& transport;
+  HeldLayers& layers;
+  std::uint32_t placement;
+  std::stop_token stop;
+};
+
+// Of every layer. Throws InputError if this worker cannot run the model.
+std::vector<ParameterShape> AllShapes(const ModelConfig& model);
+
+std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer,
+                                      const Device& device);
+
+}  // namespace swarmflow::training

@@ -1,0 +1,222 @@
+#include "activities/stage/stage_host.h"
+
+#include "activities/stage/failures.h"
+#include "activities/storage/run_folder.h"
+#include "common/log.h"
+#include "common/random.h"
+#include "common/text.h"
+
+namespace swarmflow::training {
+namespace {
+
+// A run that is terminated cannot say so.
+constexpr std::chrono::seconds kEndCheckInterval{10};
+
+// The runner encodes its own results, so that it can treat all its jobs alike.
+template <class R, class Input>
+Activity<Payload(Input)> Untyped(Activity<R(Input)> activity) {
+  return {activity.name};
+}
+
+Client Impatient(ClientOptions options) {
+  options.patience = {};
+  return Client(options);
+}
+
+void CheckFiles(const Roots& roots, const v1::RunIdentity& run) {
+  const Config config = roots.Allowed(run);
+  RunFolder(config.checkpoint.dir).ExpectOwner(run);
+  std::ignore = AllShapes(config.model);
+  // Another size is for the stages that read the file to explain.
+  for (const std::string& file : {TokensOf(config, run).path(), run.validation().path()}) {
+    if (!file.empty() && !StoreOf(file).SizeOf(file))
+      throw InputError("cannot read the data file {}; every worker must see the same data.path", file);
+  }
+}
+
+}  // namespace
+
+StageHost::StageHost(ClientOptions client, Site site, Address& listen, const Credentials& credentials)
+    : client_(Impatient(std::move(client))),
+      site_(std::move(site)),
+      instance_(std::format("{:016x}", SystemRandom())) {
+  const auto receive = [this](Parcel parcel) -> std::string {
+    try {
+      const auto runner = Find(parcel.header.training_id())->Runner(parcel.header.placement());
+      return runner->Receive(std::move(parcel));
+    } catch (const FailureError& error) {
+      return error.GetFailure().message;
+    }
+  };
+  const auto fetch = [this](v1::FetchRequest request) -> std::optional<std::vector<Parcel>> {
+    // Another kind of arithmetic would get other bits from the same update.
+    if (request.arithmetic() != site_.device.arithmetic) request.clear_version();
+    try {
+      return Find(request.training_id())->Layers().Fetch(request);
+    } catch (const std::exception&) {
+      return std::nullopt;
+    }
+  };
+  transport_ = MakeGrpcTransport(listen, credentials, {receive, fetch, instance_});
+  janitor_ = std::jthread([this](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    while (!std::condition_variable_any().wait_for(lock, stop, kEndCheckInterval,
+                                                   [&] { return stop.stop_requested(); }))
+      DropEndedRuns();
+  });
+}
+
+void StageHost::Serve(Registry& registry) {
+  ServeJoining(registry);
+  ServePlacing(registry);
+  ServeSteps(registry);
+}
+
+void StageHost::ServeJoining(Registry& registry) {
+  RegisterClassified(registry, kVet, [this](ActivityContext& /*context*/, const v1::RunIdentity& run) {
+    try {
+      CheckFiles(site_.roots, run);
+    } catch (const std::exception& error) {
+      Log().error("this worker cannot take part in run {}: {}", run.workflow_id(), error.what());
+      throw;
+    }
+    v1::VetResult result;
+    result.set_memory_bytes(MemoryFor(run.training_id()));
+    return result;
+  });
+  RegisterClassified(registry, kProbe, [this](ActivityContext& /*context*/, const v1::StageWorker& other) {
+    v1::ProbeResult result;
+    const auto instance = transport_->Ping(other.address());
+    if (instance != other.instance())
+      result.set_error(instance ? "another worker answers there" : ValidUtf8(instance.error()));
+    return result;
+  });
+  registry.Register(
+      kTell, [](ActivityContext& /*context*/, const v1::Notice& notice) { Log().warn("{}", notice.text()); });
+}
+
+void StageHost::ServePlacing(Registry& registry) {
+  RegisterClassified(registry, kSurvey, [this](ActivityContext& /*context*/, const v1::SurveyInput& input) {
+    v1::SurveyResult result;
+    for (const std::uint32_t layer : Open(input.run())->Survey(input)) result.add_layers(layer);
+    result.set_memory_bytes(MemoryFor(input.run().training_id()));
+    result.set_leaving(leaving_);
+    return result;
+  });
+  RegisterClassified(registry, kFollow, [this](ActivityContext& context, const v1::FollowInput& input) {
+    Open(input.run())->Follow(input, context.StopToken());
+  });
+  RegisterClassified(registry, kLoad, [this](ActivityContext& context, const v1::LoadInput& input) {
+    const std::shared_ptr<HostedRun> run = Open(input.run());
+    Reserve(input.run().training_id(), input.memory_bytes());
+    run->Load(input, context.StopToken());
+  });
+  RegisterClassified(registry, kRelease, [this](ActivityContext& /*context*/, const v1::StageKey& key) {
+    Find(key.training_id())->Release(key.placement());
+    Reserve(key.training_id(), 0);
+  });
+  RegisterClassified(registry, kSnapshot, [this](ActivityContext& context, const v1::SnapshotInput& input) {
+    return Find(input.key().training_id())->Snapshot(input, context.StopToken());
+  });
+  RegisterClassified(registry, kSave, [this](ActivityContext& /*context*/, const v1::SaveInput& input) {
+    return Find(input.training_id())->Save(input.folder());
+  });
+}
+
+void StageHost::ServeSteps(Registry& registry) {
+  using Kind = StageRunner::Kind;
+  using Key = StageRunner::JobKey;
+  const auto serve = [&]<class R, class Input>(Activity<R(Input)> activity, auto key_of) {
+    registry.RegisterAsync(Untyped(activity),
+                           [this, key_of](StageRunner::Attempt attempt, const Input& input) {
+                             Find(input.key().training_id())
+                                 ->Runner(input.key().placement())
+                                 ->Admit(key_of(input), input, std::move(attempt));
+                           });
+  };
+  serve(kForward, [](const auto& pass) { return Key{pass.step(), Kind::kForward, pass.microbatch()}; });
+  serve(kBackward, [](const auto& pass) { return Key{pass.step(), Kind::kBackward, pass.microbatch()}; });
+  serve(kSummarize, [](const auto& input) { return Key{input.step(), Kind::kSummarize}; });
+  serve(kUpdate, [](const auto& input) { return Key{input.decision().step(), Kind::kUpdate}; });
+  serve(kEvaluate, [](const auto& input) { return Key{input.step(), Kind::kEvaluate, input.first_batch()}; });
+  registry.Register(kInspect, [this](ActivityContext& /*context*/, const v1::StageKey& key) {
+    return Find(key.training_id())->Runner(key.placement())->Inspect();
+  });
+}
+
+std::shared_ptr<HostedRun> StageHost::Open(const v1::RunIdentity& run) {
+  const std::scoped_lock lock(mutex_);
+  if (!guests_.contains(run.training_id()))
+    guests_.emplace(run.training_id(), Guest{std::make_shared<HostedRun>(run, site_, *transport_)});
+  return guests_.at(run.training_id()).run;
+}
+
+std::shared_ptr<HostedRun> StageHost::Find(const std::string& training_id) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = guests_.find(training_id); found != guests_.end()) return found->second.run;
+  throw StageFailure(kNotHeld, "it holds none of the run's layers");
+}
+
+std::map<std::string, StageHost::Guest> StageHost::Guests() {
+  const std::scoped_lock lock(mutex_);
+  return guests_;
+}
+
+std::uint64_t StageHost::MemoryFor(const std::string& training_id) {
+  std::uint64_t free = site_.memory_bytes;
+  for (const auto& [id, guest] : Guests())
+    free -= id == training_id ? 0 : std::min(guest.reserved_bytes, free);
+  return free;
+}
+
+// Under the lock, so that HandOver either sees the reservation or prevents it.
+void StageHost::Reserve(const std::string& training_id, std::uint64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (bytes > 0 && leaving_) throw StageFailure(kWorkerLeaving, "it is leaving");
+  if (bytes > MemoryFor(training_id)) throw StageFailure(kNotHeld, "another run has just taken its memory");
+  if (const auto found = guests_.find(training_id); found != guests_.end())
+    found->second.reserved_bytes = bytes;
+}
+
+void StageHost::Drop(const std::string& training_id) {
+  decltype(guests_)::node_type dropped;  // Destroyed after the lock is released.
+  const std::scoped_lock lock(mutex_);
+  dropped = guests_.extract(training_id);
+}
+
+void StageHost::DropEndedRuns() {
+  for (const auto& [id, guest] : Guests()) {
+    try {
+      const RunDescription run = client_.Describe(guest.run->Identity().workflow_id());
+      if (run.status != RunStatus::kRunning || run.first_run_id != id) Drop(id);
+    } catch (const RpcError& error) {
+      if (error.GetCode() == RpcError::Code::kNotFound) Drop(id);
+    }
+  }
+}
+
+void StageHost::HandOver(Duration patience) {
+  leaving_ = true;
+  std::set<std::string> told;
+  for (const TimePoint deadline = WallClock() + patience; WallClock() < deadline;
+       std::this_thread::sleep_for(Duration(20))) {
+    std::map<std::string, Guest> waiting = Guests();
+    std::erase_if(waiting, [](const auto& entry) { return entry.second.reserved_bytes == 0; });
+    if (waiting.empty()) return;
+    for (const auto& [id, guest] : waiting) {
+      if (told.contains(id)) continue;
+      try {
+        DropEndedRuns();
+        client_.Send(guest.run->Identity().workflow_id(), kLeaving, instance_);
+        told.insert(id);
+        Log().info("handing over the layers of run {}", guest.run->Identity().workflow_id());
+      } catch (const RpcError& error) {
+        Log().debug("cannot tell a run that this worker is leaving: {}", error.what());
+      }
+    }
+  }
+  Log().warn("leaving before every run has taken its layers; those runs will recover without them");
+}
+
+}  // namespace swarmflow::training

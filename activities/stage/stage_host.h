@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "activities/stage/hosted_run.h"
+#include "swarmflow/worker.h"
+
+namespace swarmflow::training {
+
+// The runs that have placed layers on one device of a worker, and the memory that they share. A stage's
+// thread may outlive any call, so a host lives until its process exits.
+class StageHost {
+ public:
+  // Takes tensors on `listen`, whose port is filled in if it is 0.
+  StageHost(ClientOptions client, Site site, Address& listen, const Credentials& credentials);
+
+  // Registers the activities that concern layers.
+  void Serve(Registry& registry);
+
+  // Asks each run to take its layers away, and waits for that, up to `patience`.
+  void HandOver(Duration patience);
+
+  [[nodiscard]] const Site& GetSite() const { return site_; }
+  [[nodiscard]] const std::string& Instance() const { return instance_; }
+
+ private:
+  struct Guest {
+    std::shared_ptr<HostedRun> run;
+    std::uint64_t reserved_bytes = 0;
+  };
+
+  void ServeJoining(Registry& registry);
+  void ServePlacing(Registry& registry);
+  void ServeSteps(Registry& registry);
+
+  std::shared_ptr<HostedRun> Open(const v1::RunIdentity& run);
+  // Throws a kNotHeld failure if it is not here.
+  std::shared_ptr<HostedRun> Find(const std::string& training_id);
+  std::map<std::string, Guest> Guests();
+  std::uint64_t MemoryFor(const std::string& training_id);
+  void Reserve(const std::string& training_id, std::uint64_t bytes);
+  void Drop(const std::string& training_id);
+  void DropEndedRuns();
+
+  const Client client_;
+  const Site site_;
+  const std::string instance_;
+  std::recursive_mutex mutex_;
+  std::map<std::string, Guest> guests_;
+  std::atomic<bool> leaving_ = false;
+  std::unique_ptr<Transport> transport_;
+  std::jthread janitor_;
+};
+
+}  // namespace swarmflow::training

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <map>
+#include <mutex>
+#include <set>
+#include <variant>
+
+#include "activities/stage/stage_work.h"
+#include "common/metrics.h"
+#include "swarmflow/activity.h"
+
+namespace swarmflow::training {
+
+// Runs one stage for one placement. It admits activities as they come, a whole step at a time, and its
+// threads do whichever are ready: backward passes first, then forward passes, and then the weights' gradients
+// that the step's last backward passes have put off. A waiting activity holds no thread. Its methods
+// are safe on any thread.
+class StageRunner {
+ public:
+  using Attempt = AsyncActivity<Payload>;
+  using Request = std::variant<v1::PassInput, v1::SummarizeInput, v1::UpdateInput, v1::EvaluateInput>;
+
+  enum class Kind : std::uint8_t { kForward, kBackward, kSummarize, kUpdate, kEvaluate };
+
+  // Names a job. A job is done once: a repeat gets the same result.
+  struct JobKey {
+    std::int64_t step = 0;
+    Kind kind = Kind::kForward;
+    std::uint32_t index = 0;  // The microbatch, or the first validation batch.
+
+    auto operator<=>(const JobKey&) const = default;
+  };
+
+  StageRunner(const v1::LoadInput& load, const Config& config, std::unique_ptr<StageWork> work,
+              Transport& transport);
+
+  // Each thread shares the runner until it has been abandoned. Nobody waits for one, since it may be stuck.
+  static void Start(const std::shared_ptr<StageRunner>& runner, int threads);
+
+  void Admit(JobKey key, const Request& request, Attempt attempt);
+  // As Transport::Handlers::receive.
+  std::string Receive(Parcel parcel);
+  // Fails every job, now and later, with `error`.
+  void Abandon(const std::exception_ptr& error);
+
+  [[nodiscard]] v1::Inspection Inspect();
+
+ private:
+  struct Job {
+    Request request;
+    std::vector<Attempt> attempts;
+    // One for each validation batch. Two to share and then sum a gradient, and for a deferring backward pass.
+    std::uint32_t turns = 1;
+    std::uint32_t begun = 0;
+    std::uint32_t ended = 0;
+    int unsent = 0;
+    v1::EvaluateResult evaluation;
+    Payload result;
+  };
+
+  // What a thread does without the lock.
+  struct Turn {
+    JobKey key;
+    std::uint32_t number = 0;
+    Request request;
+    std::vector<Parcel> inputs;
+    std::shared_ptr<const Parcel> tied_weight;
+  };
+
+  struct Outcome {
+    StageWork::Mail mail;
+    std::optional<v1::StepSummary> summary;
+    std::optional<double> loss_sum;
+  };
+
+  // A computation or a transfer that is under way.
+  struct Busy {
+    v1::Inspection::State state;
+    JobKey key;
+    std::string peer;
+    Stopwatch watch;
+  };
+
+  // The step, the kind, the index and the first lane.
+  using ParcelKey = std::tuple<std::int64_t, int, std::uint32_t, std::uint32_t>;
+
+  [[nodiscard]] bool Defers(const JobKey& key) const {
+    return key.kind == Kind::kBackward && key.index + load_.deferrals() >= end_microbatch_;
+  }
+  void Run();
+  std::optional<Turn> NextTurn();
+  std::optional<Turn> TakeIfReady(Kind kind, std::uint32_t index);
+  [[nodiscard]] std::optional<std::vector<ParcelKey>> InputsIfHere(const JobKey& key, const Job& job) const;
+  Outcome Compute(const Turn& turn);
+  void Record(const Turn& turn, Outcome outcome, double seconds);
+  void NotePass(const JobKey& key, double seconds);
+  void Send(const JobKey& key, StageWork::Outgoing outgoing);
+  void BeginStep(std::int64_t version);
+  static void CompleteIfDone(Job& job);
+  void AbandonLocked(const std::exception_ptr& error);
+  void AbandonIfCanceled();
+
+  const v1::LoadInput load_;
+  const Config config_;
+  const std::uint32_t first_microbatch_;
+  const std::uint32_t end_microbatch_;
+  const std::unique_ptr<StageWork> work_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::exception_ptr abandoned_;
+  std::map<JobKey, Job> jobs_;
+  std::map<ParcelKey, Parcel> parcels_;
+  std::list<Busy> busy_;
+  Stopwatch since_progress_;
+
+  // Of the current step.
+  std::int64_t version_ = 0;
+  std::uint32_t next_forward_ = 0;
+  std::uint32_t gone_backward_ = 0;
+  std::uint32_t summed_ = 0;
+  std::set<std::uint32_t> awaiting_backward_;
+  std::set<std::uint32_t> deferred_;
+  bool summarized_ = false;
+  std::shared_ptr<const Parcel> tied_weight_;
+  v1::StepSummary timing_;
+
+  std::map<std::string, std::unique_ptr<Peer>> peers_;  // Last, because they call back until destroyed.
+};
+
+}  // namespace swarmflow::training

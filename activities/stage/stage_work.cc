@@ -1,0 +1,139 @@
+#include "activities/stage/stage_work.h"
+
+#include <cmath>
+#include <thread>
+
+#include "activities/stage/fault_point.h"
+
+namespace swarmflow::training {
+namespace {
+
+using Header = v1::ParcelHeader;
+
+StageWork::Mail MailTo(const std::string& address, Header::Kind kind, std::uint32_t index, Packed tensors) {
+  StageWork::Mail mail;
+  if (address.empty()) return mail;
+  Parcel& parcel = mail.emplace_back(address, Parcel{.tensors = std::move(tensors)}).parcel;
+  parcel.header.set_kind(kind);
+  parcel.header.set_index(index);
+  return mail;
+}
+
+}  // namespace
+
+StageWork::StageWork(const v1::LoadInput& load, const Config& config, std::shared_ptr<HeldLayers> layers,
+                     const std::vector<std::shared_ptr<LayerState>>& states, std::shared_ptr<Corpus> corpus)
+    : load_(load),
+      config_(config),
+      layers_(std::move(layers)),
+      states_(states),
+      corpus_(std::move(corpus)),
+      stage_(config, static_cast<int>(load.first_layer()), states) {}
+
+// Work comes only when every stage has loaded, so nobody needs our other layers any more.
+void StageWork::BeginWork() {
+  std::call_once(trimmed_, [&] {
+    layers_->Trim(load_.key().placement(), load_.weights().lineage(), static_cast<int>(load_.first_layer()),
+                  static_cast<int>(load_.end_layer()));
+  });
+}
+
+std::int64_t StageWork::LanesToReceive() const {
+  const std::int64_t all = LaneCount(config_.batch);
+  const std::int64_t others = all - (load_.end_lane() - load_.first_lane());
+  const std::int64_t tied = !config_.model.Tied() || !HasEmbed() ? 0 : HasHead() ? others : all;
+  return (others * (load_.end_layer() - load_.first_layer())) + tied;
+}
+
+StageWork::Mail StageWork::Lend(std::int64_t version, Mail mail) {
+  const std::scoped_lock lock(tied_mutex_);
+  if (!load_.head_address().empty() && std::exchange(tied_version_, version) != version)
+    mail.push_back(
+        std::move(MailTo(load_.head_address(), Header::TIED_WEIGHT, 0, {stage_.LendTiedWeight()}).at(0)));
+  return mail;
+}
+
+void StageWork::Borrow(const Parcel& weight) {
+  const std::scoped_lock lock(tied_mutex_);
+  if (std::exchange(tied_version_, weight.header.step()) != weight.header.step())
+    stage_.BorrowTiedWeight(weight.tensors.at(0));
+}
+
+StageWork::Mail StageWork::Forward(const v1::PassInput& pass, const Packed& input) {
+  BeginWork();
+  const Windows windows = corpus_ ? corpus_->TrainingBatch(pass.step(), pass.microbatch(), pass.draw())
+                                  : Windows{.rows = config_.batch.microbatch_size};
+  Packed output = stage_.Forward(pass.microbatch(), windows, input, {pass.step(), pass.draw()});
+  return Lend(pass.step(),
+              MailTo(load_.next_address(), Header::FORWARD, pass.microbatch(), std::move(output)));
+}
+
+StageWork::Mail StageWork::Backward(const v1::PassInput& pass, const Packed& input, bool defer) {
+  FaultPoint("backward", pass.step());
+  if (FaultAsked("hang", pass.step())) std::this_thread::sleep_for(std::chrono::years(1));
+  const bool poison = load_.next_address().empty() && FaultAsked("poison", pass.step());
+  return MailTo(load_.previous_address(), Header::BACKWARD, pass.microbatch(),
+                stage_.Backward(pass.microbatch(), poison ? NAN : pass.loss_scale(), input, defer));
+}
+
+StageWork::Mail StageWork::Share() {
+  BeginWork();
+  Mail mail;
+  for (const Stage::Piece& piece : stage_.Share(!load_.replicas().empty())) {
+    std::vector<std::string> addresses;
+    if (piece.layer == LayerCount(config_.model)) addresses.append_range(load_.embedding_addresses());
+    for (const v1::Holder& replica : load_.replicas()) {
+      if (std::ranges::contains(replica.layers(), piece.layer)) addresses.push_back(replica.address());
+    }
+    for (const std::string& address : addresses) {
+      mail.push_back(std::move(MailTo(address, Header::GRADIENT, piece.layer, {piece.bytes}).at(0)));
+      mail.back().parcel.header.set_first_lane(static_cast<std::uint32_t>(piece.first_lane));
+      mail.back().parcel.header.set_end_lane(static_cast<std::uint32_t>(piece.end_lane));
+    }
+  }
+  return mail;
+}
+
+v1::StepSummary StageWork::Summarize(const v1::SummarizeInput& input, const std::vector<Parcel>& pieces) {
+  for (const auto& [header, tensors] : pieces)
+    stage_.Take({static_cast<int>(header.index()), header.first_lane(), header.end_lane(), tensors.front()});
+  const Stage::Summary summary = stage_.Finish(input.loss_scale());
+
+  v1::StepSummary result;
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    layers_->KeepGradient(load_.key().placement(), static_cast<int>(load_.first_layer() + i),
+                          summary.gradients[i]);
+    v1::StepSummary::Layer& layer = *result.add_layers();
+    layer.mutable_squared_norms()->Assign(summary.squared_norms[i].begin(), summary.squared_norms[i].end());
+    if (!load_.replicas().empty()) layer.set_digest(states_[i]->Digest());
+  }
+  result.mutable_losses()->Assign(summary.losses.begin(), summary.losses.end());
+  if (summary.reconstruction_error) result.set_reconstruction_error(*summary.reconstruction_error);
+  result.set_forward_not_finite(!summary.forward_finite);
+  result.set_backward_not_finite(!summary.backward_finite);
+  return result;
+}
+
+void StageWork::Update(const v1::Decision& decision) {
+  for (auto layer = static_cast<int>(load_.first_layer()); std::cmp_less(layer, load_.end_layer()); ++layer) {
+    layers_->Apply(load_.key().placement(), layer, decision);
+    if (layers_->VersionOf(layer, load_.weights().lineage()) != decision.step() + 1)
+      throw std::invalid_argument("the decision is not on this stage's gradient");
+  }
+  FaultPoint("update", decision.step() + 1);
+}
+
+std::pair<StageWork::Mail, std::optional<double>> StageWork::Evaluate(std::int64_t step, std::uint32_t batch,
+                                                                      const Packed& input) {
+  const DataSplit split(config_, load_.run());
+  if (batch >= split.batches) throw std::invalid_argument("there is no such validation batch");
+  const std::int64_t size = config_.batch.microbatch_size;
+  Stage::Evaluation evaluation =
+      stage_.Evaluate(corpus_ ? corpus_->ValidationBatch(batch)
+                              : Windows{.rows = std::min(size, split.windows - (batch * size))},
+                      input);
+  return {Lend(step, MailTo(load_.next_address(), Header::EVALUATE, batch, std::move(evaluation.output))),
+          load_.next_address().empty() ? std::optional(evaluation.loss_sum) : std::nullopt};
+}
+
+}  // namespace swarmflow::training

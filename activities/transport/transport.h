@@ -1,0 +1,62 @@
+#pragma once
+
+#include <expected>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "activities/backends/values.h"
+#include "common/net/address.h"
+#include "common/net/credentials.h"
+#include "swarmflow/v1/tensor.pb.h"
+
+namespace swarmflow::training {
+
+struct Parcel {
+  v1::ParcelHeader header;
+  Packed tensors;
+};
+
+// The way to one other worker. Destroying it abandons what is unsent, without calling back.
+class Peer {
+ public:
+  // Gets nothing if the other worker has taken the parcel, and otherwise what went wrong.
+  using Sent = std::function<void(const std::string& error)>;
+
+  virtual ~Peer() = default;
+
+  // Returns at once. Parcels go in order, and `sent` runs on another thread.
+  virtual void Send(Parcel parcel, Sent sent) = 0;
+};
+
+// Carries tensors between workers. The server never sees them.
+class Transport {
+ public:
+  // What other workers may ask of this one, on any thread.
+  struct Handlers {
+    // Returns nothing, or why the parcel is refused.
+    std::function<std::string(Parcel)> receive;
+    // Empty if the layer is not held.
+    std::function<std::optional<std::vector<Parcel>>(const v1::FetchRequest&)> fetch;
+    std::string instance;
+  };
+
+  virtual ~Transport() = default;
+
+  virtual std::unique_ptr<Peer> Connect(const std::string& address) = 0;
+
+  // These wait for the answer, and give it or what went wrong. tensor.proto has their contracts.
+  virtual std::expected<std::vector<Parcel>, std::string> Fetch(const std::string& address,
+                                                                const v1::FetchRequest& request,
+                                                                const std::stop_token& stop) = 0;
+  virtual std::expected<std::string, std::string> Ping(const std::string& address) = 0;
+};
+
+// Listens on `address`, whose port is filled in if it is 0. With a certificate in `credentials`, both sides
+// of every connection must show one that its authority signed.
+std::unique_ptr<Transport> MakeGrpcTransport(Address& address, const Credentials& credentials,
+                                             Transport::Handlers handlers);
+
+}  // namespace swarmflow::training

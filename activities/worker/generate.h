@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "activities/backends/libtorch/stage.h"
+#include "activities/storage/checkpoint.h"
+
+namespace swarmflow::training {
+
+struct Sampling {
+  std::string prompt;
+  std::int64_t length = 200;
+  double temperature = 0.8;  // 0 always takes the likeliest token.
+  std::int64_t top_k = 0;    // 0 allows them all.
+  std::int64_t seed = 1;
+  std::string tokenizer;  // In place of the run's.
+};
+
+// The whole model, on the CPU.
+std::unique_ptr<Stage> LoadModel(const Checkpoint& checkpoint);
+
+// The text that a checkpoint's model writes after the prompt, up to its end of text. Equal arguments give
+// equal bytes.
+std::string Generate(const fs::path& checkpoint_folder, const Sampling& sampling);
+
+}  // namespace swarmflow::training

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "activities/backends/libtorch/device.h"
+#include "activities/storage/roots.h"
+#include "common/net/address.h"
+#include "common/net/credentials.h"
+#include "swarmflow/worker.h"
+
+namespace swarmflow::training {
+
+struct SessionOptions {
+  ClientOptions client;
+  WorkerOptions worker;
+  bool runs_workflows = true;
+  std::vector<Device> devices;  // None, unless it runs stages.
+  std::vector<fs::path> roots;
+  Credentials credentials;
+  // Each further device takes the next port, unless that is 0.
+  Address listen;
+  std::string advertise;
+  std::string host;
+  std::string zone;
+  // For each device. By default it has its share of the machine, which this many workers use.
+  std::optional<int> cores;
+  std::optional<std::uint64_t> memory;
+  int sharers = 1;
+  // From being asked to stop until the process has ended.
+  Duration drain_timeout = std::chrono::seconds(10);
+};
+
+// Serves each device as a worker of its own. When all have been stopped, it ends the process.
+[[noreturn]] void ServeSessions(const SessionOptions& options);
+
+}  // namespace swarmflow::training

@@ -1,0 +1,152 @@
+// The worker's command line.
+#include <iostream>
+
+#include "activities/backends/libtorch/allocator.h"
+#include "activities/backends/libtorch/models/layer.h"
+#include "activities/storage/store.h"
+#include "activities/worker/generate.h"
+#include "activities/worker/run_gauges.h"
+#include "activities/worker/sessions.h"
+#include "common/program/operator_flags.h"
+#include "swarmflow/training/workflow.h"
+
+namespace swarmflow::training {
+namespace {
+
+struct WorkerFlags {
+  // Passes wait for other workers, so a grace would only put off the recovery.
+  SessionOptions session{.worker = {.task_queue = std::string(kDefaultTaskQueue), .shutdown_grace = {}},
+                         .host = HostName()};
+  std::vector<std::string> devices{"cpu"};
+  std::string listen = "127.0.0.1:0";
+  std::vector<std::string> roles{"workflows", "stages"};
+  std::vector<fs::path> roots;
+  CredentialFiles credentials;
+  bool allow_unauthenticated = false;
+  MetricsEndpoint metrics;
+};
+
+std::vector<fs::path> AllowedRoots(const WorkerFlags& flags) {
+  if (!flags.roots.empty()) return flags.roots;
+  // A server on loopback is this account's or root's, and serves only those whom they let in.
+  const bool local = std::ranges::all_of(ServerAddresses(flags.session.client.address), &Address::IsLoopback);
+  if (local) return {"/", "s3://"};
+  return {fs::current_path()};
+}
+
+void CheckTensorPort(const WorkerFlags& flags, const Credentials& credentials) {
+  if (!credentials.cert.empty() && credentials.ca.empty())
+    throw CLI::ValidationError("--tls-cert",
+                               "give --tls-ca too, by which other workers' certificates are checked");
+  if (Address::Parse(flags.listen).IsLoopback() || !credentials.cert.empty() || flags.allow_unauthenticated)
+    return;
+  throw CLI::ValidationError(
+      std::format("{} is beyond loopback, so give --tls-ca, --tls-cert and --tls-key; or, on a network that "
+                  "you trust, add "
+                  "--allow-unauthenticated",
+                  flags.listen));
+}
+
+void Serve(WorkerFlags flags) {
+  SessionOptions& session = flags.session;
+  UseCredentials(session.client, flags.credentials);
+  session.client.trusted_accounts =
+      flags.allow_unauthenticated ? TrustedAccounts::kAny : TrustedAccounts::kOwn;
+  session.runs_workflows = std::ranges::contains(flags.roles, "workflows");
+  if (std::ranges::contains(flags.roles, "stages")) {
+    session.devices = OpenDevices(flags.devices);
+    session.roots = AllowedRoots(flags);
+    session.listen = Address::Parse(flags.listen);
+    session.credentials = Credentials::Read(flags.credentials);
+    session.credentials.trusts_any_account = flags.allow_unauthenticated;
+    CheckTensorPort(flags, session.credentials);
+  }
+  std::jthread gauges;
+  if (flags.metrics.Start()) gauges = ShowRunGauges(session.client, session.worker.task_queue);
+  ServeSessions(session);
+}
+
+int WorkerMain(int argc, char** argv) {
+  WorkerFlags flags;
+  CLI::App app("A Swarmflow worker: runs training workflows, and the stages that they place on it.",
+               "swarmflow-worker");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--address", flags.session.client.address,
+                 "The servers, with commas between (default 127.0.0.1:7433)")
+      ->type_name("HOST:PORT")
+      ->envname("SWARMFLOW_ADDRESS")
+      ->check(AddressListValidator());
+  app.add_option("--name", flags.session.worker.name, "What to call this worker (default HOST:PID)");
+  app.add_option("--device", flags.devices,
+                 "Where to compute: cpu, cuda:N, several with commas between, or cuda for every GPU")
+      ->delimiter(',');
+  app.add_option("--sharers", flags.session.sharers)->group("")->check(CLI::PositiveNumber);
+  app.add_option("--cores", flags.session.cores,
+                 "How many cores its passes may use (default: all; 2 for a GPU)")
+      ->check(CLI::Range(1, 4096));
+  app.add_option("--memory", flags.session.memory,
+                 "How much memory runs may plan on, as in 24GiB (default: 90% of all)")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->type_name("SIZE")
+      ->default_str("");
+  AddDrainTimeout(app, flags.session.drain_timeout);
+  app.add_option("--host", flags.session.host, "The machine; a layer's replicas avoid sharing one");
+  app.add_option("--zone", flags.session.zone, "The group of machines that may fail together, likewise");
+  app.add_option("--namespace", flags.session.client.namespace_name, "The namespace to serve");
+  app.add_option("--task-queue", flags.session.worker.task_queue, "The task queue to serve");
+  app.add_option("--listen", flags.listen,
+                 "Where to take tensors from other workers; port 0 takes a free one")
+      ->type_name("HOST:PORT")
+      ->check(AddressValidator());
+  app.add_option("--advertise", flags.session.advertise,
+                 "Where other workers reach this one, if not at --listen")
+      ->type_name("HOST:PORT")
+      ->check(AddressValidator());
+  app.add_option("--roles", flags.roles, "What to run")
+      ->delimiter(',')
+      ->check(CLI::IsMember({"workflows", "stages"}));
+  app.add_option("--allow-root", flags.roots,
+                 "A folder or s3://BUCKET/PREFIX under which runs may read and write (default: the working "
+                 "directory, or anywhere if the "
+                 "server is on loopback)")
+      ->check(CLI::Validator(
+          [](std::string& root) { return IsObjectUrl(root) ? "" : CLI::ExistingDirectory(root); }, ""))
+      ->default_str("");
+  flags.metrics.AddFlags(app);
+  AddCredentialFlags(app, flags.credentials);
+  app.add_flag("--allow-unauthenticated", flags.allow_unauthenticated,
+               "Without TLS, take tensors from anyone, and obey a server of another account")
+      ->group("Credentials");
+
+  // For `swarmctl train generate`, which does not link LibTorch.
+  fs::path checkpoint;
+  Sampling sampling;
+  CLI::App* generate = app.add_subcommand("generate")->group("");
+  generate->add_option("checkpoint", checkpoint)->required();
+  generate->add_option("length", sampling.length)->required();
+  generate->add_option("temperature", sampling.temperature)->required();
+  generate->add_option("top-k", sampling.top_k)->required();
+  generate->add_option("--tokenizer", sampling.tokenizer);
+  generate->add_option("seed", sampling.seed)->required();
+  generate->add_option("prompt", sampling.prompt, "After one character, so that it is never empty")
+      ->required();
+
+  app.callback([&] {
+    if (!generate->parsed()) {
+      Serve(flags);
+      return;
+    }
+    sampling.prompt.erase(0, 1);
+    std::cout << Generate(checkpoint, sampling);
+  });
+  return RunCommandLine(app, argc, argv);
+}
+
+}  // namespace
+}  // namespace swarmflow::training
+
+int swarmflow::models::RunWorker(int argc, char** argv, std::map<std::string, Model> models) {
+  training::PrepareProcess();
+  training::SetCustomModels(std::move(models));
+  return training::WorkerMain(argc, argv);
+}

@@ -1,0 +1,347 @@
+#include <iostream>
+#include <thread>
+
+#include "activities/client/config_file.h"
+#include "activities/formats/export.h"
+#include "activities/storage/run_folder.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "cli/local/local_run.h"
+#include "cli/train/generate_text.h"
+#include "common/net/address.h"
+#include "common/program/operator_flags.h"
+#include "common/program/stop_signal.h"
+#include "common/text.h"
+#include "swarmflow/training.h"
+#include "swarmflow/training/workflow.h"
+
+namespace swarmflow::cli {
+namespace {
+
+using training::Progress;
+
+constexpr std::string_view kDefaultLocalFolder = "swarmflow-run";
+
+struct TrainFlags {
+  training::ConfigSources sources;
+  std::string id;
+  fs::path dir;
+  std::string from;
+  std::string task_queue{training::kDefaultTaskQueue};
+  bool no_check = false;
+  LocalRun::Options local;
+  training::ExportRequest weights;  // Which checkpoint is meant, and how to export it.
+  GenerateOptions generate;
+  bool metrics_as_json = false;
+};
+
+void PrintProgress(const Globals& globals, const Progress& progress) {
+  Rows rows = {{"run", progress.id},
+               {"status", progress.status},
+               {"step", std::format("{} of {}", progress.step, progress.steps)}};
+  const auto add = [&]<class T>(const char* name, const std::optional<T>& value,
+                                std::format_string<const std::type_identity_t<T>&> format) {
+    if (value) rows.push_back({name, std::format(format, *value)});
+  };
+  add("note", progress.message, "{}");
+  add("rolling back", progress.rolling_back_to, "to step {}; `train rollback --undo` takes it back");
+  add("loss", progress.loss, "{:.4f}");
+  add("validation loss", progress.validation_loss, "{:.4f}");
+  add("tokens/s", progress.tokens_per_second, "{:.0f}");
+  add("reconstruction error", progress.reconstruction_error, "{:.2g}");
+  add("checkpoint", progress.checkpoint_step, "step {}");
+  if (progress.best_step && progress.best_validation_loss)
+    rows.push_back({"best", std::format("step {}, with validation loss {:.4f}", *progress.best_step,
+                                        *progress.best_validation_loss)});
+  if (!progress.stages.empty()) rows.push_back({"layers", DescribeStages(progress)});
+  for (const Progress::Excluded& excluded : progress.excluded)
+    rows.push_back({"left out", excluded.worker + ": " + excluded.reason});
+  if (!progress.settings.empty()) rows.push_back({"changed", ShowPairs(progress.settings)});
+  if (progress.recoveries > 0) {
+    rows.push_back({"recoveries", std::format("{}, with {} steps recomputed", progress.recoveries,
+                                              progress.steps_recomputed)});
+  }
+  add("last recovery", progress.last_recovery, "{}");
+  if (!progress.reproducible)
+    rows.push_back(
+        {"reproducible", "no: layers have moved to another kind of processor, or run on a faulty one"});
+  add("weights sha256", progress.weights_sha256, "{}");
+  globals.Print(nlohmann::json(progress), rows);
+}
+
+void Conclude(const Globals& globals, const Progress& progress, std::string_view advice = "") {
+  PrintProgress(globals, progress);
+  if (progress.status == "completed") return;
+  throw std::runtime_error(std::format("the run {} {}{}{}", progress.status == "failed" ? "has" : "is",
+                                       progress.status, progress.message ? ": " + *progress.message : "",
+                                       advice));
+}
+
+// An id may hold anything, and a folder's name may not.
+std::string FolderNameOf(std::string_view id) {
+  std::string name;
+  for (const char letter : id) {
+    const bool plain =
+        std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '-' || letter == '_';
+    name += plain ? std::string(1, letter) : std::format("%{:02x}", static_cast<unsigned char>(letter));
+  }
+  return name;
+}
+
+// The checkpoint that --from means, and the configuration that it gives.
+training::Request RequestFrom(const TrainFlags& flags) {
+  const std::optional<LocalStatus> local = ReadLocalStatus(flags.from);
+  fs::path folder = training::ResolvePath(local ? local->config.checkpoint.dir : flags.from);
+  if (!local && training::RunFolder(folder / "checkpoints").Owner()) folder /= "checkpoints";
+  const bool is_checkpoint = training::IsReadable(folder / "manifest.json");
+  const auto names_data = [](const std::string& setting) {
+    return Lowercase(Trim(setting)).starts_with("data.path") ||
+           Lowercase(Trim(setting)).starts_with("data.validation_path");
+  };
+  training::Request request{
+      .from = folder,
+      .reread_data = !flags.sources.data.empty() || std::ranges::any_of(flags.sources.settings, names_data)};
+  if (!is_checkpoint && flags.no_check) return request;
+  const training::Checkpoint checkpoint(is_checkpoint ? folder : training::NewestWholeCheckpoint(folder));
+  request.config = checkpoint.GetConfig();
+  request.config.model.init_weights.clear();
+  request.config.checkpoint.dir = checkpoint.Folder().parent_path().parent_path() / FolderNameOf(flags.id);
+  request.from = checkpoint.Folder();
+  return request;
+}
+
+void TrainLocally(const Globals& globals, const TrainFlags& flags) {
+  const fs::path folder = flags.dir.empty() ? kDefaultLocalFolder : flags.dir;
+  // With nothing else to go on, the folder's own configuration is the one to resume.
+  const std::optional<LocalStatus> saved =
+      flags.sources.file.empty() && flags.sources.data.empty() ? ReadLocalStatus(folder) : std::nullopt;
+  training::Request request = flags.from.empty() ? training::Request() : RequestFrom(flags);
+  request.config.checkpoint.dir.clear();
+  request.config = LoadConfig(flags.sources, saved ? saved->config : request.config);
+  CatchStopSignals();
+  Progress progress;
+  try {
+    ProgressView view;
+    progress = LocalRun(folder, request, flags.local, view).Follow();
+  } catch (const Interrupted&) {
+    std::cerr << "stopped; the same command resumes the run\n";
+    throw ExitStatus{1};
+  }
+  Conclude(globals, progress, progress.status == "paused" ? " (the same command tries again)" : "");
+}
+
+void StartTraining(const Globals& globals, const TrainFlags& flags) {
+  training::Request request = flags.from.empty() ? training::Request() : RequestFrom(flags);
+  training::Config& config = request.config;
+  config = LoadConfig(flags.sources, config);
+  const Client client = globals.Connect();
+  if (config.checkpoint.dir.empty()) {
+    const std::optional<training::Training> existing = training::FindTraining(client, flags.id);
+    config.checkpoint.dir = existing
+                                ? existing->config.checkpoint.dir
+                                : training::ResolvePath(fs::path("checkpoints") / FolderNameOf(flags.id));
+  }
+  // Elsewhere, the files may exist only on the workers.
+  const bool local = std::ranges::all_of(ServerAddresses(globals.client.address), &Address::IsLoopback);
+  const bool started = StartOrAttach(client, flags.id, flags.task_queue, request, local && !flags.no_check);
+  const Progress progress = training::GetProgress(client, flags.id);
+  Tell(HasEnded(progress)
+           ? std::format("run '{}' has already ended; choose another --id for a new one", flags.id)
+           : std::format("{} run '{}', with checkpoints in {}; follow it with `swarmctl train watch {}`",
+                         started ? "started" : "attached to", flags.id, config.checkpoint.dir,
+                         ShellWord(flags.id)));
+  PrintProgress(globals, progress);
+}
+
+void WatchTraining(const Globals& globals, const TrainFlags& flags) {
+  const Client client = globals.Connect();
+  Progress progress = training::DescribeTraining(client, flags.id).progress;
+  {
+    ProgressView view;
+    std::string trouble;
+    const auto note = [&](std::string text) {
+      if (std::exchange(trouble, std::move(text)) != trouble && !trouble.empty()) view.Say(trouble);
+    };
+    for (view.Show(progress); !HasEnded(progress); view.Show(progress)) {
+      std::this_thread::sleep_for(Duration(200));
+      try {
+        progress = training::DescribeTraining(client, flags.id).progress;
+        note(progress.status == "paused" && !progress.retrying
+                 ? std::format("paused until `swarmctl train resume`: {}", progress.message.value_or(""))
+                 : "");
+      } catch (const RpcError& error) {
+        if (error.GetCode() != RpcError::Code::kUnavailable) throw;
+        note("the server does not answer; waiting for it");
+      }
+    }
+  }
+  Conclude(globals, progress);
+}
+
+training::Training ChosenTraining(const Globals& globals, const TrainFlags& flags) {
+  if (flags.id.empty() && flags.dir.empty()) throw CLI::RequiredError("an ID, or --dir DIR,");
+  if (flags.dir.empty()) return training::DescribeTraining(globals.Connect(), flags.id);
+  std::optional<LocalStatus> saved = ReadLocalStatus(flags.dir);
+  if (!saved)
+    throw std::runtime_error(
+        std::format("{} holds no run; give the --dir of a `swarmctl train local`", flags.dir.string()));
+  return {std::move(saved->config), std::move(saved->progress)};
+}
+
+void DescribeRun(const Globals& globals, const TrainFlags& flags) {
+  const Progress progress = ChosenTraining(globals, flags).progress;
+  PrintProgress(globals, flags.dir.empty() ? progress : DescribeLocalRun(flags.dir, progress));
+}
+
+fs::path CheckpointDirOf(const Globals& globals, const TrainFlags& flags) {
+  // These commands need nothing but the files, so they work on a copy, or when the database is lost.
+  for (const fs::path& folder : {flags.dir / "checkpoints", flags.dir}) {
+    if (!flags.dir.empty() && training::RunFolder(folder).Owner()) return folder;
+  }
+  const training::Training run = ChosenTraining(globals, flags);
+  const auto owner = training::RunFolder(run.config.checkpoint.dir).Owner();
+  if (owner && (owner->workflow_id() != run.progress.id || !run.progress.checkpoint_step)) {
+    throw std::runtime_error(
+        std::format("run '{}' has no checkpoint in {}", run.progress.id, run.config.checkpoint.dir));
+  }
+  return run.config.checkpoint.dir;
+}
+
+void ExportRun(const Globals& globals, const TrainFlags& flags) {
+  training::ExportRequest request = flags.weights;
+  request.checkpoint_dir = CheckpointDirOf(globals, flags);
+  const training::Exported exported = training::ExportWeights(request);
+  globals.Print({{"path", request.to}, {"step", exported.step}, {"weights_sha256", exported.sha256}},
+                {{std::format("wrote the weights of step {} to {}, with sha256 {}", exported.step, request.to,
+                              exported.sha256)}});
+}
+
+void GenerateFromRun(const Globals& globals, const TrainFlags& flags) {
+  const fs::path folder = CheckpointDirOf(globals, flags);
+  const Generated generated = GenerateText(
+      folder, flags.weights.best ? training::BestStep(folder) : flags.weights.step, flags.generate);
+  if (globals.WantsJson()) {
+    globals.Print({{"step", generated.step}, {"prompt", flags.generate.prompt}, {"text", generated.text}},
+                  {});
+  } else {
+    std::cout << Printable(flags.generate.prompt + generated.text, "\n\t") << '\n';
+  }
+}
+
+void ShowMetrics(const Globals& globals, const TrainFlags& flags) {
+  PrintMetrics(globals.WantsJson() || flags.metrics_as_json,
+               flags.id.empty()
+                   ? training::ReadLoggedSteps(training::RunFolder(CheckpointDirOf(globals, flags)))
+                   : training::StepsOf(globals.Connect(), flags.id));
+}
+
+void CheckRun(const Globals& globals, const TrainFlags& flags) {
+  PrintRunSizes(globals, LoadConfig(flags.sources));
+}
+
+}  // namespace
+
+void AddTrainCommands(CLI::App& app, const Globals& globals) {
+  const auto flags = std::make_shared<TrainFlags>();
+  CLI::App* group = app.add_subcommand("train", "Train language models")->require_subcommand(1);
+  group->footer(Examples({"train local --data book.txt --set steps=2000", "train start run.json --id run-1",
+                          "train export run-1 --to weights.safetensors"}));
+  const auto add = [&](const char* name, const char* help, void (*run)(const Globals&, const TrainFlags&)) {
+    return group->add_subcommand(name, help)->callback([&globals, flags, run] { run(globals, *flags); });
+  };
+  CLI::App* local = add("local", "Train on this machine, with a server and workers of its own", TrainLocally);
+  CLI::App* check = add("check", "Check a configuration, and show the run's sizes", CheckRun);
+  CLI::App* start = add("start", "Start a run on a cluster, or attach to it", StartTraining);
+  CLI::App* watch =
+      add("watch", "Show progress until the run ends; exit with 0 only if it completed", WatchTraining);
+  CLI::App* describe = add("describe", "Show a run's last recorded state", DescribeRun);
+  CLI::App* metrics =
+      add("metrics", "Print each step's loss, gradient norm and learning rate, as CSV or JSON", ShowMetrics);
+  metrics
+      ->add_option_function<std::string>(
+          "--format", [flags](const std::string& format) { flags->metrics_as_json = format == "json"; },
+          "csv is the default")
+      ->transform(CLI::IsMember({"csv", "json"}, CLI::ignore_case));
+  AddSteeringCommands(*group, globals);
+  CLI::App* export_run = add("export", "Write a checkpoint's weights, for use elsewhere", ExportRun);
+  CLI::App* generate = add("generate", "Continue a prompt with a checkpoint's model", GenerateFromRun);
+
+  for (CLI::App* command : {local, check, start}) {
+    command->add_option("CONFIG", flags->sources.file, "The run's configuration, as JSON");
+    command
+        ->add_option("--data", flags->sources.data, "The file or folder to train on, in place of data.path")
+        ->type_name("PATH");
+    command->add_option("--set", flags->sources.settings, "Override a key, as in --set optimizer.lr=0.001")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false)
+        ->check([](const std::string& text) { return text.contains('=') ? "" : "write it as KEY=VALUE"; });
+  }
+  local
+      ->add_option("--dir", flags->dir,
+                   "Where the run lives; the same one resumes it (default swarmflow-run)")
+      ->type_name("DIR");
+  local->add_option("--workers", flags->local.workers, "How many worker processes")
+      ->check(CLI::Range(1, 256))
+      ->capture_default_str();
+  AddDrainTimeout(*local, flags->local.drain_timeout);
+  local->add_option("--device", flags->local.device, "Where the workers compute")->capture_default_str();
+  local
+      ->add_option("--ui", flags->local.ui,
+                   "Where to serve the web page, or off (default 127.0.0.1:7480, or a free port)")
+      ->type_name("HOST:PORT");
+  for (const auto& [command, program] :
+       {std::pair(local, &flags->local.worker_program), {generate, &flags->generate.worker}}) {
+    command->add_option("--worker", *program, "A worker of your own, for a custom model")
+        ->type_name("PROGRAM")
+        ->check(CLI::ExistingFile.description(""));
+  }
+  start->add_option("--id", flags->id, "The run's id")->required();
+  start->add_option("--task-queue", flags->task_queue, "The queue that its workers serve")
+      ->capture_default_str();
+  start->add_flag("--no-check", flags->no_check,
+                  "Do not look for the run's files here, though the server is on loopback");
+  for (CLI::App* command : {local, start}) {
+    command
+        ->add_option("--from", flags->from,
+                     "A checkpoint to go on from, or a folder of them; it gives the configuration too")
+        ->type_name("CHECKPOINT");
+  }
+  local->footer(Examples({"train local --data book.txt --set steps=2000",
+                          "train local --from swarmflow-run --dir longer --set steps=5000"}));
+  watch->add_option("ID", flags->id, "The run's id")->required();
+  for (CLI::App* command : {describe, metrics, export_run, generate}) {
+    CLI::Option* id = command->add_option("ID", flags->id, "The run's id");
+    command->add_option("--dir", flags->dir, "The folder of a `train local`, in place of an ID")
+        ->type_name("DIR")
+        ->excludes(id);
+  }
+  for (CLI::App* command : {export_run, generate}) {
+    CLI::Option* step =
+        command->add_option("--step", flags->weights.step, "The checkpoint's step (default: the newest)");
+    command->add_flag("--best", flags->weights.best, "The checkpoint with the lowest validation loss")
+        ->excludes(step);
+    command
+        ->add_option("--tokenizer",
+                     command == generate ? flags->generate.tokenizer : flags->weights.tokenizer,
+                     "A tokenizer.json, for a run on token files that had none")
+        ->type_name("FILE");
+  }
+  export_run->add_option("--to", flags->weights.to, "The file or folder to write")
+      ->type_name("PATH")
+      ->required();
+  AddChoice(*export_run, "--format", flags->weights.format, {"safetensors", "huggingface"},
+            "One file, which is the default, or a folder that transformers loads");
+  generate->add_option("--prompt", flags->generate.prompt, "The text to continue")->required();
+  generate->add_option("--length", flags->generate.length, "The most tokens to add")
+      ->check(CLI::Range(0, 1'000'000))
+      ->capture_default_str();
+  generate->add_option("--temperature", flags->generate.temperature, "0 always takes the likeliest token")
+      ->check(CLI::Range(0.0, 100.0))
+      ->capture_default_str();
+  generate
+      ->add_option("--top-k", flags->generate.top_k, "Choose among only this many of the likeliest tokens")
+      ->check(CLI::Range(0, 1 << 20));
+  generate->add_option("--seed", flags->generate.seed, "Equal seeds give equal text")->capture_default_str();
+}
+
+}  // namespace swarmflow::cli

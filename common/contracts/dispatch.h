@@ -1,0 +1,54 @@
+#pragma once
+
+// How history and matching see each other. Neither calls back before it returns.
+
+#include <string>
+
+#include "common/contracts/protocol.h"
+#include "common/result.h"
+#include "swarmflow/v1/internal.pb.h"
+
+namespace swarmflow {
+
+// A task queue's workflow tasks, or its activities.
+struct QueueKey {
+  std::string space;
+  std::string name;
+  bool workflow = false;
+
+  auto operator<=>(const QueueKey&) const = default;
+};
+
+// Matching, as history sees it. It remembers nothing durably: history offers a run's tasks again
+// whenever it loads the run, and whenever matching may have lost them.
+class Dispatcher {
+ public:
+  virtual ~Dispatcher() = default;
+
+  // A task may be offered more than once. Only one session can start it.
+  virtual void Offer(pb::TaskOffer offer) = 0;
+
+  // Takes a task off its queue, or tells the worker that has it to stop. Ignores an unknown token.
+  virtual void Revoke(const pb::TaskToken& token) = 0;
+
+  // Only takes it off its queue. If a session is already asking to start it, that may still succeed.
+  virtual void Withdraw(const pb::TaskToken& token) = 0;
+
+  // False while the heartbeats of some queue's workers have no way to us.
+  [[nodiscard]] virtual bool ReachesAllQueues() const = 0;
+};
+
+// History, as matching sees it.
+class TaskSource {
+ public:
+  virtual ~TaskSource() = default;
+
+  // `done` runs only when all that led to the reply is durable. Requests about one workflow keep their
+  // order, and each is safe to repeat.
+  virtual void Ask(pb::TaskRequest request, Callback<pb::TaskReply> done) = 0;
+
+  // Whether any worker takes tasks from the queue. History fetches a parked backlog only for those.
+  virtual void SetPolled(const QueueKey& queue, bool polled) = 0;
+};
+
+}  // namespace swarmflow

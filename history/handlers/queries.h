@@ -1,0 +1,46 @@
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "common/contracts/protocol.h"
+#include "common/loop/loop.h"
+
+namespace swarmflow::history {
+
+// A workflow's unanswered queries. They ride on its next workflow task, and are never stored.
+class Queries {
+ public:
+  // Sends a query's answer once the state that it was made from is durable.
+  using Answer = std::function<void(Reply<pb::Payload>, Result<pb::Payload>)>;
+
+  explicit Queries(Loop& loop) : loop_(loop) {}
+
+  // Refuses the query if too many wait, or if it has no answer after 10 s; then calls `on_expiry`.
+  void Add(pb::Query query, Reply<pb::Payload> reply, std::string task_queue, Callback<> on_expiry);
+
+  // Adds waiting queries to a task that is starting, and forgets which rode on the task before.
+  void Board(pb::WorkflowTask& task);
+
+  // Answers those that rode on the task, from its report.
+  void Settle(const pb::Report& report, const std::optional<Error>& failure, const Answer& answer);
+
+  void RefuseAll(const Error& reason);
+
+  [[nodiscard]] bool Empty() const { return waiting_.empty(); }
+
+ private:
+  struct Waiting {
+    Waiting(pb::Query asked, Reply<pb::Payload> answer, Loop& loop);
+
+    pb::Query query;
+    Reply<pb::Payload> reply;
+    Alarm expiry;
+    int seat = -1;  // Its place in the running task.
+  };
+
+  Loop& loop_;
+  std::list<Waiting> waiting_;
+};
+
+}  // namespace swarmflow::history

@@ -1,0 +1,177 @@
+#include "history/handlers/schedules.h"
+
+#include "common/log.h"
+#include "history/calls.h"
+#include "history/machine/lifecycle.h"
+#include "history/machine/operations/cron.h"
+
+namespace swarmflow::history {
+namespace {
+
+constexpr int kFiringsKept = 10;
+constexpr std::uint32_t kSchedulesInPage = 100;
+
+Result<> ValidateSchedule(const pb::ScheduleSpec& spec) {
+  if (!pb::ScheduleSpec::Overlap_IsValid(spec.overlap()))
+    return Refuse(Code::kInvalidArgument, "this server does not know that overlap policy");
+  if (spec.workflow().id_reuse() != pb::WorkflowSpec::ALLOW_DUPLICATE ||
+      spec.workflow().id_conflict() != pb::WorkflowSpec::ID_CONFLICT_UNSPECIFIED) {
+    return Refuse(Code::kInvalidArgument,
+                  "a schedule's workflow takes no id policy; choose an overlap policy instead");
+  }
+  if (Result<> fits = ValidateSize("the schedule", spec.ByteSizeLong(), kMaxScheduleBytes); !fits)
+    return fits;
+  return FirstError({Cron::Parse(spec.cron(), spec.time_zone()).transform([](const Cron&) {}),
+                     ValidateSpec(spec.workflow())});
+}
+
+}  // namespace
+
+void Schedules::Resume(pb::Schedule schedule) {
+  Entry& entry = entries_.try_emplace({schedule.namespace_(), schedule.id()}, loop_).first->second;
+  entry.state = std::move(schedule);
+  Arm(entry);
+}
+
+void Schedules::Handle(const pb::ChangeScheduleRequest& request, Reply<pb::Empty> reply) {
+  if (Rejected(reply, {ValidateName("the schedule's id", request.schedule_id()),
+                       ValidateName("the request id", request.request_id()),
+                       ValidateSize("the note", request.pause().size(), kMaxReasonBytes),
+                       request.has_create() ? ValidateSchedule(request.create()) : Result<>(),
+                       request.has_replace() ? ValidateSchedule(request.replace()) : Result<>()})) {
+    return;
+  }
+  const RequestKey key = ScheduleKey({request.namespace_(), request.schedule_id()}, request.request_id());
+  requests_.Find(
+      key, [this, key, request, reply = std::move(reply)](const std::optional<pb::Answer>& first) mutable {
+        const Result<> done = first ? Result<>() : Change(request);
+        if (done && !first) requests_.Record(key, {});
+        committer_.AnswerAfterCommit(std::move(reply), done.transform([] { return pb::Empty(); }));
+      });
+}
+
+Result<> Schedules::Change(const pb::ChangeScheduleRequest& request) {
+  const WorkflowKey key{request.namespace_(), request.schedule_id()};
+  if (request.has_create() && entries_.contains(key)) {
+    return Refuse(Code::kAlreadyExists, "schedule '{}' exists; update it, or choose another id", key.id);
+  }
+  if (!request.has_create() && !entries_.contains(key)) {
+    return Refuse(Code::kNotFound,
+                  "namespace '{}' has no schedule '{}'; `swarmctl schedule list` shows those it has",
+                  key.space, key.id);
+  }
+  if (request.has_create() && entries_.size() >= kMaxSchedules) {
+    return Refuse(Code::kFailedPrecondition, "a server may have {} schedules; delete some", kMaxSchedules);
+  }
+  Entry& entry = entries_.try_emplace(key, loop_).first->second;
+  pb::Schedule& state = entry.state;
+  using enum pb::ChangeScheduleRequest::ChangeCase;
+  switch (request.change_case()) {
+    case kCreate:
+    case kReplace:
+      state.set_namespace_(key.space);
+      state.set_id(key.id);
+      *state.mutable_spec() = request.has_create() ? request.create() : request.replace();
+      PlanNext(entry);
+      break;
+    case kPause:
+    case kResume:
+      state.set_note(request.pause());
+      if (state.paused() == request.has_pause()) break;
+      state.set_paused(request.has_pause());
+      PlanNext(entry);
+      break;
+    case kTrigger: Fire(entry, loop_.Now()); break;
+    case kRemove:
+      entries_.erase(key);
+      committer_.OpenBatch().schedules[key] = std::nullopt;
+      return {};
+    case CHANGE_NOT_SET:
+      return Refuse(Code::kInvalidArgument, "the request names no change that this server knows");
+  }
+  Save(entry);
+  return {};
+}
+
+void Schedules::Fire(Entry& entry, TimePoint time) {
+  const pb::ScheduleSpec& spec = entry.state.spec();
+  auto& firings = *entry.state.mutable_firings();
+  // The time is part of an id, so two firings must not share it.
+  if (!firings.empty()) time = std::max(time, FromMillis(firings.rbegin()->time_ms() + 1));
+  const std::uint32_t number = firings.empty() ? 1 : firings.rbegin()->number() + 1;
+  if (firings.size() == kFiringsKept) firings.erase(firings.begin());
+  pb::Schedule::Firing& firing = *firings.Add();
+  firing.set_number(number);
+  firing.set_time_ms(ToMillis(time));
+  firing.set_workflow_id(entry.state.id() +
+                         (spec.overlap() == pb::ScheduleSpec::ALLOW_ALL ? '-' + FormatTime(time) : ""));
+
+  pb::Message message;
+  message.set_id("message/" + MakeUuid(loop_.Now(), random_));
+  message.set_namespace_(entry.state.namespace_());
+  message.set_sender_id(entry.state.id());
+  message.set_seq(number);
+  message.set_workflow_id(firing.workflow_id());
+  *message.mutable_start() = spec.workflow();
+  if (spec.overlap() == pb::ScheduleSpec::TERMINATE_OTHER)
+    message.mutable_start()->set_id_conflict(pb::WorkflowSpec::TERMINATE_EXISTING);
+  outbox_.Send(std::move(message));
+}
+
+void Schedules::Acknowledge(const pb::Message& message, const Result<pb::RunReference>& receipt) {
+  const auto entry = entries_.find(SenderOf(message));
+  if (entry == entries_.end()) return;
+  for (pb::Schedule::Firing& firing : *entry->second.state.mutable_firings()) {
+    if (firing.number() != message.seq()) continue;
+    if (receipt) {
+      firing.set_run_id(receipt->run_id());
+    } else {
+      firing.set_refusal(receipt.error().code == Code::kAlreadyExists
+                             ? "skipped, because a workflow with its id was running"
+                             : receipt.error().message);
+    }
+    Save(entry->second);
+  }
+}
+
+void Schedules::PlanNext(Entry& entry) {
+  pb::Schedule& state = entry.state;
+  const Result<Cron> cron = Cron::Parse(state.spec().cron(), state.spec().time_zone());
+  if (!cron) {  // This server lacks a time zone that another had.
+    Log().warn("schedule {} is paused: {}", state.id(), cron.error().message);
+    state.set_paused(true);
+    state.set_note(cron.error().message);
+  }
+  state.set_next_time_ms(state.paused() ? 0 : ToMillis(cron->Next(loop_.Now())));
+  Arm(entry);
+}
+
+void Schedules::Arm(Entry& entry) {
+  entry.alarm.Set(entry.state.paused() ? kNever : FromMillis(entry.state.next_time_ms()), [this, &entry] {
+    Fire(entry, FromMillis(entry.state.next_time_ms()));
+    PlanNext(entry);
+    Save(entry);
+  });
+}
+
+void Schedules::Save(const Entry& entry) {
+  committer_.OpenBatch().schedules[{entry.state.namespace_(), entry.state.id()}] = entry.state;
+}
+
+void Schedules::Handle(const pb::ListSchedulesRequest& request, Reply<pb::ListSchedulesResponse> reply) {
+  if (Rejected(reply, {ValidateNameIfSet("the schedule's id", request.from_id())})) return;
+  const std::uint32_t count =
+      request.page_size() == 0 ? kSchedulesInPage : std::min(request.page_size(), kSchedulesInPage);
+  store_.ListSchedules({request.namespace_(), request.from_id()}, count + 1,
+                       [count, reply = std::move(reply)](std::vector<pb::Schedule> found) mutable {
+                         pb::ListSchedulesResponse response;
+                         if (found.size() > count) {
+                           response.set_next_id(found.back().id());
+                           found.pop_back();
+                         }
+                         response.mutable_schedules()->Add(found.begin(), found.end());
+                         reply(std::move(response));
+                       });
+}
+
+}  // namespace swarmflow::history

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "common/random.h"
+#include "history/cache/outbox.h"
+#include "history/handlers/requests.h"
+
+namespace swarmflow::history {
+
+// Starts workflows at set times. A firing is a message that is stored with the schedule's next time, so
+// it happens once. All the times that an outage has missed make one firing.
+class Schedules {
+ public:
+  Schedules(Loop& loop, Store& store, Committer& committer, Requests& requests, Outbox& outbox,
+            RandomSource random)
+      : loop_(loop),
+        store_(store),
+        committer_(committer),
+        requests_(requests),
+        outbox_(outbox),
+        random_(std::move(random)) {}
+
+  // Takes up one that is stored.
+  void Resume(pb::Schedule schedule);
+
+  void Handle(const pb::ChangeScheduleRequest& request, Reply<pb::Empty> reply);
+  void Handle(const pb::ListSchedulesRequest& request, Reply<pb::ListSchedulesResponse> reply);
+
+  // Notes how a firing's start fared.
+  void Acknowledge(const pb::Message& message, const Result<pb::RunReference>& receipt);
+
+ private:
+  struct Entry {
+    explicit Entry(Loop& loop) : alarm(loop) {}
+    pb::Schedule state;
+    Alarm alarm;
+  };
+
+  Result<> Change(const pb::ChangeScheduleRequest& request);
+  void Fire(Entry& entry, TimePoint time);
+  void PlanNext(Entry& entry);
+  void Arm(Entry& entry);
+  void Save(const Entry& entry);
+
+  Loop& loop_;
+  Store& store_;
+  Committer& committer_;
+  Requests& requests_;
+  Outbox& outbox_;
+  RandomSource random_;
+  std::map<WorkflowKey, Entry> entries_;
+};
+
+}  // namespace swarmflow::history

@@ -1,0 +1,125 @@
+#include "history/handlers/tasks.h"
+
+#include "history/machine/operations/activities.h"
+#include "history/machine/validate.h"
+#include "history/machine/workflow_task.h"
+
+namespace swarmflow::history {
+namespace {
+
+// A longer wait for the commit that starts a task is not held against its timeouts.
+constexpr Duration kSlowCommit{50};
+
+std::optional<pb::Task> StartTask(Workflow& workflow, Transition& change, const pb::TaskRequest& request) {
+  const pb::TaskToken& token = request.token();
+  if (!IsWorkflowTask(token)) {
+    // An offer is made before its commit. If that was lost, its number may now be another activity's.
+    const auto activity = change.run.activities.find(token.seq());
+    if (activity == change.run.activities.end() || QueueOf(change.run, activity->second) != request.start())
+      return std::nullopt;
+    return StartActivity(change, token, request.session());
+  }
+  std::optional<pb::Task> task = StartWorkflowTask(change, token, request.session());
+  if (!task) return task;
+  workflow.queries.Board(*task->mutable_workflow());
+  if (change.run.Open()) workflow.updates.Board(*task->mutable_workflow());
+  return task;
+}
+
+}  // namespace
+
+void Tasks::ChangeRun(const std::string& space, const pb::TaskToken& token,
+                      Callback<Workflow&, Transition&> decide, Callback<> done) {
+  if (!ValidateWorkflowId(token.workflow_id())) {
+    done();
+    return;
+  }
+  workflows_.With({space, token.workflow_id()}, [this, run_id = token.run_id(), decide = std::move(decide),
+                                                 done = std::move(done)](Workflow& workflow) mutable {
+    if (workflow.run && workflow.run->run_id == run_id)
+      workflows_.Change(workflow, [&](Transition& change) { decide(workflow, change); });
+    done();
+  });
+}
+
+void Tasks::Ask(pb::TaskRequest request, Callback<pb::TaskReply> done) {
+  struct Exchange {
+    pb::TaskRequest request;
+    pb::TaskReply reply;
+    Callback<pb::TaskReply> done;
+  };
+  auto owned = std::make_unique<Exchange>(std::move(request), pb::TaskReply(), std::move(done));
+  Exchange& exchange = *owned;
+  const bool wants_reply = !exchange.request.has_heartbeat();
+  Callback<> answer = [this, owned = std::move(owned), asked_at = loop_.Now()] {
+    if (owned->reply.has_task() && loop_.Now() - asked_at > kSlowCommit) {
+      const auto restart = [started = owned->request.token()](Workflow&, Transition& change) {
+        (IsWorkflowTask(started) ? RestartWorkflowTaskClock : RestartActivityClock)(change, started);
+      };
+      ChangeRun(owned->request.namespace_(), owned->request.token(), restart, [] {});
+    }
+    owned->reply.set_id(owned->request.id());
+    owned->done(std::move(owned->reply));
+  };
+  ChangeRun(
+      exchange.request.namespace_(), exchange.request.token(),
+      [this, &exchange](Workflow& workflow, Transition& change) {
+        Decide(workflow, change, exchange.request, exchange.reply);
+      },
+      [this, wants_reply, answer = std::move(answer)] mutable {
+        if (wants_reply) committer_.AfterConfirmation(std::move(answer));
+      });
+}
+
+void Tasks::Decide(Workflow& workflow, Transition& change, pb::TaskRequest& request, pb::TaskReply& reply) {
+  const pb::TaskToken& token = request.token();
+  const SessionId session = request.session();
+  const bool of_workflow = IsWorkflowTask(token);
+  using enum pb::TaskRequest::KindCase;
+  switch (request.kind_case()) {
+    case kStart:
+      if (std::optional<pb::Task> task = StartTask(workflow, change, request))
+        *reply.mutable_task() = std::move(*task);
+      break;
+    case kCheck:
+      reply.set_yes(of_workflow ? WorkflowTaskShouldGoOn(change.run, token, session)
+                                : ActivityShouldGoOn(change.run, token, session));
+      break;
+    case kReport:
+      reply.set_yes(of_workflow ? OnWorkflowReport(workflow, change, session, *request.mutable_report())
+                                : ReportActivity(change, session, std::move(*request.mutable_report())));
+      break;
+    case kHeartbeat: HeartbeatActivity(change, session, std::move(*request.mutable_heartbeat())); break;
+    case kLoss:
+      if (of_workflow) {
+        LoseWorkflowTask(change, token, session);
+      } else {
+        LoseActivity(change, token, session, request.loss());
+      }
+      break;
+    case KIND_NOT_SET: break;
+  }
+}
+
+bool Tasks::OnWorkflowReport(Workflow& workflow, Transition& change, SessionId session, pb::Report& report) {
+  const TaskOutcome outcome = ReportWorkflowTask(change, session, report);
+  if (outcome == TaskOutcome::kStale || outcome == TaskOutcome::kDiscarded) return false;
+
+  std::optional<Error> error;
+  if (outcome == TaskOutcome::kFailed) {
+    error = Error{Code::kFailedPrecondition, "the workflow's task fails: " + report.failure().message()};
+  }
+  for (const UpdateNews& news : change.updates) workflow.updates.Apply(news);
+  workflow.updates.Settle(report, error, change.run.Open());
+  // A run that hands signals on has not read them, so its answers would miss them. The next run answers.
+  if (!change.run.closing_event.workflow_continued_as_new().unread_signals().empty()) return true;
+  // The answers wait for a commit that is staged only when this transition finishes.
+  workflow.queries.Settle(report, error, [this](Reply<pb::Payload> reply, Result<pb::Payload> answer) {
+    loop_.Defer([this, reply = std::move(reply), answer = std::move(answer)] mutable {
+      committer_.AnswerAfterCommit(std::move(reply), std::move(answer));
+    });
+  });
+  return true;
+}
+
+}  // namespace swarmflow::history

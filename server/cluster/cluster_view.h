@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "common/contracts/shards.h"
+#include "common/time.h"
+
+namespace swarmflow::server {
+
+enum Role : std::uint8_t { kHistory, kMatching };
+inline constexpr std::array kRoles = {kHistory, kMatching};
+inline constexpr std::array<std::string_view, 2> kRoleNames = {"history", "matching"};
+
+struct Member {
+  std::string name;
+  std::string address;
+  std::string version;
+  TimePoint started_at;
+  std::array<bool, 2> offers{};  // By Role, as is this.
+  std::array<Tenure, 2> tenures;
+
+  bool operator==(const Member&) const = default;
+};
+
+// Who holds what, as the database had it a moment ago. It only says where to try: a server that is asked for
+// a shard that it does not hold refuses.
+struct ClusterView {
+  int shard_count = 1;
+  int schema_version = 0;
+  std::vector<Member> members;  // In the order of their names.
+
+  // Null while nobody holds it.
+  [[nodiscard]] const Member* OwnerOf(Role role, int shard) const;
+  [[nodiscard]] int Unowned(Role role) const;
+
+  // The shards that a member should hold now: those that fall to it, as far as nobody else still has them.
+  // When one joins or leaves, no shard moves between the others.
+  [[nodiscard]] std::vector<int> ShareOf(const std::string& name, Role role) const;
+
+  bool operator==(const ClusterView&) const = default;
+};
+
+}  // namespace swarmflow::server

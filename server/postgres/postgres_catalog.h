@@ -1,0 +1,45 @@
+#pragma once
+
+#include "common/contracts/shards.h"
+#include "history/postgres/database_thread.h"
+#include "matching/service.h"
+#include "server/catalog.h"
+
+namespace swarmflow::server {
+
+class PostgresCatalog final : public Catalog {
+ public:
+  using Backlogs = std::map<QueueKey, pb::DescribeTaskQueueResponse::Backlog>;
+
+  explicit PostgresCatalog(history::Lane& lane) : lane_(lane) {}
+
+  void ReadNamespaces(Callback<Namespaces> done) override;
+  void SaveNamespace(pb::Namespace settings, bool replace, Callback<> done) override;
+  void CountParked(std::string space, std::string task_queue,
+                   Callback<pb::DescribeTaskQueueResponse> done) override;
+
+  // The longest parked backlogs in some shards.
+  void ReadParked(std::vector<int> shards, int count, Callback<Backlogs> done);
+  // Deletes some of the request ids that are past their time.
+  void ForgetOldRequests(Callback<> done);
+
+ private:
+  history::Lane& lane_;
+};
+
+// The sessions of one matching tenure. Its writes count only while that is in force.
+class PostgresSessions final : public matching::SessionStore {
+ public:
+  PostgresSessions(history::Lane& lane, Tenure tenure) : lane_(lane), tenure_(std::move(tenure)) {}
+
+  // Blocks.
+  [[nodiscard]] std::vector<pb::Registration> ReadAll(history::Connection& connection) const;
+  void Save(pb::Registration registration, Callback<> done) override;
+  void Delete(SessionId session) override;
+
+ private:
+  history::Lane& lane_;
+  const Tenure tenure_;
+};
+
+}  // namespace swarmflow::server

@@ -1,0 +1,67 @@
+// The JSON of what callers send the training workflow and get from it.
+#include "swarmflow/training/workflow.h"
+#include "training_sdk/config_json.h"
+#include "training_sdk/json_fields.h"
+
+namespace swarmflow::training {
+namespace {
+
+constexpr std::array kControlNames = {"pause", "resume", "checkpoint"};
+
+void VisitRequest(auto& request, auto field) {
+  field("config", request.config);
+  field("notify", request.notify);
+  field("from", request.from);
+  field("reread_data", request.reread_data);
+  field("adopt_checkpoints", request.adopt_checkpoints);
+}
+
+void VisitExportRequest(auto& request, auto field) {
+  field("checkpoint_dir", request.checkpoint_dir);
+  field("to", request.to);
+  field("step", request.step);
+  field("best", request.best);
+  field("format", request.format);
+  field("tokenizer", request.tokenizer);
+}
+
+void VisitExported(auto& exported, auto field) {
+  field("step", exported.step);
+  field("sha256", exported.sha256);
+}
+
+}  // namespace
+
+void to_json(nlohmann::json& json, const Config& config) { json = ConfigToJson(config); }
+void from_json(const nlohmann::json& json, Config& config) { MergeConfig(config, json); }
+
+void to_json(nlohmann::json& json, const Request& request) { VisitRequest(request, FieldWriter{json}); }
+void from_json(const nlohmann::json& json, Request& request) { VisitRequest(request, FieldReader{json}); }
+
+void to_json(nlohmann::json& json, Control control) { json = kControlNames.at(std::to_underlying(control)); }
+void from_json(const nlohmann::json& json, Control& control) {
+  const auto* found = std::ranges::find(kControlNames, json.get<std::string>());
+  if (found == kControlNames.end()) throw DecodeError(R"(a control is "pause", "resume" or "checkpoint")");
+  control = static_cast<Control>(found - kControlNames.begin());
+}
+
+void to_json(nlohmann::json& json, ExportFormat format) {
+  json = format == ExportFormat::kSafetensors ? "safetensors" : "huggingface";
+}
+void from_json(const nlohmann::json& json, ExportFormat& format) {
+  if (json != "safetensors" && json != "huggingface")
+    throw DecodeError(R"(a format is "safetensors" or "huggingface")");
+  format = json == "safetensors" ? ExportFormat::kSafetensors : ExportFormat::kHuggingface;
+}
+
+void to_json(nlohmann::json& json, const ExportRequest& request) {
+  VisitExportRequest(request, FieldWriter{json});
+}
+void from_json(const nlohmann::json& json, ExportRequest& request) {
+  VisitExportRequest(request, FieldReader{json});
+}
+
+void to_json(nlohmann::json& json, const Exported& exported) { VisitExported(exported, FieldWriter{json}); }
+void from_json(const nlohmann::json& json, Exported& exported) { VisitExported(exported, FieldReader{json}); }
+
+}  // namespace swarmflow::training

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <stop_token>
+
+#include "common/contracts/calls.h"
+#include "swarmflow/client.h"
+
+namespace swarmflow::internal {
+
+// The way to an engine, shared by a client's copies. Its calls throw RpcError.
+class Connection {
+ public:
+  explicit Connection(std::string space) : space_(std::move(space)) {}
+  virtual ~Connection() = default;
+
+  [[nodiscard]] const std::string& Namespace() const { return space_; }
+  [[nodiscard]] virtual TimePoint Now() const = 0;
+  virtual std::string NewId() = 0;
+
+  // Fills in the namespace and a request id.
+  template <class Request>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): most requests are changed below.
+  auto Call(Request request, const std::stop_token& stop = {}) {
+    if constexpr (requires { request.set_namespace_(""); }) request.set_namespace_(space_);
+    if constexpr (requires { request.set_request_id(""); }) request.set_request_id(NewId());
+    return Send(request, stop);
+  }
+
+ private:
+#define SWARMFLOW_DECLARE(name, Response, right) \
+  virtual pb::Response Send(const pb::name##Request&, const std::stop_token&) = 0;
+  SWARMFLOW_CALLS(SWARMFLOW_DECLARE)
+#undef SWARMFLOW_DECLARE
+
+  const std::string space_;
+};
+
+// The server could not even parse a request with these two kinds of mistake, so they are refused here.
+std::string CheckedText(std::string_view what, std::string_view text);
+pb::Payload CheckedPayload(std::string_view what, Payload payload);
+pb::WorkflowSpec CheckedSpec(const StartSpec& start);
+
+// `code` is gRPC's.
+RpcError ToRpcError(int code, const std::string& message);
+
+template <class Request>
+Request RequestFor(const std::string& workflow_id) {
+  Request request;
+  request.set_workflow_id(CheckedText("the workflow id", workflow_id));
+  return request;
+}
+
+inline std::optional<TimePoint> TimeIfSet(std::int64_t millis) {
+  return millis == 0 ? std::nullopt : std::optional(TimePoint(Duration(millis)));
+}
+
+}  // namespace swarmflow::internal

@@ -1,0 +1,39 @@
+#pragma once
+
+// Between the SDK's public types and the protocol's messages. Text is made valid UTF-8 on its way out,
+// because a server cannot parse a message that holds anything else.
+
+#include <exception>
+
+#include "common/contracts/protocol.h"
+#include "swarmflow/failure.h"
+#include "swarmflow/options.h"
+
+namespace swarmflow::internal {
+
+pb::Payload ToProto(Payload payload);
+Payload FromProto(const pb::Payload& payload);
+
+pb::Failure ToProto(const Failure& failure);
+Failure FromProto(const pb::Failure& failure);
+
+// Any exception, as a failure.
+pb::Failure ToProto(const std::exception_ptr& error);
+
+// All but the number, type and input.
+pb::ActivityScheduled ToProto(const ActivityOptions& options);
+
+// All but the id.
+pb::WorkflowSpec ToProto(const StartSpec& start);
+StartSpec FromProto(const pb::WorkflowSpec& spec);
+
+// The failure, not to be retried, of a call whose payload is over the limit; nothing if it fits.
+std::optional<Failure> CheckSize(std::string_view what, const Payload& payload);
+
+// Reads kDroppedMemo.
+std::vector<std::string> DroppedIn(const Payload& memo);
+
+// For what encoding a result has thrown.
+Failure UnencodableResult(const std::exception& error);
+
+}  // namespace swarmflow::internal

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+#include <stop_token>
+
+#include "common/contracts/protocol.h"
+
+namespace swarmflow::internal {
+
+// A worker's side of the protocol, without the I/O. It remembers each task from its arrival until the
+// server acknowledges its report, so that none is run twice and no result is lost. Safe on any thread.
+class HeldTasks {
+ public:
+  // Gets each task once, with what tells it to stop.
+  using TaskHandler = std::function<void(pb::Task, std::stop_token)>;
+
+  struct State {
+    std::uint64_t version;
+    bool has_reports;
+    bool has_heartbeats;
+    bool empty;
+  };
+
+  // The first message of a stream. Reports that have no acknowledgement become due again.
+  pb::FromWorker Hello(const pb::Registration& registration, bool resume);
+  void Take(pb::ToWorker message, const TaskHandler& handle);
+  pb::FromWorker NextMessage(bool with_heartbeats);
+  // The session has ended: forgets every task, and tells it to stop.
+  void AbandonTasks();
+
+  // They ignore a task that has been reported, or that an earlier session had.
+  void Report(pb::Report report);
+  void Heartbeat(const pb::TaskToken& token, std::optional<pb::Payload> details);
+
+  State Peek();
+  // Returns once there may be something to send that there was not at `version`, or Wake is called.
+  void AwaitNews(std::uint64_t version, std::chrono::steady_clock::time_point until);
+  void Wake();
+
+  std::atomic<bool> stopping = false;
+
+ private:
+  struct Held {
+    pb::TaskToken token;
+    std::stop_source stop;
+    std::optional<pb::Payload> details;
+    std::optional<pb::Report> report;
+  };
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::uint64_t version_ = 0;
+  std::map<std::string, Held> held_;  // By TaskKey, as are these two.
+  std::deque<std::string> reports_due_;
+  std::set<std::string> heartbeats_due_;
+};
+
+}  // namespace swarmflow::internal

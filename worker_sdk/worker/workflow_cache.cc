@@ -1,0 +1,95 @@
+#include "worker_sdk/worker/workflow_cache.h"
+
+#include "common/check.h"
+#include "common/contracts/limits.h"
+#include "common/log.h"
+#include "common/metrics.h"
+#include "worker_sdk/client/convert.h"
+
+namespace swarmflow::internal {
+namespace {
+
+const Counter kReplays("swarmflow_replays_total",
+                       "Workflow tasks for which a run was replayed from its history", {Labels()});
+const Counter kTaskFailures("swarmflow_workflow_task_failures_total",
+                            "Workflow tasks that failed in this worker", {Labels()});
+
+}  // namespace
+
+pb::Report WorkflowCache::Execute(const pb::Task& task, Pulse* pulse) {
+  Pulse unwatched;
+  Pulse& beat = pulse != nullptr ? *pulse : unwatched;
+  const pb::TaskToken& token = task.token();
+  pb::Report report;
+  *report.mutable_token() = token;
+  try {
+    std::unique_ptr<Replayer> run = Take(token.run_id());
+    if (!run || !CatchUp(*run, task, beat)) {
+      run = std::make_unique<Replayer>(functions_);
+      const Events& at_hand = task.workflow().events();
+      if (at_hand.empty() || at_hand.begin()->id() > 1) kReplays.Add();
+      SWARMFLOW_CHECK(CatchUp(*run, task, beat));
+    }
+    ++beat;
+    const pb::WorkflowTaskResult& result = *report.mutable_workflow() = run->RunLive(task.workflow());
+    ++beat;
+    if (const std::size_t size = result.ByteSizeLong(); size > kMaxTaskResultBytes) {
+      throw std::length_error(
+          TooLargeMessage("what the workflow asks for at one time", size, kMaxTaskResultBytes));
+    }
+    if (!run->Closed()) Keep(token.run_id(), std::move(run));
+  } catch (...) {
+    *report.mutable_failure() = ToProto(std::current_exception());
+    kTaskFailures.Add();
+    Log({{"workflow_id", token.workflow_id()}, {"run_id", token.run_id()}})
+        .warn("a task of workflow {} failed: {}", token.workflow_id(), report.failure().message());
+  }
+  return report;
+}
+
+bool WorkflowCache::CatchUp(Replayer& run, const pb::Task& task, Pulse& pulse) const {
+  const std::int64_t through = task.workflow().through_event_id();
+  const Events& at_hand = task.workflow().events();
+  while (run.LastEventId() < through) {
+    const std::int64_t before = run.LastEventId();
+    const bool reach = !at_hand.empty() && at_hand.begin()->id() <= before + 1;
+    const Events page = reach ? Events() : read_history_(task.token(), before);
+    for (const pb::Event& event : reach ? at_hand : page) {
+      if (event.id() != run.LastEventId() + 1 || event.id() > through) continue;
+      ++pulse;
+      const bool in_step = run.Feed(event);
+      ++pulse;
+      if (!in_step) return false;
+    }
+    if (run.LastEventId() == before)
+      throw std::runtime_error(std::format("the server has no event {}", before + 1));
+  }
+  return run.LastEventId() == through && !run.AheadOfHistory();
+}
+
+std::unique_ptr<Replayer> WorkflowCache::Take(const std::string& run_id) {
+  const std::scoped_lock lock(mutex_);
+  const auto node = by_run_id_.extract(run_id);
+  if (!node) return nullptr;
+  std::unique_ptr<Replayer> run = std::move(node.mapped()->second);
+  runs_.erase(node.mapped());
+  return run;
+}
+
+void WorkflowCache::Keep(const std::string& run_id, std::unique_ptr<Replayer> run) {
+  std::list<Entry> evicted;  // Destroyed without the lock, since that runs users' destructors.
+  const std::scoped_lock lock(mutex_);
+  if (by_run_id_.contains(run_id)) return;
+  by_run_id_[run_id] = runs_.emplace(runs_.end(), run_id, std::move(run));
+  if (runs_.size() <= capacity_) return;
+  by_run_id_.erase(runs_.front().first);
+  evicted.splice(evicted.end(), runs_, runs_.begin());
+}
+
+void WorkflowCache::Clear() {
+  const std::scoped_lock lock(mutex_);
+  by_run_id_.clear();
+  runs_.clear();
+}
+
+}  // namespace swarmflow::internal

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <unordered_map>
+
+#include <atomic>
+#include <mutex>
+
+#include "worker_sdk/runtime/replay.h"
+
+namespace swarmflow::internal {
+
+// Does workflow tasks, and keeps the most recently used runs in memory between them. The cache only
+// saves time: a run that is missing or out of step is replayed from its history. Safe on any thread.
+class WorkflowCache {
+ public:
+  using Events = google::protobuf::RepeatedPtrField<pb::Event>;
+  // Returns a page of the token's run, beginning after an event.
+  using HistoryReader = std::function<Events(const pb::TaskToken&, std::int64_t after_event_id)>;
+
+  WorkflowCache(const WorkflowFunctions& functions, std::size_t capacity, HistoryReader read_history)
+      : functions_(functions), capacity_(capacity), read_history_(std::move(read_history)) {}
+
+  // Rises whenever workflow code is entered or left, so it is odd while that runs.
+  using Pulse = std::atomic<std::uint64_t>;
+
+  // Never throws: whatever goes wrong is the report's failure.
+  pb::Report Execute(const pb::Task& task, Pulse* pulse = nullptr);
+  void Clear();
+
+ private:
+  using Entry = std::pair<std::string, std::unique_ptr<Replayer>>;
+
+  std::unique_ptr<Replayer> Take(const std::string& run_id);
+  void Keep(const std::string& run_id, std::unique_ptr<Replayer> run);
+  [[nodiscard]] bool CatchUp(Replayer& run, const pb::Task& task, Pulse& pulse) const;
+
+  const WorkflowFunctions& functions_;
+  std::size_t capacity_;
+  HistoryReader read_history_;
+  std::mutex mutex_;
+  std::list<Entry> runs_;  // Least recently used first.
+  std::unordered_map<std::string, std::list<Entry>::iterator> by_run_id_;
+};
+
+}  // namespace swarmflow::internal

@@ -1,0 +1,176 @@
+#include "workflows/checkpoints/checkpointer.h"
+
+#include "activities/backends/libtorch/models/model_shape.h"
+#include "common/repeated.h"
+#include "swarmflow/cleanup.h"
+#include "training_sdk/config_json.h"
+#include "workflows/placement/planner.h"
+
+namespace swarmflow::training {
+namespace {
+
+// Only for a store that hangs: a lease covers a dead worker.
+constexpr Duration kStorePatience = std::chrono::hours(1);
+
+template <class R>
+Task<R> ResultAt(v1::StageWorker worker, Future<R> future) {
+  auto result = co_await Try(future);
+  if (!result) throw SetbackAt(worker, result.error());
+  co_return std::move(*result);
+}
+
+}  // namespace
+
+std::vector<Holding> HoldingsOf(const v1::Plan& plan) {
+  std::vector<Holding> holdings;
+  for (const v1::StagePlan& stage : StagesOf(plan))
+    holdings.push_back({stage.worker(), std::views::iota(stage.first_layer(), stage.end_layer()) |
+                                            std::ranges::to<std::vector>()});
+  return holdings;
+}
+
+bool AnyHas(const std::vector<Holding>& holdings, std::uint32_t layer) {
+  return std::ranges::any_of(
+      holdings, [&](const Holding& holding) { return std::ranges::contains(holding.layers, layer); });
+}
+
+bool Covers(const std::vector<Holding>& holdings, const Config& config) {
+  return std::ranges::all_of(std::views::iota(0, LayerCount(config.model)),
+                             [&](int layer) { return AnyHas(holdings, layer); });
+}
+
+void Checkpointer::Begin(Round& round, const std::vector<Holding>& holdings) {
+  v1::SnapshotInput common;
+  *common.mutable_weights() = run_.Weights();
+  common.set_folder(run_.BeginCheckpoint(run_.context.Now()));
+  std::map<std::uint32_t, std::vector<const Holding*>> holders;
+  for (const Holding& holding : holdings) {
+    for (const std::uint32_t layer : holding.layers) holders[layer].push_back(&holding);
+  }
+  std::vector<Part> parts;
+  for (const Holding& holding : holdings) {
+    v1::SnapshotInput input = common;
+    for (const std::uint32_t layer : holding.layers) {
+      // Replicas share the writing.
+      if (holders[layer][layer % holders[layer].size()] == &holding) input.add_copied_layers(layer);
+      if (holders[layer].size() > 1) input.add_compared_layers(layer);
+    }
+    if (!holding.layers.empty())
+      parts.push_back({holding.worker, input, round.Add(holding.worker, kSnapshot, input)});
+  }
+  begun_ = run_.state.step();
+  validation_loss_ = run_.ValidationLoss();
+  placement_ = run_.state.placement();
+  failure_.reset();
+  writer_ = run_.context.Spawn(Write(std::move(parts)));
+}
+
+Task<> Checkpointer::Write(std::vector<Part> parts) {
+  const v1::StageWorker worker = parts.front().worker;
+  const std::string folder = parts.front().input.folder();
+  try {
+    // What a failed attempt left may be what fills the disk.
+    if (!run_.checkpoints.Deletable().empty()) co_await TidyOrWarn(worker);
+    co_await Save(std::move(parts));
+  } catch (const Setback& setback) {
+    failure_ = setback;
+    failure_->in_background = true;
+    if (setback.GetFailure().type == kStoreTrouble) run_.checkpoints.Abandon(folder);
+    co_return;
+  }
+  run_.progress.retrying = false;
+  run_.Publish(run_.progress.message);
+  co_await TidyOrWarn(worker);
+}
+
+Task<> Checkpointer::Save(std::vector<Part> parts) {
+  std::map<std::uint32_t, std::uint64_t> digests;
+  for (const Part& part : parts) {
+    const v1::SnapshotResult taken = co_await ResultAt(part.worker, part.snapshot);
+    for (const auto& [layer, digest] : std::views::zip(part.input.compared_layers(), taken.digests())) {
+      if (digests.try_emplace(layer, digest).first->second == digest) continue;
+      throw Setback({.type = std::string(kWrongWeights),
+                     .message = std::format("the replicas of {} differ",
+                                            LayerName(run_.config.model, static_cast<int>(layer)))});
+    }
+  }
+
+  v1::SealInput seal;
+  *seal.mutable_run() = run_.state.run();
+  seal.set_step(parts.front().input.weights().version());
+  seal.set_folder(parts.front().input.folder());
+  // Changes from after the step of a rollback will hold from that step.
+  const Config config = run_.ConfigAt(seal.step() == run_.StepLimit() ? INT64_MAX : seal.step());
+  seal.mutable_run()->set_config(ConfigToJson(config).dump());
+  seal.set_provisional(run_.RollingBack() && seal.step() < run_.StepLimit());
+  v1::SaveInput save;
+  save.set_training_id(seal.run().training_id());
+  save.set_folder(seal.folder());
+  std::vector<Future<v1::SaveResult>> saves;
+  for (const Part& part : parts)
+    saves.push_back(run_.context.Spawn(
+        ResultAt(part.worker, run_.Ask(part.worker.session(), kSave, save, kStorePatience))));
+  // Even after a failure, so that a second attempt does not race the first.
+  for (const Future<v1::SaveResult>& each : saves) co_await WhenAny(each);
+  for (const Future<v1::SaveResult>& each : saves) seal.mutable_files()->MergeFrom(each.Get().files());
+
+  const v1::StageWorker& sealer = parts.front().worker;
+  const v1::SealResult sealed =
+      co_await ResultAt(sealer, run_.Ask(sealer.session(), kSeal, seal, kStorePatience));
+  if (!run_.context.Canceled()) run_.RecordCheckpoint(sealed, validation_loss_);
+}
+
+Task<std::expected<void, Failure>> Checkpointer::Tidy(v1::StageWorker worker) {
+  v1::TidyInput tidy;
+  *tidy.mutable_run() = run_.state.run();
+  *tidy.mutable_folders() = run_.checkpoints.Deletable();
+  run_.journal.FillIn(tidy);
+  if (tidy.log().empty() && tidy.folders().empty()) co_return {};
+  const auto done = co_await Try(run_.Ask(worker.session(), kTidy, tidy, kStorePatience));
+  if (!done) co_return std::unexpected(SetbackAt(worker, done.error()).GetFailure());
+  run_.journal.Written();
+  for (const std::string& folder : tidy.folders()) run_.checkpoints.Deleted(folder);
+  co_return {};
+}
+
+// What cannot be done now is tried again with the next checkpoint.
+Task<> Checkpointer::TidyOrWarn(v1::StageWorker worker) {
+  if (const auto done = co_await Tidy(std::move(worker)); !done)
+    run_.context.Log(LogLevel::kWarning, "{}", done.error().message);
+}
+
+void Checkpointer::BeginTidying(const v1::StageWorker& worker) {
+  if (Busy()) return;
+  begun_.reset();
+  writer_ = run_.context.Spawn(TidyOrWarn(worker));
+}
+
+Task<> Checkpointer::BeginNow(std::vector<Holding> holdings) {
+  Round round(run_);
+  Begin(round, holdings);
+  co_await round.Finish(run_.Stall());
+}
+
+Task<> Checkpointer::SaveNow(std::vector<Holding> holdings) {
+  co_await BeginNow(std::move(holdings));
+  co_await Wait();
+  ThrowFailure();
+}
+
+Task<> Checkpointer::Wait() {
+  co_await run_.context.Until([this] { return !Busy(); });
+}
+
+void Checkpointer::Abandon() {
+  if (writer_) writer_->Cancel();
+  begun_.reset();
+}
+
+void Checkpointer::ThrowFailure() {
+  const std::optional<Setback> failure = std::exchange(failure_, std::nullopt);
+  if (failure && placement_ == run_.state.placement() &&
+      failure->GetFailure().kind != Failure::Kind::kCanceled)
+    throw Setback(*failure);
+}
+
+}  // namespace swarmflow::training

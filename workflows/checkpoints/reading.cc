@@ -1,0 +1,151 @@
+#include "workflows/checkpoints/reading.h"
+
+#include "swarmflow/cleanup.h"
+#include "workflows/recovery/recovery.h"
+
+namespace swarmflow::training {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Only for a store that hangs: a lease covers a dead worker.
+constexpr Duration kReadPatience = 1h;
+constexpr Duration kLongestRereadPause = 30s;
+// They take about a minute.
+constexpr std::uint32_t kMaxRereads = 12;
+
+Task<std::expected<void, Failure>> Verify(Run& run, SessionId worker, v1::CheckpointReference checkpoint,
+                                          bool manifest_only) {
+  v1::VerifyInput input;
+  *input.mutable_run() = run.state.run();
+  *input.mutable_checkpoint() = std::move(checkpoint);
+  input.set_manifest_only(manifest_only);
+  const auto read = co_await Try(run.Ask(worker, kVerify, input, kReadPatience));
+  co_return read.transform_error(
+      [](const Failure& failure) { return failure.cause ? *failure.cause : failure; });
+}
+
+bool IsAboutTheFiles(const Failure& failure) {
+  return failure.type == kDamagedCheckpoint || failure.type == kMissingCheckpoint;
+}
+
+std::string WrongView(const std::string& failure) {
+  return failure + "; another worker can read it, so check this one's mount of checkpoint.dir";
+}
+
+// What one worker makes of the checkpoints, from the newest on.
+struct Reading {
+  v1::StageWorker worker;
+  std::vector<Failure> failures;
+  bool found_whole = false;  // The one after those.
+};
+
+Task<Reading> ReadUntilWhole(Run& run, v1::StageWorker worker,
+                             std::vector<v1::CheckpointReference> checkpoints) {
+  Reading reading{std::move(worker)};
+  for (const v1::CheckpointReference& checkpoint : checkpoints) {
+    const auto read = co_await Verify(run, reading.worker.session(), checkpoint, /*manifest_only=*/false);
+    reading.found_whole = read.has_value();
+    if (!read) reading.failures.push_back(read.error());
+    if (read || read.error().type != kDamagedCheckpoint) break;
+  }
+  co_return reading;
+}
+
+void LeaveOut(Run& run, SessionId worker, const std::string& failure) {
+  Roster::Entry* entry = run.roster.Find(worker);
+  if (entry == nullptr) return;
+  entry->set_misreads(true);
+  run.roster.Demote(worker, Roster::Entry::UNFIT, WrongView(failure), run.context.Now());
+  run.Note("worker", std::format("worker {} is left out: {}", entry->worker().name(), entry->trouble()));
+}
+
+Task<> WaitForRepair(Run& run, std::vector<v1::CheckpointReference> checkpoints,
+                     std::vector<Reading> readings) {
+  const auto told = std::ranges::find_if(
+      readings, [](const Reading& each) { return IsAboutTheFiles(each.failures.front()); });
+  PauseUntilMended(
+      run, std::format(
+               "no worker can read the newest checkpoint{}. Nothing is deleted. Put it back, or add a worker "
+               "that can see it; `swarmctl train rollback (ID | --dir DIR) --to-step {} --yes` gives it up",
+               told == readings.end()
+                   ? ""
+                   : std::format(" (worker {}: {})", told->worker.name(), told->failures.front().message),
+               checkpoints.size() > 1 ? checkpoints[1].step() : run.state.run().origin().step()));
+  run.state.set_failures(run.state.failures() + 1);
+  const std::vector<SessionId> present = run.roster.Present();
+  const bool was_stopping = run.Stopping();
+  co_await run.context.Until(
+      [&] {
+        return run.roster.Present() != present || run.Stopping() != was_stopping ||
+               run.state.has_rollback_asked() || run.HasLeavers();
+      },
+      std::min<Duration>(1s * run.state.failures(), kLongestRereadPause));
+}
+
+}  // namespace
+
+Task<> FindReadableCheckpoint(Run& run) {
+  const std::vector<v1::CheckpointReference> checkpoints = run.checkpoints.Whole(run.StepLimit());
+  const SessionId failed_reader = run.state.failed_reader();
+  std::vector<v1::StageWorker> workers;
+  for (const Roster::Entry& entry : run.roster.Entries()) {
+    if (IsStaying(entry) && entry.standing() != Roster::Entry::SET_ASIDE) workers.push_back(entry.worker());
+  }
+  std::ranges::stable_partition(workers,
+                                [&](const v1::StageWorker& each) { return each.session() != failed_reader; });
+
+  // One at a time, since the first will usually do.
+  std::vector<Reading> readings;
+  for (const v1::StageWorker& worker : workers) {
+    if (readings.emplace_back(co_await ReadUntilWhole(run, worker, checkpoints)).failures.empty()) break;
+  }
+  const auto best = std::ranges::min_element(
+      readings, {}, [](const Reading& each) { return std::pair(!each.found_whole, each.failures.size()); });
+  // A worker that has failed for another reason may yet read what the best of them could not.
+  const auto undecided = [&](const Reading& each) {
+    return !each.failures.empty() && !IsAboutTheFiles(each.failures.back()) &&
+           each.failures.size() <= best->failures.size();
+  };
+  if (best == readings.end() || !best->found_whole ||
+      (run.state.failures() < kMaxRereads && std::ranges::any_of(readings, undecided))) {
+    co_await WaitForRepair(run, checkpoints, std::move(readings));
+    co_return;
+  }
+
+  run.state.clear_failed_reader();
+  const std::size_t damaged = best->failures.size();
+  for (const Reading& reading : readings) {
+    if (reading.failures.size() > damaged && IsAboutTheFiles(reading.failures.back()))
+      LeaveOut(run, reading.worker.session(), reading.failures[damaged].message);
+  }
+  if (damaged == 0) {
+    if (readings.back().worker.session() != failed_reader)
+      LeaveOut(run, failed_reader,
+               std::format("it could not load checkpoint {}", checkpoints.front().folder()));
+    co_return;
+  }
+  for (const auto& [checkpoint, failure] : std::views::zip(checkpoints, best->failures)) {
+    run.Note("failure", failure.message + "; the run passes over it");
+    run.checkpoints.MarkDamaged(checkpoint.folder());
+  }
+  GoBack(run);
+}
+
+Task<std::optional<std::string>> CheckView(Run& run, v1::StageWorker worker,
+                                           std::optional<v1::StageWorker> witness) {
+  while (run.Stored() != nullptr && run.roster.Find(worker.session()) != nullptr) {
+    const v1::CheckpointReference newest = *run.Stored();
+    const bool misread = run.roster.Find(worker.session())->misreads();
+    const auto read = co_await Verify(run, worker.session(), newest, /*manifest_only=*/!misread);
+    if (read || !IsAboutTheFiles(read.error())) break;
+    // It may have been pruned meanwhile.
+    if (run.Stored() == nullptr || run.Stored()->folder() != newest.folder()) continue;
+    if (misread || (witness && co_await Verify(run, witness->session(), newest, /*manifest_only=*/true)))
+      co_return WrongView(read.error().message);
+    break;
+  }
+  co_return std::nullopt;
+}
+
+}  // namespace swarmflow::training

@@ -1,0 +1,356 @@
+#include "workflows/placement/placer.h"
+
+#include "activities/backends/libtorch/models/model_shape.h"
+#include "common/text.h"
+#include "common/time.h"
+#include "swarmflow/cleanup.h"
+#include "workflows/recovery/recovery.h"
+
+namespace swarmflow::training {
+namespace {
+
+using namespace std::chrono_literals;
+using Entry = Roster::Entry;
+
+// How long a placement waits for workers that it could do without: for their checks, for the answer of one
+// that is probably gone, and for that of any other.
+constexpr Duration kCheckPatience = 4s;
+constexpr Duration kGonePatience = 100ms;
+constexpr Duration kSurveyPatience = 30s;
+// For any of those, and for a checkpoint that is under way, while a worker waits to leave.
+constexpr Duration kHurriedPatience = 1s;
+constexpr Duration kReleasePatience = 3s;
+// Without a plan, memory that another run frees is noticed within this.
+constexpr Duration kLookAgain = 5s;
+
+// Tells the two ends of the model where the other is.
+void AddTiedEnds(v1::LoadInput& load, const v1::Plan& plan, const v1::PipelinePlan& pipeline, int stage) {
+  const int last = pipeline.stages_size() - 1;
+  if (stage == 0 && last > 0) load.set_head_address(pipeline.stages(last).worker().address());
+  if (stage != last) return;
+  for (const v1::PipelinePlan& each : plan.pipelines()) {
+    if (&each != &pipeline || last > 0) load.add_embedding_addresses(each.stages(0).worker().address());
+  }
+}
+
+// Whether every stage has each of its layers, or can copy it.
+bool CanLoad(const v1::Plan& plan, const std::vector<Holding>& holdings,
+             const std::vector<Holding>& sources) {
+  return std::ranges::all_of(HoldingsOf(plan), [&](const Holding& wanted) {
+    const auto own = std::ranges::find(holdings, wanted.worker.session(),
+                                       [](const Holding& each) { return each.worker.session(); });
+    return std::ranges::all_of(wanted.layers, [&](std::uint32_t layer) {
+      return AnyHas(sources, layer) || (own != holdings.end() && std::ranges::contains(own->layers, layer));
+    });
+  });
+}
+
+// Whether some layer would be only on workers that have not been training it.
+bool MovesEveryCopy(const v1::Plan& from, const v1::Plan& to) {
+  std::set<std::uint32_t> all;
+  std::set<std::uint32_t> staying;
+  for (const Holding& holding : HoldingsOf(to)) {
+    const v1::StagePlan* before = StageOf(from, holding.worker.session());
+    for (const std::uint32_t layer : holding.layers) {
+      all.insert(layer);
+      if (before != nullptr && Holds(*before, layer)) staying.insert(layer);
+    }
+  }
+  return staying != all;
+}
+
+std::string Describe(const ModelConfig& model, const v1::Plan& plan) {
+  std::vector<std::string> pipelines;
+  for (const v1::PipelinePlan& pipeline : plan.pipelines()) {
+    std::vector<std::string> stages;
+    for (const v1::StagePlan& stage : pipeline.stages())
+      stages.push_back(
+          LayerNames(model, static_cast<int>(stage.first_layer()), static_cast<int>(stage.end_layer())) +
+          " on " + stage.worker().name());
+    pipelines.push_back(Join(stages, ", "));
+  }
+  return Join(pipelines, "; ");
+}
+
+}  // namespace
+
+bool Placer::Due() const {
+  if (!run_.state.placed() || mover_.Ready()) return true;
+  const bool alone = std::ranges::distance(StagesOf(run_.state.plan())) == 1;
+  return std::ranges::any_of(StagesOf(run_.state.plan()), [&](const v1::StagePlan& stage) {
+    const Entry* entry = run_.roster.Find(stage.worker().session());
+    return entry == nullptr || entry->leaving() || entry->standing() == Entry::UNFIT ||
+           entry->standing() == Entry::SET_ASIDE || (entry->standing() == Entry::UNREACHABLE && !alone);
+  });
+}
+
+Task<> Placer::Place() {
+  v1::TrainingState& state = run_.state;
+  state.set_placed(false);
+  mover_.Reset();
+  const auto checked = [&] {
+    return !run_.roster.Any(
+        [](const Entry& entry) { return IsStaying(entry) && entry.standing() == Entry::UNCHECKED; });
+  };
+  if (!checked()) co_await run_.context.Until([&] { return checked() || run_.HasLeavers(); }, kCheckPatience);
+  if (!checked() && run_.HasLeavers()) co_await run_.context.Until(checked, kHurriedPatience);
+
+  std::vector<Holding> holdings = co_await Survey();
+  if (run_.HasUnsavedSteps() && !Covers(holdings, run_.config)) {
+    co_await checkpointer_.Wait();
+    if (run_.HasUnsavedSteps()) {
+      GoBack(run_);
+      holdings.clear();
+    }
+  }
+  std::vector<Holding> sources = holdings;
+  std::erase_if(sources, [&](const Holding& holding) {
+    const Entry* entry = run_.roster.Find(holding.worker.session());
+    return entry == nullptr || entry->standing() == Entry::UNREACHABLE;
+  });
+
+  const Duration waited =
+      state.waiting_time_ms() == 0 ? 0ms : run_.context.Now() - FromMillis(state.waiting_time_ms());
+  std::optional<v1::Plan> plan = ChoosePlan(/*any_kind=*/false);
+  if (!plan && waited >= std::chrono::seconds(run_.config.placement.wait_seconds))
+    plan = ChoosePlan(/*any_kind=*/true);
+  // Without a plan the wait may be long, so it saves unless the store is the very trouble.
+  const bool store_in_sight =
+      run_.roster.Any([](const Entry& entry) { return entry.holds() && entry.standing() == Entry::FIT; });
+  if (plan ? !CanLoad(*plan, holdings, sources) : run_.HasLeavers() || store_in_sight) {
+    co_await checkpointer_.Wait();
+    if (run_.HasUnsavedSteps()) co_await checkpointer_.SaveNow(holdings);
+  }
+  if (!plan) {
+    co_await Release([](const Entry& entry) { return entry.leaving(); });
+    co_await WaitForWorkers();
+    co_return;
+  }
+  state.clear_waiting_time_ms();
+  if (run_.HasUnsavedSteps()) plan = co_await SaveOnlyCopies(std::move(*plan), holdings);
+  co_await Load(std::move(*plan), std::move(sources));
+  releasing_ = run_.context.Spawn(Release([this](const Entry& entry) {
+    return StageOf(run_.state.plan(), entry.worker().session()) == nullptr;
+  }));
+}
+
+Task<std::vector<Holding>> Placer::Survey() {
+  run_.state.set_placement(run_.state.placement() + 1);
+  v1::SurveyInput input;
+  *input.mutable_key() = run_.Key();
+  *input.mutable_run() = run_.state.run();
+  *input.mutable_weights() = run_.Weights();
+  if (run_.state.has_decision()) *input.mutable_decision() = run_.state.decision();
+  run_.state.set_decision_scheduled(true);
+
+  std::vector<std::pair<v1::StageWorker, Future<v1::SurveyResult>>> silent;
+  for (Entry& entry : run_.roster.Entries()) {
+    const bool usable = IsStaying(entry) && entry.standing() != Entry::UNFIT;
+    if (entry.standing() == Entry::SET_ASIDE || (!usable && !entry.holds())) continue;
+    entry.set_holds(true);
+    silent.emplace_back(entry.worker(), run_.Ask(entry.worker().session(), kSurvey, input));
+  }
+
+  std::vector<Holding> holdings;
+  const auto probably_gone = [&](const auto& asked) {
+    const Entry* entry = run_.roster.Find(asked.first.session());
+    return entry == nullptr || entry->absent() || entry->standing() == Entry::UNREACHABLE ||
+           entry->standing() == Entry::RESTING;
+  };
+  const auto patience = [&] {
+    if (run_.HasUnsavedSteps() && !Covers(holdings, run_.config))
+      return std::max<Duration>(run_.Stall(), kSurveyPatience);
+    return std::ranges::all_of(silent, probably_gone) ? kGonePatience
+           : run_.HasLeavers()                        ? kHurriedPatience
+                                                      : kSurveyPatience;
+  };
+  const auto answered = [](const auto& asked) { return asked.second.Ready(); };
+  for (const TimePoint began = run_.context.Now();
+       !silent.empty() && run_.context.Now() < began + patience();) {
+    const Duration before = patience();
+    co_await run_.context.Until([&] { return std::ranges::any_of(silent, answered) || patience() != before; },
+                                began + before - run_.context.Now());
+    for (const auto& [worker, answer] : silent | std::views::filter(answered))
+      TakeAnswer(worker, answer, holdings);
+    std::erase_if(silent, answered);
+  }
+  for (const auto& [worker, answer] : silent) {
+    answer.Cancel();
+    const Entry* entry = run_.roster.Find(worker.session());
+    if (entry == nullptr || entry->absent() || entry->standing() == Entry::UNREACHABLE)
+      NoteLoss(run_, worker);
+    if (entry != nullptr && entry->standing() <= Entry::FIT)
+      run_.roster.Demote(worker.session(), Entry::UNFIT, "it does not answer", run_.context.Now());
+  }
+  co_return holdings;
+}
+
+void Placer::TakeAnswer(const v1::StageWorker& worker, const Future<v1::SurveyResult>& answer,
+                        std::vector<Holding>& holdings) {
+  try {
+    const v1::SurveyResult result = answer.Get();
+    holdings.push_back({worker, {result.layers().begin(), result.layers().end()}});
+    if (Entry* entry = run_.roster.Find(worker.session())) {
+      entry->set_memory_bytes(result.memory_bytes());
+      if (result.leaving()) entry->set_leaving(true);
+    }
+  } catch (const ActivityError& error) {
+    if (error.Cause().kind != Failure::Kind::kWorkerLost) {
+      run_.roster.Demote(worker.session(), Entry::UNFIT, error.Cause().message, run_.context.Now());
+      return;
+    }
+    NoteLoss(run_, worker);
+    run_.roster.Remove(worker.session(), run_.context.Now());
+  }
+}
+
+std::optional<v1::Plan> Placer::ChoosePlan(bool any_kind) const {
+  std::vector<std::string> kinds;
+  if (!any_kind) kinds.append_range(run_.state.layer_kinds());
+  for (const std::vector<Candidate>& candidates : run_.roster.Choices(run_.config, run_.context.Now())) {
+    if (auto plan = Planner{run_.config, candidates, run_.state.plan(), kinds}.Make()) return plan;
+  }
+  return std::nullopt;
+}
+
+Task<v1::Plan> Placer::SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdings) {
+  const v1::Plan before = run_.state.plan();
+  const auto without = [&](auto dropped) {
+    std::vector<Holding> rest = holdings;
+    std::erase_if(rest, [&](const Holding& holding) { return dropped(holding.worker.session()); });
+    return rest;
+  };
+  // A worker that has only followed has yet to show that it can hold layers, and may be far from the store.
+  std::vector<Holding> savers = without([&](SessionId worker) { return StageOf(before, worker) == nullptr; });
+  if (!Covers(savers, run_.config)) savers = holdings;
+
+  const auto leaves = [&](SessionId worker) {
+    const Entry* entry = run_.roster.Find(worker);
+    return entry == nullptr || entry->leaving();
+  };
+  if (!Covers(without(leaves), run_.config)) {
+    // Time is short, and either of saving and copying may be the slow one, so the two race.
+    co_await run_.context.Until([this] { return !checkpointer_.Busy(); }, kHurriedPatience);
+    if (!checkpointer_.Busy() && run_.HasUnsavedSteps()) co_await checkpointer_.BeginNow(savers);
+    co_return plan;
+  }
+  if (!MovesEveryCopy(before, plan)) co_return plan;
+  co_await checkpointer_.Wait();
+  if (!run_.HasUnsavedSteps()) co_return plan;
+  const auto saved = co_await Try(checkpointer_.SaveNow(savers));
+  if (saved) co_return plan;
+  if (saved.error().type == kWrongWeights) throw Setback(saved.error());
+  const auto serves = [&](const v1::StagePlan& stage) {
+    const Entry* entry = run_.roster.Find(stage.worker().session());
+    return entry != nullptr && IsStaying(*entry) && entry->standing() <= Entry::FIT;
+  };
+  // The checkpoint stays owed, so the next round meets the failure again.
+  co_return !before.pipelines().empty() && std::ranges::all_of(StagesOf(before), serves) ? before : plan;
+}
+
+Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
+  v1::LoadInput common;
+  *common.mutable_run() = run_.state.run();
+  *common.mutable_weights() = run_.Weights();
+  if (!run_.HasUnsavedSteps()) {
+    *common.mutable_checkpoint() = run_.Stored() == nullptr ? v1::CheckpointReference() : *run_.Stored();
+  }
+  const std::vector<Holding> replicas = HoldingsOf(plan);
+  Round round(run_);
+  for (const v1::PipelinePlan& pipeline : plan.pipelines()) {
+    for (int i = 0; i < pipeline.stages_size(); ++i) {
+      const v1::StagePlan& stage = pipeline.stages(i);
+      v1::LoadInput load = common;
+      load.set_first_layer(stage.first_layer());
+      load.set_end_layer(stage.end_layer());
+      load.set_first_lane(pipeline.first_lane());
+      load.set_end_lane(pipeline.end_lane());
+      load.set_window(stage.window());
+      load.set_deferrals(stage.deferrals());
+      load.set_memory_bytes(stage.memory_bytes());
+      if (i > 0) load.set_previous_address(pipeline.stages(i - 1).worker().address());
+      if (i + 1 < pipeline.stages_size()) load.set_next_address(pipeline.stages(i + 1).worker().address());
+      if (run_.config.model.Tied()) AddTiedEnds(load, plan, pipeline, i);
+      AddHolders(*load.mutable_replicas(), replicas, stage);
+      AddHolders(*load.mutable_sources(), sources, stage);
+      round.Add(stage.worker(), kLoad, load);
+      NoteGivenLayers(run_, stage);
+    }
+  }
+  if (run_.progress.status == "running")
+    run_.Publish(std::format("loading the weights of step {}", run_.state.step()));
+  co_await round.Finish(run_.Stall());
+
+  const bool was_reproducible = run_.progress.reproducible;
+  run_.RecordPlan(std::move(plan));
+  run_.state.set_placed(true);
+  run_.Note("placement", Describe(run_.config.model, run_.state.plan()),
+            {{"placement", run_.state.placement()}});
+  if (was_reproducible && !run_.progress.reproducible)
+    run_.Note("arithmetic",
+              "some layers have moved to another kind of arithmetic, so the run's bits cannot be reproduced");
+  NotePlaced(run_);
+}
+
+Task<> Placer::WaitForWorkers() {
+  if (run_.state.waiting_time_ms() == 0) run_.state.set_waiting_time_ms(ToMillis(run_.context.Now()));
+  if (run_.Stopping()) co_return;
+  const std::vector<Candidate> candidates =
+      run_.roster.Choices(run_.config, run_.context.Now()).at(Roster::kEveryUsableWorker);
+  const std::vector<Progress::Excluded> excluded = run_.roster.Excluded(run_.context.Now());
+  if (ChoosePlan(/*any_kind=*/true)) {
+    run_.Publish(
+        std::format("waiting up to {} (placement.wait_seconds) for workers with the arithmetic that its "
+                    "layers have run on",
+                    FormatDuration(std::chrono::seconds(run_.config.placement.wait_seconds))));
+  } else if (!candidates.empty()) {
+    run_.Publish("waiting for memory: " +
+                 Planner{run_.config, candidates, run_.state.plan()}.WhyNothingFits());
+  } else if (!excluded.empty()) {
+    PauseUntilMended(run_, std::format("worker {}: {}", excluded.front().worker, excluded.front().reason));
+  } else {
+    run_.Publish("waiting for a worker that runs stages");
+  }
+  const std::string before = SummaryOfChoices(run_);
+  const auto news = [&] {
+    return SummaryOfChoices(run_) != before ||
+           run_.roster.Excluded(run_.context.Now()).size() != excluded.size() || run_.Stopping() ||
+           run_.state.has_rollback_asked() || run_.HistoryIsLong() || run_.HasLeavers();
+  };
+  if (candidates.empty()) {
+    co_await run_.context.Until(news);
+  } else {
+    co_await run_.context.Until(news, kLookAgain);
+  }
+}
+
+Task<> Placer::LetLeaversGo() {
+  if (run_.HasUnsavedSteps()) co_await Place();
+  run_.state.set_placed(false);
+  co_await Release([](const Entry& entry) { return entry.leaving(); });
+}
+
+Task<> Placer::Settle() {
+  if (releasing_) co_await WhenAny(*releasing_);
+}
+
+Task<> Placer::ReleaseAll() {
+  co_await Release([](const Entry& /*entry*/) { return true; });
+}
+
+Task<> Placer::Release(std::function<bool(const Entry&)> chosen) {
+  const v1::StageKey key = run_.Key();
+  co_await checkpointer_.Wait();  // It may be writing their snapshots.
+  if (key.placement() != run_.state.placement()) co_return;
+  std::vector<Future<void>> releases;
+  for (Entry& entry : run_.roster.Entries()) {
+    if (!entry.holds() || !chosen(entry)) continue;
+    entry.set_holds(false);
+    entry.clear_placed_time_ms();
+    const Future<void> release = run_.Ask(entry.worker().session(), kRelease, key, kReleasePatience);
+    if (!entry.absent()) releases.push_back(release);
+  }
+  for (const Future<void>& release : releases) co_await WhenAny(release);
+}
+
+}  // namespace swarmflow::training

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "workflows/checkpoints/checkpointer.h"
+#include "workflows/placement/rebalancer.h"
+
+namespace swarmflow::training {
+
+// Takes a run from one placement to the next.
+class Placer {
+ public:
+  Placer(Run& run, Checkpointer& checkpointer) : run_(run), checkpointer_(checkpointer) {}
+
+  // Whether the run needs a new placement before its next round.
+  [[nodiscard]] bool Due() const;
+
+  // Makes one attempt. It finishes the decided update wherever the layers are, and goes back to the store
+  // only if some layer has no copy left. If there is no plan it says why, and waits a while. Throws Setback.
+  Task<> Place();
+
+  void ConsiderMoving() {
+    if (!Due()) mover_.Consider();
+  }
+
+  // For a run that is paused.
+  Task<> LetLeaversGo();
+  // Waits until the workers that the last placement left out have been released.
+  Task<> Settle();
+  // Frees every worker's memory. They do so by themselves in time, so a failure does not matter.
+  Task<> ReleaseAll();
+
+ private:
+  Task<std::vector<Holding>> Survey();
+  void TakeAnswer(const v1::StageWorker& worker, const Future<v1::SurveyResult>& answer,
+                  std::vector<Holding>& holdings);
+  [[nodiscard]] std::optional<v1::Plan> ChoosePlan(bool any_kind) const;
+  // Gives the plan to go on with, which may be the one before if a checkpoint could not be written.
+  Task<v1::Plan> SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdings);
+  Task<> Load(v1::Plan plan, std::vector<Holding> sources);
+  Task<> WaitForWorkers();
+  Task<> Release(std::function<bool(const Roster::Entry&)> chosen);
+
+  Run& run_;
+  Checkpointer& checkpointer_;
+  Mover mover_{run_};
+  std::optional<Future<void>> releasing_;
+};
+
+}  // namespace swarmflow::training

@@ -1,0 +1,48 @@
+#pragma once
+
+// Where layers go: a pure function of the model, the workers and the plan before.
+
+#include <ranges>
+
+#include "workflows/placement/pipeline_cut.h"
+
+namespace swarmflow::training {
+
+struct Planner {
+  // As many pipelines as the workers allow, up to placement.replicas. Among those, it first keeps a layer's
+  // replicas on different hosts and zones, and then makes steps short and moves few layers.
+  [[nodiscard]] std::optional<v1::Plan> Make() const;
+
+  // Why `previous` should give way to `next`, if it should. Speed counts only if the gain is large.
+  enum class Reason : std::uint8_t { kNone, kWorkers, kSpeed };
+  [[nodiscard]] Reason Compare(const v1::Plan& next) const;
+
+  // The numbers behind a Make that gave nothing.
+  [[nodiscard]] std::string WhyNothingFits() const;
+
+  // Why a worker has no part in `previous`, when no better plan is to be had.
+  [[nodiscard]] std::string WhyIdle(const Candidate& worker) const;
+
+  const Config& config;
+  std::vector<Candidate> candidates;
+  const v1::Plan& previous;
+  std::vector<std::string> kinds;  // By layer; empty if any will do.
+};
+
+inline auto StagesOf(const v1::Plan& plan) {
+  return plan.pipelines() |
+         std::views::transform([](const v1::PipelinePlan& pipeline) -> auto& { return pipeline.stages(); }) |
+         std::views::join;
+}
+
+// Null if the worker has no part in the plan.
+const v1::StagePlan* StageOf(const v1::Plan& plan, std::uint64_t session);
+
+inline bool Holds(const v1::StagePlan& stage, std::uint32_t layer) {
+  return stage.first_layer() <= layer && layer < stage.end_layer();
+}
+
+// Each layer's kind of arithmetic.
+std::vector<std::string> KindsOf(const v1::Plan& plan);
+
+}  // namespace swarmflow::training

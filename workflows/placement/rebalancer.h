@@ -1,0 +1,42 @@
+#pragma once
+
+#include "workflows/checkpoints/checkpointer.h"
+#include "workflows/placement/planner.h"
+
+namespace swarmflow::training {
+
+// Looks for a better plan while a run is training, and has its workers copy their layers in the background.
+class Mover {
+ public:
+  explicit Mover(Run& run) : run_(run) {}
+
+  // Call it between steps. Each worker that stays without layers is told why.
+  void Consider();
+  // Whether the copying has ended, so that a new placement is due.
+  [[nodiscard]] bool Ready() const { return ready_; }
+  // For the beginning of a placement.
+  void Reset();
+
+ private:
+  Task<> Follow(v1::Plan next);
+  void ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan);
+  void ExplainLongCopy();
+
+  Run& run_;
+  std::optional<Future<void>> following_;
+  TimePoint following_since_;
+  bool ready_ = false;
+  std::string considered_;  // What the last search for a better plan depended on.
+};
+
+// All that a plan depends on.
+std::string SummaryOfChoices(const Run& run);
+
+// Adds the other workers that have any of the stage's layers, with those layers.
+void AddHolders(google::protobuf::RepeatedPtrField<v1::Holder>& holders, std::vector<Holding> holdings,
+                const v1::StagePlan& stage);
+
+// Notes in a worker's entry that it is being given the stage's layers.
+void NoteGivenLayers(Run& run, const v1::StagePlan& stage);
+
+}  // namespace swarmflow::training

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "workflows/state/run.h"
+
+namespace swarmflow::training {
+
+// Activities for the workers of one placement, scheduled together and awaited together.
+class Round {
+ public:
+  explicit Round(Run& run) : run_(run), began_(run.context.Now()) {}
+
+  // Fills in the input's key, and sends the activity to the worker. It has no timeout: Finish has one for
+  // all.
+  template <class R, class Input>
+  Future<R> Add(const v1::StageWorker& worker, Activity<R(Input)> activity, Input input) {
+    *input.mutable_key() = run_.Key();
+    Future<R> result = run_.Ask(worker.session(), activity, input);
+    Track(worker, activity.name, WhenAll(result));
+    return result;
+  }
+
+  // Waits for all. It cancels the rest and throws a Setback at the first failure, after `stall` in which none
+  // has ended, or if it holds up a worker that is leaving. A long wait is explained in the run's progress.
+  Task<> Finish(Duration stall);
+
+ private:
+  struct Pending {
+    Future<void> done;
+    std::string_view activity;
+    SessionId worker;
+  };
+
+  // Shared with the coroutines that keep it, which may outlive the round.
+  using LastEnds = std::map<SessionId, TimePoint>;
+
+  struct Root {
+    SessionId worker = 0;
+    std::string text;
+  };
+
+  void Track(const v1::StageWorker& worker, std::string_view activity, const Future<void>& done);
+  [[nodiscard]] Duration Silence(SessionId worker = 0) const;
+  Task<Root> FindRootOfWait(Future<void> all);
+  [[nodiscard]] std::string Name(SessionId worker) const;
+  [[nodiscard]] std::string NameAt(const std::string& address) const;
+  [[noreturn]] void Fail(Setback setback) const;
+
+  Run& run_;
+  const TimePoint began_;
+  std::vector<Pending> pending_;
+  std::map<SessionId, v1::StageWorker> workers_;
+  const std::shared_ptr<LastEnds> last_ends_ = std::make_shared<LastEnds>();
+};
+
+}  // namespace swarmflow::training
