@@ -17,7 +17,7 @@ struct ServiceOptions {
 };
 
 // The history service: its parts, put together on one store.
-class Service final : public TaskSource, private Outbox::Post {
+class Service final : public TaskSource, private Outbox::Sender {
  public:
   // Brings a message to Handle, in whichever service has its receiver.
   using Courier = std::function<void(const pb::Message&, Reply<pb::RunReference>)>;

@@ -75,8 +75,8 @@ struct ListPosition {
   auto operator<=>(const ListPosition&) const = default;
 };
 
-// The durable record of every run, as one tenure has it: what it finds for the service to work on is of
-// that tenure's shards. Callbacks run in a later turn of the loop.
+// The durable record of every run, as one lease has it: what it finds for the service to work on is of
+// that lease's shards. Callbacks run in a later turn of the loop.
 //
 // No call reports an error. After any failure, be it a lost shard or a commit of unknown outcome, the
 // store calls nothing back ever again and tells its owner, who discards it with all that was built on

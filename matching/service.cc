@@ -85,11 +85,11 @@ void Service::Connect(std::shared_ptr<Link> link, pb::Hello hello) {
   session.SetLink(std::move(link));
   session.expires_at = loop_.Now() + lease_;
   store_.Save(session.Registration(), [this, id, number = session.link_number, hello = std::move(hello)] {
-    if (Session* same = OnLink(id, number)) Welcome(*same, hello);
+    if (Session* same = OnLink(id, number)) AcceptHello(*same, hello);
   });
 }
 
-void Service::Welcome(Session& session, const pb::Hello& hello) {
+void Service::AcceptHello(Session& session, const pb::Hello& hello) {
   source_.Forget(session.Id());
   Log({{"worker", session.Registration().name()}})
       .info("worker {} {}", session.Registration().name(), hello.resume() ? "reconnected" : "connected");

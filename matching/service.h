@@ -66,7 +66,7 @@ class Service {
 
  private:
   Session* OnLink(SessionId id, std::uint64_t link_number);
-  void Welcome(Session& session, const pb::Hello& hello);
+  void AcceptHello(Session& session, const pb::Hello& hello);
   void DropLink(Session& session, const Error& reason);
   void End(Session& session, std::string_view cause);
   void ReportLoss(const std::string& space, SessionId session, const pb::TaskToken& token,

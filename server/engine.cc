@@ -67,14 +67,14 @@ void Engine::FindNamespace(const std::string& name, Callback<Result<>> done) {
 
 void Engine::AskQueues(const std::vector<pb::QueueStatusRequest>& questions,
                        Callback<std::vector<Result<pb::QueueStatus>>> done) {
-  struct Gathering {
-    ~Gathering() { done(std::move(answers)); }
+  struct PendingAnswers {
+    ~PendingAnswers() { done(std::move(answers)); }
 
     std::vector<Result<pb::QueueStatus>> answers;
     Callback<std::vector<Result<pb::QueueStatus>>> done;
   };
-  const auto gathering =
-      std::make_shared<Gathering>(std::vector<Result<pb::QueueStatus>>(questions.size()), std::move(done));
+  const auto gathering = std::make_shared<PendingAnswers>(
+      std::vector<Result<pb::QueueStatus>>(questions.size()), std::move(done));
   for (std::size_t i = 0; i < questions.size(); ++i) {
     router_.ToMatching(questions[i], Reply<pb::QueueStatus>([gathering, i](Result<pb::QueueStatus> answer) {
                          gathering->answers[i] = std::move(answer);

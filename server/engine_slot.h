@@ -10,10 +10,10 @@ struct EngineSlot {
   ThreadedLoop loop;
   // These belong to the loop's turns.
   Engine* engine = nullptr;
-  std::string why_absent = "it is starting";
+  std::string why_unavailable = "it is starting";
 
   [[nodiscard]] Error Absence() const {
-    return {Code::kUnavailable, "the server cannot take work: " + why_absent};
+    return {Code::kUnavailable, "the server cannot take work: " + why_unavailable};
   }
 };
 

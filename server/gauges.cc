@@ -31,8 +31,8 @@ void ShowGauges(Router* router, const PostgresCatalog::Backlogs& parked, TimePoi
                                     {Labels{{"service", "matching"}}, static_cast<double>(of_matching)}};
   };
   kServing.Set(router != nullptr ? 1 : 0);
-  kShardsOwned.Show(by_service(history != nullptr ? history->GetTenure().shards.size() : 0,
-                               matching != nullptr ? matching->GetTenure().shards.size() : 0));
+  kShardsOwned.Show(by_service(history != nullptr ? history->GetShardLease().shards.size() : 0,
+                               matching != nullptr ? matching->GetShardLease().shards.size() : 0));
   kShardsUnowned.Show(router != nullptr
                           ? by_service(router->View().Unowned(kHistory), router->View().Unowned(kMatching))
                           : std::map<Labels, double>());

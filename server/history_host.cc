@@ -9,10 +9,10 @@ constexpr std::size_t kSmallItemBytes = 2000;
 
 }  // namespace
 
-HistoryHost::HistoryHost(Loop& loop, history::Store& store, Tenure tenure, Dial dial,
+HistoryHost::HistoryHost(Loop& loop, history::Store& store, ShardLease lease, Dial dial,
                          history::Service::Courier courier, const history::ServiceOptions& options)
     : loop_(loop),
-      tenure_(std::move(tenure)),
+      lease_(std::move(lease)),
       dial_(std::move(dial)),
       service_(loop, store, *this, std::move(courier), options) {}
 
@@ -75,8 +75,8 @@ void HistoryHost::Open(Feed& feed) {
                                        }};
   feed.writer = std::make_shared<FeedWriter<pb::ToMatching>>(loop_, dial_(feed.member, std::move(receiver)));
   pb::ToMatching::Opening& opening = *feed.writer->Add(0).mutable_opening();
-  opening.set_history_epoch(tenure_.epoch);
-  opening.mutable_history_shards()->Add(tenure_.shards.begin(), tenure_.shards.end());
+  opening.set_history_epoch(lease_.epoch);
+  opening.mutable_history_shards()->Add(lease_.shards.begin(), lease_.shards.end());
   opening.set_matching_epoch(feed.member.tenures[kMatching].epoch);
 }
 
@@ -98,7 +98,7 @@ void HistoryHost::Take(Feed& feed, pb::ToHistory::Item& item) {
     feed.polled.erase(queue);
     if (polling.polled()) feed.polled.insert(queue);
     service_.SetPolled(queue, polling.polled());
-  } else if (tenure_.Holds(item.request().namespace_(), item.request().token().workflow_id())) {
+  } else if (lease_.Holds(item.request().namespace_(), item.request().token().workflow_id())) {
     service_.Ask(std::move(*item.mutable_request()),
                  [weak = std::weak_ptr(feed.writer)](pb::TaskReply reply) {
                    const std::size_t bytes = reply.ByteSizeLong();
@@ -134,7 +134,7 @@ bool HistoryHost::ReachesAllQueues() const {
   std::size_t reached = 0;
   for (const auto& [epoch, feed] : feeds_)
     reached += feed.accepted ? feed.member.tenures[kMatching].shards.size() : 0;
-  return std::cmp_equal(reached, tenure_.shard_count);
+  return std::cmp_equal(reached, lease_.shard_count);
 }
 
 }  // namespace swarmflow::server

@@ -6,15 +6,15 @@
 
 namespace swarmflow::server {
 
-// The history service of one tenure, with a feed to each matching tenure. A feed that breaks is opened
+// The history service of one lease, with a feed to each matching lease. A feed that breaks is opened
 // again, and all its queues' tasks are then offered anew, so nothing that it lost matters.
 class HistoryHost final : private Dispatcher {
  public:
   using Dial = std::function<std::shared_ptr<Link<pb::ToMatching>>(const Member&, Receiver<pb::ToHistory>)>;
 
   // `store` must call nothing back once this is destroyed.
-  HistoryHost(Loop& loop, history::Store& store, Tenure tenure, Dial dial, history::Service::Courier courier,
-              const history::ServiceOptions& options);
+  HistoryHost(Loop& loop, history::Store& store, ShardLease lease, Dial dial,
+              history::Service::Courier courier, const history::ServiceOptions& options);
   ~HistoryHost() override;
 
   // Takes up what is stored, and then calls `done`. Calls may come only after that.
@@ -22,7 +22,7 @@ class HistoryHost final : private Dispatcher {
   void SetView(const ClusterView& view);
 
   [[nodiscard]] bool Ready() const { return ready_; }
-  [[nodiscard]] const Tenure& GetTenure() const { return tenure_; }
+  [[nodiscard]] const ShardLease& GetShardLease() const { return lease_; }
   history::Service& Service() { return service_; }
 
   // Passes a call to the service. A description also names the task queues that no feed reaches.
@@ -53,7 +53,7 @@ class HistoryHost final : private Dispatcher {
   void Take(Feed& feed, pb::ToHistory::Item& item);
 
   Loop& loop_;
-  const Tenure tenure_;
+  const ShardLease lease_;
   const Dial dial_;
   bool ready_ = false;
   std::map<std::int64_t, Feed> feeds_;  // By matching's epoch.

@@ -3,7 +3,7 @@
 namespace swarmflow::server {
 namespace {
 
-matching::Service::Selection TasksOf(const Tenure& history) {
+matching::Service::Selection TasksOf(const ShardLease& history) {
   return [&history](const std::string& space, const pb::TaskToken& token) {
     return history.Holds(space, token.workflow_id());
   };
@@ -19,9 +19,9 @@ void TellPolling(FeedWriter<pb::ToHistory>& writer, const QueueKey& queue, bool 
 
 }  // namespace
 
-MatchingHost::MatchingHost(Loop& loop, matching::SessionStore& store, Tenure tenure, Duration worker_lease,
+MatchingHost::MatchingHost(Loop& loop, matching::SessionStore& store, ShardLease lease, Duration worker_lease,
                            const std::vector<pb::Registration>& stored)
-    : loop_(loop), tenure_(std::move(tenure)), service_(loop, *this, store, worker_lease, stored) {}
+    : loop_(loop), lease_(std::move(lease)), service_(loop, *this, store, worker_lease, stored) {}
 
 Receiver<pb::ToMatching> MatchingHost::Accept(std::shared_ptr<Link<pb::ToHistory>> link) {
   const auto feed = feeds_.emplace(feeds_.end(), loop_, std::move(link));
@@ -45,10 +45,10 @@ void MatchingHost::Take(FeedAt feed, pb::ToMatching message) {
 }
 
 bool MatchingHost::Admit(Feed& feed, const pb::ToMatching::Opening& opening) {
-  const Tenure history{opening.history_epoch(),
-                       {opening.history_shards().begin(), opening.history_shards().end()},
-                       tenure_.shard_count};
-  if (opening.matching_epoch() != tenure_.epoch || history.shards.empty()) return false;
+  const ShardLease history{opening.history_epoch(),
+                           {opening.history_shards().begin(), opening.history_shards().end()},
+                           lease_.shard_count};
+  if (opening.matching_epoch() != lease_.epoch || history.shards.empty()) return false;
   std::vector<FeedAt> replaced;
   for (auto other = feeds_.begin(); other != feeds_.end(); ++other) {
     if (std::ranges::find_first_of(other->history.shards, history.shards) == other->history.shards.end())

@@ -8,17 +8,17 @@
 
 namespace swarmflow::server {
 
-// The matching service of one tenure, with the feeds that history tenures have opened to it. It keeps each
+// The matching service of one lease, with the feeds that history tenures have opened to it. It keeps each
 // request until it is answered, and repeats it on the next feed that has its shard.
 class MatchingHost final : private matching::Histories {
  public:
   // `store` must call nothing back once this is destroyed.
-  MatchingHost(Loop& loop, matching::SessionStore& store, Tenure tenure, Duration worker_lease,
+  MatchingHost(Loop& loop, matching::SessionStore& store, ShardLease lease, Duration worker_lease,
                const std::vector<pb::Registration>& stored);
 
   Receiver<pb::ToMatching> Accept(std::shared_ptr<Link<pb::ToHistory>> link);
 
-  [[nodiscard]] const Tenure& GetTenure() const { return tenure_; }
+  [[nodiscard]] const ShardLease& GetShardLease() const { return lease_; }
   matching::Service& Service() { return service_; }
 
  private:
@@ -26,7 +26,7 @@ class MatchingHost final : private matching::Histories {
     Feed(Loop& loop, std::shared_ptr<Link<pb::ToHistory>> link) : writer(loop, std::move(link)) {}
 
     FeedWriter<pb::ToHistory> writer;
-    Tenure history;  // Has no shards until the feed is accepted.
+    ShardLease history;  // Has no shards until the feed is accepted.
   };
   using FeedAt = std::list<Feed>::iterator;
 
@@ -45,7 +45,7 @@ class MatchingHost final : private matching::Histories {
   Feed* FeedFor(const pb::TaskRequest& request);
 
   Loop& loop_;
-  const Tenure tenure_;
+  const ShardLease lease_;
   std::list<Feed> feeds_;
   std::map<std::uint64_t, Pending> pending_;  // By id, which is their order. The workers' tasks bound it.
   std::uint64_t requests_made_ = 0;

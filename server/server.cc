@@ -16,7 +16,7 @@ namespace swarmflow::server {
 namespace {
 
 // How soon a server learns that another has come or gone.
-constexpr Duration kTendInterval{200};
+constexpr Duration kReconcileInterval{200};
 constexpr Duration kReconnectInterval{200};
 
 }  // namespace
@@ -24,9 +24,9 @@ constexpr Duration kReconnectInterval{200};
 struct Server::Parts {
   explicit Parts(ListenOptions& options)
       : admission(options.max_calls),
-        gate{slot, options.access, admission},
+        interceptor{slot, options.access, admission},
         network(MakeGrpcNetwork(slot.loop, options.credentials)),
-        api(MakeApi(gate)),
+        api(MakeApi(interceptor)),
         peers(MakePeersApi(slot, options.access)) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -41,7 +41,7 @@ struct Server::Parts {
 
   EngineSlot slot;
   Admission admission;
-  Gate gate;
+  CallInterceptor interceptor;
   std::unique_ptr<Network> network;
   std::unique_ptr<grpc::Service> api;
   std::unique_ptr<grpc::Service> peers;
@@ -55,7 +55,7 @@ Server::Server(ListenOptions options)
 Server::~Server() { parts_->grpc->Shutdown(std::chrono::milliseconds(100)); }
 
 std::string Server::ServePage(const Address& address) {
-  const std::string& url = parts_->web.emplace(parts_->gate, options_, address).Url();
+  const std::string& url = parts_->web.emplace(parts_->interceptor, options_, address).Url();
   Log().info("the web page is at {}", url);
   return url;
 }
@@ -74,31 +74,31 @@ void Server::Serve(const ServeOptions& options) {
       history::Connection connection(options.database_url);
       history::CheckSchema(connection, options.shard_count);
       if (!membership.Join(connection)) {
-        SetAbsence(
+        SetUnavailable(
             std::format("another server has taken the name {}; give each its own --advertise", options.name));
         continue;
       }
       {
-        Term term(parts_->slot, *parts_->network, options, membership, connection);
-        term.Tend();
+        ClusterSession session(parts_->slot, *parts_->network, options, membership, connection);
+        session.Reconcile();
         parts_->SetServing(true);
-        while (!WaitForStop(kTendInterval)) term.Tend();
+        while (!WaitForStop(kReconcileInterval)) session.Reconcile();
       }
-      SetAbsence("it is stopping");
+      SetUnavailable("it is stopping");
       membership.Leave(connection);
     } catch (const history::SchemaError&) {
       throw;
     } catch (const std::exception& error) {
       const std::string_view message = error.what();
-      SetAbsence(std::format("its database failed: {}", message.substr(0, message.find('\n'))));
+      SetUnavailable(std::format("its database failed: {}", message.substr(0, message.find('\n'))));
     }
   }
 }
 
-void Server::SetAbsence(const std::string& reason) {
+void Server::SetUnavailable(const std::string& reason) {
   parts_->SetServing(false);
   parts_->slot.loop.Turn([&] {
-    if (std::exchange(parts_->slot.why_absent, reason) != reason) Log().warn("not serving: {}", reason);
+    if (std::exchange(parts_->slot.why_unavailable, reason) != reason) Log().warn("not serving: {}", reason);
   });
 }
 

@@ -57,7 +57,7 @@ class Server {
  private:
   struct Parts;
 
-  void SetAbsence(const std::string& reason);
+  void SetUnavailable(const std::string& reason);
 
   ListenOptions options_;
   std::unique_ptr<Parts> parts_;

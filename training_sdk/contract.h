@@ -13,20 +13,20 @@ namespace swarmflow::training {
 inline constexpr Activity<v1::WatchWorkersResult(v1::WatchWorkersInput)> kWatchWorkers{"WatchWorkers"};
 
 // Checks that the worker can use the run's files, without reading them.
-inline constexpr Activity<v1::VetResult(v1::RunIdentity)> kVet{"Vet"};
+inline constexpr Activity<v1::CheckWorkerResult(v1::RunIdentity)> kCheckWorker{"Vet"};
 // Tries another worker's address.
 inline constexpr Activity<v1::ProbeResult(v1::StageWorker)> kProbe{"Probe"};
-inline constexpr Activity<void(v1::Notice)> kTell{"Tell"};
+inline constexpr Activity<void(v1::Notice)> kLogNotice{"Tell"};
 
 // Checks the files, claims the checkpoint directory, and returns the identity with its fingerprints.
 inline constexpr Activity<v1::PrepareResult(v1::RunIdentity)> kPrepare{"Prepare"};
 inline constexpr Activity<v1::SnapshotResult(v1::SnapshotInput)> kSnapshot{"Snapshot"};
 inline constexpr Activity<v1::SaveResult(v1::SaveInput)> kSave{"Save"};
-inline constexpr Activity<v1::SealResult(v1::SealInput)> kSeal{"Seal"};
+inline constexpr Activity<v1::CommitCheckpointResult(v1::CommitCheckpointInput)> kCommitCheckpoint{"Seal"};
 inline constexpr Activity<void(v1::VerifyInput)> kVerify{"Verify"};
-inline constexpr Activity<void(v1::TidyInput)> kTidy{"Tidy"};
+inline constexpr Activity<void(v1::FlushInput)> kFlush{"Tidy"};
 
-inline constexpr Activity<v1::SurveyResult(v1::SurveyInput)> kSurvey{"Survey"};
+inline constexpr Activity<v1::ListHeldLayersResult(v1::ListHeldLayersInput)> kListHeldLayers{"Survey"};
 inline constexpr Activity<void(v1::FollowInput)> kFollow{"Follow"};
 inline constexpr Activity<void(v1::LoadInput)> kLoad{"Load"};
 inline constexpr Activity<v1::Inspection(v1::StageKey)> kInspect{"Inspect"};

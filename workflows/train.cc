@@ -18,7 +18,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Validation batches for one pipeline in one round, which bounds the activations that wait between stages.
+// Validation batches for one pipeline in one batch, which bounds the activations that wait between stages.
 constexpr std::int64_t kBatchesPerRound = 32;
 
 // kTrain, as its code sees it: the input is a Request, or a SavedRun.
@@ -30,16 +30,16 @@ class Trainer {
 
   // Does rounds until the run is finished or canceled, or its history is long. Says whether it has ended.
   Task<bool> Train() {
-    const Future<void> recruiting = context_.Spawn(Recruit(run_));
+    const Future<void> recruiting = context_.Spawn(DiscoverWorkers(run_));
     const Future<void> listening = context_.Spawn(ListenForControls(run_));
     const Future<void> following = context_.Spawn(ListenForRelocations(run_));
     while (!Ended() && !run_.HistoryIsLong()) {
       Duration pause{};
       try {
         co_await NextRound();
-      } catch (const Setback& setback) {
+      } catch (const RecoverableFailure& setback) {
         if (setback.GetFailure().type == kWrongWeights) checkpointer_.Abandon();
-        pause = Absorb(run_, setback);
+        pause = HandleFailure(run_, setback);
       }
       run_.step_under_way = false;
       if (pause > 0ms) co_await Rest(pause);
@@ -97,9 +97,9 @@ class Trainer {
   Task<> Step() {
     const Config config = run_.config;
     const TimePoint began = context_.Now();
-    Round round = RoundAfterUpdate();
-    if (checkpointer_.Due()) checkpointer_.Begin(round, HoldingsOf(state_.plan()));
-    if (run_.journal.Crowded()) checkpointer_.BeginTidying(state_.plan().pipelines(0).stages(0).worker());
+    ActivityBatch batch = BatchAfterUpdate();
+    if (checkpointer_.Due()) checkpointer_.Begin(batch, HoldingsOf(state_.plan()));
+    if (run_.journal.Crowded()) checkpointer_.BeginFlush(state_.plan().pipelines(0).stages(0).worker());
 
     v1::PassInput pass;
     pass.set_step(state_.step());
@@ -109,8 +109,8 @@ class Trainer {
       for (auto next = LaneStart(config.batch, pipeline.first_lane());
            next < LaneStart(config.batch, pipeline.end_lane()); ++next) {
         pass.set_microbatch(static_cast<std::uint32_t>(next));
-        for (const v1::StagePlan& stage : pipeline.stages()) round.Add(stage.worker(), kForward, pass);
-        for (const v1::StagePlan& stage : pipeline.stages()) round.Add(stage.worker(), kBackward, pass);
+        for (const v1::StagePlan& stage : pipeline.stages()) batch.Add(stage.worker(), kForward, pass);
+        for (const v1::StagePlan& stage : pipeline.stages()) batch.Add(stage.worker(), kBackward, pass);
       }
     }
     v1::SummarizeInput summarize;
@@ -118,17 +118,18 @@ class Trainer {
     summarize.set_loss_scale(config.wire.loss_scale);
     std::vector<Future<v1::StepSummary>> reports;
     for (const v1::StagePlan& stage : StagesOf(state_.plan()))
-      reports.push_back(round.Add(stage.worker(), kSummarize, summarize));
+      reports.push_back(batch.Add(stage.worker(), kSummarize, summarize));
     run_.step_under_way = true;
-    co_await round.Finish(run_.Stall());
+    co_await batch.Finish(run_.Stall());
 
     const auto summaries =
         reports | std::views::transform(&Future<v1::StepSummary>::Get) | std::ranges::to<std::vector>();
-    const std::expected<Verdict, Doubt> verdict = Decide(config, state_.step(), state_.plan(), summaries);
-    if (!verdict) Dispute(run_, verdict.error());
-    if (const auto recorded = run_.RecordStep(*verdict, context_.Now()); !recorded) {
+    const std::expected<StepDecision, BadStep> decided =
+        Decide(config, state_.step(), state_.plan(), summaries);
+    if (!decided) Dispute(run_, decided.error());
+    if (const auto recorded = run_.RecordStep(*decided, context_.Now()); !recorded) {
       checkpointer_.Abandon();
-      run_.GoBack();  // The weights are in doubt, so a new attempt starts from a checkpoint.
+      run_.GoBack();  // The weights are in bad, so a new attempt starts from a checkpoint.
       state_.clear_checkpoint_owed();
       state_.set_pause_reason(recorded.error());
       co_return;
@@ -142,17 +143,17 @@ class Trainer {
     run_.Publish();
   }
 
-  // A round that begins with the update that was last decided. What else it holds waits on each stage
+  // A batch that begins with the update that was last decided. What else it holds waits on each stage
   // for only that stage's update.
-  Round RoundAfterUpdate() {
-    Round round(run_);
+  ActivityBatch BatchAfterUpdate() {
+    ActivityBatch batch(run_);
     if (state_.has_decision() && !state_.decision_scheduled()) {
       v1::UpdateInput update;
       *update.mutable_decision() = state_.decision();
-      for (const v1::StagePlan& stage : StagesOf(state_.plan())) round.Add(stage.worker(), kUpdate, update);
+      for (const v1::StagePlan& stage : StagesOf(state_.plan())) batch.Add(stage.worker(), kUpdate, update);
       state_.set_decision_scheduled(true);
     }
-    return round;
+    return batch;
   }
 
   void MeasureSpeeds(const std::vector<v1::StepSummary>& summaries) {
@@ -170,7 +171,7 @@ class Trainer {
   }
 
   Task<> Evaluate() {
-    Round round = RoundAfterUpdate();
+    ActivityBatch batch = BatchAfterUpdate();
     const std::int64_t first = state_.evaluated_batches();
     const std::int64_t count =
         std::min(kBatchesPerRound * state_.plan().pipelines_size(), run_.ValidationBatches() - first);
@@ -184,9 +185,9 @@ class Trainer {
           static_cast<std::uint32_t>(first + (count * pipeline.end_lane() / LaneCount(run_.config.batch))));
       if (input.first_batch() == input.end_batch()) continue;
       for (const v1::StagePlan& stage : pipeline.stages())
-        results.push_back(round.Add(stage.worker(), kEvaluate, input));
+        results.push_back(batch.Add(stage.worker(), kEvaluate, input));
     }
-    co_await round.Finish(run_.Stall() * count);  // One activity does them all.
+    co_await batch.Finish(run_.Stall() * count);  // One activity does them all.
 
     std::vector<double> loss_sums;
     for (const Future<v1::EvaluateResult>& result : results) loss_sums.append_range(result.Get().loss_sums());
@@ -194,7 +195,7 @@ class Trainer {
     run_.Mark(context_.Now(), /*counts=*/false);
     run_.Publish();
     // Its checkpoint was there already, so no other will log its loss or delete the one that it beats.
-    if (!run_.HasUnsavedSteps()) checkpointer_.BeginTidying(state_.plan().pipelines(0).stages(0).worker());
+    if (!run_.HasUnsavedSteps()) checkpointer_.BeginFlush(state_.plan().pipelines(0).stages(0).worker());
     if (!run_.EvaluationDue() && !state_.notify().empty())
       context_.Send(state_.notify(), kEvaluated, run_.progress).Detach();
   }
@@ -202,9 +203,9 @@ class Trainer {
   // For when no step may run beside the checkpoint.
   Task<> Checkpoint() {
     if (!checkpointer_.Busy()) {
-      Round round = RoundAfterUpdate();
-      checkpointer_.Begin(round, HoldingsOf(state_.plan()));
-      co_await round.Finish(run_.Stall());
+      ActivityBatch batch = BatchAfterUpdate();
+      checkpointer_.Begin(batch, HoldingsOf(state_.plan()));
+      co_await batch.Finish(run_.Stall());
     }
     co_await checkpointer_.Wait();
     run_.Mark(context_.Now(), /*counts=*/run_.progress.status == "running");
@@ -214,7 +215,7 @@ class Trainer {
   Task<> WriteLog() {
     co_await checkpointer_.Wait();
     const std::optional<v1::StageWorker> worker = AnyFitWorker();
-    const auto written = worker ? co_await checkpointer_.Tidy(*worker)
+    const auto written = worker ? co_await checkpointer_.Flush(*worker)
                                 : std::unexpected(Failure{.message = "there is no worker to write the log"});
     if (written) {
       run_.progress.retrying = false;
@@ -230,9 +231,9 @@ class Trainer {
   // Another after each failure.
   [[nodiscard]] std::optional<v1::StageWorker> AnyFitWorker() const {
     std::vector<v1::StageWorker> fit;
-    for (const Roster::Entry& entry : run_.roster.Entries()) {
-      if (!entry.absent() && entry.standing() != Roster::Entry::UNCHECKED &&
-          entry.standing() != Roster::Entry::UNFIT)
+    for (const WorkerPool::Entry& entry : run_.roster.Entries()) {
+      if (!entry.absent() && entry.status() != WorkerPool::Entry::UNCHECKED &&
+          entry.status() != WorkerPool::Entry::UNFIT)
         fit.push_back(entry.worker());
     }
     return fit.empty() ? std::nullopt : std::optional(fit[state_.failures() % fit.size()]);
@@ -300,8 +301,8 @@ class Trainer {
       run_.Publish(state_.pause_reason());
     }
     const auto has_new_worker = [this] {
-      return state_.workers_failed_time_ms() != 0 && run_.roster.Any([&](const Roster::Entry& entry) {
-        return IsStaying(entry) && entry.standing() == Roster::Entry::FIT && !entry.at_fault() &&
+      return state_.workers_failed_time_ms() != 0 && run_.roster.Any([&](const WorkerPool::Entry& entry) {
+        return IsStaying(entry) && entry.status() == WorkerPool::Entry::FIT && !entry.at_fault() &&
                entry.fit_time_ms() > state_.workers_failed_time_ms();
       });
     };
@@ -325,10 +326,10 @@ class Trainer {
     run_.ending = true;
     if (!run_.Finished()) run_.Note("stop", "an operator has stopped the run");
     if (!run_.RollingBack()) run_.journal.EndAt(state_.step());
-    // The first round may only repeat a part that had failed.
-    for (int round = 0; round < 2; ++round) {
+    // The first batch may only repeat a part that had failed.
+    for (int batch = 0; batch < 2; ++batch) {
       if (const std::optional<v1::StageWorker> worker = AnyFitWorker())
-        std::ignore = co_await checkpointer_.Tidy(*worker);
+        std::ignore = co_await checkpointer_.Flush(*worker);
     }
     co_await placer_.ReleaseAll();
     run_.progress.retrying = false;
@@ -352,7 +353,7 @@ Task<Progress> Train(WorkflowContext& context, nlohmann::json input) {
       "rollback`");
   AcceptSteering(run);
   Trainer trainer(*run);
-  // A cancellation lets the stages finish their round, so that they can be checkpointed.
+  // A cancellation lets the stages finish their batch, so that they can be checkpointed.
   const Future<bool> ended = context.Shield(trainer.Train());
   if (!co_await Try(context.Until([&] { return ended.Ready(); }))) run->canceled = true;
   if (!co_await ended)

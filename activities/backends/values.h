@@ -19,8 +19,8 @@ struct TensorView {
 // The tensors that a pass hands to the next stage, each in its wire format.
 using Packed = std::vector<std::string>;
 
-// `rows` windows of equal length. Each token but a window's last is an input, and the next its target.
-struct Windows {
+// `rows` batch of equal length. Each token but a window's last is an input, and the next its target.
+struct TokenBatch {
   std::int64_t rows = 0;
   std::vector<std::int64_t> tokens;
 };

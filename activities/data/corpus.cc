@@ -38,10 +38,10 @@ std::int64_t TokenReader::Checked(std::uint64_t id, std::int64_t index) const {
   return static_cast<std::int64_t>(id);
 }
 
-Windows TokenReader::Read(const std::vector<std::int64_t>& starts, std::int64_t length) {
+TokenBatch TokenReader::Read(const std::vector<std::int64_t>& starts, std::int64_t length) {
   const std::string bytes = Unchanged()->Read(OffsetsOf(starts), length * file_.width());
   Unchanged();
-  Windows windows{std::ssize(starts), std::vector<std::int64_t>(bytes.size() / file_.width())};
+  TokenBatch windows{std::ssize(starts), std::vector<std::int64_t>(bytes.size() / file_.width())};
   for (std::int64_t i = 0; i < std::ssize(windows.tokens); ++i)
     windows.tokens[i] = Checked(IdAt(bytes, i, file_.width()), starts[i / length] + (i % length));
   return windows;
@@ -110,14 +110,14 @@ std::vector<std::int64_t> Corpus::TrainingStarts(std::int64_t step, std::int64_t
   return starts;
 }
 
-Windows Corpus::TrainingBatch(std::int64_t step, std::int64_t microbatch, std::uint32_t draw) {
+TokenBatch Corpus::TrainingBatch(std::int64_t step, std::int64_t microbatch, std::uint32_t draw) {
   const std::int64_t length = config_.model.context + 1;
-  Windows windows = training_.Read(TrainingStarts(step, microbatch, draw), length);
+  TokenBatch windows = training_.Read(TrainingStarts(step, microbatch, draw), length);
   training_.Expect(TrainingStarts(step + 1, microbatch, 0), length);
   return windows;
 }
 
-Windows Corpus::ValidationBatch(std::int64_t batch) {
+TokenBatch Corpus::ValidationBatch(std::int64_t batch) {
   const std::int64_t rows = config_.batch.microbatch_size;
   std::vector<std::int64_t> starts;
   for (std::int64_t window = batch * rows; window < std::min(split_.windows, (batch + 1) * rows); ++window) {

@@ -18,7 +18,7 @@ class TokenReader {
   TokenReader(v1::TokenFile file, std::int64_t vocab);
 
   // `length` ids from each of `starts`.
-  Windows Read(const std::vector<std::int64_t>& starts, std::int64_t length);
+  TokenBatch Read(const std::vector<std::int64_t>& starts, std::int64_t length);
   void Expect(const std::vector<std::int64_t>& starts, std::int64_t length);
   // Checks the ids in the first 256 MiB. The rest are checked as they are read.
   static void CheckBeginning(const v1::TokenFile& file, std::int64_t vocab);
@@ -41,8 +41,8 @@ class Corpus {
 
   // A function of the seed, the step and each sample's number within the step. `draw` counts the times that
   // an operator has had the step's samples replaced.
-  Windows TrainingBatch(std::int64_t step, std::int64_t microbatch, std::uint32_t draw = 0);
-  Windows ValidationBatch(std::int64_t batch);
+  TokenBatch TrainingBatch(std::int64_t step, std::int64_t microbatch, std::uint32_t draw = 0);
+  TokenBatch ValidationBatch(std::int64_t batch);
 
  private:
   [[nodiscard]] std::vector<std::int64_t> TrainingStarts(std::int64_t step, std::int64_t microbatch,

@@ -9,12 +9,12 @@ namespace {
 // A follower that is further behind gets a whole copy, which is as large as three updates.
 constexpr int kLoggedUpdates = 3;
 
-Parcel ParcelOf(v1::ParcelHeader::Kind kind, std::int64_t step, std::string bytes) {
-  Parcel parcel;
-  parcel.header.set_kind(kind);
-  parcel.header.set_step(step);
-  parcel.tensors.push_back(std::move(bytes));
-  return parcel;
+TensorMessage MessageOf(v1::TensorHeader::Kind kind, std::int64_t step, std::string bytes) {
+  TensorMessage message;
+  message.header.set_kind(kind);
+  message.header.set_step(step);
+  message.tensors.push_back(std::move(bytes));
+  return message;
 }
 
 }  // namespace
@@ -126,7 +126,7 @@ void HeldLayers::Read(int layer, const v1::WeightsId& weights, const std::stop_t
   read(*copy.state);
 }
 
-std::optional<std::vector<Parcel>> HeldLayers::Fetch(const v1::FetchRequest& request) {
+std::optional<std::vector<TensorMessage>> HeldLayers::Fetch(const v1::FetchRequest& request) {
   if (request.layer() >= slots_.size()) return std::nullopt;
   Slot& slot = slots_[request.layer()];
   std::unique_lock lock(slot.mutex);
@@ -134,19 +134,19 @@ std::optional<std::vector<Parcel>> HeldLayers::Fetch(const v1::FetchRequest& req
   if (!copy.state || copy.weights.lineage() != request.lineage()) return std::nullopt;
   if (request.follows()) copy.updates_to_log = kLoggedUpdates;
 
-  std::vector<Parcel> parcels;
+  std::vector<TensorMessage> messages;
   const std::int64_t behind = copy.weights.version() - request.version();
   if (!request.has_version() || behind < 0 || behind > std::ssize(copy.log)) {
-    parcels.push_back(ParcelOf(v1::ParcelHeader::STATE, copy.weights.version(), copy.state->Serialize()));
-    return parcels;
+    messages.push_back(MessageOf(v1::TensorHeader::STATE, copy.weights.version(), copy.state->Serialize()));
+    return messages;
   }
   const std::vector<Update> updates(copy.log.end() - behind, copy.log.end());
   lock.unlock();
   for (const auto& [decision, gradient] : updates) {
-    parcels.push_back(ParcelOf(v1::ParcelHeader::UPDATE, decision.step(), Serialize(*gradient)));
-    *parcels.back().header.mutable_decision() = decision;
+    messages.push_back(MessageOf(v1::TensorHeader::UPDATE, decision.step(), Serialize(*gradient)));
+    *messages.back().header.mutable_decision() = decision;
   }
-  return parcels;
+  return messages;
 }
 
 }  // namespace swarmflow::training

@@ -42,7 +42,7 @@ class HeldLayers {
             const std::function<void(const LayerState&)>& read);
 
   // As Transport::Handlers::fetch.
-  std::optional<std::vector<Parcel>> Fetch(const v1::FetchRequest& request);
+  std::optional<std::vector<TensorMessage>> Fetch(const v1::FetchRequest& request);
 
  private:
   struct Update {

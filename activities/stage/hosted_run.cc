@@ -16,10 +16,10 @@ constexpr double kLongestFollowSeconds = 600;
 
 }  // namespace
 
-HostedRun::HostedRun(v1::RunIdentity run, const Site& site, Transport& transport)
+HostedRun::HostedRun(v1::RunIdentity run, const WorkerResources& resources, Transport& transport)
     : run_(std::move(run)),
-      config_(site.roots.Allowed(run_)),
-      site_(site),
+      config_(resources.roots.Allowed(run_)),
+      resources_(resources),
       transport_(transport),
       layers_(std::make_shared<HeldLayers>(LayerCount(config_.model))) {}
 
@@ -40,10 +40,10 @@ void HostedRun::StopWork(std::uint32_t placement) {
 }
 
 LayerLoader HostedRun::Loader(std::uint32_t placement, std::stop_token stop) {
-  return {run_, config_, site_, transport_, *layers_, placement, std::move(stop)};
+  return {run_, config_, resources_, transport_, *layers_, placement, std::move(stop)};
 }
 
-std::vector<std::uint32_t> HostedRun::Survey(const v1::SurveyInput& input) {
+std::vector<std::uint32_t> HostedRun::ListHeldLayers(const v1::ListHeldLayersInput& input) {
   const std::uint32_t placement = input.key().placement();
   Begin(placement);
   layers_->Trim(placement, input.weights().lineage(), 0, LayerCount(config_.model));
@@ -116,7 +116,7 @@ void HostedRun::Load(const v1::LoadInput& input, const std::stop_token& stop) {
   corpus_ = corpus;
   runner_ = std::make_shared<StageRunner>(
       input, config_, std::make_unique<StageWork>(input, config_, layers_, states, corpus), transport_);
-  StageRunner::Start(runner_, std::max(site_.cores / static_cast<int>(config_.threads), 1));
+  StageRunner::Start(runner_, std::max(resources_.cores / static_cast<int>(config_.threads), 1));
   Log().info("run {}: holding {} at step {}, in placement {}", run_.workflow_id(),
              LayerNames(config_.model, first, end), input.weights().version(), placement);
 }

@@ -12,11 +12,11 @@ namespace swarmflow::training {
 class HostedRun {
  public:
   // Throws InputError if the run's paths are not allowed.
-  HostedRun(v1::RunIdentity run, const Site& site, Transport& transport);
+  HostedRun(v1::RunIdentity run, const WorkerResources& resources, Transport& transport);
   ~HostedRun();
 
   // The layers that it holds, once it has finished the decision.
-  std::vector<std::uint32_t> Survey(const v1::SurveyInput& input);
+  std::vector<std::uint32_t> ListHeldLayers(const v1::ListHeldLayersInput& input);
   void Follow(const v1::FollowInput& input, const std::stop_token& stop);
   void Load(const v1::LoadInput& input, const std::stop_token& stop);
   void Release(std::uint32_t placement);
@@ -44,7 +44,7 @@ class HostedRun {
 
   const v1::RunIdentity run_;
   const Config config_;
-  const Site& site_;
+  const WorkerResources& resources_;
   Transport& transport_;
   const std::shared_ptr<HeldLayers> layers_;
   std::atomic<std::shared_ptr<Corpus>> corpus_;

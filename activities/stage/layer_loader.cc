@@ -78,9 +78,9 @@ std::shared_ptr<LayerState> LayerLoader::Load(int layer, const v1::LoadInput& lo
     const Checkpoint checkpoint(folder.CheckpointPath(stored.folder()), stored.manifest_sha256());
     if (checkpoint.Step() != weights.version())
       throw InputError("{} is not of step {}", stored.folder(), weights.version());
-    layers.Put(placement, layer, weights, ReadLayer(config, checkpoint, layer, site.device));
+    layers.Put(placement, layer, weights, ReadLayer(config, checkpoint, layer, resources.device));
   } else if (load.has_checkpoint()) {
-    layers.Put(placement, layer, weights, FirstWeights(run, config, layer, site.device));
+    layers.Put(placement, layer, weights, FirstWeights(run, config, layer, resources.device));
   }
   FaultPoint("load", weights.version());
   if (auto held = layers.Find(layer, weights)) return held;
@@ -94,24 +94,25 @@ void LayerLoader::CatchUp(int layer, std::uint32_t lineage,
   request.set_training_id(run.training_id());
   request.set_lineage(lineage);
   request.set_layer(layer);
-  request.set_arithmetic(site.device.arithmetic);
+  request.set_arithmetic(resources.device.arithmetic);
   request.set_follows(follows);
   if (const auto version = layers.VersionOf(layer, lineage)) request.set_version(*version);
 
   std::string address;
-  std::expected<std::vector<Parcel>, std::string> parcels = std::unexpected("nobody holds it");
+  std::expected<std::vector<TensorMessage>, std::string> messages = std::unexpected("nobody holds it");
   for (const v1::Holder& source : sources) {
-    if (!parcels && Has(source, layer)) parcels = transport.Fetch(address = source.address(), request, stop);
+    if (!messages && Has(source, layer))
+      messages = transport.Fetch(address = source.address(), request, stop);
   }
-  if (!parcels)
+  if (!messages)
     throw TransferFailure(address, std::format("it cannot copy {} from {}: {}",
-                                               LayerName(config.model, layer), address, parcels.error()));
-  for (const auto& [header, tensors] : *parcels) {
-    if (header.kind() == v1::ParcelHeader::UPDATE) {
+                                               LayerName(config.model, layer), address, messages.error()));
+  for (const auto& [header, tensors] : *messages) {
+    if (header.kind() == v1::TensorHeader::UPDATE) {
       layers.Replay(placement, layer, header.decision(), tensors.front());
       continue;
     }
-    auto state = std::make_shared<LayerState>(config, layer, site.device.name);
+    auto state = std::make_shared<LayerState>(config, layer, resources.device.name);
     state->Deserialize(tensors.front());
     v1::WeightsId weights;
     weights.set_lineage(lineage);

@@ -17,7 +17,7 @@ struct LayerLoader {
 
   const v1::RunIdentity& run;
   const Config& config;
-  const Site& site;
+  const WorkerResources& resources;
   Transport& transport;
   HeldLayers& layers;
   std::uint32_t placement;

@@ -36,21 +36,22 @@ void CheckFiles(const Roots& roots, const v1::RunIdentity& run) {
 
 }  // namespace
 
-StageHost::StageHost(ClientOptions client, Site site, Address& listen, const Credentials& credentials)
+StageHost::StageHost(ClientOptions client, WorkerResources resources, Address& listen,
+                     const Credentials& credentials)
     : client_(Impatient(std::move(client))),
-      site_(std::move(site)),
+      resources_(std::move(resources)),
       instance_(std::format("{:016x}", SystemRandom())) {
-  const auto receive = [this](Parcel parcel) -> std::string {
+  const auto receive = [this](TensorMessage message) -> std::string {
     try {
-      const auto runner = Find(parcel.header.training_id())->Runner(parcel.header.placement());
-      return runner->Receive(std::move(parcel));
+      const auto runner = Find(message.header.training_id())->Runner(message.header.placement());
+      return runner->Receive(std::move(message));
     } catch (const FailureError& error) {
       return error.GetFailure().message;
     }
   };
-  const auto fetch = [this](v1::FetchRequest request) -> std::optional<std::vector<Parcel>> {
+  const auto fetch = [this](v1::FetchRequest request) -> std::optional<std::vector<TensorMessage>> {
     // Another kind of arithmetic would get other bits from the same update.
-    if (request.arithmetic() != site_.device.arithmetic) request.clear_version();
+    if (request.arithmetic() != resources_.device.arithmetic) request.clear_version();
     try {
       return Find(request.training_id())->Layers().Fetch(request);
     } catch (const std::exception&) {
@@ -58,7 +59,7 @@ StageHost::StageHost(ClientOptions client, Site site, Address& listen, const Cre
     }
   };
   transport_ = MakeGrpcTransport(listen, credentials, {receive, fetch, instance_});
-  janitor_ = std::jthread([this](const std::stop_token& stop) {
+  cleaner_ = std::jthread([this](const std::stop_token& stop) {
     std::mutex mutex;
     std::unique_lock lock(mutex);
     while (!std::condition_variable_any().wait_for(lock, stop, kEndCheckInterval,
@@ -74,17 +75,18 @@ void StageHost::Serve(Registry& registry) {
 }
 
 void StageHost::ServeJoining(Registry& registry) {
-  RegisterClassified(registry, kVet, [this](ActivityContext& /*context*/, const v1::RunIdentity& run) {
-    try {
-      CheckFiles(site_.roots, run);
-    } catch (const std::exception& error) {
-      Log().error("this worker cannot take part in run {}: {}", run.workflow_id(), error.what());
-      throw;
-    }
-    v1::VetResult result;
-    result.set_memory_bytes(MemoryFor(run.training_id()));
-    return result;
-  });
+  RegisterClassified(
+      registry, kCheckWorker, [this](ActivityContext& /*context*/, const v1::RunIdentity& run) {
+        try {
+          CheckFiles(resources_.roots, run);
+        } catch (const std::exception& error) {
+          Log().error("this worker cannot take part in run {}: {}", run.workflow_id(), error.what());
+          throw;
+        }
+        v1::CheckWorkerResult result;
+        result.set_memory_bytes(MemoryFor(run.training_id()));
+        return result;
+      });
   RegisterClassified(registry, kProbe, [this](ActivityContext& /*context*/, const v1::StageWorker& other) {
     v1::ProbeResult result;
     const auto instance = transport_->Ping(other.address());
@@ -92,18 +94,21 @@ void StageHost::ServeJoining(Registry& registry) {
       result.set_error(instance ? "another worker answers there" : ValidUtf8(instance.error()));
     return result;
   });
-  registry.Register(
-      kTell, [](ActivityContext& /*context*/, const v1::Notice& notice) { Log().warn("{}", notice.text()); });
+  registry.Register(kLogNotice, [](ActivityContext& /*context*/, const v1::Notice& notice) {
+    Log().warn("{}", notice.text());
+  });
 }
 
 void StageHost::ServePlacing(Registry& registry) {
-  RegisterClassified(registry, kSurvey, [this](ActivityContext& /*context*/, const v1::SurveyInput& input) {
-    v1::SurveyResult result;
-    for (const std::uint32_t layer : Open(input.run())->Survey(input)) result.add_layers(layer);
-    result.set_memory_bytes(MemoryFor(input.run().training_id()));
-    result.set_leaving(leaving_);
-    return result;
-  });
+  RegisterClassified(registry, kListHeldLayers,
+                     [this](ActivityContext& /*context*/, const v1::ListHeldLayersInput& input) {
+                       v1::ListHeldLayersResult result;
+                       for (const std::uint32_t layer : Open(input.run())->ListHeldLayers(input))
+                         result.add_layers(layer);
+                       result.set_memory_bytes(MemoryFor(input.run().training_id()));
+                       result.set_leaving(leaving_);
+                       return result;
+                     });
   RegisterClassified(registry, kFollow, [this](ActivityContext& context, const v1::FollowInput& input) {
     Open(input.run())->Follow(input, context.StopToken());
   });
@@ -147,26 +152,26 @@ void StageHost::ServeSteps(Registry& registry) {
 
 std::shared_ptr<HostedRun> StageHost::Open(const v1::RunIdentity& run) {
   const std::scoped_lock lock(mutex_);
-  if (!guests_.contains(run.training_id()))
-    guests_.emplace(run.training_id(), Guest{std::make_shared<HostedRun>(run, site_, *transport_)});
-  return guests_.at(run.training_id()).run;
+  if (!runs_.contains(run.training_id()))
+    runs_.emplace(run.training_id(), ReservedRun{std::make_shared<HostedRun>(run, resources_, *transport_)});
+  return runs_.at(run.training_id()).run;
 }
 
 std::shared_ptr<HostedRun> StageHost::Find(const std::string& training_id) {
   const std::scoped_lock lock(mutex_);
-  if (const auto found = guests_.find(training_id); found != guests_.end()) return found->second.run;
+  if (const auto found = runs_.find(training_id); found != runs_.end()) return found->second.run;
   throw StageFailure(kNotHeld, "it holds none of the run's layers");
 }
 
-std::map<std::string, StageHost::Guest> StageHost::Guests() {
+std::map<std::string, StageHost::ReservedRun> StageHost::Runs() {
   const std::scoped_lock lock(mutex_);
-  return guests_;
+  return runs_;
 }
 
 std::uint64_t StageHost::MemoryFor(const std::string& training_id) {
-  std::uint64_t free = site_.memory_bytes;
-  for (const auto& [id, guest] : Guests())
-    free -= id == training_id ? 0 : std::min(guest.reserved_bytes, free);
+  std::uint64_t free = resources_.memory_bytes;
+  for (const auto& [id, reserved] : Runs())
+    free -= id == training_id ? 0 : std::min(reserved.reserved_bytes, free);
   return free;
 }
 
@@ -175,20 +180,19 @@ void StageHost::Reserve(const std::string& training_id, std::uint64_t bytes) {
   const std::scoped_lock lock(mutex_);
   if (bytes > 0 && leaving_) throw StageFailure(kWorkerLeaving, "it is leaving");
   if (bytes > MemoryFor(training_id)) throw StageFailure(kNotHeld, "another run has just taken its memory");
-  if (const auto found = guests_.find(training_id); found != guests_.end())
-    found->second.reserved_bytes = bytes;
+  if (const auto found = runs_.find(training_id); found != runs_.end()) found->second.reserved_bytes = bytes;
 }
 
 void StageHost::Drop(const std::string& training_id) {
-  decltype(guests_)::node_type dropped;  // Destroyed after the lock is released.
+  decltype(runs_)::node_type dropped;  // Destroyed after the lock is released.
   const std::scoped_lock lock(mutex_);
-  dropped = guests_.extract(training_id);
+  dropped = runs_.extract(training_id);
 }
 
 void StageHost::DropEndedRuns() {
-  for (const auto& [id, guest] : Guests()) {
+  for (const auto& [id, reserved] : Runs()) {
     try {
-      const RunDescription run = client_.Describe(guest.run->Identity().workflow_id());
+      const RunDescription run = client_.Describe(reserved.run->Identity().workflow_id());
       if (run.status != RunStatus::kRunning || run.first_run_id != id) Drop(id);
     } catch (const RpcError& error) {
       if (error.GetCode() == RpcError::Code::kNotFound) Drop(id);
@@ -201,16 +205,16 @@ void StageHost::HandOver(Duration patience) {
   std::set<std::string> told;
   for (const TimePoint deadline = WallClock() + patience; WallClock() < deadline;
        std::this_thread::sleep_for(Duration(20))) {
-    std::map<std::string, Guest> waiting = Guests();
+    std::map<std::string, ReservedRun> waiting = Runs();
     std::erase_if(waiting, [](const auto& entry) { return entry.second.reserved_bytes == 0; });
     if (waiting.empty()) return;
-    for (const auto& [id, guest] : waiting) {
+    for (const auto& [id, reserved] : waiting) {
       if (told.contains(id)) continue;
       try {
         DropEndedRuns();
-        client_.Send(guest.run->Identity().workflow_id(), kLeaving, instance_);
+        client_.Send(reserved.run->Identity().workflow_id(), kLeaving, instance_);
         told.insert(id);
-        Log().info("handing over the layers of run {}", guest.run->Identity().workflow_id());
+        Log().info("handing over the layers of run {}", reserved.run->Identity().workflow_id());
       } catch (const RpcError& error) {
         Log().debug("cannot tell a run that this worker is leaving: {}", error.what());
       }

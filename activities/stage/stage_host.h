@@ -14,7 +14,7 @@ namespace swarmflow::training {
 class StageHost {
  public:
   // Takes tensors on `listen`, whose port is filled in if it is 0.
-  StageHost(ClientOptions client, Site site, Address& listen, const Credentials& credentials);
+  StageHost(ClientOptions client, WorkerResources resources, Address& listen, const Credentials& credentials);
 
   // Registers the activities that concern layers.
   void Serve(Registry& registry);
@@ -22,11 +22,11 @@ class StageHost {
   // Asks each run to take its layers away, and waits for that, up to `patience`.
   void HandOver(Duration patience);
 
-  [[nodiscard]] const Site& GetSite() const { return site_; }
+  [[nodiscard]] const WorkerResources& Resources() const { return resources_; }
   [[nodiscard]] const std::string& Instance() const { return instance_; }
 
  private:
-  struct Guest {
+  struct ReservedRun {
     std::shared_ptr<HostedRun> run;
     std::uint64_t reserved_bytes = 0;
   };
@@ -38,20 +38,20 @@ class StageHost {
   std::shared_ptr<HostedRun> Open(const v1::RunIdentity& run);
   // Throws a kNotHeld failure if it is not here.
   std::shared_ptr<HostedRun> Find(const std::string& training_id);
-  std::map<std::string, Guest> Guests();
+  std::map<std::string, ReservedRun> Runs();
   std::uint64_t MemoryFor(const std::string& training_id);
   void Reserve(const std::string& training_id, std::uint64_t bytes);
   void Drop(const std::string& training_id);
   void DropEndedRuns();
 
   const Client client_;
-  const Site site_;
+  const WorkerResources resources_;
   const std::string instance_;
   std::recursive_mutex mutex_;
-  std::map<std::string, Guest> guests_;
+  std::map<std::string, ReservedRun> runs_;
   std::atomic<bool> leaving_ = false;
   std::unique_ptr<Transport> transport_;
-  std::jthread janitor_;
+  std::jthread cleaner_;
 };
 
 }  // namespace swarmflow::training

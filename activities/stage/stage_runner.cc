@@ -11,12 +11,12 @@
 namespace swarmflow::training {
 namespace {
 
-using Header = v1::ParcelHeader;
+using Header = v1::TensorHeader;
 using Kind = StageRunner::Kind;
 
 constexpr std::chrono::milliseconds kCancellationCheck{100};
 // The workflow sends a step's worth at most; this stops anything else from filling memory.
-constexpr std::size_t kMaxWaitingParcels = 10'000;
+constexpr std::size_t kMaxWaitingMessages = 10'000;
 constexpr int kMaxNotedPasses = 128;
 
 const Counter kIdleSeconds("swarmflow_stage_idle_seconds_total",
@@ -75,17 +75,17 @@ void StageRunner::Admit(JobKey key, const Request& request, Attempt attempt) {
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): try_emplace moves from it.
-std::string StageRunner::Receive(Parcel parcel) {
-  const Header& header = parcel.header;
+std::string StageRunner::Receive(TensorMessage message) {
+  const Header& header = message.header;
   const std::scoped_lock lock(mutex_);
   if (header.placement() != load_.key().placement())
     return std::format("it is not running placement {}", header.placement());
-  if (parcels_.size() >= kMaxWaitingParcels) return "too many tensors wait there";
+  if (messages_.size() >= kMaxWaitingMessages) return "too many tensors wait there";
   // Whatever ended the placement here is being reported, and a refusal would only hide it. A repeat of a
-  // parcel that has been used lies here until its step is retired.
+  // message that has been used lies here until its step is retired.
   if (!abandoned_ && header.step() >= version_) {
-    const ParcelKey key{header.step(), header.kind(), header.index(), header.first_lane()};
-    parcels_.try_emplace(key, std::move(parcel));
+    const MessageKey key{header.step(), header.kind(), header.index(), header.first_lane()};
+    messages_.try_emplace(key, std::move(message));
   }
   wake_.notify_one();
   return "";
@@ -149,28 +149,28 @@ std::optional<StageRunner::Turn> StageRunner::TakeIfReady(Kind kind, std::uint32
   Job& job = found->second;
   if (job.begun == job.turns || (kind == Kind::kSummarize && job.begun > job.ended)) return std::nullopt;
   if (work_->Borrows() && !tied_weight_ && (kind == Kind::kForward || kind == Kind::kEvaluate)) {
-    const auto weight = parcels_.extract({version_, Header::TIED_WEIGHT, 0, 0});
+    const auto weight = messages_.extract({version_, Header::TIED_WEIGHT, 0, 0});
     if (!weight) return std::nullopt;
-    tied_weight_ = std::make_shared<Parcel>(std::move(weight.mapped()));
+    tied_weight_ = std::make_shared<TensorMessage>(std::move(weight.mapped()));
   }
   const auto inputs = InputsIfHere(found->first, job);
   if (!inputs) return std::nullopt;
   Turn turn{found->first, job.begun++, job.request, {}, tied_weight_};
-  for (const ParcelKey& key : *inputs) turn.inputs.push_back(std::move(parcels_.extract(key).mapped()));
+  for (const MessageKey& key : *inputs) turn.inputs.push_back(std::move(messages_.extract(key).mapped()));
   return turn;
 }
 
-std::optional<std::vector<StageRunner::ParcelKey>> StageRunner::InputsIfHere(const JobKey& key,
-                                                                             const Job& job) const {
-  std::vector<ParcelKey> inputs;
+std::optional<std::vector<StageRunner::MessageKey>> StageRunner::InputsIfHere(const JobKey& key,
+                                                                              const Job& job) const {
+  std::vector<MessageKey> inputs;
   if (key.kind == Kind::kUpdate || (key.kind == Kind::kSummarize && job.begun == 0)) return inputs;
   if (key.kind == Kind::kBackward && job.begun > 0) return inputs;
   if (key.kind == Kind::kSummarize) {
     std::int64_t missing = work_->LanesToReceive();
-    for (const auto& [parcel_key, parcel] : parcels_) {
-      if (parcel.header.step() != key.step || parcel.header.kind() != Header::GRADIENT) continue;
-      missing -= parcel.header.end_lane() - parcel.header.first_lane();
-      inputs.push_back(parcel_key);
+    for (const auto& [message_key, message] : messages_) {
+      if (message.header.step() != key.step || message.header.kind() != Header::GRADIENT) continue;
+      missing -= message.header.end_lane() - message.header.first_lane();
+      inputs.push_back(message_key);
     }
     return missing > 0 ? std::nullopt : std::optional(inputs);
   }
@@ -179,7 +179,7 @@ std::optional<std::vector<StageRunner::ParcelKey>> StageRunner::InputsIfHere(con
                             : key.kind == Kind::kBackward ? Header::BACKWARD
                                                           : Header::EVALUATE;
   inputs.emplace_back(key.step, kind, key.index + job.begun, 0);
-  return parcels_.contains(inputs.back()) ? std::optional(inputs) : std::nullopt;
+  return messages_.contains(inputs.back()) ? std::optional(inputs) : std::nullopt;
 }
 
 StageRunner::Outcome StageRunner::Compute(const Turn& turn) {
@@ -199,8 +199,8 @@ StageRunner::Outcome StageRunner::Compute(const Turn& turn) {
     case Kind::kUpdate: work_->Update(std::get<v1::UpdateInput>(turn.request).decision()); return {};
     case Kind::kEvaluate: break;
   }
-  auto [mail, loss_sum] = work_->Evaluate(turn.key.step, turn.key.index + turn.number, input);
-  return {.mail = std::move(mail), .loss_sum = loss_sum};
+  auto [outbox, loss_sum] = work_->Evaluate(turn.key.step, turn.key.index + turn.number, input);
+  return {.outbox = std::move(outbox), .loss_sum = loss_sum};
 }
 
 void StageRunner::Record(const Turn& turn, Outcome outcome, double seconds) {
@@ -226,8 +226,8 @@ void StageRunner::Record(const Turn& turn, Outcome outcome, double seconds) {
     job.evaluation.set_loss_sums(static_cast<int>(turn.number), *outcome.loss_sum);
   }
   if (turn.key.kind == Kind::kEvaluate) job.result = Encode(job.evaluation);
-  job.unsent += static_cast<int>(outcome.mail.size());
-  for (StageWork::Outgoing& outgoing : outcome.mail) Send(turn.key, std::move(outgoing));
+  job.unsent += static_cast<int>(outcome.outbox.size());
+  for (StageWork::Outgoing& outgoing : outcome.outbox) Send(turn.key, std::move(outgoing));
   CompleteIfDone(job);
   if (turn.key.kind == Kind::kUpdate) BeginStep(version_ + 1);
 }
@@ -235,7 +235,7 @@ void StageRunner::Record(const Turn& turn, Outcome outcome, double seconds) {
 void StageRunner::BeginStep(std::int64_t version) {
   // The step that has just ended stays, for repeats. Those before it are retired.
   jobs_.erase(jobs_.begin(), jobs_.lower_bound({.step = version - 1}));
-  parcels_.erase(parcels_.begin(), parcels_.lower_bound({version, 0, 0, 0}));
+  messages_.erase(messages_.begin(), messages_.lower_bound({version, 0, 0, 0}));
   version_ = version;
   next_forward_ = first_microbatch_;
   gone_backward_ = 0;
@@ -260,12 +260,12 @@ void StageRunner::NotePass(const JobKey& key, double seconds) {
 // A job is complete only when its output has been taken, so a broken link fails a job instead of leaving
 // another one waiting.
 void StageRunner::Send(const JobKey& key, StageWork::Outgoing outgoing) {
-  Header& header = outgoing.parcel.header;
+  Header& header = outgoing.message.header;
   header.set_training_id(load_.key().training_id());
   header.set_placement(load_.key().placement());
   header.set_step(key.step);
   const auto busy = busy_.insert(busy_.end(), {v1::Inspection::SENDING, key, outgoing.address});
-  peers_.at(outgoing.address)->Send(std::move(outgoing.parcel), [this, busy](const std::string& error) {
+  peers_.at(outgoing.address)->Send(std::move(outgoing.message), [this, busy](const std::string& error) {
     if (busy->key.kind == Kind::kSummarize) FaultPoint("exchange", busy->key.step);
     const std::scoped_lock lock(mutex_);
     if (!error.empty()) AbandonLocked(std::make_exception_ptr(TransferFailure(busy->peer, error)));
@@ -293,7 +293,7 @@ void StageRunner::AbandonLocked(const std::exception_ptr& error) {
   for (const auto& [key, job] : std::exchange(jobs_, {})) {
     for (const Attempt& attempt : job.attempts) attempt.Fail(error);
   }
-  parcels_.clear();
+  messages_.clear();
   wake_.notify_all();
 }
 

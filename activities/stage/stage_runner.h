@@ -41,7 +41,7 @@ class StageRunner {
 
   void Admit(JobKey key, const Request& request, Attempt attempt);
   // As Transport::Handlers::receive.
-  std::string Receive(Parcel parcel);
+  std::string Receive(TensorMessage message);
   // Fails every job, now and later, with `error`.
   void Abandon(const std::exception_ptr& error);
 
@@ -65,12 +65,12 @@ class StageRunner {
     JobKey key;
     std::uint32_t number = 0;
     Request request;
-    std::vector<Parcel> inputs;
-    std::shared_ptr<const Parcel> tied_weight;
+    std::vector<TensorMessage> inputs;
+    std::shared_ptr<const TensorMessage> tied_weight;
   };
 
   struct Outcome {
-    StageWork::Mail mail;
+    StageWork::Outbox outbox;
     std::optional<v1::StepSummary> summary;
     std::optional<double> loss_sum;
   };
@@ -84,7 +84,7 @@ class StageRunner {
   };
 
   // The step, the kind, the index and the first lane.
-  using ParcelKey = std::tuple<std::int64_t, int, std::uint32_t, std::uint32_t>;
+  using MessageKey = std::tuple<std::int64_t, int, std::uint32_t, std::uint32_t>;
 
   [[nodiscard]] bool Defers(const JobKey& key) const {
     return key.kind == Kind::kBackward && key.index + load_.deferrals() >= end_microbatch_;
@@ -92,7 +92,7 @@ class StageRunner {
   void Run();
   std::optional<Turn> NextTurn();
   std::optional<Turn> TakeIfReady(Kind kind, std::uint32_t index);
-  [[nodiscard]] std::optional<std::vector<ParcelKey>> InputsIfHere(const JobKey& key, const Job& job) const;
+  [[nodiscard]] std::optional<std::vector<MessageKey>> InputsIfHere(const JobKey& key, const Job& job) const;
   Outcome Compute(const Turn& turn);
   void Record(const Turn& turn, Outcome outcome, double seconds);
   void NotePass(const JobKey& key, double seconds);
@@ -112,7 +112,7 @@ class StageRunner {
   std::condition_variable wake_;
   std::exception_ptr abandoned_;
   std::map<JobKey, Job> jobs_;
-  std::map<ParcelKey, Parcel> parcels_;
+  std::map<MessageKey, TensorMessage> messages_;
   std::list<Busy> busy_;
   Stopwatch since_progress_;
 
@@ -124,7 +124,7 @@ class StageRunner {
   std::set<std::uint32_t> awaiting_backward_;
   std::set<std::uint32_t> deferred_;
   bool summarized_ = false;
-  std::shared_ptr<const Parcel> tied_weight_;
+  std::shared_ptr<const TensorMessage> tied_weight_;
   v1::StepSummary timing_;
 
   std::map<std::string, std::unique_ptr<Peer>> peers_;  // Last, because they call back until destroyed.

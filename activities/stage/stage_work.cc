@@ -8,15 +8,16 @@
 namespace swarmflow::training {
 namespace {
 
-using Header = v1::ParcelHeader;
+using Header = v1::TensorHeader;
 
-StageWork::Mail MailTo(const std::string& address, Header::Kind kind, std::uint32_t index, Packed tensors) {
-  StageWork::Mail mail;
-  if (address.empty()) return mail;
-  Parcel& parcel = mail.emplace_back(address, Parcel{.tensors = std::move(tensors)}).parcel;
-  parcel.header.set_kind(kind);
-  parcel.header.set_index(index);
-  return mail;
+StageWork::Outbox MessageTo(const std::string& address, Header::Kind kind, std::uint32_t index,
+                            Packed tensors) {
+  StageWork::Outbox outbox;
+  if (address.empty()) return outbox;
+  TensorMessage& message = outbox.emplace_back(address, TensorMessage{.tensors = std::move(tensors)}).message;
+  message.header.set_kind(kind);
+  message.header.set_index(index);
+  return outbox;
 }
 
 }  // namespace
@@ -45,40 +46,40 @@ std::int64_t StageWork::LanesToReceive() const {
   return (others * (load_.end_layer() - load_.first_layer())) + tied;
 }
 
-StageWork::Mail StageWork::Lend(std::int64_t version, Mail mail) {
+StageWork::Outbox StageWork::Lend(std::int64_t version, Outbox outbox) {
   const std::scoped_lock lock(tied_mutex_);
   if (!load_.head_address().empty() && std::exchange(tied_version_, version) != version)
-    mail.push_back(
-        std::move(MailTo(load_.head_address(), Header::TIED_WEIGHT, 0, {stage_.LendTiedWeight()}).at(0)));
-  return mail;
+    outbox.push_back(
+        std::move(MessageTo(load_.head_address(), Header::TIED_WEIGHT, 0, {stage_.LendTiedWeight()}).at(0)));
+  return outbox;
 }
 
-void StageWork::Borrow(const Parcel& weight) {
+void StageWork::Borrow(const TensorMessage& weight) {
   const std::scoped_lock lock(tied_mutex_);
   if (std::exchange(tied_version_, weight.header.step()) != weight.header.step())
     stage_.BorrowTiedWeight(weight.tensors.at(0));
 }
 
-StageWork::Mail StageWork::Forward(const v1::PassInput& pass, const Packed& input) {
+StageWork::Outbox StageWork::Forward(const v1::PassInput& pass, const Packed& input) {
   BeginWork();
-  const Windows windows = corpus_ ? corpus_->TrainingBatch(pass.step(), pass.microbatch(), pass.draw())
-                                  : Windows{.rows = config_.batch.microbatch_size};
-  Packed output = stage_.Forward(pass.microbatch(), windows, input, {pass.step(), pass.draw()});
+  const TokenBatch batch = corpus_ ? corpus_->TrainingBatch(pass.step(), pass.microbatch(), pass.draw())
+                                   : TokenBatch{.rows = config_.batch.microbatch_size};
+  Packed output = stage_.Forward(pass.microbatch(), batch, input, {pass.step(), pass.draw()});
   return Lend(pass.step(),
-              MailTo(load_.next_address(), Header::FORWARD, pass.microbatch(), std::move(output)));
+              MessageTo(load_.next_address(), Header::FORWARD, pass.microbatch(), std::move(output)));
 }
 
-StageWork::Mail StageWork::Backward(const v1::PassInput& pass, const Packed& input, bool defer) {
+StageWork::Outbox StageWork::Backward(const v1::PassInput& pass, const Packed& input, bool defer) {
   FaultPoint("backward", pass.step());
   if (FaultAsked("hang", pass.step())) std::this_thread::sleep_for(std::chrono::years(1));
   const bool poison = load_.next_address().empty() && FaultAsked("poison", pass.step());
-  return MailTo(load_.previous_address(), Header::BACKWARD, pass.microbatch(),
-                stage_.Backward(pass.microbatch(), poison ? NAN : pass.loss_scale(), input, defer));
+  return MessageTo(load_.previous_address(), Header::BACKWARD, pass.microbatch(),
+                   stage_.Backward(pass.microbatch(), poison ? NAN : pass.loss_scale(), input, defer));
 }
 
-StageWork::Mail StageWork::Share() {
+StageWork::Outbox StageWork::Share() {
   BeginWork();
-  Mail mail;
+  Outbox outbox;
   for (const Stage::Piece& piece : stage_.Share(!load_.replicas().empty())) {
     std::vector<std::string> addresses;
     if (piece.layer == LayerCount(config_.model)) addresses.append_range(load_.embedding_addresses());
@@ -86,15 +87,16 @@ StageWork::Mail StageWork::Share() {
       if (std::ranges::contains(replica.layers(), piece.layer)) addresses.push_back(replica.address());
     }
     for (const std::string& address : addresses) {
-      mail.push_back(std::move(MailTo(address, Header::GRADIENT, piece.layer, {piece.bytes}).at(0)));
-      mail.back().parcel.header.set_first_lane(static_cast<std::uint32_t>(piece.first_lane));
-      mail.back().parcel.header.set_end_lane(static_cast<std::uint32_t>(piece.end_lane));
+      outbox.push_back(std::move(MessageTo(address, Header::GRADIENT, piece.layer, {piece.bytes}).at(0)));
+      outbox.back().message.header.set_first_lane(static_cast<std::uint32_t>(piece.first_lane));
+      outbox.back().message.header.set_end_lane(static_cast<std::uint32_t>(piece.end_lane));
     }
   }
-  return mail;
+  return outbox;
 }
 
-v1::StepSummary StageWork::Summarize(const v1::SummarizeInput& input, const std::vector<Parcel>& pieces) {
+v1::StepSummary StageWork::Summarize(const v1::SummarizeInput& input,
+                                     const std::vector<TensorMessage>& pieces) {
   for (const auto& [header, tensors] : pieces)
     stage_.Take({static_cast<int>(header.index()), header.first_lane(), header.end_lane(), tensors.front()});
   const Stage::Summary summary = stage_.Finish(input.loss_scale());
@@ -123,16 +125,17 @@ void StageWork::Update(const v1::Decision& decision) {
   FaultPoint("update", decision.step() + 1);
 }
 
-std::pair<StageWork::Mail, std::optional<double>> StageWork::Evaluate(std::int64_t step, std::uint32_t batch,
-                                                                      const Packed& input) {
+std::pair<StageWork::Outbox, std::optional<double>> StageWork::Evaluate(std::int64_t step,
+                                                                        std::uint32_t batch,
+                                                                        const Packed& input) {
   const DataSplit split(config_, load_.run());
   if (batch >= split.batches) throw std::invalid_argument("there is no such validation batch");
   const std::int64_t size = config_.batch.microbatch_size;
   Stage::Evaluation evaluation =
       stage_.Evaluate(corpus_ ? corpus_->ValidationBatch(batch)
-                              : Windows{.rows = std::min(size, split.windows - (batch * size))},
+                              : TokenBatch{.rows = std::min(size, split.windows - (batch * size))},
                       input);
-  return {Lend(step, MailTo(load_.next_address(), Header::EVALUATE, batch, std::move(evaluation.output))),
+  return {Lend(step, MessageTo(load_.next_address(), Header::EVALUATE, batch, std::move(evaluation.output))),
           load_.next_address().empty() ? std::optional(evaluation.loss_sum) : std::nullopt};
 }
 

@@ -9,17 +9,17 @@ namespace swarmflow::training {
 // What a stage's activities compute, with no thought of when. StageRunner calls it on several threads.
 class StageWork {
  public:
-  // A parcel's header is left for the caller to complete with the run, the placement and the step.
+  // A message's header is left for the caller to complete with the run, the placement and the step.
   struct Outgoing {
     std::string address;
-    Parcel parcel;
+    TensorMessage message;
   };
-  using Mail = std::vector<Outgoing>;
+  using Outbox = std::vector<Outgoing>;
 
   StageWork(const v1::LoadInput& load, const Config& config, std::shared_ptr<HeldLayers> layers,
             const std::vector<std::shared_ptr<LayerState>>& states, std::shared_ptr<Corpus> corpus);
 
-  // Whether a step's passes need a TIED_WEIGHT parcel first.
+  // Whether a step's passes need a TIED_WEIGHT message first.
   [[nodiscard]] bool Borrows() const { return config_.model.Tied() && HasHead() && !HasEmbed(); }
   // Whether a summary begins with Share, and for how many lanes' sums it then waits.
   [[nodiscard]] bool Exchanges() const {
@@ -28,24 +28,24 @@ class StageWork {
   [[nodiscard]] std::int64_t LanesToReceive() const;
 
   // Does nothing the second time.
-  void Borrow(const Parcel& weight);
-  Mail Forward(const v1::PassInput& pass, const Packed& input);
+  void Borrow(const TensorMessage& weight);
+  Outbox Forward(const v1::PassInput& pass, const Packed& input);
   // As Stage's two.
-  Mail Backward(const v1::PassInput& pass, const Packed& input, bool defer);
+  Outbox Backward(const v1::PassInput& pass, const Packed& input, bool defer);
   void CompleteBackward(std::uint32_t microbatch) { stage_.CompleteBackward(microbatch); }
-  Mail Share();
-  v1::StepSummary Summarize(const v1::SummarizeInput& input, const std::vector<Parcel>& pieces);
+  Outbox Share();
+  v1::StepSummary Summarize(const v1::SummarizeInput& input, const std::vector<TensorMessage>& pieces);
   void Update(const v1::Decision& decision);
   // Gives the loss's sum too, on the last stage.
-  std::pair<Mail, std::optional<double>> Evaluate(std::int64_t step, std::uint32_t batch,
-                                                  const Packed& input);
+  std::pair<Outbox, std::optional<double>> Evaluate(std::int64_t step, std::uint32_t batch,
+                                                    const Packed& input);
 
  private:
   [[nodiscard]] bool HasEmbed() const { return load_.previous_address().empty(); }
   [[nodiscard]] bool HasHead() const { return load_.next_address().empty(); }
   void BeginWork();
-  // Adds the tied weight to the first mail of each version.
-  Mail Lend(std::int64_t version, Mail mail);
+  // Adds the tied weight to the first outbox of each version.
+  Outbox Lend(std::int64_t version, Outbox outbox);
 
   const v1::LoadInput load_;
   const Config config_;

@@ -7,7 +7,7 @@
 namespace swarmflow::training {
 
 // What a worker offers the runs that it hosts.
-struct Site {
+struct WorkerResources {
   Roots roots;
   Device device;
   int cores = 1;

@@ -55,14 +55,14 @@ v1::LayerFile WriteLayerFile(const fs::path& folder, const std::string& layer,
   return written;
 }
 
-std::string WriteManifest(const fs::path& folder, const v1::SealInput& seal) {
+std::string WriteManifest(const fs::path& folder, const v1::CommitCheckpointInput& commit) {
   nlohmann::ordered_json manifest{{"format", kManifestFormat},
-                                  {"training_id", seal.run().training_id()},
-                                  {"step", seal.step()},
-                                  {"data", FingerprintToJson(seal.run().data())},
-                                  {"config", ReadJson(seal.run().config())}};
-  if (seal.provisional()) manifest["provisional"] = true;
-  for (const v1::LayerFile& file : seal.files()) {
+                                  {"training_id", commit.run().training_id()},
+                                  {"step", commit.step()},
+                                  {"data", FingerprintToJson(commit.run().data())},
+                                  {"config", ReadJson(commit.run().config())}};
+  if (commit.provisional()) manifest["provisional"] = true;
+  for (const v1::LayerFile& file : commit.files()) {
     const fs::path path = LayerPath(folder, file.layer());
     if (StoreOf(path).SizeOf(path) != file.size()) {
       throw InputError("{} was written, but is not to be seen here; all workers must share checkpoint.dir",

@@ -17,7 +17,7 @@ v1::LayerFile WriteLayerFile(const fs::path& folder, const std::string& layer,
                              const std::vector<TensorView>& tensors);
 
 // Checks that every layer's file is there, writes the manifest, and returns its digest.
-std::string WriteManifest(const fs::path& folder, const v1::SealInput& seal);
+std::string WriteManifest(const fs::path& folder, const v1::CommitCheckpointInput& commit);
 
 // Its methods throw DamagedCheckpoint, naming the file, for anything that is not as it was written.
 class Checkpoint {

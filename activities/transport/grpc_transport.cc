@@ -12,16 +12,16 @@ namespace {
 
 constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
 constexpr std::uint64_t kMaxTensorBytes = std::uint64_t{16} << 30;
-constexpr int kMaxTensorsInParcel = 8;
+constexpr int kMaxTensorsInMessage = 8;
 // A connection that broke once is worth a second try; a dead peer is the workflow's to deal with.
 constexpr int kSendAttempts = 2;
 constexpr std::chrono::seconds kPingPatience{3};
 
-bool WriteParcel(auto& stream, const Parcel& parcel) {
-  v1::ParcelChunk chunk;
-  *chunk.mutable_header() = parcel.header;
-  for (const std::string& tensor : parcel.tensors) chunk.mutable_header()->add_sizes(tensor.size());
-  for (const std::string_view tensor : parcel.tensors) {
+bool WriteMessage(auto& stream, const TensorMessage& message) {
+  v1::TensorChunk chunk;
+  *chunk.mutable_header() = message.header;
+  for (const std::string& tensor : message.tensors) chunk.mutable_header()->add_sizes(tensor.size());
+  for (const std::string_view tensor : message.tensors) {
     for (std::size_t offset = 0; offset < tensor.size(); offset += kChunkBytes) {
       chunk.set_data(tensor.substr(offset, kChunkBytes));
       if (!stream.Write(chunk)) return false;
@@ -31,13 +31,13 @@ bool WriteParcel(auto& stream, const Parcel& parcel) {
   return true;
 }
 
-// `chunk` is the parcel's first.
-bool ReadParcel(auto& stream, v1::ParcelChunk& chunk, Parcel& parcel) {
-  parcel.header = chunk.header();
-  if (parcel.header.sizes().empty() || parcel.header.sizes_size() > kMaxTensorsInParcel) return false;
-  for (const std::uint64_t size : parcel.header.sizes()) {
-    if (size > kMaxTensorBytes || (!parcel.tensors.empty() && !stream.Read(&chunk))) return false;
-    std::string& tensor = parcel.tensors.emplace_back(std::move(*chunk.mutable_data()));
+// `chunk` is the message's first.
+bool ReadMessage(auto& stream, v1::TensorChunk& chunk, TensorMessage& message) {
+  message.header = chunk.header();
+  if (message.header.sizes().empty() || message.header.sizes_size() > kMaxTensorsInMessage) return false;
+  for (const std::uint64_t size : message.header.sizes()) {
+    if (size > kMaxTensorBytes || (!message.tensors.empty() && !stream.Read(&chunk))) return false;
+    std::string& tensor = message.tensors.emplace_back(std::move(*chunk.mutable_data()));
     while (tensor.size() < size && stream.Read(&chunk)) tensor += chunk.data();
     if (tensor.size() != size) return false;
   }
@@ -51,33 +51,33 @@ class GrpcPeer final : public Peer {
         credentials_(credentials),
         thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
-  void Send(Parcel parcel, Sent sent) override {
+  void Send(TensorMessage message, Sent sent) override {
     {
       const std::scoped_lock lock(mutex_);
-      queue_.push_back({std::move(parcel), std::move(sent)});
+      queue_.push_back({std::move(message), std::move(sent)});
     }
     wake_.notify_one();
   }
 
  private:
   struct Outgoing {
-    Parcel parcel;
+    TensorMessage message;
     Sent sent;
   };
 
-  using Stream = grpc::ClientReaderWriter<v1::ParcelChunk, v1::Receipt>;
+  using Stream = grpc::ClientReaderWriter<v1::TensorChunk, v1::Receipt>;
 
   void Run(const std::stop_token& stop) {
     for (int failures = 0; !stop.stop_requested();) {
-      Outgoing* next = WaitForParcel(stop);
+      Outgoing* next = WaitForMessage(stop);
       if (next == nullptr) return;
       grpc::ClientContext context;
       const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
       const auto stub = v1::Tensors::NewStub(OpenChannel(address_, credentials_));
       const std::unique_ptr<Stream> stream = stub->Deliver(&context);
       for (v1::Receipt receipt;
-           next != nullptr && WriteParcel(*stream, next->parcel) && stream->Read(&receipt);
-           next = WaitForParcel(stop)) {
+           next != nullptr && WriteMessage(*stream, next->message) && stream->Read(&receipt);
+           next = WaitForMessage(stop)) {
         failures = 0;
         Retire(receipt.refusal().empty()
                    ? ""
@@ -92,7 +92,7 @@ class GrpcPeer final : public Peer {
   }
 
   // The first in the queue stays there, and in place, until it is retired.
-  Outgoing* WaitForParcel(const std::stop_token& stop) {
+  Outgoing* WaitForMessage(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, stop, [this] { return !queue_.empty(); });
     return stop.stop_requested() ? nullptr : &queue_.front();
@@ -120,24 +120,24 @@ class TensorService final : public v1::Tensors::Service {
 
  private:
   grpc::Status Deliver(grpc::ServerContext* /*context*/,
-                       grpc::ServerReaderWriter<v1::Receipt, v1::ParcelChunk>* stream) override {
-    for (v1::ParcelChunk chunk; stream->Read(&chunk);) {
-      Parcel parcel;
-      if (!ReadParcel(*stream, chunk, parcel))
+                       grpc::ServerReaderWriter<v1::Receipt, v1::TensorChunk>* stream) override {
+    for (v1::TensorChunk chunk; stream->Read(&chunk);) {
+      TensorMessage message;
+      if (!ReadMessage(*stream, chunk, message))
         return {grpc::INVALID_ARGUMENT, "the chunks do not match the parcel's header"};
       v1::Receipt receipt;
-      receipt.set_refusal(handlers_.receive(std::move(parcel)));
+      receipt.set_refusal(handlers_.receive(std::move(message)));
       if (!stream->Write(receipt)) break;
     }
     return grpc::Status::OK;
   }
 
   grpc::Status Fetch(grpc::ServerContext* /*context*/, const v1::FetchRequest* request,
-                     grpc::ServerWriter<v1::ParcelChunk>* stream) override {
-    const std::optional<std::vector<Parcel>> parcels = handlers_.fetch(*request);
-    if (!parcels) return {grpc::NOT_FOUND, "it does not hold that layer"};
-    const bool sent =
-        std::ranges::all_of(*parcels, [&](const Parcel& each) { return WriteParcel(*stream, each); });
+                     grpc::ServerWriter<v1::TensorChunk>* stream) override {
+    const std::optional<std::vector<TensorMessage>> messages = handlers_.fetch(*request);
+    if (!messages) return {grpc::NOT_FOUND, "it does not hold that layer"};
+    const bool sent = std::ranges::all_of(
+        *messages, [&](const TensorMessage& each) { return WriteMessage(*stream, each); });
     return sent ? grpc::Status::OK : grpc::Status::CANCELLED;
   }
 
@@ -166,20 +166,20 @@ class GrpcTransport final : public Transport {
     return std::make_unique<GrpcPeer>(Address::Parse(address), credentials_);
   }
 
-  std::expected<std::vector<Parcel>, std::string> Fetch(const std::string& address,
-                                                        const v1::FetchRequest& request,
-                                                        const std::stop_token& stop) override {
+  std::expected<std::vector<TensorMessage>, std::string> Fetch(const std::string& address,
+                                                               const v1::FetchRequest& request,
+                                                               const std::stop_token& stop) override {
     grpc::ClientContext context;
     const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
     const auto stub = StubFor(address);
     const auto stream = stub->Fetch(&context, request);
-    std::vector<Parcel> parcels;
+    std::vector<TensorMessage> messages;
     bool whole = true;
-    for (v1::ParcelChunk chunk; whole && stream->Read(&chunk);)
-      whole = ReadParcel(*stream, chunk, parcels.emplace_back());
+    for (v1::TensorChunk chunk; whole && stream->Read(&chunk);)
+      whole = ReadMessage(*stream, chunk, messages.emplace_back());
     if (!whole) context.TryCancel();
     const grpc::Status status = stream->Finish();
-    if (status.ok() && whole) return parcels;
+    if (status.ok() && whole) return messages;
     return std::unexpected(Reason(status));
   }
 

@@ -14,21 +14,21 @@
 
 namespace swarmflow::training {
 
-struct Parcel {
-  v1::ParcelHeader header;
+struct TensorMessage {
+  v1::TensorHeader header;
   Packed tensors;
 };
 
 // The way to one other worker. Destroying it abandons what is unsent, without calling back.
 class Peer {
  public:
-  // Gets nothing if the other worker has taken the parcel, and otherwise what went wrong.
+  // Gets nothing if the other worker has taken the message, and otherwise what went wrong.
   using Sent = std::function<void(const std::string& error)>;
 
   virtual ~Peer() = default;
 
   // Returns at once. Parcels go in order, and `sent` runs on another thread.
-  virtual void Send(Parcel parcel, Sent sent) = 0;
+  virtual void Send(TensorMessage message, Sent sent) = 0;
 };
 
 // Carries tensors between workers. The server never sees them.
@@ -36,10 +36,10 @@ class Transport {
  public:
   // What other workers may ask of this one, on any thread.
   struct Handlers {
-    // Returns nothing, or why the parcel is refused.
-    std::function<std::string(Parcel)> receive;
+    // Returns nothing, or why the message is refused.
+    std::function<std::string(TensorMessage)> receive;
     // Empty if the layer is not held.
-    std::function<std::optional<std::vector<Parcel>>(const v1::FetchRequest&)> fetch;
+    std::function<std::optional<std::vector<TensorMessage>>(const v1::FetchRequest&)> fetch;
     std::string instance;
   };
 
@@ -48,9 +48,9 @@ class Transport {
   virtual std::unique_ptr<Peer> Connect(const std::string& address) = 0;
 
   // These wait for the answer, and give it or what went wrong. tensor.proto has their contracts.
-  virtual std::expected<std::vector<Parcel>, std::string> Fetch(const std::string& address,
-                                                                const v1::FetchRequest& request,
-                                                                const std::stop_token& stop) = 0;
+  virtual std::expected<std::vector<TensorMessage>, std::string> Fetch(const std::string& address,
+                                                                       const v1::FetchRequest& request,
+                                                                       const std::stop_token& stop) = 0;
   virtual std::expected<std::string, std::string> Ping(const std::string& address) = 0;
 };
 

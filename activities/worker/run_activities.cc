@@ -149,13 +149,13 @@ v1::PrepareResult Prepare(const ActivityContext& context, const Client& client, 
   return result;
 }
 
-v1::SealResult Seal(const Roots& roots, const v1::SealInput& input) {
+v1::CommitCheckpointResult CommitCheckpoint(const Roots& roots, const v1::CommitCheckpointInput& input) {
   const Config config = roots.Allowed(input.run());
   const RunFolder run_folder(config.checkpoint.dir);
   run_folder.ExpectOwner(input.run());
   const fs::path folder = run_folder.CheckpointPath(input.folder());
 
-  v1::SealResult result;
+  v1::CommitCheckpointResult result;
   result.mutable_checkpoint()->set_step(input.step());
   result.mutable_checkpoint()->set_folder(input.folder());
   result.mutable_checkpoint()->set_manifest_sha256(WriteManifest(folder, input));
@@ -178,7 +178,7 @@ void Verify(const Roots& roots, const v1::VerifyInput& input) {
   if (!input.manifest_only()) checkpoint.Verify();
 }
 
-void Tidy(const Roots& roots, const v1::TidyInput& input) {
+void Flush(const Roots& roots, const v1::FlushInput& input) {
   const RunFolder run_folder(roots.Allowed(input.run()).checkpoint.dir);
   run_folder.ExpectOwner(input.run());
   // Deleting comes first, since it makes room. A folder that cannot be deleted must not hold up the log.
@@ -220,9 +220,9 @@ void ServeRunActivities(Worker& worker, const Client& client, const std::string&
                      [client, &roots](ActivityContext& context, const v1::RunIdentity& run) {
                        return Prepare(context, client, roots, run);
                      });
-  serve(kSeal, Seal);
+  serve(kCommitCheckpoint, CommitCheckpoint);
   serve(kVerify, Verify);
-  serve(kTidy, Tidy);
+  serve(kFlush, Flush);
   serve(kExport, ExportOnWorker);
 }
 

@@ -21,7 +21,7 @@ constexpr Duration kExitMargin{500};
 constexpr int kGpuThreads = 2;
 constexpr int kGpuSpeed = 100;
 
-Site SiteOf(const SessionOptions& options, const Device& device) {
+WorkerResources ResourcesOf(const SessionOptions& options, const Device& device) {
   const int sharers =
       options.sharers * static_cast<int>(std::ranges::count(options.devices, device.name, &Device::name));
   return {
@@ -52,7 +52,7 @@ class DeviceSession {
     if (options.runs_workflows) RegisterWorkflow(worker);
     if (!stages_) return;
     stages_->Serve(worker);
-    ServeRunActivities(worker, client, own.task_queue, stages_->GetSite().roots);
+    ServeRunActivities(worker, client, own.task_queue, stages_->Resources().roots);
   }
 
   void Run(const std::stop_token& stop) { worker_->Run(stop); }
@@ -60,21 +60,22 @@ class DeviceSession {
  private:
   void HostStages(const SessionOptions& options, int index, WorkerOptions& own) {
     Address listen = PortAfter(options.listen, index);
-    const Site& site =
+    const WorkerResources& resources =
         stages_
-            .emplace(options.client, SiteOf(options, options.devices.at(index)), listen, options.credentials)
-            .GetSite();
+            .emplace(options.client, ResourcesOf(options, options.devices.at(index)), listen,
+                     options.credentials)
+            .Resources();
     const std::string advertise =
         options.advertise.empty() ? "" : PortAfter(Address::Parse(options.advertise), index).ToString();
     const Labels labels = {{"address", Advertised(advertise, listen).ToString()},
                            {"instance", stages_->Instance()},
-                           {"arithmetic", site.device.arithmetic},
-                           {"device", site.device.name},
+                           {"arithmetic", resources.device.arithmetic},
+                           {"device", resources.device.name},
                            {"models", Abbreviate(KnownModels(), 250)},
                            {"host", options.host},
                            {"zone", options.zone},
-                           {"cores", std::to_string(site.cores)},
-                           {"speed", std::to_string(site.device.IsCpu() ? 1 : kGpuSpeed)}};
+                           {"cores", std::to_string(resources.cores)},
+                           {"speed", std::to_string(resources.device.IsCpu() ? 1 : kGpuSpeed)}};
     for (const auto& [name, value] : labels) own.labels[std::string(kLabelPrefix) + name] = value;
   }
 

@@ -82,7 +82,7 @@ bool CheckGolden(const std::string& device, const GoldenFile& golden, BackwardMo
   for (const auto& layer : solo.layers)
     layer->Restore(/*with_moments=*/false,
                    [&](const std::string& name, const auto& /*sizes*/) { return golden["weights/" + name]; });
-  training::Windows windows{2, Values<std::int64_t>(golden["tokens"])};
+  training::TokenBatch windows{2, Values<std::int64_t>(golden["tokens"])};
   const std::vector targets = Values<std::int64_t>(golden["targets"]);
   windows.tokens.insert(windows.tokens.begin() + 8, targets.at(7));
   windows.tokens.push_back(targets.at(15));

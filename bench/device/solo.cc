@@ -10,11 +10,11 @@ namespace {
 
 double Total(const std::vector<double>& terms) { return std::accumulate(terms.begin(), terms.end(), 0.0); }
 
-std::vector<training::Windows> SomeMicrobatches(const training::Config& config, std::int64_t step) {
+std::vector<training::TokenBatch> SomeMicrobatches(const training::Config& config, std::int64_t step) {
   const training::KeyedRandom random(step, "check");
-  std::vector<training::Windows> batch(config.batch.microbatches, {.rows = config.batch.microbatch_size});
+  std::vector<training::TokenBatch> batch(config.batch.microbatches, {.rows = config.batch.microbatch_size});
   std::uint64_t drawn = 0;
-  for (training::Windows& windows : batch) {
+  for (training::TokenBatch& windows : batch) {
     windows.tokens.resize(windows.rows * (config.model.context + 1));
     for (std::int64_t& token : windows.tokens) token = static_cast<std::int64_t>(random.At(drawn++) % 32);
   }
@@ -36,7 +36,7 @@ Solo::Solo(const training::Config& config, const std::string& device, std::vecto
   }
 }
 
-double Solo::Step(std::vector<training::Windows> microbatches) {
+double Solo::Step(std::vector<training::TokenBatch> microbatches) {
   if (microbatches.empty()) microbatches = SomeMicrobatches(config_, step_);
   for (std::int64_t index = 0; index < std::ssize(microbatches); ++index) {
     training::Packed packed;

@@ -11,7 +11,7 @@ class Solo {
   Solo(const training::Config& config, const std::string& device, std::vector<int> cuts = {});
 
   // Gives the loss. Without `microbatches` it makes some from the step's number.
-  double Step(std::vector<training::Windows> microbatches = {});
+  double Step(std::vector<training::TokenBatch> microbatches = {});
 
   // Each layer's weights and moments.
   [[nodiscard]] std::vector<std::string> Save() const;

@@ -23,8 +23,8 @@ inline int ShardOf(std::string_view space, std::string_view name, int shard_coun
 }
 
 // One server's hold on some of one service's shards. Its set never changes: to hold more or fewer, the
-// server ends the tenure and begins another.
-struct Tenure {
+// server ends the lease and begins another.
+struct ShardLease {
   std::int64_t epoch = 0;   // Never used again. Every write checks that it is still in force.
   std::vector<int> shards;  // In order.
   int shard_count = 1;      // In the whole cluster.
@@ -32,7 +32,7 @@ struct Tenure {
   [[nodiscard]] bool Holds(std::string_view space, std::string_view name) const {
     return std::ranges::binary_search(shards, ShardOf(space, name, shard_count));
   }
-  bool operator==(const Tenure&) const = default;
+  bool operator==(const ShardLease&) const = default;
 };
 
 }  // namespace swarmflow

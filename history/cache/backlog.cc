@@ -14,7 +14,7 @@ Backlog::Backlog(Loop& loop, Store& store, Committer& committer, Workflows& work
     const auto queue = polled_.find(key);
     if (queue == polled_.end()) return;
     queue->second.may_have_parked = true;
-    if (!queue->second.looking) Look(key, queue->second);
+    if (!queue->second.fetching) Fetch(key, queue->second);
   };
 }
 
@@ -22,17 +22,17 @@ void Backlog::SetPolled(const QueueKey& key, bool polled) {
   if (!polled) {
     polled_.erase(key);
   } else if (const auto [queue, added] = polled_.try_emplace(key, loop_); added) {
-    Look(key, queue->second);
+    Fetch(key, queue->second);
   }
 }
 
-void Backlog::Look(const QueueKey& key, Queue& queue) {
-  queue.looking = queue.may_have_parked;
-  if (!queue.looking) return;
+void Backlog::Fetch(const QueueKey& key, Queue& queue) {
+  queue.fetching = queue.may_have_parked;
+  if (!queue.fetching) return;
   queue.next_look.Set(loop_.Now() + kLookInterval, [this, key, &queue] {
     std::erase_if(queue.fetched, [&](const WorkflowKey& run) { return !workflows_.WaitsOn(run, key); });
     if (queue.fetched.size() > kRunsFetchedAtOnce / 2) {
-      Look(key, queue);
+      Fetch(key, queue);
       return;
     }
     queue.may_have_parked = false;
@@ -51,7 +51,7 @@ void Backlog::OnFound(const QueueKey& key, const std::vector<WorkflowKey>& found
   queue.may_have_parked = queue.may_have_parked || found.size() == kRunsFetchedAtOnce;
   queue.fetched.append_range(found);
   for (const WorkflowKey& run : found) workflows_.With(run, [](Workflow&) {});
-  Look(key, queue);
+  Fetch(key, queue);
 }
 
 }  // namespace swarmflow::history

@@ -16,12 +16,12 @@ class Backlog {
   struct Queue {
     explicit Queue(Loop& loop) : next_look(loop) {}
     bool may_have_parked = true;
-    bool looking = false;
+    bool fetching = false;
     std::vector<WorkflowKey> fetched;  // Those that may still be waiting.
     Alarm next_look;
   };
 
-  void Look(const QueueKey& key, Queue& queue);
+  void Fetch(const QueueKey& key, Queue& queue);
   void OnFound(const QueueKey& key, const std::vector<WorkflowKey>& found);
 
   Loop& loop_;

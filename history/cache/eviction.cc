@@ -62,7 +62,7 @@ void Workflows::PinUntilCommit(Workflow& workflow) {
 
 void Workflows::Pin(Workflow& workflow) {
   ++workflow.pins;
-  workflow.shelved.Leave();
+  workflow.lru_position.Leave();
 }
 
 void Workflows::Unpin(Workflow& workflow) {
@@ -72,20 +72,20 @@ void Workflows::Unpin(Workflow& workflow) {
   if (run != nullptr && run->parked) {
     cached_.erase(cached_.find(workflow.key));
   } else if (run != nullptr && (run->HasTasks() || run->task.phase != WorkflowTask::Phase::kNone)) {
-    waiting_.Put(workflow, workflow.shelved, run->Footprint());
+    waiting_.Put(workflow, workflow.lru_position, run->Footprint());
     while (Workflow* oldest = waiting_.Excess(limits_->waiting_bytes)) Park(*oldest);
   } else if (run == nullptr || !DueSoon(*run)) {
-    idle_.Put(workflow, workflow.shelved, run != nullptr ? run->Footprint() : sizeof workflow);
+    idle_.Put(workflow, workflow.lru_position, run != nullptr ? run->Footprint() : sizeof workflow);
     while (Workflow* oldest = idle_.Excess(limits_->idle_bytes)) {
-      oldest->shelved.Leave();
+      oldest->lru_position.Leave();
       cached_.erase(cached_.find(oldest->key));
     }
   }
 }
 
-// One that cannot be parked is shelved again by its next change.
+// One that cannot be parked is lru_position again by its next change.
 void Workflows::Park(Workflow& workflow) {
-  workflow.shelved.Leave();
+  workflow.lru_position.Leave();
   if (!workflow.run || !workflow.run->Open() || DueSoon(*workflow.run)) return;
   std::optional<QueueWaits> waits = WaitsIfParkable(*workflow.run);
   if (!waits) return;
@@ -98,7 +98,7 @@ void Workflows::Park(Workflow& workflow) {
 }
 
 void Workflows::Unpark(Workflow& workflow) {
-  if (workflow.run && workflow.run->parked) TakeUp(workflow);
+  if (workflow.run && workflow.run->parked) Activate(workflow);
 }
 
 bool Workflows::WaitsOn(const WorkflowKey& key, const QueueKey& queue) const {

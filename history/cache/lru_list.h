@@ -7,33 +7,33 @@ namespace swarmflow::history {
 
 // Things that may be evicted, the least recently used first, and the bytes that they take.
 template <class T>
-class Shelf {
+class LruList {
   using Items = std::list<std::pair<T*, std::size_t>>;
 
  public:
-  // Where a thing lies, if it is on any shelf.
-  class Place {
+  // Where a thing lies, if it is on any lru.
+  class Position {
    public:
     void Leave() {
-      if (shelf_ == nullptr) return;
-      shelf_->bytes_ -= position_->second;
-      std::exchange(shelf_, nullptr)->items_.erase(position_);
+      if (lru_ == nullptr) return;
+      lru_->bytes_ -= position_->second;
+      std::exchange(lru_, nullptr)->items_.erase(position_);
     }
 
    private:
-    friend Shelf;
-    Shelf* shelf_ = nullptr;
+    friend LruList;
+    LruList* lru_ = nullptr;
     Items::iterator position_;
   };
 
-  void Put(T& item, Place& place, std::size_t bytes) {
-    place.Leave();
-    place.shelf_ = this;
-    place.position_ = items_.emplace(items_.end(), &item, bytes);
+  void Put(T& item, Position& position, std::size_t bytes) {
+    position.Leave();
+    position.lru_ = this;
+    position.position_ = items_.emplace(items_.end(), &item, bytes);
     bytes_ += bytes;
   }
 
-  // The oldest, if the shelf holds more than `limit`. The newest few stay, however large they are, so that
+  // The oldest, if the lru holds more than `limit`. The newest few stay, however large they are, so that
   // a large run is not loaded for each of its steps.
   [[nodiscard]] T* Excess(std::size_t limit) const {
     constexpr std::size_t kAlwaysKept = 3;

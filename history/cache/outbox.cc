@@ -23,7 +23,7 @@ void Outbox::DeliverFirst(Lines::iterator line) {
   auto on_answer = [weak = std::weak_ptr(self_), line](Result<pb::RunReference> receipt) {
     if (const auto self = weak.lock()) (*self)->OnAnswer(line, std::move(receipt));
   };
-  post_.Deliver(line->second.messages.front(), Reply<pb::RunReference>(on_answer));
+  sender_.Deliver(line->second.messages.front(), Reply<pb::RunReference>(on_answer));
 }
 
 void Outbox::OnAnswer(Lines::iterator line, Result<pb::RunReference> receipt) {
@@ -35,7 +35,7 @@ void Outbox::OnAnswer(Lines::iterator line, Result<pb::RunReference> receipt) {
   }
   pause = {};
   const pb::Message& message = line->second.messages.front();
-  post_.Acknowledge(message, std::move(receipt), [this, line, &message] {
+  sender_.Acknowledge(message, std::move(receipt), [this, line, &message] {
     committer_.OpenBatch().delivered[message.id()] = SenderOf(message);
     // Were the next sent sooner, a crash could let a refused message be tried again after it.
     committer_.AfterCommit([this, line] {

@@ -11,9 +11,9 @@ namespace swarmflow::history {
 // has answered. Those from one sender to one workflow arrive in order.
 class Outbox {
  public:
-  class Post {
+  class Sender {
    public:
-    virtual ~Post() = default;
+    virtual ~Sender() = default;
     // Takes effect once, however often it is called. After kUnavailable or kResourceExhausted it is called
     // again.
     virtual void Deliver(const pb::Message& message, Reply<pb::RunReference> reply) = 0;
@@ -22,7 +22,8 @@ class Outbox {
                              Callback<> staged) = 0;
   };
 
-  Outbox(Loop& loop, Committer& committer, Post& post) : loop_(loop), committer_(committer), post_(post) {}
+  Outbox(Loop& loop, Committer& committer, Sender& sender)
+      : loop_(loop), committer_(committer), sender_(sender) {}
 
   // Stages the message, and delivers it after the commit.
   void Send(pb::Message message);
@@ -43,7 +44,7 @@ class Outbox {
 
   Loop& loop_;
   Committer& committer_;
-  Post& post_;
+  Sender& sender_;
   Lines lines_;
   // A reply that is dropped when the engine is torn down may be dropped after we are.
   std::shared_ptr<Outbox*> self_ = std::make_shared<Outbox*>(this);

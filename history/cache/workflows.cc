@@ -56,13 +56,13 @@ void Workflows::OnLoaded(Workflow& workflow, std::optional<Run> run) {
     workflow.generation = workflow.run->generation;
     workflow.run->task.serial = random_();
     kLoads.Add();
-    TakeUp(workflow);
+    Activate(workflow);
   }
   for (Callback<Workflow&>& use : std::exchange(workflow.awaiting_load, {})) use(workflow);
   Unpin(workflow);
 }
 
-void Workflows::TakeUp(Workflow& workflow) {
+void Workflows::Activate(Workflow& workflow) {
   Run& run = workflow.run.value();
   const bool was_parked = std::exchange(run.parked, false);
   Transition change(run, loop_.Now());
@@ -187,7 +187,7 @@ void Workflows::SetAlarm(Workflow& workflow) {
       workflow.alarm_time = kNever;
       if (workflow.run) {
         Change(workflow, [this](Transition& change) {
-          if (!dispatcher_.ReachesAllQueues()) ForgiveSilence(change);
+          if (!dispatcher_.ReachesAllQueues()) RestartTimeouts(change);
           HandleDeadlines(change);
         });
       }

@@ -42,7 +42,7 @@ struct Workflow {
   std::int64_t generation = 0;
   std::vector<Callback<Workflow&>> awaiting_load;
   int pins = 0;
-  Shelf<Workflow>::Place shelved;
+  LruList<Workflow>::Position lru_position;
   Alarm alarm;
   TimePoint alarm_time = kNever;
 };
@@ -53,7 +53,7 @@ struct CacheLimits {
   std::size_t waiting_bytes = 32 << 20;  // Those with tasks.
 };
 
-// The cache of workflows, and the one place where a transition's effects are carried out. An idle
+// The cache of workflows, and the one position where a transition's effects are carried out. An idle
 // workflow may be evicted, and is loaded again by its next call, or shortly before its next timer. One
 // whose tasks all wait for a worker may be parked, and is also loaded again for a worker: see Backlog.
 class Workflows {
@@ -95,7 +95,7 @@ class Workflows {
 
  private:
   void OnLoaded(Workflow& workflow, std::optional<Run> run);
-  void TakeUp(Workflow& workflow);
+  void Activate(Workflow& workflow);
   void NoteUpdates(Workflow& workflow, const std::vector<UpdateNews>& updates);
   void Dispatch(Effects effects);
   void OnClosed(Workflow& workflow);
@@ -117,8 +117,8 @@ class Workflows {
   Dispatcher& dispatcher_;
   RandomSource random_;
   std::optional<CacheLimits> limits_;
-  Shelf<Workflow> idle_;
-  Shelf<Workflow> waiting_;
+  LruList<Workflow> idle_;
+  LruList<Workflow> waiting_;
   std::map<WorkflowKey, Workflow> cached_;
   Alarm scan_;
 };

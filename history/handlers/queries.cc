@@ -39,7 +39,7 @@ void Queries::RefuseAll(const Error& reason) {
   for (Waiting& waiting : std::exchange(waiting_, {})) waiting.reply(std::unexpected(reason));
 }
 
-void Queries::Board(pb::WorkflowTask& task) {
+void Queries::AttachTo(pb::WorkflowTask& task) {
   std::size_t bytes = 0;
   for (Waiting& waiting : waiting_) {
     waiting.seat = bytes < kBatchBytes ? task.queries_size() : -1;

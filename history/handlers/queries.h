@@ -20,7 +20,7 @@ class Queries {
   void Add(pb::Query query, Reply<pb::Payload> reply, std::string task_queue, Callback<> on_expiry);
 
   // Adds waiting queries to a task that is starting, and forgets which rode on the task before.
-  void Board(pb::WorkflowTask& task);
+  void AttachTo(pb::WorkflowTask& task);
 
   // Answers those that rode on the task, from its report.
   void Settle(const pb::Report& report, const std::optional<Error>& failure, const Answer& answer);

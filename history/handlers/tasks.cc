@@ -21,8 +21,8 @@ std::optional<pb::Task> StartTask(Workflow& workflow, Transition& change, const 
   }
   std::optional<pb::Task> task = StartWorkflowTask(change, token, request.session());
   if (!task) return task;
-  workflow.queries.Board(*task->mutable_workflow());
-  if (change.run.Open()) workflow.updates.Board(*task->mutable_workflow());
+  workflow.queries.AttachTo(*task->mutable_workflow());
+  if (change.run.Open()) workflow.updates.AttachTo(*task->mutable_workflow());
   return task;
 }
 

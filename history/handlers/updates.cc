@@ -17,7 +17,7 @@ void Updates::Add(Call call, Reply<Response> reply, Callback<> on_expiry) {
   });
 }
 
-void Updates::Board(pb::WorkflowTask& task) {
+void Updates::AttachTo(pb::WorkflowTask& task) {
   std::set<std::string_view> ids;
   std::size_t bytes = 0;
   for (Waiting& waiting : waiting_) {

@@ -26,7 +26,7 @@ class Updates {
   // At its expiry the caller is told to ask again, and `on_expiry` runs.
   void Add(Call call, Reply<Response> reply, Callback<> on_expiry);
   // Adds those that are not yet accepted to a task that is starting.
-  void Board(pb::WorkflowTask& task);
+  void AttachTo(pb::WorkflowTask& task);
   // Follows a transition's news.
   void Apply(const UpdateNews& news);
   // Rejects those that rode on the task and were not accepted, or refuses them if it failed. If the

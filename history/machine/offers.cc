@@ -47,7 +47,7 @@ void OfferAgain(Transition& change, const std::function<bool(const std::string&)
   }
 }
 
-void ForgiveSilence(Transition& change) {
+void RestartTimeouts(Transition& change) {
   for (auto& [seq, activity] : change.run.activities) {
     if (!activity.attempt.deferred()) activity.heartbeat_at = change.now;
   }

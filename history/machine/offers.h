@@ -25,6 +25,6 @@ std::vector<pb::TaskToken> Park(Run& run);
 void OfferAgain(Transition& change, const std::function<bool(const std::string& task_queue)>& lost);
 
 // Heartbeats had no way to us, so their absence is not held against the workers.
-void ForgiveSilence(Transition& change);
+void RestartTimeouts(Transition& change);
 
 }  // namespace swarmflow::history

@@ -33,8 +33,8 @@ class MemoryStore : public Store {
   // Runs each job in a later turn of the loop, and in order.
   using Executor = std::function<void(Callback<>)>;
 
-  MemoryStore(MemoryTables& tables, Executor later, Tenure tenure = {.shards = {0}})
-      : tables_(tables), later_(std::move(later)), tenure_(std::move(tenure)) {}
+  MemoryStore(MemoryTables& tables, Executor later, ShardLease lease = {.shards = {0}})
+      : tables_(tables), later_(std::move(later)), lease_(std::move(lease)) {}
 
   void Commit(Batch batch, Callback<> done) override;
   void Load(RunFilter filter, Callback<std::optional<Run>> done) override;
@@ -60,11 +60,11 @@ class MemoryStore : public Store {
   }
   [[nodiscard]] std::vector<pb::RunSummary> Matching(const std::string& space,
                                                      const pb::ListFilter& filter) const;
-  [[nodiscard]] bool Ours(const WorkflowKey& key) const { return tenure_.Holds(key.space, key.id); }
+  [[nodiscard]] bool Ours(const WorkflowKey& key) const { return lease_.Holds(key.space, key.id); }
 
   MemoryTables& tables_;
   Executor later_;
-  Tenure tenure_;
+  ShardLease lease_;
 };
 
 }  // namespace swarmflow::history

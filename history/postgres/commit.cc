@@ -179,16 +179,16 @@ struct Parts {
 
 }  // namespace
 
-bool WriteBatch(Connection& connection, const Tenure& tenure, const Batch& batch) {
+bool WriteBatch(Connection& connection, const ShardLease& lease, const Batch& batch) {
   // With nothing to write, a takeover that is under way may as well come after us, so no lock is needed.
   if (batch.WritesNothing()) {
-    return !connection.Execute("SELECT FROM swarmflow.tenures WHERE epoch = $1", pqxx::params(tenure.epoch))
+    return !connection.Execute("SELECT FROM swarmflow.tenures WHERE epoch = $1", pqxx::params(lease.epoch))
                 .empty();
   }
   Parts parts;
   const auto shard = [&](const WorkflowKey& key) -> std::int64_t {
-    SWARMFLOW_CHECK(tenure.Holds(key.space, key.id));
-    return ShardOf(key.space, key.id, tenure.shard_count);
+    SWARMFLOW_CHECK(lease.Holds(key.space, key.id));
+    return ShardOf(key.space, key.id, lease.shard_count);
   };
   for (const auto& [run_id, change] : batch.runs) parts.AddRun(run_id, change, shard(change.key));
   for (const auto& [key, generation] : batch.deleted_workflows) {
@@ -219,7 +219,7 @@ bool WriteBatch(Connection& connection, const Tenure& tenure, const Batch& batch
   }
   statement += " SELECT FROM fence";
 
-  pqxx::params parameters(tenure.epoch);
+  pqxx::params parameters(lease.epoch);
   for (const std::string& array : arrays) parameters.append(pqxx::binary_cast(array));
   return !connection.Execute(statement, parameters).empty();
 }

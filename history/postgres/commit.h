@@ -11,12 +11,12 @@ class ShardsLost : public std::runtime_error {
   ShardsLost() : std::runtime_error("this server's lease ran out, and its shards were taken") {}
 };
 
-// Has a row if the tenure whose epoch is $1 is in force. The lock makes a takeover, which deletes that row,
+// Has a row if the lease whose epoch is $1 is in force. The lock makes a takeover, which deletes that row,
 // wait for the statement that holds it, or that statement see the takeover.
 inline constexpr std::string_view kFence = "SELECT FROM swarmflow.tenures WHERE epoch = $1 FOR SHARE";
 
-// Writes the whole batch in one statement, if the tenure is still in force, and says whether it was. If it
+// Writes the whole batch in one statement, if the lease is still in force, and says whether it was. If it
 // throws, the batch may or may not have been written.
-[[nodiscard]] bool WriteBatch(Connection& connection, const Tenure& tenure, const Batch& batch);
+[[nodiscard]] bool WriteBatch(Connection& connection, const ShardLease& lease, const Batch& batch);
 
 }  // namespace swarmflow::history

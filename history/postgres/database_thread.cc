@@ -71,12 +71,13 @@ Connection ConnectOrExplain(const std::string& url) {
   }
 }
 
-Lane::Lane(ThreadedLoop& loop, const std::string& url, std::function<void(std::string)> on_failure)
+DatabaseThread::DatabaseThread(ThreadedLoop& loop, const std::string& url,
+                               std::function<void(std::string)> on_failure)
     : loop_(loop), connection_(url), on_failure_(std::move(on_failure)), thread_([this] { Run(); }) {}
 
-Lane::~Lane() { Close(); }
+DatabaseThread::~DatabaseThread() { Close(); }
 
-void Lane::Submit(Job job) {
+void DatabaseThread::Submit(Job job) {
   {
     const std::scoped_lock lock(mutex_);
     jobs_.push_back(std::move(job));
@@ -84,7 +85,7 @@ void Lane::Submit(Job job) {
   wake_.notify_one();
 }
 
-void Lane::Close() {
+void DatabaseThread::Close() {
   std::deque<Job> dropped;  // Destroyed without the lock, since the replies in them run code.
   const std::scoped_lock lock(mutex_);
   closed_ = true;
@@ -92,7 +93,7 @@ void Lane::Close() {
   wake_.notify_one();
 }
 
-void Lane::Run() {
+void DatabaseThread::Run() {
   for (bool failed = false; !failed;) {
     Job job;
     {

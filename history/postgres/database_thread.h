@@ -44,16 +44,16 @@ Connection ConnectOrExplain(const std::string& url);
 
 // A connection with a thread of its own, which runs jobs in order and hands each one's result back to
 // the loop. After a job has thrown, it runs no other.
-class Lane {
+class DatabaseThread {
  public:
-  // Runs on the lane's thread, and returns what to run in a turn of the loop.
+  // Runs on the thread's thread, and returns what to run in a turn of the loop.
   using Job = std::move_only_function<Callback<>(Connection&)>;
 
   // `on_failure` runs in a turn, at most once.
-  Lane(ThreadedLoop& loop, const std::string& url, std::function<void(std::string)> on_failure);
+  DatabaseThread(ThreadedLoop& loop, const std::string& url, std::function<void(std::string)> on_failure);
 
   // Waits for the running job, so it must not be called within a turn. Close it first if it has had jobs.
-  ~Lane();
+  ~DatabaseThread();
 
   void Submit(Job job);
 
@@ -73,12 +73,13 @@ class Lane {
   std::jthread thread_;
 };
 
-// Runs `read` on the lane, and gives its value to `done` in the loop.
+// Runs `read` on the thread, and gives its value to `done` in the loop.
 template <class T, class Read>
-void Fetch(Lane& lane, Callback<T> done, Read read) {
-  lane.Submit([done = std::move(done), read = std::move(read)](Connection& connection) mutable -> Callback<> {
-    return [value = read(connection), done = std::move(done)] mutable { done(std::move(value)); };
-  });
+void Fetch(DatabaseThread& thread, Callback<T> done, Read read) {
+  thread.Submit(
+      [done = std::move(done), read = std::move(read)](Connection& connection) mutable -> Callback<> {
+        return [value = read(connection), done = std::move(done)] mutable { done(std::move(value)); };
+      });
 }
 
 }  // namespace swarmflow::history

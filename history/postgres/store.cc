@@ -73,8 +73,8 @@ std::vector<WorkflowKey> KeysIn(const pqxx::result& rows) {
 
 void PostgresStore::Commit(Batch batch, Callback<> done) {
   writes_.Submit(
-      [tenure = tenure_, batch = std::move(batch), done = std::move(done)](Connection& connection) mutable {
-        if (!WriteBatch(connection, *tenure, batch)) throw ShardsLost();
+      [lease = lease_, batch = std::move(batch), done = std::move(done)](Connection& connection) mutable {
+        if (!WriteBatch(connection, *lease, batch)) throw ShardsLost();
         return std::move(done);
       });
 }
@@ -94,38 +94,37 @@ void PostgresStore::FindRequest(RequestKey key, Callback<std::optional<pb::Answe
 }
 
 void PostgresStore::LoadMessages(Callback<std::vector<pb::Message>> done) {
-  Fetch(writes_, std::move(done), [tenure = tenure_](Connection& connection) {
+  Fetch(writes_, std::move(done), [lease = lease_](Connection& connection) {
     return ParseColumn<pb::Message>(
         connection.Execute("SELECT message FROM swarmflow.messages WHERE shard = ANY ($1) ORDER BY position",
-                           pqxx::params(tenure->shards)));
+                           pqxx::params(lease->shards)));
   });
 }
 
 void PostgresStore::LoadSchedules(Callback<std::vector<pb::Schedule>> done) {
-  Fetch(writes_, std::move(done), [tenure = tenure_](Connection& connection) {
+  Fetch(writes_, std::move(done), [lease = lease_](Connection& connection) {
     return ParseColumn<pb::Schedule>(connection.Execute(
-        "SELECT schedule FROM swarmflow.schedules WHERE shard = ANY ($1)", pqxx::params(tenure->shards)));
+        "SELECT schedule FROM swarmflow.schedules WHERE shard = ANY ($1)", pqxx::params(lease->shards)));
   });
 }
 
 void PostgresStore::FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) {
-  Fetch(writes_, std::move(done), [tenure = tenure_, from, to](Connection& connection) {
+  Fetch(writes_, std::move(done), [lease = lease_, from, to](Connection& connection) {
     return KeysIn(connection.Execute(R"sql(
       SELECT namespace, workflow_id FROM swarmflow.runs WHERE wake_ms BETWEEN $1 AND $2 AND shard = ANY ($3)
       ORDER BY wake_ms)sql",
-                                     pqxx::params(ToMillis(from), ToMillis(to), tenure->shards)));
+                                     pqxx::params(ToMillis(from), ToMillis(to), lease->shards)));
   });
 }
 
 void PostgresStore::FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) {
-  Fetch(
-      writes_, std::move(done), [tenure = tenure_, queue = std::move(queue), count](Connection& connection) {
-        return KeysIn(
-            connection.Execute(R"sql(
+  Fetch(writes_, std::move(done), [lease = lease_, queue = std::move(queue), count](Connection& connection) {
+    return KeysIn(
+        connection.Execute(R"sql(
       SELECT namespace, workflow_id FROM swarmflow.backlog
       WHERE namespace = $1 AND task_queue = $2 AND workflow = $3 AND shard = ANY ($4) ORDER BY since_ms LIMIT $5)sql",
-                               pqxx::params(queue.space, queue.name, queue.workflow, tenure->shards, count)));
-      });
+                           pqxx::params(queue.space, queue.name, queue.workflow, lease->shards, count)));
+  });
 }
 
 void PostgresStore::ReadHistory(RunFilter filter, std::int64_t after_event_id,
@@ -154,13 +153,13 @@ void PostgresStore::Count(std::string space, pb::ListFilter filter, Callback<std
 void PostgresStore::FindClosed(std::string space, TimePoint before, std::uint32_t count,
                                Callback<std::vector<RunFilter>> done) {
   Fetch(reads_, std::move(done),
-        [tenure = tenure_, space = std::move(space), before, count](Connection& connection) {
+        [lease = lease_, space = std::move(space), before, count](Connection& connection) {
           std::vector<RunFilter> runs;
           for (const auto& row :
                connection.Execute(R"sql(
            SELECT workflow_id, run_id FROM swarmflow.runs WHERE namespace = $1 AND close_ms > 0 AND close_ms < $2
            AND shard = ANY ($4) ORDER BY close_ms, generation LIMIT $3)sql",
-                                  pqxx::params(space, ToMillis(before), count, tenure->shards))) {
+                                  pqxx::params(space, ToMillis(before), count, lease->shards))) {
             runs.push_back({.key = {space, row[0].as<std::string>()}, .run_id = row[1].as<std::string>()});
           }
           return runs;

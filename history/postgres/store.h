@@ -7,11 +7,11 @@
 namespace swarmflow::history {
 
 // `writes` carries the calls that keep their order, and `reads` the others. A failure, the loss of a
-// shard included, is reported by the lane that met it.
+// shard included, is reported by the thread that met it.
 class PostgresStore final : public Store {
  public:
-  PostgresStore(Lane& writes, Lane& reads, Tenure tenure)
-      : writes_(writes), reads_(reads), tenure_(std::make_shared<const Tenure>(std::move(tenure))) {}
+  PostgresStore(DatabaseThread& writes, DatabaseThread& reads, ShardLease lease)
+      : writes_(writes), reads_(reads), lease_(std::make_shared<const ShardLease>(std::move(lease))) {}
 
   void Commit(Batch batch, Callback<> done) override;
   void Load(RunFilter filter, Callback<std::optional<Run>> done) override;
@@ -31,9 +31,9 @@ class PostgresStore final : public Store {
                      Callback<std::vector<pb::Schedule>> done) override;
 
  private:
-  Lane& writes_;
-  Lane& reads_;
-  std::shared_ptr<const Tenure> tenure_;  // A running job may outlive the store.
+  DatabaseThread& writes_;
+  DatabaseThread& reads_;
+  std::shared_ptr<const ShardLease> lease_;  // A running job may outlive the store.
 };
 
 }  // namespace swarmflow::history

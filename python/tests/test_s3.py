@@ -11,7 +11,7 @@ import pytest
 from support.processes import COMMANDS, Process, wait_until
 from support.reference import golden_values
 from swarmflow.stages.storage import s3
-from swarmflow.v1.stage_pb2 import TidyInput
+from swarmflow.v1.stage_pb2 import FlushInput
 
 
 def free_ports(count):
@@ -114,7 +114,7 @@ def test_the_two_workers_share_a_run_that_is_all_in_s3(store, cluster, new_run):
     second = run.checkpoint(cpp, 2).checkpoint
     run.place(jax, version=2, checkpoint=second)
     run.train(jax, [2])
-    run.ask(jax, "Tidy", TidyInput(run=run.identity, folders=[first.folder]))
+    run.ask(jax, "Tidy", FlushInput(run=run.identity, folders=[first.folder]))
 
     assert abs(run.state(jax, 1)[0] - golden_values("stepped3", "layers.0")).max() < 3e-6
     assert store.size_of(f"s3://runs/t/run/{first.folder}/head.safetensors") is None

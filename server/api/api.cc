@@ -30,18 +30,18 @@ ServerLink<Out, In>* ServeStream(EngineSlot& slot, Context& context, const Resul
 
 class Api final : public pb::Engine::CallbackService {
  public:
-  explicit Api(const Gate& gate) : gate_(gate) {}
+  explicit Api(const CallInterceptor& interceptor) : interceptor_(interceptor) {}
 
  private:
   template <class Request, class Response>
   grpc::ServerUnaryReactor* Serve(const char* method, Right right, Context& context, const Request& request,
                                   Response& response) {
     grpc::ServerUnaryReactor* call = context.DefaultReactor();
-    gate_.Serve<Request, Response>(method, right, AuthorizationOf(context), request,
-                                   [call, &response](Result<Response> result) {
-                                     if (result) response = std::move(*result);
-                                     call->Finish(result ? grpc::Status::OK : ToStatus(result.error()));
-                                   });
+    interceptor_.Serve<Request, Response>(
+        method, right, AuthorizationOf(context), request, [call, &response](Result<Response> result) {
+          if (result) response = std::move(*result);
+          call->Finish(result ? grpc::Status::OK : ToStatus(result.error()));
+        });
     return call;
   }
 
@@ -54,7 +54,7 @@ class Api final : public pb::Engine::CallbackService {
 #undef SWARMFLOW_SERVE
 
   grpc::ServerBidiReactor<pb::FromWorker, pb::ToWorker>* Work(Context* context) override {
-    const Result<const Grant*> grant = gate_.access.Identify(AuthorizationOf(*context));
+    const Result<const Grant*> grant = interceptor_.access.Identify(AuthorizationOf(*context));
     const auto accept = [&](Engine& engine, const std::shared_ptr<matching::Link>& link) {
       Receiver<pb::FromWorker> receiver = engine.AcceptWorker(link);
       // The namespace is in the first message, and no later Hello is read.
@@ -72,11 +72,11 @@ class Api final : public pb::Engine::CallbackService {
       };
       return receiver;
     };
-    return ServeStream<pb::ToWorker, pb::FromWorker>(gate_.slot, *context,
+    return ServeStream<pb::ToWorker, pb::FromWorker>(interceptor_.slot, *context,
                                                      grant.transform([](const Grant*) {}), accept);
   }
 
-  const Gate& gate_;
+  const CallInterceptor& interceptor_;
 };
 
 // A relayed call has been admitted by the server that took it, which also bounds how many there are.
@@ -127,7 +127,9 @@ class PeersApi final : public pb::Peers::CallbackService {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeApi(const Gate& gate) { return std::make_unique<Api>(gate); }
+std::unique_ptr<grpc::Service> MakeApi(const CallInterceptor& interceptor) {
+  return std::make_unique<Api>(interceptor);
+}
 
 std::unique_ptr<grpc::Service> MakePeersApi(EngineSlot& slot, const Access& access) {
   return std::make_unique<PeersApi>(slot, access);

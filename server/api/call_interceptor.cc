@@ -13,13 +13,13 @@ const Counter kRequests("swarmflow_requests_total", "Clients' calls, by method a
 
 }  // namespace
 
-void Gate::Count(const char* method, const Result<>& outcome, double seconds) {
+void CallInterceptor::Count(const char* method, const Result<>& outcome, double seconds) {
   const auto code = outcome ? absl::StatusCode::kOk : static_cast<absl::StatusCode>(outcome.error().code);
   kRequestSeconds.Observe({{"method", method}}, seconds);
   kRequests.Add({{"method", method}, {"code", absl::StatusCodeToString(code)}});
 }
 
-void Gate::HideFrom(const Grant& grant, pb::ListNamespacesResponse& list) {
+void CallInterceptor::HideFrom(const Grant& grant, pb::ListNamespacesResponse& list) {
   EraseIf(*list.mutable_namespaces(),
           [&](const pb::Namespace& space) { return !grant.Check(Right::kRead, space.name()); });
 }

@@ -9,7 +9,7 @@
 namespace swarmflow::server {
 
 // What a client's call goes through on its way to the engine, whether it came by gRPC or from the web page.
-struct Gate {
+struct CallInterceptor {
   // `request` must live until `done` has run, which it does once, within a turn.
   template <class Request, class Response>
   void Serve(const char* method, Right right, std::string_view authorization, const Request& request,

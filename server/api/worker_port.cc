@@ -21,7 +21,7 @@ class WorkerPort : public std::enable_shared_from_this<WorkerPort> {
     } else if (!engine) {
       link_->Close({Code::kUnavailable, "the server was interrupted"});
     } else if (!std::exchange(greeted_, true)) {
-      Greet(**engine, std::move(*message.mutable_hello()));
+      OnHello(**engine, std::move(*message.mutable_hello()));
     } else if (MatchingHost* host = (*engine)->router_.Matching()) {
       host->Service().Receive(*link_, std::move(message));
     }
@@ -36,7 +36,7 @@ class WorkerPort : public std::enable_shared_from_this<WorkerPort> {
   }
 
  private:
-  void Greet(Engine& engine, pb::Hello hello) {
+  void OnHello(Engine& engine, pb::Hello hello) {
     constexpr std::size_t kMaxRegistrationBytes = 65'536;
     const pb::Registration& worker = hello.registration();
     const Result<> valid =
@@ -63,7 +63,7 @@ class WorkerPort : public std::enable_shared_from_this<WorkerPort> {
   void Join(Router& router, pb::Hello hello) {
     const pb::Registration& worker = hello.registration();
     if (MatchingHost* host = router.Matching();
-        host != nullptr && host->GetTenure().Holds(worker.namespace_(), worker.task_queue())) {
+        host != nullptr && host->GetShardLease().Holds(worker.namespace_(), worker.task_queue())) {
       host->Service().Connect(link_, std::move(hello));
       return;
     }

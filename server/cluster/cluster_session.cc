@@ -7,58 +7,58 @@
 namespace swarmflow::server {
 namespace {
 
-constexpr Duration kHousekeepingInterval{1000};
+constexpr Duration kMaintenanceInterval{1000};
 // Counting a long backlog takes the database a while.
 constexpr Duration kParkedCountInterval{10'000};
 
 }  // namespace
 
-Term::Term(EngineSlot& slot, Network& network, const ServeOptions& options, const Membership& membership,
-           history::Connection& connection)
+ClusterSession::ClusterSession(EngineSlot& slot, Network& network, const ServeOptions& options,
+                               const Membership& membership, history::Connection& connection)
     : slot_(slot),
       options_(options),
       membership_(membership),
       connection_(connection),
-      catalog_lane_(slot.loop, options.database_url, [this](std::string why) { Fail(std::move(why)); }),
-      catalog_(catalog_lane_) {
+      catalog_thread_(slot.loop, options.database_url, [this](std::string why) { Fail(std::move(why)); }),
+      catalog_(catalog_thread_) {
   slot_.loop.Turn([&] {
     engine_ = std::make_unique<Engine>(slot_.loop, options.name, catalog_, &network);
     lease_end_.emplace(slot_.loop);
   });
 }
 
-Term::~Term() {
+ClusterSession::~ClusterSession() {
   slot_.loop.Turn([this] { Halt(); });
 }
 
-void Term::Tend() {
+void ClusterSession::Reconcile() {
   const SteadyTime now = std::chrono::steady_clock::now();
   if (now - renewed_at_ >= options_.shard_lease / 10) Renew();
-  ClusterView view = Membership::Look(connection_);
+  ClusterView view = Membership::ReadView(connection_);
   bool changed = false;
   for (const Role role : kRoles) {
     const std::vector<int> share = view.ShareOf(options_.name, role);
-    if (share == (footings_[role] ? footings_[role]->tenure.shards : std::vector<int>())) continue;
-    Retake(role, share, view.shard_count);
+    if (share == (services_[role] ? services_[role]->lease.shards : std::vector<int>())) continue;
+    ReacquireShards(role, share, view.shard_count);
     changed = true;
   }
-  if (changed) view = Membership::Look(connection_);
+  if (changed) view = Membership::ReadView(connection_);
   if (!std::ranges::contains(view.members, options_.name, &Member::name)) throw history::ShardsLost();
 
-  const bool house_due = changed || now - kept_house_at_ >= kHousekeepingInterval;
-  if (house_due) kept_house_at_ = now;
+  const bool maintenance_due = changed || now - maintained_at_ >= kMaintenanceInterval;
+  if (maintenance_due) maintained_at_ = now;
   std::string failure;
   slot_.loop.Turn([&] {
     failure = failure_;
     if (!engine_) return;
     if (view != engine_->GetRouter().View()) engine_->GetRouter().SetView(std::move(view));
     if (std::exchange(slot_.engine, engine_.get()) == nullptr) Log().info("ready");
-    if (house_due) KeepHouse();
+    if (maintenance_due) RunMaintenance();
   });
   if (!failure.empty()) throw std::runtime_error(failure);
 }
 
-void Term::Renew() {
+void ClusterSession::Renew() {
   renewed_at_ = std::chrono::steady_clock::now();
   const TimePoint end = WallClock() + options_.shard_lease;
   membership_.Renew(connection_);
@@ -69,72 +69,72 @@ void Term::Renew() {
   });
 }
 
-void Term::Retake(Role role, const std::vector<int>& share, int shard_count) {
-  std::unique_ptr<Footing> old;
+void ClusterSession::ReacquireShards(Role role, const std::vector<int>& share, int shard_count) {
+  std::unique_ptr<HeldService> old;
   slot_.loop.Turn([&] {
     End(role);
-    old = std::move(footings_[role]);
+    old = std::move(services_[role]);
   });
-  auto footing = std::make_unique<Footing>(membership_.Take(connection_, role, share, shard_count));
-  const Tenure& tenure = footing->tenure;
-  Log({{"service", std::string(kRoleNames[role])}, {"epoch", std::to_string(tenure.epoch)}})
-      .info("holding {} of {} {} shards", tenure.shards.size(), shard_count, kRoleNames[role]);
-  if (tenure.shards.empty()) return;
+  auto held = std::make_unique<HeldService>(membership_.Take(connection_, role, share, shard_count));
+  const ShardLease& lease = held->lease;
+  Log({{"service", std::string(kRoleNames[role])}, {"epoch", std::to_string(lease.epoch)}})
+      .info("holding {} of {} {} shards", lease.shards.size(), shard_count, kRoleNames[role]);
+  if (lease.shards.empty()) return;
 
-  const auto new_lane = [&] -> history::Lane& {
-    return footing->lanes.emplace_back(slot_.loop, options_.database_url,
-                                       [this](std::string why) { Fail(std::move(why)); });
+  const auto new_thread = [&] -> history::DatabaseThread& {
+    return held->threads.emplace_back(slot_.loop, options_.database_url,
+                                      [this](std::string why) { Fail(std::move(why)); });
   };
   std::vector<pb::Registration> sessions;
-  history::Lane& writes = new_lane();
+  history::DatabaseThread& writes = new_thread();
   if (role == kHistory) {
-    footing->store.emplace(writes, new_lane(), tenure);
+    held->store.emplace(writes, new_thread(), lease);
   } else {
-    sessions = footing->sessions.emplace(writes, tenure).ReadAll(connection_);
+    sessions = held->sessions.emplace(writes, lease).ReadAll(connection_);
   }
   slot_.loop.Turn([&] {
     if (!engine_) return;
     Router& router = engine_->GetRouter();
     if (role == kHistory) {
-      router.BeginHistory(*footing->store, tenure, {});
+      router.BeginHistory(*held->store, lease, {});
     } else {
-      router.BeginMatching(*footing->sessions, tenure, options_.worker_lease, sessions);
+      router.BeginMatching(*held->sessions, lease, options_.worker_lease, sessions);
       router.Matching()->Service().Open();
     }
-    footings_[role] = std::move(footing);
+    services_[role] = std::move(held);
   });
 }
 
-void Term::KeepHouse() {
+void ClusterSession::RunMaintenance() {
   const TimePoint now = slot_.loop.Now();
   HistoryHost* history = engine_->GetRouter().History();
   if (history == nullptr) parked_.clear();
   ShowGauges(&engine_->GetRouter(), parked_, now);
-  if (history == nullptr || std::exchange(keeping_house_, true)) return;
+  if (history == nullptr || std::exchange(maintaining_, true)) return;
   engine_->ApplyRetention();
   if (options_.has_metrics && now - parked_read_at_ >= kParkedCountInterval) {
     parked_read_at_ = now;
-    catalog_.ReadParked(history->GetTenure().shards, kMaxQueuesShown,
+    catalog_.ReadParked(history->GetShardLease().shards, kMaxQueuesShown,
                         [this](PostgresCatalog::Backlogs parked) { parked_ = std::move(parked); });
   }
-  catalog_.ForgetOldRequests([this] { keeping_house_ = false; });
+  catalog_.ForgetOldRequests([this] { maintaining_ = false; });
 }
 
-void Term::Fail(std::string why) {
+void ClusterSession::Fail(std::string why) {
   if (failure_.empty()) failure_ = std::move(why);
   Halt();
 }
 
-void Term::End(Role role) {
-  if (!footings_[role]) return;
-  for (history::Lane& lane : footings_[role]->lanes) lane.Close();
+void ClusterSession::End(Role role) {
+  if (!services_[role]) return;
+  for (history::DatabaseThread& thread : services_[role]->threads) thread.Close();
   if (engine_) engine_->GetRouter().End(role);
 }
 
-void Term::Halt() {
+void ClusterSession::Halt() {
   slot_.engine = nullptr;
-  slot_.why_absent = "it is reconnecting to its database";
-  catalog_lane_.Close();
+  slot_.why_unavailable = "it is reconnecting to its database";
+  catalog_thread_.Close();
   for (const Role role : kRoles) End(role);
   // Workers that we only relay are better served by a server that knows where their queues are.
   if (engine_) engine_->GetRouter().SetView({});

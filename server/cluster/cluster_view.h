@@ -18,7 +18,7 @@ struct Member {
   std::string version;
   TimePoint started_at;
   std::array<bool, 2> offers{};  // By Role, as is this.
-  std::array<Tenure, 2> tenures;
+  std::array<ShardLease, 2> tenures;
 
   bool operator==(const Member&) const = default;
 };

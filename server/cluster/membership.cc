@@ -38,7 +38,7 @@ void Membership::Leave(history::Connection& connection) const {
   connection.Execute("DELETE FROM swarmflow.servers WHERE instance = $1", pqxx::params(instance_));
 }
 
-ClusterView Membership::Look(history::Connection& connection) {
+ClusterView Membership::ReadView(history::Connection& connection) {
   for (const auto& row : connection.Execute(R"sql(
          DELETE FROM swarmflow.servers WHERE instance IN (
            SELECT instance FROM swarmflow.servers WHERE lease_until < now() FOR UPDATE SKIP LOCKED)
@@ -72,12 +72,12 @@ ClusterView Membership::Look(history::Connection& connection) {
   return view;
 }
 
-Tenure Membership::Take(history::Connection& connection, Role role, const std::vector<int>& shards,
-                        int shard_count) const {
+ShardLease Membership::Take(history::Connection& connection, Role role, const std::vector<int>& shards,
+                            int shard_count) const {
   connection.Execute("DELETE FROM swarmflow.tenures WHERE instance = $1 AND service = $2",
                      pqxx::params(instance_, kRoleNames[role]));
-  Tenure tenure{.shard_count = shard_count};
-  if (shards.empty()) return tenure;
+  ShardLease lease{.shard_count = shard_count};
+  if (shards.empty()) return lease;
   for (const auto& row : connection.Execute(R"sql(
          WITH begun AS (INSERT INTO swarmflow.tenures (instance, service) VALUES ($1, $2) RETURNING epoch)
          UPDATE swarmflow.shards s SET epoch = begun.epoch FROM begun
@@ -85,11 +85,11 @@ Tenure Membership::Take(history::Connection& connection, Role role, const std::v
            SELECT id FROM swarmflow.shards WHERE service = $2 AND id = ANY ($3) AND epoch IS NULL FOR UPDATE SKIP LOCKED)
          RETURNING id, s.epoch)sql",
                                             pqxx::params(instance_, kRoleNames[role], shards))) {
-    tenure.shards.push_back(row[0].as<int>());
-    tenure.epoch = row[1].as<std::int64_t>();
+    lease.shards.push_back(row[0].as<int>());
+    lease.epoch = row[1].as<std::int64_t>();
   }
-  std::ranges::sort(tenure.shards);
-  return tenure;
+  std::ranges::sort(lease.shards);
+  return lease;
 }
 
 }  // namespace swarmflow::server

@@ -22,11 +22,11 @@ class Membership {
   void Leave(history::Connection& connection) const;
 
   // First gives up the servers whose leases have run out.
-  static ClusterView Look(history::Connection& connection);
+  static ClusterView ReadView(history::Connection& connection);
 
-  // Ends our tenure of the service, and begins one of those of `shards` that are free.
-  Tenure Take(history::Connection& connection, Role role, const std::vector<int>& shards,
-              int shard_count) const;
+  // Ends our lease of the service, and begins one of those of `shards` that are free.
+  ShardLease Take(history::Connection& connection, Role role, const std::vector<int>& shards,
+                  int shard_count) const;
 
  private:
   const Member self_;

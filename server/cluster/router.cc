@@ -12,7 +12,7 @@ void Router::SetView(ClusterView view) {
     network_->KeepOnly(view_.members | std::views::transform(&Member::address) | std::ranges::to<std::set>());
 }
 
-void Router::BeginHistory(history::Store& store, Tenure tenure, const history::ServiceOptions& options) {
+void Router::BeginHistory(history::Store& store, ShardLease lease, const history::ServiceOptions& options) {
   const auto dial = [this](const Member& member,
                            Receiver<pb::ToHistory> receiver) -> std::shared_ptr<Link<pb::ToMatching>> {
     if (member.name != name_) return network_->Feed(member.address, std::move(receiver));
@@ -29,14 +29,14 @@ void Router::BeginHistory(history::Store& store, Tenure tenure, const history::S
                 reply(std::move(receipt));
               }));
   };
-  history_ = std::make_unique<HistoryHost>(loop_, store, std::move(tenure), dial, courier, options);
+  history_ = std::make_unique<HistoryHost>(loop_, store, std::move(lease), dial, courier, options);
   history_->SetView(view_);
   history_->Recover([] {});
 }
 
-void Router::BeginMatching(matching::SessionStore& store, Tenure tenure, Duration worker_lease,
+void Router::BeginMatching(matching::SessionStore& store, ShardLease lease, Duration worker_lease,
                            const std::vector<pb::Registration>& stored) {
-  matching_ = std::make_unique<MatchingHost>(loop_, store, std::move(tenure), worker_lease, stored);
+  matching_ = std::make_unique<MatchingHost>(loop_, store, std::move(lease), worker_lease, stored);
 }
 
 void Router::End(Role role) {
@@ -67,11 +67,11 @@ Error Router::Moving(Role role) const {
 }
 
 void Router::ToMatching(const pb::QueueStatusRequest& request, Reply<pb::QueueStatus> reply, bool may_relay) {
-  const auto meant = [&](const Tenure& tenure) {
-    return request.epoch() != 0 ? tenure.epoch == request.epoch()
-                                : tenure.Holds(request.namespace_(), request.task_queue());
+  const auto meant = [&](const ShardLease& lease) {
+    return request.epoch() != 0 ? lease.epoch == request.epoch()
+                                : lease.Holds(request.namespace_(), request.task_queue());
   };
-  if (matching_ && meant(matching_->GetTenure())) {
+  if (matching_ && meant(matching_->GetShardLease())) {
     matching_->Service().AskToStop(request.namespace_(), request.stop_session());
     reply(matching_->Service().Status(request.namespace_(), request.task_queue()));
     return;

@@ -33,13 +33,13 @@ class Router {
   void SetView(ClusterView view);
   [[nodiscard]] const ClusterView& View() const { return view_; }
 
-  // Begin and end a tenure in a turn of its own, and silence its store before ending it.
-  void BeginHistory(history::Store& store, Tenure tenure, const history::ServiceOptions& options);
-  void BeginMatching(matching::SessionStore& store, Tenure tenure, Duration worker_lease,
+  // Begin and end a lease in a turn of its own, and silence its store before ending it.
+  void BeginHistory(history::Store& store, ShardLease lease, const history::ServiceOptions& options);
+  void BeginMatching(matching::SessionStore& store, ShardLease lease, Duration worker_lease,
                      const std::vector<pb::Registration>& stored);
   void End(Role role);
 
-  // Null without a tenure. History's is also null while it loads.
+  // Null without a lease. History's is also null while it loads.
   HistoryHost* History() { return history_ && history_->Ready() ? history_.get() : nullptr; }
   [[nodiscard]] bool Loading(Role role) const;
   MatchingHost* Matching() { return matching_.get(); }
@@ -54,7 +54,7 @@ class Router {
       shard = ShardOf(request.namespace_(), HistoryIdOf(request), view_.shard_count);
     }
     if (History() != nullptr &&
-        (!shard || std::ranges::binary_search(history_->GetTenure().shards, *shard))) {
+        (!shard || std::ranges::binary_search(history_->GetShardLease().shards, *shard))) {
       history_->Handle(request, std::move(reply));
     } else {
       Relay(may_relay ? OtherOwner(kHistory, *shard) : nullptr, kHistory, request, std::move(reply));

@@ -35,7 +35,7 @@ PostgresCatalog::Backlogs ReadBacklogs(Connection& connection, std::string_view 
 }  // namespace
 
 void PostgresCatalog::ReadNamespaces(Callback<Namespaces> done) {
-  Fetch(lane_, std::move(done), [](Connection& connection) {
+  Fetch(thread_, std::move(done), [](Connection& connection) {
     Namespaces namespaces;
     for (const auto& row : connection.Execute("SELECT name, retention_ms FROM swarmflow.namespaces", {})) {
       pb::Namespace& settings = namespaces[row[0].as<std::string>()];
@@ -47,7 +47,7 @@ void PostgresCatalog::ReadNamespaces(Callback<Namespaces> done) {
 }
 
 void PostgresCatalog::SaveNamespace(pb::Namespace settings, bool replace, Callback<> done) {
-  lane_.Submit(
+  thread_.Submit(
       [settings = std::move(settings), replace, done = std::move(done)](Connection& connection) mutable {
         connection.Execute(R"sql(
       INSERT INTO swarmflow.namespaces VALUES ($1, $2)
@@ -59,7 +59,7 @@ void PostgresCatalog::SaveNamespace(pb::Namespace settings, bool replace, Callba
 
 void PostgresCatalog::CountParked(std::string space, std::string task_queue,
                                   Callback<pb::DescribeTaskQueueResponse> done) {
-  Fetch(lane_, std::move(done),
+  Fetch(thread_, std::move(done),
         [space = std::move(space), task_queue = std::move(task_queue)](Connection& connection) {
           Backlogs found = ReadBacklogs(connection, "namespace = $1 AND task_queue = $2", 2,
                                         pqxx::params(space, task_queue));
@@ -71,13 +71,13 @@ void PostgresCatalog::CountParked(std::string space, std::string task_queue,
 }
 
 void PostgresCatalog::ReadParked(std::vector<int> shards, int count, Callback<Backlogs> done) {
-  Fetch(lane_, std::move(done), [shards = std::move(shards), count](Connection& connection) {
+  Fetch(thread_, std::move(done), [shards = std::move(shards), count](Connection& connection) {
     return ReadBacklogs(connection, "shard = ANY ($1)", count, pqxx::params(shards));
   });
 }
 
 void PostgresCatalog::ForgetOldRequests(Callback<> done) {
-  lane_.Submit([done = std::move(done)](Connection& connection) mutable {
+  thread_.Submit([done = std::move(done)](Connection& connection) mutable {
     // A message that is still stored may be delivered again, however long the outage was.
     connection.Execute(R"sql(
       DELETE FROM swarmflow.requests WHERE ctid = ANY (ARRAY(
@@ -91,13 +91,13 @@ void PostgresCatalog::ForgetOldRequests(Callback<> done) {
 
 std::vector<pb::Registration> PostgresSessions::ReadAll(Connection& connection) const {
   return history::ParseColumn<pb::Registration>(connection.Execute(
-      "SELECT registration FROM swarmflow.sessions WHERE shard = ANY ($1)", pqxx::params(tenure_.shards)));
+      "SELECT registration FROM swarmflow.sessions WHERE shard = ANY ($1)", pqxx::params(lease_.shards)));
 }
 
 void PostgresSessions::Save(pb::Registration registration, Callback<> done) {
-  const int shard = ShardOf(registration.namespace_(), registration.task_queue(), tenure_.shard_count);
-  lane_.Submit([epoch = tenure_.epoch, shard, registration = std::move(registration),
-                done = std::move(done)](Connection& connection) mutable {
+  const int shard = ShardOf(registration.namespace_(), registration.task_queue(), lease_.shard_count);
+  thread_.Submit([epoch = lease_.epoch, shard, registration = std::move(registration),
+                  done = std::move(done)](Connection& connection) mutable {
     const std::string bytes = registration.SerializeAsString();
     WriteFenced(connection,
                 "INSERT INTO swarmflow.sessions SELECT $2, $3, $4 FROM fence ON CONFLICT DO NOTHING",
@@ -108,9 +108,9 @@ void PostgresSessions::Save(pb::Registration registration, Callback<> done) {
 }
 
 void PostgresSessions::Delete(SessionId session) {
-  lane_.Submit([tenure = tenure_, session](Connection& connection) -> Callback<> {
+  thread_.Submit([lease = lease_, session](Connection& connection) -> Callback<> {
     WriteFenced(connection, "DELETE FROM swarmflow.sessions USING fence WHERE id = $2 AND shard = ANY ($3)",
-                pqxx::params(tenure.epoch, static_cast<std::int64_t>(session), tenure.shards));
+                pqxx::params(lease.epoch, static_cast<std::int64_t>(session), lease.shards));
     return [] {};
   });
 }

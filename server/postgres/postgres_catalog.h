@@ -11,7 +11,7 @@ class PostgresCatalog final : public Catalog {
  public:
   using Backlogs = std::map<QueueKey, pb::DescribeTaskQueueResponse::Backlog>;
 
-  explicit PostgresCatalog(history::Lane& lane) : lane_(lane) {}
+  explicit PostgresCatalog(history::DatabaseThread& thread) : thread_(thread) {}
 
   void ReadNamespaces(Callback<Namespaces> done) override;
   void SaveNamespace(pb::Namespace settings, bool replace, Callback<> done) override;
@@ -24,13 +24,14 @@ class PostgresCatalog final : public Catalog {
   void ForgetOldRequests(Callback<> done);
 
  private:
-  history::Lane& lane_;
+  history::DatabaseThread& thread_;
 };
 
-// The sessions of one matching tenure. Its writes count only while that is in force.
+// The sessions of one matching lease. Its writes count only while that is in force.
 class PostgresSessions final : public matching::SessionStore {
  public:
-  PostgresSessions(history::Lane& lane, Tenure tenure) : lane_(lane), tenure_(std::move(tenure)) {}
+  PostgresSessions(history::DatabaseThread& thread, ShardLease lease)
+      : thread_(thread), lease_(std::move(lease)) {}
 
   // Blocks.
   [[nodiscard]] std::vector<pb::Registration> ReadAll(history::Connection& connection) const;
@@ -38,8 +39,8 @@ class PostgresSessions final : public matching::SessionStore {
   void Delete(SessionId session) override;
 
  private:
-  history::Lane& lane_;
-  const Tenure tenure_;
+  history::DatabaseThread& thread_;
+  const ShardLease lease_;
 };
 
 }  // namespace swarmflow::server

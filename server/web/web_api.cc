@@ -21,8 +21,8 @@ Result<std::string> InJson(const google::protobuf::Message& response) {
 }
 
 template <class Request, class Response, Right kRight>
-Result<std::string> Call(const Gate& gate, const char* method, std::string_view authorization,
-                         const std::string& body) {
+Result<std::string> Call(const CallInterceptor& interceptor, const char* method,
+                         std::string_view authorization, const std::string& body) {
   // A wait would hold one of the page's few threads.
   if constexpr (kRight > Right::kRead || std::is_same_v<Request, pb::AwaitWorkflowRequest>) {
     return Refuse(Code::kPermissionDenied, "the web page only reads; call {} through gRPC, or use swarmctl",
@@ -34,21 +34,21 @@ Result<std::string> Call(const Gate& gate, const char* method, std::string_view 
                     Abbreviate(status.message(), 300));
     std::promise<Result<Response>> answer;
     std::future<Result<Response>> answered = answer.get_future();
-    gate.Serve<Request, Response>(method, kRight, authorization, request,
-                                  [answer = std::move(answer)](Result<Response> result) mutable {
-                                    answer.set_value(std::move(result));
-                                  });
+    interceptor.Serve<Request, Response>(method, kRight, authorization, request,
+                                         [answer = std::move(answer)](Result<Response> result) mutable {
+                                           answer.set_value(std::move(result));
+                                         });
     return answered.get().and_then(InJson);
   }
 }
 
 }  // namespace
 
-Result<std::string> CallInJson(const Gate& gate, std::string_view method, std::string_view authorization,
-                               const std::string& body) {
+Result<std::string> CallInJson(const CallInterceptor& interceptor, std::string_view method,
+                               std::string_view authorization, const std::string& body) {
 #define SWARMFLOW_CALL(name, Response, right) \
   if (method == #name)                        \
-    return Call<pb::name##Request, pb::Response, Right::right>(gate, #name, authorization, body);
+    return Call<pb::name##Request, pb::Response, Right::right>(interceptor, #name, authorization, body);
   SWARMFLOW_CALLS(SWARMFLOW_CALL)
 #undef SWARMFLOW_CALL
   return Refuse(Code::kNotFound, "the API has no call {}", Abbreviate(method, 80));

@@ -68,7 +68,7 @@ std::unique_ptr<httplib::Server> MakeHttpServer(const ListenOptions& options) {
 
 }  // namespace
 
-WebServer::WebServer(const Gate& gate, const ListenOptions& options, Address address) {
+WebServer::WebServer(const CallInterceptor& interceptor, const ListenOptions& options, Address address) {
   std::unique_ptr<httplib::Server> server = MakeHttpServer(options);
   httplib::Server& http = *server;
   const bool tls = !options.credentials.cert.empty();
@@ -80,7 +80,7 @@ WebServer::WebServer(const Gate& gate, const ListenOptions& options, Address add
                             {"X-Content-Type-Options", "nosniff"},
                             {"Cache-Control", "no-store"}});
   http.Get("/.*", ServeAsset);
-  http.Post("/api/:method", [&gate, address, tls](const Request& request, Response& response) {
+  http.Post("/api/:method", [&interceptor, address, tls](const Request& request, Response& response) {
     if (!tls && !IsOurName(request.get_header_value("Host"), address)) {
       Answer(response, Refuse(Code::kPermissionDenied,
                               "the server does not know itself by that name; open the page by its IP "
@@ -89,7 +89,7 @@ WebServer::WebServer(const Gate& gate, const ListenOptions& options, Address add
       // Other sites' forms cannot send that type.
       Answer(response, Refuse(Code::kInvalidArgument, "send Content-Type: application/json"));
     } else {
-      Answer(response, CallInJson(gate, request.path_params.at("method"),
+      Answer(response, CallInJson(interceptor, request.path_params.at("method"),
                                   request.get_header_value("Authorization"), request.body));
     }
   });

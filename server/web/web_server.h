@@ -11,7 +11,7 @@ class HttpListener;
 
 namespace swarmflow::server {
 
-struct Gate;
+struct CallInterceptor;
 
 // The files of server/web, which are compiled in.
 struct WebAsset {
@@ -24,7 +24,7 @@ std::span<const WebAsset> WebAssets();
 class WebServer {
  public:
   // Throws std::runtime_error if it cannot listen there.
-  WebServer(const Gate& gate, const ListenOptions& options, Address address);
+  WebServer(const CallInterceptor& interceptor, const ListenOptions& options, Address address);
   ~WebServer();
 
   [[nodiscard]] const std::string& Url() const { return url_; }

@@ -59,7 +59,7 @@ class Golden : public ::testing::TestWithParam<BackwardMode> {
     }
     const Tensor windows = at::cat({GoldenTensor("tokens"), GoldenTensor("targets").narrow(1, 7, 1)}, 1);
     const auto* tokens = windows.data_ptr<std::int64_t>();
-    std::vector<training::Windows> batch = {{2, {tokens, tokens + 18}}};
+    std::vector<training::TokenBatch> batch = {{2, {tokens, tokens + 18}}};
     if (config.batch.microbatches == 2) batch = {{1, {tokens, tokens + 9}}, {1, {tokens + 9, tokens + 18}}};
 
     const auto expect_weights = [&](const std::string& prefix) {
@@ -71,7 +71,7 @@ class Golden : public ::testing::TestWithParam<BackwardMode> {
         }
       }
     };
-    const training::Verdict first = pipeline.Step(batch);
+    const training::StepDecision first = pipeline.Step(batch);
     EXPECT_NEAR(first.loss, GoldenTensor("loss").item<double>(), 5e-6);
     for (int layer = 0; layer < 4; ++layer) {
       EXPECT_NEAR(0.25 / first.decision.clip_factors(layer),

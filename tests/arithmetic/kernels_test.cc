@@ -96,7 +96,7 @@ TEST_P(Products, LeaveNoTraceOfCutsOrThreadsInAModelThatIsLargeEnoughForThem) {
   const auto train = [&](const std::vector<int>& cuts) {
     training::UseThreads(1);
     Pipeline pipeline(config, cuts);
-    const training::Windows windows{
+    const training::TokenBatch windows{
         2, std::views::iota(std::int64_t{0}, std::int64_t{130}) | std::ranges::to<std::vector>()};
     for (int step = 0; step < 3; ++step) pipeline.Step({windows, windows});
     return pipeline.LayerAt(1).Serialize();

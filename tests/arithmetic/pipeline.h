@@ -45,7 +45,7 @@ class Pipeline {
     return *part.layers.at(layer - part.first);
   }
 
-  training::Verdict Step(const std::vector<training::Windows>& microbatches) {
+  training::StepDecision Step(const std::vector<training::TokenBatch>& microbatches) {
     for (int copy = 0; copy < plan_.pipelines_size(); ++copy) RunPasses(copy, microbatches);
     if (plan_.pipelines_size() > 1 || config_.model.Tied()) Exchange();
     std::vector<training::Stage::Summary> summaries;
@@ -59,15 +59,15 @@ class Pipeline {
       message.mutable_losses()->Add(summary.losses.begin(), summary.losses.end());
       if (summary.reconstruction_error) message.set_reconstruction_error(*summary.reconstruction_error);
     }
-    const training::Verdict verdict = training::Decide(config_, step_, plan_, messages).value();
+    const training::StepDecision decided = training::Decide(config_, step_, plan_, messages).value();
     for (const auto& [part, summary] : std::views::zip(parts_, summaries)) {
       for (int layer = part.first;
            const auto& [state, gradient] : std::views::zip(part.layers, summary.gradients))
-        state->Update(step_, verdict.decision.learning_rate(), *gradient,
-                      verdict.decision.clip_factors(layer++) / config_.wire.loss_scale);
+        state->Update(step_, decided.decision.learning_rate(), *gradient,
+                      decided.decision.clip_factors(layer++) / config_.wire.loss_scale);
     }
     ++step_;
-    return verdict;
+    return decided;
   }
 
  private:
@@ -78,7 +78,7 @@ class Pipeline {
     std::unique_ptr<training::Stage> stage;
   };
 
-  void RunPasses(int copy, const std::vector<training::Windows>& microbatches) {
+  void RunPasses(int copy, const std::vector<training::TokenBatch>& microbatches) {
     auto stages = parts_ | std::views::filter([&](const Part& part) { return part.copy == copy; });
     if (config_.model.Tied() && stages.back().first > 0)
       stages.back().stage->BorrowTiedWeight(stages.front().stage->LendTiedWeight());

@@ -18,8 +18,8 @@ training::Config OddSizedConfig(training::WireFormat format,
           .wire = {format, format, format, 256}};
 }
 
-std::vector<training::Windows> RandomBatch(std::uint64_t step, std::int64_t count = 3) {
-  std::vector<training::Windows> batch(count, {.rows = 3});
+std::vector<training::TokenBatch> RandomBatch(std::uint64_t step, std::int64_t count = 3) {
+  std::vector<training::TokenBatch> batch(count, {.rows = 3});
   const training::KeyedRandom random = training::KeyedRandom(1, "test").Branch(step);
   for (int i = 0; i < 24 * count; ++i)
     batch[i % count].tokens.push_back(static_cast<std::int64_t>(random.At(i) % 16));
@@ -177,8 +177,8 @@ TEST(Inversion, GivesTheGradientOfStoredActivationsAndReportsItsError) {
   const auto first_step = [](const training::Config& config) {
     return Pipeline(config, {2}).Step(RandomBatch(0));
   };
-  const training::Verdict stored = first_step(OddSizedConfig(kFloat32, training::BackwardMode::kStored));
-  const training::Verdict inverted = first_step(OddSizedConfig(kFloat32));
+  const training::StepDecision stored = first_step(OddSizedConfig(kFloat32, training::BackwardMode::kStored));
+  const training::StepDecision inverted = first_step(OddSizedConfig(kFloat32));
   EXPECT_EQ(inverted.loss, stored.loss);
   EXPECT_NEAR(inverted.gradient_norm / stored.gradient_norm, 1, 1e-3);
   EXPECT_FALSE(stored.reconstruction_error);

@@ -220,7 +220,7 @@ TEST_F(Database, AFormerOwnerWritesNothingEvenIfItsWriteRacesTheTakeover) {
   server::Membership first({.name = "a"}, 1min);
   server::Membership second({.name = "b"}, 1min);
   ASSERT_TRUE(first.Join(connection) && second.Join(connection));
-  const Tenure old = first.Take(connection, server::kHistory, {0}, 1);
+  const ShardLease old = first.Take(connection, server::kHistory, {0}, 1);
   EXPECT_THAT(second.Take(connection, server::kHistory, {0}, 1).shards, ElementsAre());
   EXPECT_TRUE(history::WriteBatch(connection, old, OneEvent()));
   EXPECT_TRUE(history::WriteBatch(connection, old, {.confirm = true}));

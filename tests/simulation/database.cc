@@ -25,23 +25,23 @@ server::ClusterView Database::Look() {
   return View();
 }
 
-std::optional<Tenure> Database::Take(const std::string& name, server::Role role,
-                                     const std::vector<int>& shards) {
+std::optional<ShardLease> Database::Take(const std::string& name, server::Role role,
+                                         const std::vector<int>& shards) {
   const auto found = members_.find(name);
   if (found == members_.end()) return std::nullopt;
-  Tenure& tenure = found->second.member.tenures[role] = {};
-  if (shards.empty()) return tenure;
+  ShardLease& lease = found->second.member.tenures[role] = {};
+  if (shards.empty()) return lease;
   const server::ClusterView view = View();
-  tenure = {.epoch = ++last_epoch_, .shard_count = shard_count_};
+  lease = {.epoch = ++last_epoch_, .shard_count = shard_count_};
   for (const int shard : shards) {
-    if (view.OwnerOf(role, shard) == nullptr) tenure.shards.push_back(shard);
+    if (view.OwnerOf(role, shard) == nullptr) lease.shards.push_back(shard);
   }
-  return tenure;
+  return lease;
 }
 
-bool Database::Admits(const Tenure& tenure) const {
+bool Database::Admits(const ShardLease& lease) const {
   return sabotage_ == Sabotage::kNoFence || std::ranges::any_of(members_, [&](const auto& entry) {
-           return std::ranges::contains(entry.second.member.tenures, tenure.epoch, &Tenure::epoch);
+           return std::ranges::contains(entry.second.member.tenures, lease.epoch, &ShardLease::epoch);
          });
 }
 
@@ -57,19 +57,19 @@ bool Database::Follows(const std::string& run_id, const history::RunChange& chan
                                    first.events(0).id() == std::ssize(stored->second.events) + 1);
 }
 
-void Database::NoteLoad(const Tenure& tenure, const history::WorkflowKey& key) {
-  loaded_by_[key] = std::max(loaded_by_[key], tenure.epoch);
+void Database::NoteLoad(const ShardLease& lease, const history::WorkflowKey& key) {
+  loaded_by_[key] = std::max(loaded_by_[key], lease.epoch);
 }
 
-bool Database::Commit(const Tenure& tenure, const history::Batch& batch) {
-  if (!Admits(tenure)) {
+bool Database::Commit(const ShardLease& lease, const history::Batch& batch) {
+  if (!Admits(lease)) {
     world_.Count(batch.WritesNothing() ? kConfirmationFenced : kWriteFenced);
     return false;
   }
   for (const auto& [run_id, change] : batch.runs) {
-    world_.Expect(tenure.Holds(change.key.space, change.key.id), "{} was written by another shard's owner",
+    world_.Expect(lease.Holds(change.key.space, change.key.id), "{} was written by another shard's owner",
                   change.key.id);
-    world_.Expect(loaded_by_[change.key] <= tenure.epoch && Follows(run_id, change),
+    world_.Expect(loaded_by_[change.key] <= lease.epoch && Follows(run_id, change),
                   "the history of {} has forked", change.key.id);
     if (change.backlog && !change.backlog->empty()) world_.Count(kRunParked);
     for (const history::RunChange::Chunk& chunk : change.chunks) world_.Trace(chunk.events);

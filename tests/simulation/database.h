@@ -24,13 +24,13 @@ class Database : public server::MemoryDatabase {
   void Leave(const std::string& name) { members_.erase(name); }
   server::ClusterView Look();
   // Empty if the member has been given up.
-  std::optional<Tenure> Take(const std::string& name, server::Role role, const std::vector<int>& shards);
+  std::optional<ShardLease> Take(const std::string& name, server::Role role, const std::vector<int>& shards);
 
-  // The fence: whether the tenure is still in force.
-  [[nodiscard]] bool Admits(const Tenure& tenure) const;
-  void NoteLoad(const Tenure& tenure, const history::WorkflowKey& key);
+  // The fence: whether the lease is still in force.
+  [[nodiscard]] bool Admits(const ShardLease& lease) const;
+  void NoteLoad(const ShardLease& lease, const history::WorkflowKey& key);
   // False if it was refused, and then nothing is written.
-  bool Commit(const Tenure& tenure, const history::Batch& batch);
+  bool Commit(const ShardLease& lease, const history::Batch& batch);
   [[nodiscard]] bool FindsRequests() const { return sabotage_ != Sabotage::kNoDeduplication; }
 
  private:

@@ -8,11 +8,11 @@ constexpr Duration kLongPoll{2000};
 
 }  // namespace
 
-ServerNode::Footing::Footing(ServerNode& node, Tenure held)
-    : tenure(std::move(held)),
+ServerNode::HeldService::HeldService(ServerNode& node, ShardLease held)
+    : lease(std::move(held)),
       lane(node.world_, node.process_, [&node] { node.Fail(); }),
-      store(node.world_, node.database_, lane, tenure),
-      sessions(node.database_, lane, tenure) {}
+      store(node.world_, node.database_, lane, lease),
+      sessions(node.database_, lane, lease) {}
 
 ServerNode::ServerNode(World& world, Wires& wires, Database& database, const std::string& name,
                        std::array<bool, 2> offers)
@@ -32,7 +32,7 @@ void ServerNode::Start(Duration delay) {
     catalog_lane_.emplace(world_, process_, [this] { Fail(); });
     catalog_.emplace(database_, catalog_lane_->Reader());
     engine_.emplace(process_, self_.name, *catalog_, static_cast<server::Network*>(this));
-    Tend();
+    Reconcile();
   });
 }
 
@@ -53,7 +53,7 @@ void ServerNode::Leave(Duration downtime) {
   });
 }
 
-void ServerNode::Tend() {
+void ServerNode::Reconcile() {
   if (!database_.Renew(self_.name)) {
     Fail();
     return;
@@ -63,33 +63,33 @@ void ServerNode::Tend() {
   server::ClusterView view = database_.Look();
   for (const server::Role role : server::kRoles) {
     std::vector<int> share = view.ShareOf(self_.name, role);
-    if (share == (footings_[role] ? footings_[role]->tenure.shards : std::vector<int>())) continue;
-    Retake(role, std::move(share));
+    if (share == (services_[role] ? services_[role]->lease.shards : std::vector<int>())) continue;
+    ReacquireShards(role, std::move(share));
     return;
   }
   step_.Set(world_.Now() + world_.Millis(0, 3),
             [this, view = std::move(view)] mutable { Publish(std::move(view)); });
 }
 
-void ServerNode::Retake(server::Role role, std::vector<int> share) {
+void ServerNode::ReacquireShards(server::Role role, std::vector<int> share) {
   End(role);
   step_.Set(world_.Now() + world_.Millis(1, 10), [this, role, share = std::move(share)] {
-    const std::optional<Tenure> tenure = database_.Take(self_.name, role, share);
-    if (!tenure) {
+    const std::optional<ShardLease> lease = database_.Take(self_.name, role, share);
+    if (!lease) {
       Fail();
       return;
     }
-    step_.Set(world_.Now() + world_.Millis(1, 10), [this] { Tend(); });
-    if (tenure->shards.empty()) return;
-    Footing& footing = footings_[role].emplace(*this, *tenure);
+    step_.Set(world_.Now() + world_.Millis(1, 10), [this] { Reconcile(); });
+    if (lease->shards.empty()) return;
+    HeldService& held = services_[role].emplace(*this, *lease);
     server::Router& router = engine_->GetRouter();
     if (role == server::kHistory) {
-      router.BeginHistory(footing.store, *tenure,
+      router.BeginHistory(held.store, *lease,
                           {.random = [this] { return world_.Random(); },
                            .long_poll = kLongPoll,
                            .cache = history::CacheLimits{.idle_bytes = 1, .waiting_bytes = 1}});
     } else {
-      router.BeginMatching(footing.sessions, *tenure, kWorkerLease, footing.sessions.ReadAll());
+      router.BeginMatching(held.sessions, *lease, kWorkerLease, held.sessions.ReadAll());
       router.Matching()->Service().Open();
     }
   });
@@ -98,14 +98,14 @@ void ServerNode::Retake(server::Role role, std::vector<int> share) {
 void ServerNode::Publish(server::ClusterView view) {
   if (view != engine_->GetRouter().View()) engine_->GetRouter().SetView(std::move(view));
   wires_.Listen(process_, &*engine_);
-  step_.Set(world_.Now() + world_.Millis(100, 200), [this] { Tend(); });
+  step_.Set(world_.Now() + world_.Millis(100, 200), [this] { Reconcile(); });
 }
 
 void ServerNode::End(server::Role role) {
-  if (!footings_[role]) return;
-  footings_[role]->lane.Close();
+  if (!services_[role]) return;
+  services_[role]->lane.Close();
   engine_->GetRouter().End(role);
-  footings_[role].reset();
+  services_[role].reset();
 }
 
 void ServerNode::Halt() {

@@ -5,7 +5,7 @@
 
 namespace swarmflow::simulation {
 
-// A server process: the real engine, supervised as server::Term does it.
+// A server process: the real engine, supervised as server::ClusterSession does it.
 class ServerNode final : private server::Network {
  public:
   ServerNode(World& world, Wires& wires, Database& database, const std::string& name,
@@ -22,11 +22,11 @@ class ServerNode final : private server::Network {
   [[nodiscard]] std::size_t TasksInMatching();
 
  private:
-  // What one tenure runs on.
-  struct Footing {
-    Footing(ServerNode& node, Tenure held);
+  // What one lease runs on.
+  struct HeldService {
+    HeldService(ServerNode& node, ShardLease held);
 
-    Tenure tenure;
+    ShardLease lease;
     Lane lane;
     FencedStore store;
     FencedSessions sessions;
@@ -39,8 +39,8 @@ class ServerNode final : private server::Network {
                                              Receiver<pb::ToHistory> receiver) override;
   void KeepOnly(const std::set<std::string>& addresses) override;
 
-  void Tend();
-  void Retake(server::Role role, std::vector<int> share);
+  void Reconcile();
+  void ReacquireShards(server::Role role, std::vector<int> share);
   void Publish(server::ClusterView view);
   void End(server::Role role);
   void Halt();
@@ -56,7 +56,7 @@ class ServerNode final : private server::Network {
   bool gone_for_good_ = false;
   std::optional<Lane> catalog_lane_;
   std::optional<server::MemoryCatalog> catalog_;
-  std::array<std::optional<Footing>, 2> footings_;  // By Role.
+  std::array<std::optional<HeldService>, 2> services_;  // By Role.
   std::optional<server::Engine> engine_;
 };
 

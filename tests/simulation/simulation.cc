@@ -39,7 +39,7 @@ class Cluster {
     world_.RunOut();
   }
 
-  Verdict Run() {
+  Outcome Run() {
     const int longest_calm = world_.Between(200, 1500);
     for (const TimePoint end = world_.Now() + kFaultSpan; world_.Now() < end && !world_.Violated();) {
       world_.Clock().Turn([this] { InjectFault(); });
@@ -119,6 +119,6 @@ class Cluster {
 
 }  // namespace
 
-Verdict Simulate(std::uint64_t seed, Sabotage sabotage) { return Cluster(seed, sabotage).Run(); }
+Outcome Simulate(std::uint64_t seed, Sabotage sabotage) { return Cluster(seed, sabotage).Run(); }
 
 }  // namespace swarmflow::simulation

@@ -33,7 +33,7 @@ class Simulation : public testing::Test {
     for (const int signal : {SIGABRT, SIGSEGV}) std::signal(signal, TellSeedAndDie);
   }
 
-  static Verdict Play(std::uint64_t seed, Sabotage sabotage = Sabotage::kNone) {
+  static Outcome Play(std::uint64_t seed, Sabotage sabotage = Sabotage::kNone) {
     how_to_repeat = std::format("repeat it with SWARMFLOW_SIMULATION_SEED={}\n", seed);
     return Simulate(seed, sabotage);
   }
@@ -50,9 +50,9 @@ TEST_F(Simulation, PromisesHoldUnderEveryFault) {
   const test::Seeds seeds = test::SimulationSeeds();
   std::map<std::string, std::int64_t> totals;
   for (const std::uint64_t seed : seeds) {
-    const Verdict verdict = Play(seed);
-    EXPECT_TRUE(verdict.violations.empty()) << how_to_repeat << Join(verdict.violations, "\n");
-    for (const auto& [name, times] : std::views::zip(kIncidentNames, verdict.incidents))
+    const Outcome outcome = Play(seed);
+    EXPECT_TRUE(outcome.violations.empty()) << how_to_repeat << Join(outcome.violations, "\n");
+    for (const auto& [name, times] : std::views::zip(kIncidentNames, outcome.incidents))
       totals[std::string(name)] += times;
   }
   if (seeds.size() < test::kDefaultSeedCount) return;

@@ -54,8 +54,8 @@ void Lane::OnAnswer(bool succeeded) {
 }
 
 void FencedStore::Commit(history::Batch batch, Callback<> done) {
-  lane_.Submit([&database = database_, tenure = held_,
-                batch = std::move(batch)] { return database.Commit(tenure, batch); },
+  lane_.Submit([&database = database_, lease = held_,
+                batch = std::move(batch)] { return database.Commit(lease, batch); },
                std::move(done));
 }
 
@@ -79,15 +79,15 @@ void FencedStore::FindRequest(history::RequestKey key, Callback<std::optional<pb
 std::vector<pb::Registration> FencedSessions::ReadAll() const {
   std::vector<pb::Registration> ours;
   for (const auto& [id, registration] : database_.sessions) {
-    if (tenure_.Holds(registration.namespace_(), registration.task_queue())) ours.push_back(registration);
+    if (lease_.Holds(registration.namespace_(), registration.task_queue())) ours.push_back(registration);
   }
   return ours;
 }
 
 void FencedSessions::Save(pb::Registration registration, Callback<> done) {
   lane_.Submit(
-      [&database = database_, tenure = tenure_, registration = std::move(registration)] {
-        if (!database.Admits(tenure)) return false;
+      [&database = database_, lease = lease_, registration = std::move(registration)] {
+        if (!database.Admits(lease)) return false;
         database.sessions.try_emplace(registration.session(), registration);
         return true;
       },
@@ -96,8 +96,8 @@ void FencedSessions::Save(pb::Registration registration, Callback<> done) {
 
 void FencedSessions::Delete(SessionId session) {
   lane_.Submit(
-      [&database = database_, tenure = tenure_, session] {
-        if (!database.Admits(tenure)) return false;
+      [&database = database_, lease = lease_, session] {
+        if (!database.Admits(lease)) return false;
         database.sessions.erase(session);
         return true;
       },

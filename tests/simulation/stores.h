@@ -40,12 +40,12 @@ class Lane {
 
 class FencedStore final : public history::MemoryStore {
  public:
-  FencedStore(World& world, Database& database, Lane& lane, const Tenure& tenure)
-      : MemoryStore(database.history, lane.Reader(), tenure),
+  FencedStore(World& world, Database& database, Lane& lane, const ShardLease& lease)
+      : MemoryStore(database.history, lane.Reader(), lease),
         world_(world),
         database_(database),
         lane_(lane),
-        held_(tenure) {}
+        held_(lease) {}
 
   void Commit(history::Batch batch, Callback<> done) override;
   void Load(history::RunFilter filter, Callback<std::optional<history::Run>> done) override;
@@ -55,14 +55,14 @@ class FencedStore final : public history::MemoryStore {
   World& world_;
   Database& database_;
   Lane& lane_;
-  const Tenure held_;
+  const ShardLease held_;
   std::set<std::string> loaded_;  // Run ids.
 };
 
 class FencedSessions final : public matching::SessionStore {
  public:
-  FencedSessions(Database& database, Lane& lane, Tenure tenure)
-      : database_(database), lane_(lane), tenure_(std::move(tenure)) {}
+  FencedSessions(Database& database, Lane& lane, ShardLease lease)
+      : database_(database), lane_(lane), lease_(std::move(lease)) {}
 
   [[nodiscard]] std::vector<pb::Registration> ReadAll() const;
   void Save(pb::Registration registration, Callback<> done) override;
@@ -71,7 +71,7 @@ class FencedSessions final : public matching::SessionStore {
  private:
   Database& database_;
   Lane& lane_;
-  const Tenure tenure_;
+  const ShardLease lease_;
 };
 
 }  // namespace swarmflow::simulation

@@ -48,7 +48,7 @@ inline constexpr auto kIncidentNames = std::to_array<std::string_view>(
      "only attempt lost", "run continued"});
 static_assert(kIncidentNames.size() == kRunContinued + 1);
 
-struct Verdict {
+struct Outcome {
   std::vector<std::string> violations;
   std::uint64_t digest = 0;  // Of all that happened, and when.
   std::array<std::int64_t, kIncidentNames.size()> incidents{};
@@ -90,7 +90,7 @@ class World {
   }
   void Violate(const std::string& violation);
   [[nodiscard]] bool Violated() const { return !verdict_.violations.empty(); }
-  [[nodiscard]] const Verdict& GetVerdict() const { return verdict_; }
+  [[nodiscard]] const Outcome& GetVerdict() const { return verdict_; }
 
  private:
   void RunNext();
@@ -98,7 +98,7 @@ class World {
   std::mt19937_64 random_;
   ManualLoop clock_;
   std::bitset<kIncidentNames.size()> allowed_;
-  Verdict verdict_;
+  Outcome verdict_;
 };
 
 // The loop of one process, through all its lives. Its timers, and all that arrives for it, wait while it is

@@ -42,9 +42,9 @@ fs::path WriteCheckpoint(const training::Config& config, v1::RunIdentity run, st
   run.set_config(training::ConfigToJson(config).dump());
   const training::RunFolder folder(config.checkpoint.dir);
   folder.Claim(run, [](const v1::RunIdentity& /*owner*/) { return training::OwnerState::kEnded; });
-  v1::SealInput seal;
-  *seal.mutable_run() = run;
-  seal.set_step(step);
+  v1::CommitCheckpointInput commit;
+  *commit.mutable_run() = run;
+  commit.set_step(step);
   const fs::path path = folder.CheckpointPath(std::format("step-{:08}-p1", step));
   for (int layer = 0; layer < training::LayerCount(config.model); ++layer) {
     std::deque<std::string> values;
@@ -55,9 +55,9 @@ fs::path WriteCheckpoint(const training::Config& config, v1::RunIdentity run, st
         tensors.push_back(
             {std::string(prefix) + shape.name, shape.sizes, values.emplace_back(4 * shape.Count(), '0')});
     }
-    *seal.add_files() = training::WriteLayerFile(path, training::LayerName(config.model, layer), tensors);
+    *commit.add_files() = training::WriteLayerFile(path, training::LayerName(config.model, layer), tensors);
   }
-  training::WriteManifest(path, seal);
+  training::WriteManifest(path, commit);
   return path;
 }
 

@@ -62,7 +62,7 @@ void Checker::OnRollBack(std::int64_t step, const std::string& cost) {
 
 void Checker::OnUndo() { rollback_.value().undone = true; }
 
-void Checker::OnSeal(std::uint32_t lineage, std::int64_t step) {
+void Checker::OnCommit(std::uint32_t lineage, std::int64_t step) {
   if (!rollback_ || rollback_->undone || lineage <= rollback_->lineage || step != rollback_->step) return;
   for (const auto& [name, folder] : store_.folders) {
     if (folder.step > step) abandoned_.insert(name);
@@ -77,7 +77,7 @@ void Checker::OnDelete(const std::string& folder) {
   const std::int64_t step = store_.folders.at(folder).step;
   std::set<std::int64_t> newer;
   for (const auto& [name, other] : store_.folders) {
-    if (name == folder || !other.sealed) continue;
+    if (name == folder || !other.committed) continue;
     if (other.step == step) return;
     if (other.step > step) newer.insert(other.step);
   }
@@ -88,7 +88,7 @@ void Checker::OnDelete(const std::string& folder) {
 void Checker::Look(TimePoint now, const training::Progress& progress, const std::vector<std::string>& idle) {
   // Of two with one step, the run may not have heard of the first.
   const auto of_step = [&](const auto& entry) {
-    return entry.second.sealed && entry.second.step == progress.checkpoint_step &&
+    return entry.second.committed && entry.second.step == progress.checkpoint_step &&
            !abandoned_.contains(entry.first);
   };
   if (std::ranges::count_if(store_.folders, of_step) == 1)
@@ -162,9 +162,9 @@ std::vector<std::string> Checker::Conclude(const training::Progress& end) {
                      least_recomputed_, most_recomputed_));
   }
   CheckLog(losses, validations);
-  const auto kept =
-      std::ranges::count_if(store_.folders | std::views::values,
-                            [](const StoredCheckpoint& folder) { return folder.sealed && !folder.damaged; });
+  const auto kept = std::ranges::count_if(
+      store_.folders | std::views::values,
+      [](const StoredCheckpoint& folder) { return folder.committed && !folder.damaged; });
   if (kept > config_.checkpoint.NewestKept() + config_.checkpoint.OlderKept() +
                  (config_.checkpoint.keep_best ? 1 : 0))
     Fail(std::format("it left {} checkpoints", kept));

@@ -13,7 +13,7 @@ namespace swarmflow::trainer_simulation {
 struct StoredCheckpoint {
   std::int64_t step = 0;
   std::map<int, Hash> layers;
-  bool sealed = false;
+  bool committed = false;
   bool damaged = false;
 };
 
@@ -45,7 +45,7 @@ class Checker {
   void OnUndo();
   // Whether the step of the last rollback has been saved, or the one that its undoing returns to.
   [[nodiscard]] bool RolledBack() const { return !rollback_; }
-  void OnSeal(std::uint32_t lineage, std::int64_t step);
+  void OnCommit(std::uint32_t lineage, std::int64_t step);
 
   // `idle` names the workers that have long had nothing to do.
   void Look(TimePoint now, const training::Progress& progress, const std::vector<std::string>& idle);

@@ -64,11 +64,11 @@ void FakeWorker::ServePlacing(Registry& registry) {
   const auto keep_lineage = [this](std::uint32_t lineage) {
     std::erase_if(layers_, [&](const auto& layer) { return layer.second.lineage != lineage; });
   };
-  Serve(registry, training::kSurvey, 5ms, [=, this](const v1::SurveyInput& input) {
+  Serve(registry, training::kListHeldLayers, 5ms, [=, this](const v1::ListHeldLayersInput& input) {
     Begin(input.key().placement());
     keep_lineage(input.weights().lineage());
     if (input.has_decision()) Apply(input.decision());
-    v1::SurveyResult result;
+    v1::ListHeldLayersResult result;
     for (const auto& [index, layer] : layers_) {
       if (layer.version == input.weights().version()) result.add_layers(index);
     }
@@ -112,17 +112,17 @@ bool FakeWorker::IsAt(const v1::StageKey& key, std::int64_t step) {
   return layers_.begin()->second.version == step;
 }
 
-std::optional<Hash> FakeWorker::Received(const ParcelKey& key) const {
-  const auto found = stage_->parcels.find(key);
-  return found == stage_->parcels.end() ? std::nullopt : std::optional(found->second);
+std::optional<Hash> FakeWorker::Received(const MessageKey& key) const {
+  const auto found = stage_->messages.find(key);
+  return found == stage_->messages.end() ? std::nullopt : std::optional(found->second);
 }
 
-void FakeWorker::Send(const std::string& address, const ParcelKey& key, Hash value) {
+void FakeWorker::Send(const std::string& address, const MessageKey& key, Hash value) {
   if (address.empty()) return;
   FakeWorker& peer = *world_.workers.at(address);
   if (!peer.alive_ || !peer.stage_ || peer.placement_ != placement_)
     throw Refusal(training::kTransfer, std::format("the stage at {} cannot be reached", address), address);
-  peer.stage_->parcels.emplace(key, value);
+  peer.stage_->messages.emplace(key, value);
   peer.Later(0ms, [] {});
 }
 
@@ -138,7 +138,7 @@ std::optional<v1::StepSummary> FakeWorker::Summarize(std::int64_t step) {
   }
   v1::StepSummary summary;
   for (const std::uint32_t index : OwnLayers()) {
-    const auto [first, end] = stage_->parcels.equal_range({Kind::kGradient, step, index});
+    const auto [first, end] = stage_->messages.equal_range({Kind::kGradient, step, index});
     const auto holds = [&](const v1::Holder& replica) {
       return std::ranges::contains(replica.layers(), index);
     };
@@ -180,7 +180,7 @@ void FakeWorker::ServePasses(Registry& registry) {
   Serve(registry, training::kBackward, 0ms, [this](const v1::PassInput& pass) {
     if (!IsAt(pass.key(), pass.step()) || !stage_->outputs[pass.step()].contains(pass.microbatch()))
       return false;
-    const ParcelKey key{Kind::kBackward, pass.step(), pass.microbatch()};
+    const MessageKey key{Kind::kBackward, pass.step(), pass.microbatch()};
     std::optional<Hash> signal =
         stage_->load.next_address().empty() ? stage_->outputs[pass.step()][pass.microbatch()] : Received(key);
     if (!signal) return false;

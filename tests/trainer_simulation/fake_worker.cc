@@ -107,8 +107,8 @@ void FakeWorker::ServeRun(Registry& registry) {
     result.mutable_run()->mutable_tokens()->set_count(1000);
     return std::optional(result);
   });
-  Serve(registry, training::kVet, 5ms, [](const v1::RunIdentity& /*run*/) {
-    v1::VetResult result;
+  Serve(registry, training::kCheckWorker, 5ms, [](const v1::RunIdentity& /*run*/) {
+    v1::CheckWorkerResult result;
     result.set_memory_bytes(kMemoryBytes);
     return std::optional(result);
   });
@@ -118,7 +118,7 @@ void FakeWorker::ServeRun(Registry& registry) {
     if (!peer.alive_ || peer.frozen_) result.set_error("it does not answer");
     return std::optional(result);
   });
-  Serve(registry, training::kTell, 0ms, [this](const v1::Notice& notice) {
+  Serve(registry, training::kLogNotice, 0ms, [this](const v1::Notice& notice) {
     notices_.push_back(notice.text());
     return true;
   });
@@ -138,7 +138,7 @@ void FakeWorker::ServeRun(Registry& registry) {
 
 const StoredCheckpoint& FakeWorker::Read(const v1::CheckpointReference& checkpoint, bool whole) const {
   const auto found = world_.store.folders.find(checkpoint.folder());
-  if (machine_.view == View::kEmpty || found == world_.store.folders.end() || !found->second.sealed)
+  if (machine_.view == View::kEmpty || found == world_.store.folders.end() || !found->second.committed)
     throw Refusal(training::kMissingCheckpoint, checkpoint.folder() + " is not there");
   if (whole && (machine_.view == View::kFlippedBits || found->second.damaged))
     throw Refusal(training::kDamagedCheckpoint, checkpoint.folder() + " does not match its checksum");
@@ -180,13 +180,13 @@ void FakeWorker::ServeStore(Registry& registry) {
                            ExpectRoom();
                            Later(kSaveTime, [=, this, layers = snapshot_] {
                              StoredCheckpoint& folder = world_.store.folders[input.folder()];
-                             if (folder.sealed)
+                             if (folder.committed)
                                world_.checker.Fail("it wrote into the checkpoint " + input.folder());
                              folder.layers.insert_range(layers);
                              attempt.Complete({});
                            });
                          });
-  Serve(registry, training::kSeal, 10ms, [this](const v1::SealInput& input) {
+  Serve(registry, training::kCommitCheckpoint, 10ms, [this](const v1::CommitCheckpointInput& input) {
     ExpectRoom();
     if (machine_.view == View::kEmpty || !world_.store.folders.contains(input.folder()))
       throw Refusal(training::kNeedsOperator, "the files are not to be seen here");
@@ -194,18 +194,18 @@ void FakeWorker::ServeStore(Registry& registry) {
     if (std::ssize(folder.layers) != training::LayerCount(world_.config.model))
       world_.checker.Fail("it sealed a checkpoint that lacks layers");
     folder.step = input.step();
-    folder.sealed = true;
-    world_.checker.OnSeal(world_.lineages.at(input.folder()), input.step());
-    v1::SealResult result;
+    folder.committed = true;
+    world_.checker.OnCommit(world_.lineages.at(input.folder()), input.step());
+    v1::CommitCheckpointResult result;
     result.mutable_checkpoint()->set_step(input.step());
     result.mutable_checkpoint()->set_folder(input.folder());
     result.set_weights_sha256(DigestOf(folder.layers | std::views::values | std::ranges::to<Weights>()));
     return std::optional(result);
   });
   Serve(registry, training::kVerify, 50ms, [this](const v1::VerifyInput& input) {
-    return Read(input.checkpoint(), !input.manifest_only()).sealed;
+    return Read(input.checkpoint(), !input.manifest_only()).committed;
   });
-  Serve(registry, training::kTidy, 10ms, [this](const v1::TidyInput& input) {
+  Serve(registry, training::kFlush, 10ms, [this](const v1::FlushInput& input) {
     for (const std::string& folder : input.folders()) {
       world_.checker.OnDelete(folder);
       world_.store.folders.erase(folder);

@@ -38,11 +38,11 @@ class FakeWorker {
 
   enum class Kind : std::uint8_t { kForward, kBackward, kEvaluate, kGradient };
   // The step, and a microbatch or a layer.
-  using ParcelKey = std::tuple<Kind, std::int64_t, std::uint32_t>;
+  using MessageKey = std::tuple<Kind, std::int64_t, std::uint32_t>;
 
   struct Stage {
     v1::LoadInput load;
-    std::multimap<ParcelKey, Hash> parcels;
+    std::multimap<MessageKey, Hash> messages;
     std::map<std::int64_t, std::map<std::uint32_t, Hash>> outputs;    // By step and microbatch.
     std::map<std::int64_t, std::map<std::uint32_t, Hash>> gradients;  // By step and layer.
     std::map<std::int64_t, std::int64_t> backward_passes;
@@ -80,8 +80,8 @@ class FakeWorker {
   std::optional<v1::StepSummary> Summarize(std::int64_t step);
   // Whether the stage is at that step. Throws if it is not of that placement.
   bool IsAt(const v1::StageKey& key, std::int64_t step);
-  [[nodiscard]] std::optional<Hash> Received(const ParcelKey& key) const;
-  void Send(const std::string& address, const ParcelKey& key, Hash value);
+  [[nodiscard]] std::optional<Hash> Received(const MessageKey& key) const;
+  void Send(const std::string& address, const MessageKey& key, Hash value);
   [[nodiscard]] auto OwnLayers() const {
     return std::views::iota(stage_->load.first_layer(), stage_->load.end_layer());
   }

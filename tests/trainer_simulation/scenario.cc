@@ -188,14 +188,14 @@ class Scenario {
   // Once only, and with a whole checkpoint before it that will stay. Otherwise the run needs an operator.
   bool Damage() {
     const std::optional<std::int64_t> step = world_.Progress().checkpoint_step;
-    std::map<std::int64_t, StoredCheckpoint*> sealed;
+    std::map<std::int64_t, StoredCheckpoint*> committed;
     for (StoredCheckpoint& folder : world_.store.folders | std::views::values) {
-      if (folder.sealed) sealed[folder.step] = &folder;
+      if (folder.committed) committed[folder.step] = &folder;
     }
     if (outcome_.incidents.contains("damage") || outcome_.incidents.contains("rollback") ||
-        world_.config.checkpoint.keep == 1 || sealed.size() < 3 || sealed.rbegin()->first != step)
+        world_.config.checkpoint.keep == 1 || committed.size() < 3 || committed.rbegin()->first != step)
       return false;
-    sealed.rbegin()->second->damaged = true;
+    committed.rbegin()->second->damaged = true;
     KillAll();
     return true;
   }
@@ -258,7 +258,7 @@ class Scenario {
     const auto target = static_cast<std::int64_t>(Below(world_.Progress().step + 1));
     const bool has_base = std::ranges::any_of(
         world_.store.folders | std::views::values,
-        [&](const StoredCheckpoint& folder) { return folder.sealed && folder.step <= target; });
+        [&](const StoredCheckpoint& folder) { return folder.committed && folder.step <= target; });
     world_.AnnounceRollBack(target);
     const bool unconfirmed = Call(training::kRollBack, target).has_value();
     if (unconfirmed && !has_base)

@@ -133,7 +133,7 @@ unsigned SeedCount() {
 INSTANTIATE_TEST_SUITE_P(Seed, Faults, ::testing::Range(1U, SeedCount() + 1),
                          ::testing::PrintToStringParamName());
 
-class Setbacks : public ::testing::Test {
+class Recovery : public ::testing::Test {
  protected:
   // Starts the run on two workers, and returns the one that stops at the fault point.
   Process& RunUntil(TestCluster& cluster, const std::string& point) const {
@@ -169,7 +169,7 @@ class Setbacks : public ::testing::Test {
   training::Config config = TinyConfig(folder.Path(), 100);
 };
 
-TEST_F(Setbacks, AWorkerFrozenInACheckpointIsReplacedAndDoesNoHarmOnWaking) {
+TEST_F(Recovery, AWorkerFrozenInACheckpointIsReplacedAndDoesNoHarmOnWaking) {
   TestCluster cluster("2");
   const Process& frozen = RunUntil(cluster, "save-20");
   cluster.Arm("update-45");
@@ -181,7 +181,7 @@ TEST_F(Setbacks, AWorkerFrozenInACheckpointIsReplacedAndDoesNoHarmOnWaking) {
   EXPECT_THAT(ExpectSameWeights(cluster).steps_recomputed, AllOf(testing::Ge(10), testing::Le(20)));
 }
 
-TEST_F(Setbacks, AStallLeadsToANewPlacementThatKeepsTheWeights) {
+TEST_F(Recovery, AStallLeadsToANewPlacementThatKeepsTheWeights) {
   // The workflow runs here, so that it goes on while a stage's process is stopped.
   TestCluster cluster("3600", {"--roles", "stages"});
   const WorkerThread workflows(cluster.MakeClient(), {.task_queue = "training"}, training::RegisterWorkflow);
@@ -193,7 +193,7 @@ TEST_F(Setbacks, AStallLeadsToANewPlacementThatKeepsTheWeights) {
   EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, 0);
 }
 
-TEST_F(Setbacks, DamagedCheckpointsAreNamedAndPassedOver) {
+TEST_F(Recovery, DamagedCheckpointsAreNamedAndPassedOver) {
   TestCluster cluster;
   const std::int64_t step = PauseAndLoseTheWeights(cluster);
   const auto checkpoints = training::RunFolder(config.checkpoint.dir).Checkpoints();
@@ -212,7 +212,7 @@ TEST_F(Setbacks, DamagedCheckpointsAreNamedAndPassedOver) {
               HasSubstr("checkpoint step-00000030-p1 is damaged"));
 }
 
-TEST_F(Setbacks, CheckpointsThatCannotBeSeenAreNeitherGivenUpNorDeleted) {
+TEST_F(Recovery, CheckpointsThatCannotBeSeenAreNeitherGivenUpNorDeleted) {
   TestCluster cluster;
   const std::int64_t step = PauseAndLoseTheWeights(cluster);
   const auto checkpoints = training::RunFolder(config.checkpoint.dir).Checkpoints();
@@ -224,7 +224,7 @@ TEST_F(Setbacks, CheckpointsThatCannotBeSeenAreNeitherGivenUpNorDeleted) {
   EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, 0);
 }
 
-TEST_F(Setbacks, AStoreThatIsOutOfSightIsNotTakenForDamage) {
+TEST_F(Recovery, AStoreThatIsOutOfSightIsNotTakenForDamage) {
   TestCluster cluster;
   const std::int64_t step = PauseAndLoseTheWeights(cluster);
   fs::rename(folder / "checkpoints", folder / "away");
@@ -236,7 +236,7 @@ TEST_F(Setbacks, AStoreThatIsOutOfSightIsNotTakenForDamage) {
   EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, 0);
 }
 
-TEST_F(Setbacks, APauseSavesACheckpointSoThatItsWorkersCanGo) {
+TEST_F(Recovery, APauseSavesACheckpointSoThatItsWorkersCanGo) {
   TestCluster cluster("3600");
   const Process& held = RunUntil(cluster, "update-15");
   SwarmctlJson({"--address", cluster.ServerAddress(), "train", "pause", kRun});
@@ -250,7 +250,7 @@ TEST_F(Setbacks, APauseSavesACheckpointSoThatItsWorkersCanGo) {
   EXPECT_EQ(ExpectSameWeights(cluster).steps_recomputed, 0);
 }
 
-TEST_F(Setbacks, CancelingSavesACheckpointFirst) {
+TEST_F(Recovery, CancelingSavesACheckpointFirst) {
   TestCluster cluster("3600");
   const Process& held = RunUntil(cluster, "update-15");
   SwarmctlJson({"--address", cluster.ServerAddress(), "train", "cancel", kRun});

@@ -136,11 +136,11 @@ TEST(Placement, ALossMovesOnlyThatPipelinesLayers) {
 TEST(Placement, WorkMovesOffAStragglerButNotForNoise) {
   const training::Config config{.model = {.layers = 12}};
   v1::TrainingState state;
-  training::Roster roster(state);
+  training::WorkerPool roster(state);
   for (const Candidate& each : Workers(4)) {
-    v1::RosterEntry& entry = *state.add_roster();
+    v1::PooledWorker& entry = *state.add_roster();
     *entry.mutable_worker() = each.worker;
-    entry.set_standing(v1::RosterEntry::FIT);
+    entry.set_status(v1::PooledWorker::FIT);
     entry.set_memory_bytes(UINT64_MAX);
   }
   const v1::Plan even = Planner{config, Workers(4), kNoPlan}.Make().value();

@@ -34,7 +34,7 @@ v1::StepSummary SummaryWith(const std::vector<double>& squared_norms,
 
 TEST(Decision, ClipsByTheWholeNormOrByEachLayers) {
   training::Config config{.model = {.layers = 1}, .batch = {.microbatches = 2}, .optimizer = {.clip = 1}};
-  const training::Verdict global =
+  const training::StepDecision global =
       training::Decide(config, 0, PlanOf({{2, 3}, {3}}),
                        {SummaryWith({0, 9}), SummaryWith({16}, {1}), SummaryWith({0, 9, 16}, {2})})
           .value();
@@ -49,7 +49,7 @@ TEST(Decision, WhatIsNotFiniteIsTracedToItsSource) {
   const training::Config config{.model = {.layers = 1}};
   std::vector summaries = {SummaryWith({NAN}), SummaryWith({INFINITY}), SummaryWith({1})};
   for (const int stage : {0, 1}) summaries[stage].set_backward_not_finite(true);
-  const training::Doubt backward = training::Decide(config, 4, PlanOf({{1, 2, 3}}), summaries).error();
+  const training::BadStep backward = training::Decide(config, 4, PlanOf({{1, 2, 3}}), summaries).error();
   EXPECT_THAT(backward.message, HasSubstr("layers.0 is not finite at step 5"));
   EXPECT_THAT(backward.suspects, ElementsAre(2));
   for (v1::StepSummary& summary : summaries) summary.set_forward_not_finite(true);
@@ -63,7 +63,7 @@ TEST(Decision, OnlyAMajorityOfReplicasConvictsOne) {
   summaries[1].mutable_layers(2)->set_digest(7);
   EXPECT_THAT(training::Decide(config, 0, PlanOf({{3}, {3}, {3}}), summaries).error().suspects,
               ElementsAre(2));
-  const training::Doubt tie =
+  const training::BadStep tie =
       training::Decide(config, 0, PlanOf({{3}, {3}}), {SummaryWith({1, 2, 3}), SummaryWith({1, 2.5, 3})})
           .error();
   EXPECT_THAT(tie.message, HasSubstr("the replicas of layers.0 differ"));
@@ -130,10 +130,10 @@ TEST(BestCheckpoint, OutlivesNewerOnesUntilABetterOneIsWholeOrTheRunRollsBack) {
   const auto step_to = [&](double validation_loss) {
     ASSERT_TRUE(ledger.RecordStep({.loss = 1}, {}));
     ledger.RecordEvaluation({64 * validation_loss}, {});
-    v1::SealResult sealed;
-    sealed.mutable_checkpoint()->set_step(ledger.state.step());
-    sealed.mutable_checkpoint()->set_folder(ledger.BeginCheckpoint({}));
-    ledger.RecordCheckpoint(sealed, std::nullopt);
+    v1::CommitCheckpointResult committed;
+    committed.mutable_checkpoint()->set_step(ledger.state.step());
+    committed.mutable_checkpoint()->set_folder(ledger.BeginCheckpoint({}));
+    ledger.RecordCheckpoint(committed, std::nullopt);
   };
   for (const double loss : {3, 2, 4, 5}) step_to(loss);
   EXPECT_EQ(ledger.progress.best_step, 2);

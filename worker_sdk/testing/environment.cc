@@ -61,7 +61,7 @@ class TestRig final : public Connection {
                  return WorkflowCache::Events(events.begin() + after, events.end());
                }) {
     loop_.Turn([this] {
-      const Tenure all{.epoch = 1, .shards = {0}};
+      const ShardLease all{.epoch = 1, .shards = {0}};
       server::Router& router = engine_.emplace(loop_, "test", catalog_, nullptr).GetRouter();
       router.SetView({.members = {{.name = "test",
                                    .version = SWARMFLOW_VERSION,

@@ -11,17 +11,17 @@ ThreadPool::~ThreadPool() {
 void ThreadPool::Submit(Callback<> job) {
   const std::scoped_lock lock(mutex_);
   jobs_.push_back(std::move(job));
-  if (jobs_.size() == 1) Recruit();
+  if (jobs_.size() == 1) WakeOrStartThread();
 }
 
 void ThreadPool::SetLimit(std::size_t limit) {
   const std::scoped_lock lock(mutex_);
   limit_ = limit;
-  if (!jobs_.empty() && !stopping_) Recruit();
+  if (!jobs_.empty() && !stopping_) WakeOrStartThread();
 }
 
 // One thread is called for the first job in line, and calls another for the next as it takes its own.
-void ThreadPool::Recruit() {
+void ThreadPool::WakeOrStartThread() {
   if (idle_ > 0) {
     wake_.notify_one();
   } else if (threads_.size() < limit_) {
@@ -39,7 +39,7 @@ void ThreadPool::Work() {
     {
       Callback<> job = std::move(jobs_.front());
       jobs_.pop_front();
-      if (!jobs_.empty()) Recruit();
+      if (!jobs_.empty()) WakeOrStartThread();
       lock.unlock();
       job();
     }

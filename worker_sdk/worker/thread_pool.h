@@ -24,7 +24,7 @@ class ThreadPool {
 
  private:
   void Work();
-  void Recruit();
+  void WakeOrStartThread();
 
   std::size_t limit_;
   std::mutex mutex_;

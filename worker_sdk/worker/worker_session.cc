@@ -35,7 +35,7 @@ void WorkerSession::Run(const std::stop_token& stop, Duration grace) {
   std::set<std::string> complaints;
   while (!done()) {
     const std::shared_ptr<GrpcConnection::Stub> stub = connection_.Current();
-    const grpc::Status status = Converse(*stub, leaving.get_token());
+    const grpc::Status status = RunStream(*stub, leaving.get_token());
     if (done()) break;
     if (std::exchange(connected_, false)) {
       backoff = {};
@@ -62,7 +62,7 @@ void WorkerSession::Run(const std::stop_token& stop, Duration grace) {
   tasks_.AbandonTasks();
 }
 
-grpc::Status WorkerSession::Converse(GrpcConnection::Stub& stub, const std::stop_token& stop) {
+grpc::Status WorkerSession::RunStream(GrpcConnection::Stub& stub, const std::stop_token& stop) {
   grpc::ClientContext context;
   connection_.Authorize(context);
   const std::jthread deadline([&](const std::stop_token& closed) {

@@ -25,7 +25,7 @@ class WorkerSession {
   using Stream = grpc::ClientReaderWriter<pb::FromWorker, pb::ToWorker>;
   using SteadyTime = std::chrono::steady_clock::time_point;
 
-  grpc::Status Converse(GrpcConnection::Stub& stub, const std::stop_token& stop);
+  grpc::Status RunStream(GrpcConnection::Stub& stub, const std::stop_token& stop);
   void WriteUntilClosed(Stream& stream, Duration idle_limit, const std::stop_token& closed);
 
   GrpcConnection& connection_;

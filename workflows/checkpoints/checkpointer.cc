@@ -15,7 +15,7 @@ constexpr Duration kStorePatience = std::chrono::hours(1);
 template <class R>
 Task<R> ResultAt(v1::StageWorker worker, Future<R> future) {
   auto result = co_await Try(future);
-  if (!result) throw SetbackAt(worker, result.error());
+  if (!result) throw FailureAt(worker, result.error());
   co_return std::move(*result);
 }
 
@@ -39,7 +39,7 @@ bool Covers(const std::vector<Holding>& holdings, const Config& config) {
                              [&](int layer) { return AnyHas(holdings, layer); });
 }
 
-void Checkpointer::Begin(Round& round, const std::vector<Holding>& holdings) {
+void Checkpointer::Begin(ActivityBatch& batch, const std::vector<Holding>& holdings) {
   v1::SnapshotInput common;
   *common.mutable_weights() = run_.Weights();
   common.set_folder(run_.BeginCheckpoint(run_.context.Now()));
@@ -56,7 +56,7 @@ void Checkpointer::Begin(Round& round, const std::vector<Holding>& holdings) {
       if (holders[layer].size() > 1) input.add_compared_layers(layer);
     }
     if (!holding.layers.empty())
-      parts.push_back({holding.worker, input, round.Add(holding.worker, kSnapshot, input)});
+      parts.push_back({holding.worker, input, batch.Add(holding.worker, kSnapshot, input)});
   }
   begun_ = run_.state.step();
   validation_loss_ = run_.ValidationLoss();
@@ -70,9 +70,9 @@ Task<> Checkpointer::Write(std::vector<Part> parts) {
   const std::string folder = parts.front().input.folder();
   try {
     // What a failed attempt left may be what fills the disk.
-    if (!run_.checkpoints.Deletable().empty()) co_await TidyOrWarn(worker);
+    if (!run_.checkpoints.Deletable().empty()) co_await FlushOrWarn(worker);
     co_await Save(std::move(parts));
-  } catch (const Setback& setback) {
+  } catch (const RecoverableFailure& setback) {
     failure_ = setback;
     failure_->in_background = true;
     if (setback.GetFailure().type == kStoreTrouble) run_.checkpoints.Abandon(folder);
@@ -80,7 +80,7 @@ Task<> Checkpointer::Write(std::vector<Part> parts) {
   }
   run_.progress.retrying = false;
   run_.Publish(run_.progress.message);
-  co_await TidyOrWarn(worker);
+  co_await FlushOrWarn(worker);
 }
 
 Task<> Checkpointer::Save(std::vector<Part> parts) {
@@ -89,66 +89,67 @@ Task<> Checkpointer::Save(std::vector<Part> parts) {
     const v1::SnapshotResult taken = co_await ResultAt(part.worker, part.snapshot);
     for (const auto& [layer, digest] : std::views::zip(part.input.compared_layers(), taken.digests())) {
       if (digests.try_emplace(layer, digest).first->second == digest) continue;
-      throw Setback({.type = std::string(kWrongWeights),
-                     .message = std::format("the replicas of {} differ",
-                                            LayerName(run_.config.model, static_cast<int>(layer)))});
+      throw RecoverableFailure(
+          {.type = std::string(kWrongWeights),
+           .message = std::format("the replicas of {} differ",
+                                  LayerName(run_.config.model, static_cast<int>(layer)))});
     }
   }
 
-  v1::SealInput seal;
-  *seal.mutable_run() = run_.state.run();
-  seal.set_step(parts.front().input.weights().version());
-  seal.set_folder(parts.front().input.folder());
+  v1::CommitCheckpointInput commit;
+  *commit.mutable_run() = run_.state.run();
+  commit.set_step(parts.front().input.weights().version());
+  commit.set_folder(parts.front().input.folder());
   // Changes from after the step of a rollback will hold from that step.
-  const Config config = run_.ConfigAt(seal.step() == run_.StepLimit() ? INT64_MAX : seal.step());
-  seal.mutable_run()->set_config(ConfigToJson(config).dump());
-  seal.set_provisional(run_.RollingBack() && seal.step() < run_.StepLimit());
+  const Config config = run_.ConfigAt(commit.step() == run_.StepLimit() ? INT64_MAX : commit.step());
+  commit.mutable_run()->set_config(ConfigToJson(config).dump());
+  commit.set_provisional(run_.RollingBack() && commit.step() < run_.StepLimit());
   v1::SaveInput save;
-  save.set_training_id(seal.run().training_id());
-  save.set_folder(seal.folder());
+  save.set_training_id(commit.run().training_id());
+  save.set_folder(commit.folder());
   std::vector<Future<v1::SaveResult>> saves;
   for (const Part& part : parts)
     saves.push_back(run_.context.Spawn(
         ResultAt(part.worker, run_.Ask(part.worker.session(), kSave, save, kStorePatience))));
   // Even after a failure, so that a second attempt does not race the first.
   for (const Future<v1::SaveResult>& each : saves) co_await WhenAny(each);
-  for (const Future<v1::SaveResult>& each : saves) seal.mutable_files()->MergeFrom(each.Get().files());
+  for (const Future<v1::SaveResult>& each : saves) commit.mutable_files()->MergeFrom(each.Get().files());
 
-  const v1::StageWorker& sealer = parts.front().worker;
-  const v1::SealResult sealed =
-      co_await ResultAt(sealer, run_.Ask(sealer.session(), kSeal, seal, kStorePatience));
-  if (!run_.context.Canceled()) run_.RecordCheckpoint(sealed, validation_loss_);
+  const v1::StageWorker& committer = parts.front().worker;
+  const v1::CommitCheckpointResult committed =
+      co_await ResultAt(committer, run_.Ask(committer.session(), kCommitCheckpoint, commit, kStorePatience));
+  if (!run_.context.Canceled()) run_.RecordCheckpoint(committed, validation_loss_);
 }
 
-Task<std::expected<void, Failure>> Checkpointer::Tidy(v1::StageWorker worker) {
-  v1::TidyInput tidy;
-  *tidy.mutable_run() = run_.state.run();
-  *tidy.mutable_folders() = run_.checkpoints.Deletable();
-  run_.journal.FillIn(tidy);
-  if (tidy.log().empty() && tidy.folders().empty()) co_return {};
-  const auto done = co_await Try(run_.Ask(worker.session(), kTidy, tidy, kStorePatience));
-  if (!done) co_return std::unexpected(SetbackAt(worker, done.error()).GetFailure());
+Task<std::expected<void, Failure>> Checkpointer::Flush(v1::StageWorker worker) {
+  v1::FlushInput flush;
+  *flush.mutable_run() = run_.state.run();
+  *flush.mutable_folders() = run_.checkpoints.Deletable();
+  run_.journal.FillIn(flush);
+  if (flush.log().empty() && flush.folders().empty()) co_return {};
+  const auto done = co_await Try(run_.Ask(worker.session(), kFlush, flush, kStorePatience));
+  if (!done) co_return std::unexpected(FailureAt(worker, done.error()).GetFailure());
   run_.journal.Written();
-  for (const std::string& folder : tidy.folders()) run_.checkpoints.Deleted(folder);
+  for (const std::string& folder : flush.folders()) run_.checkpoints.Deleted(folder);
   co_return {};
 }
 
 // What cannot be done now is tried again with the next checkpoint.
-Task<> Checkpointer::TidyOrWarn(v1::StageWorker worker) {
-  if (const auto done = co_await Tidy(std::move(worker)); !done)
+Task<> Checkpointer::FlushOrWarn(v1::StageWorker worker) {
+  if (const auto done = co_await Flush(std::move(worker)); !done)
     run_.context.Log(LogLevel::kWarning, "{}", done.error().message);
 }
 
-void Checkpointer::BeginTidying(const v1::StageWorker& worker) {
+void Checkpointer::BeginFlush(const v1::StageWorker& worker) {
   if (Busy()) return;
   begun_.reset();
-  writer_ = run_.context.Spawn(TidyOrWarn(worker));
+  writer_ = run_.context.Spawn(FlushOrWarn(worker));
 }
 
 Task<> Checkpointer::BeginNow(std::vector<Holding> holdings) {
-  Round round(run_);
-  Begin(round, holdings);
-  co_await round.Finish(run_.Stall());
+  ActivityBatch batch(run_);
+  Begin(batch, holdings);
+  co_await batch.Finish(run_.Stall());
 }
 
 Task<> Checkpointer::SaveNow(std::vector<Holding> holdings) {
@@ -167,10 +168,10 @@ void Checkpointer::Abandon() {
 }
 
 void Checkpointer::ThrowFailure() {
-  const std::optional<Setback> failure = std::exchange(failure_, std::nullopt);
+  const std::optional<RecoverableFailure> failure = std::exchange(failure_, std::nullopt);
   if (failure && placement_ == run_.state.placement() &&
       failure->GetFailure().kind != Failure::Kind::kCanceled)
-    throw Setback(*failure);
+    throw RecoverableFailure(*failure);
 }
 
 }  // namespace swarmflow::training

@@ -27,18 +27,18 @@ class Checkpointer {
                               run_.roster.LongestUnsavedTime(run_.context.Now()));
   }
 
-  // Adds snapshots of the current version to `round`, and writes them when they have been taken. It must not
+  // Adds snapshots of the current version to `batch`, and writes them when they have been taken. It must not
   // be busy.
-  void Begin(Round& round, const std::vector<Holding>& holdings);
+  void Begin(ActivityBatch& batch, const std::vector<Holding>& holdings);
   // Begins one, and waits only for the snapshots.
   Task<> BeginNow(std::vector<Holding> holdings);
-  // Begins one, waits for it, and throws its Setback.
+  // Begins one, waits for it, and throws its RecoverableFailure.
   Task<> SaveNow(std::vector<Holding> holdings);
   // Writes the log, and deletes old checkpoints, unless it is busy.
-  void BeginTidying(const v1::StageWorker& worker);
+  void BeginFlush(const v1::StageWorker& worker);
 
   // The same, awaited. It must not be busy.
-  Task<std::expected<void, Failure>> Tidy(v1::StageWorker worker);
+  Task<std::expected<void, Failure>> Flush(v1::StageWorker worker);
 
   Task<> Wait();
   void Abandon();
@@ -55,14 +55,14 @@ class Checkpointer {
 
   Task<> Write(std::vector<Part> parts);
   Task<> Save(std::vector<Part> parts);
-  Task<> TidyOrWarn(v1::StageWorker worker);
+  Task<> FlushOrWarn(v1::StageWorker worker);
 
   Run& run_;
   std::optional<Future<void>> writer_;
   std::optional<std::int64_t> begun_;
   std::optional<double> validation_loss_;  // Of that step.
   std::uint32_t placement_ = 0;
-  std::optional<Setback> failure_;
+  std::optional<RecoverableFailure> failure_;
 };
 
 }  // namespace swarmflow::training

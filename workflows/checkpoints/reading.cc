@@ -53,10 +53,10 @@ Task<Reading> ReadUntilWhole(Run& run, v1::StageWorker worker,
 }
 
 void LeaveOut(Run& run, SessionId worker, const std::string& failure) {
-  Roster::Entry* entry = run.roster.Find(worker);
+  WorkerPool::Entry* entry = run.roster.Find(worker);
   if (entry == nullptr) return;
   entry->set_misreads(true);
-  run.roster.Demote(worker, Roster::Entry::UNFIT, WrongView(failure), run.context.Now());
+  run.roster.Demote(worker, WorkerPool::Entry::UNFIT, WrongView(failure), run.context.Now());
   run.Note("worker", std::format("worker {} is left out: {}", entry->worker().name(), entry->trouble()));
 }
 
@@ -89,8 +89,9 @@ Task<> FindReadableCheckpoint(Run& run) {
   const std::vector<v1::CheckpointReference> checkpoints = run.checkpoints.Whole(run.StepLimit());
   const SessionId failed_reader = run.state.failed_reader();
   std::vector<v1::StageWorker> workers;
-  for (const Roster::Entry& entry : run.roster.Entries()) {
-    if (IsStaying(entry) && entry.standing() != Roster::Entry::SET_ASIDE) workers.push_back(entry.worker());
+  for (const WorkerPool::Entry& entry : run.roster.Entries()) {
+    if (IsStaying(entry) && entry.status() != WorkerPool::Entry::QUARANTINED)
+      workers.push_back(entry.worker());
   }
   std::ranges::stable_partition(workers,
                                 [&](const v1::StageWorker& each) { return each.session() != failed_reader; });

@@ -62,7 +62,7 @@ Task<std::int64_t> Set(WorkflowContext& /*context*/, std::shared_ptr<Run> run, S
     throw ApplicationError({.type = "InvalidConfig", .message = error.what()});
   }
   for (const auto& [key, value] : settings) {
-    v1::Amendment& amendment = *run->state.add_amendments();
+    v1::ConfigOverride& amendment = *run->state.add_amendments();
     amendment.set_step(FirstOpenStep(*run));  // The end of a rollback moves it.
     amendment.set_key(key);
     amendment.set_value(value);
@@ -138,12 +138,12 @@ void Resume(Run& run) {
   run.state.clear_pause_reason();
   run.state.clear_workers_failed_time_ms();
   run.state.clear_failures();
-  for (Roster::Entry& entry : run.roster.Entries()) {
+  for (WorkerPool::Entry& entry : run.roster.Entries()) {
     entry.clear_memory_limit();
     entry.clear_misreads();
     entry.clear_at_fault();
     entry.clear_earlier_losses();
-    if (entry.standing() != Roster::Entry::FIT) run.roster.Recheck(entry.worker().session());
+    if (entry.status() != WorkerPool::Entry::FIT) run.roster.Recheck(entry.worker().session());
   }
   run.Note("resume", "resumed by an operator");
 }

@@ -10,13 +10,13 @@ namespace swarmflow::training {
 namespace {
 
 using namespace std::chrono_literals;
-using Entry = Roster::Entry;
+using Entry = WorkerPool::Entry;
 
 // How long a placement waits for workers that it could do without: for their checks, for the answer of one
 // that is probably gone, and for that of any other.
 constexpr Duration kCheckPatience = 4s;
 constexpr Duration kGonePatience = 100ms;
-constexpr Duration kSurveyPatience = 30s;
+constexpr Duration kListingPatience = 30s;
 // For any of those, and for a checkpoint that is under way, while a worker waits to leave.
 constexpr Duration kHurriedPatience = 1s;
 constexpr Duration kReleasePatience = 3s;
@@ -75,27 +75,27 @@ std::string Describe(const ModelConfig& model, const v1::Plan& plan) {
 }  // namespace
 
 bool Placer::Due() const {
-  if (!run_.state.placed() || mover_.Ready()) return true;
+  if (!run_.state.placed() || rebalancer_.Ready()) return true;
   const bool alone = std::ranges::distance(StagesOf(run_.state.plan())) == 1;
   return std::ranges::any_of(StagesOf(run_.state.plan()), [&](const v1::StagePlan& stage) {
     const Entry* entry = run_.roster.Find(stage.worker().session());
-    return entry == nullptr || entry->leaving() || entry->standing() == Entry::UNFIT ||
-           entry->standing() == Entry::SET_ASIDE || (entry->standing() == Entry::UNREACHABLE && !alone);
+    return entry == nullptr || entry->leaving() || entry->status() == Entry::UNFIT ||
+           entry->status() == Entry::QUARANTINED || (entry->status() == Entry::UNREACHABLE && !alone);
   });
 }
 
 Task<> Placer::Place() {
   v1::TrainingState& state = run_.state;
   state.set_placed(false);
-  mover_.Reset();
+  rebalancer_.Reset();
   const auto checked = [&] {
     return !run_.roster.Any(
-        [](const Entry& entry) { return IsStaying(entry) && entry.standing() == Entry::UNCHECKED; });
+        [](const Entry& entry) { return IsStaying(entry) && entry.status() == Entry::UNCHECKED; });
   };
   if (!checked()) co_await run_.context.Until([&] { return checked() || run_.HasLeavers(); }, kCheckPatience);
   if (!checked() && run_.HasLeavers()) co_await run_.context.Until(checked, kHurriedPatience);
 
-  std::vector<Holding> holdings = co_await Survey();
+  std::vector<Holding> holdings = co_await ListHeldLayers();
   if (run_.HasUnsavedSteps() && !Covers(holdings, run_.config)) {
     co_await checkpointer_.Wait();
     if (run_.HasUnsavedSteps()) {
@@ -106,7 +106,7 @@ Task<> Placer::Place() {
   std::vector<Holding> sources = holdings;
   std::erase_if(sources, [&](const Holding& holding) {
     const Entry* entry = run_.roster.Find(holding.worker.session());
-    return entry == nullptr || entry->standing() == Entry::UNREACHABLE;
+    return entry == nullptr || entry->status() == Entry::UNREACHABLE;
   });
 
   const Duration waited =
@@ -116,7 +116,7 @@ Task<> Placer::Place() {
     plan = ChoosePlan(/*any_kind=*/true);
   // Without a plan the wait may be long, so it saves unless the store is the very trouble.
   const bool store_in_sight =
-      run_.roster.Any([](const Entry& entry) { return entry.holds() && entry.standing() == Entry::FIT; });
+      run_.roster.Any([](const Entry& entry) { return entry.holds() && entry.status() == Entry::FIT; });
   if (plan ? !CanLoad(*plan, holdings, sources) : run_.HasLeavers() || store_in_sight) {
     co_await checkpointer_.Wait();
     if (run_.HasUnsavedSteps()) co_await checkpointer_.SaveNow(holdings);
@@ -134,35 +134,35 @@ Task<> Placer::Place() {
   }));
 }
 
-Task<std::vector<Holding>> Placer::Survey() {
+Task<std::vector<Holding>> Placer::ListHeldLayers() {
   run_.state.set_placement(run_.state.placement() + 1);
-  v1::SurveyInput input;
+  v1::ListHeldLayersInput input;
   *input.mutable_key() = run_.Key();
   *input.mutable_run() = run_.state.run();
   *input.mutable_weights() = run_.Weights();
   if (run_.state.has_decision()) *input.mutable_decision() = run_.state.decision();
   run_.state.set_decision_scheduled(true);
 
-  std::vector<std::pair<v1::StageWorker, Future<v1::SurveyResult>>> silent;
+  std::vector<std::pair<v1::StageWorker, Future<v1::ListHeldLayersResult>>> silent;
   for (Entry& entry : run_.roster.Entries()) {
-    const bool usable = IsStaying(entry) && entry.standing() != Entry::UNFIT;
-    if (entry.standing() == Entry::SET_ASIDE || (!usable && !entry.holds())) continue;
+    const bool usable = IsStaying(entry) && entry.status() != Entry::UNFIT;
+    if (entry.status() == Entry::QUARANTINED || (!usable && !entry.holds())) continue;
     entry.set_holds(true);
-    silent.emplace_back(entry.worker(), run_.Ask(entry.worker().session(), kSurvey, input));
+    silent.emplace_back(entry.worker(), run_.Ask(entry.worker().session(), kListHeldLayers, input));
   }
 
   std::vector<Holding> holdings;
   const auto probably_gone = [&](const auto& asked) {
     const Entry* entry = run_.roster.Find(asked.first.session());
-    return entry == nullptr || entry->absent() || entry->standing() == Entry::UNREACHABLE ||
-           entry->standing() == Entry::RESTING;
+    return entry == nullptr || entry->absent() || entry->status() == Entry::UNREACHABLE ||
+           entry->status() == Entry::BACKING_OFF;
   };
   const auto patience = [&] {
     if (run_.HasUnsavedSteps() && !Covers(holdings, run_.config))
-      return std::max<Duration>(run_.Stall(), kSurveyPatience);
+      return std::max<Duration>(run_.Stall(), kListingPatience);
     return std::ranges::all_of(silent, probably_gone) ? kGonePatience
            : run_.HasLeavers()                        ? kHurriedPatience
-                                                      : kSurveyPatience;
+                                                      : kListingPatience;
   };
   const auto answered = [](const auto& asked) { return asked.second.Ready(); };
   for (const TimePoint began = run_.context.Now();
@@ -177,18 +177,17 @@ Task<std::vector<Holding>> Placer::Survey() {
   for (const auto& [worker, answer] : silent) {
     answer.Cancel();
     const Entry* entry = run_.roster.Find(worker.session());
-    if (entry == nullptr || entry->absent() || entry->standing() == Entry::UNREACHABLE)
-      NoteLoss(run_, worker);
-    if (entry != nullptr && entry->standing() <= Entry::FIT)
+    if (entry == nullptr || entry->absent() || entry->status() == Entry::UNREACHABLE) NoteLoss(run_, worker);
+    if (entry != nullptr && entry->status() <= Entry::FIT)
       run_.roster.Demote(worker.session(), Entry::UNFIT, "it does not answer", run_.context.Now());
   }
   co_return holdings;
 }
 
-void Placer::TakeAnswer(const v1::StageWorker& worker, const Future<v1::SurveyResult>& answer,
+void Placer::TakeAnswer(const v1::StageWorker& worker, const Future<v1::ListHeldLayersResult>& answer,
                         std::vector<Holding>& holdings) {
   try {
-    const v1::SurveyResult result = answer.Get();
+    const v1::ListHeldLayersResult result = answer.Get();
     holdings.push_back({worker, {result.layers().begin(), result.layers().end()}});
     if (Entry* entry = run_.roster.Find(worker.session())) {
       entry->set_memory_bytes(result.memory_bytes());
@@ -239,12 +238,12 @@ Task<v1::Plan> Placer::SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdin
   if (!run_.HasUnsavedSteps()) co_return plan;
   const auto saved = co_await Try(checkpointer_.SaveNow(savers));
   if (saved) co_return plan;
-  if (saved.error().type == kWrongWeights) throw Setback(saved.error());
+  if (saved.error().type == kWrongWeights) throw RecoverableFailure(saved.error());
   const auto serves = [&](const v1::StagePlan& stage) {
     const Entry* entry = run_.roster.Find(stage.worker().session());
-    return entry != nullptr && IsStaying(*entry) && entry->standing() <= Entry::FIT;
+    return entry != nullptr && IsStaying(*entry) && entry->status() <= Entry::FIT;
   };
-  // The checkpoint stays owed, so the next round meets the failure again.
+  // The checkpoint stays owed, so the next batch meets the failure again.
   co_return !before.pipelines().empty() && std::ranges::all_of(StagesOf(before), serves) ? before : plan;
 }
 
@@ -256,7 +255,7 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
     *common.mutable_checkpoint() = run_.Stored() == nullptr ? v1::CheckpointReference() : *run_.Stored();
   }
   const std::vector<Holding> replicas = HoldingsOf(plan);
-  Round round(run_);
+  ActivityBatch batch(run_);
   for (const v1::PipelinePlan& pipeline : plan.pipelines()) {
     for (int i = 0; i < pipeline.stages_size(); ++i) {
       const v1::StagePlan& stage = pipeline.stages(i);
@@ -273,13 +272,13 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
       if (run_.config.model.Tied()) AddTiedEnds(load, plan, pipeline, i);
       AddHolders(*load.mutable_replicas(), replicas, stage);
       AddHolders(*load.mutable_sources(), sources, stage);
-      round.Add(stage.worker(), kLoad, load);
+      batch.Add(stage.worker(), kLoad, load);
       NoteGivenLayers(run_, stage);
     }
   }
   if (run_.progress.status == "running")
     run_.Publish(std::format("loading the weights of step {}", run_.state.step()));
-  co_await round.Finish(run_.Stall());
+  co_await batch.Finish(run_.Stall());
 
   const bool was_reproducible = run_.progress.reproducible;
   run_.RecordPlan(std::move(plan));
@@ -296,7 +295,7 @@ Task<> Placer::WaitForWorkers() {
   if (run_.state.waiting_time_ms() == 0) run_.state.set_waiting_time_ms(ToMillis(run_.context.Now()));
   if (run_.Stopping()) co_return;
   const std::vector<Candidate> candidates =
-      run_.roster.Choices(run_.config, run_.context.Now()).at(Roster::kEveryUsableWorker);
+      run_.roster.Choices(run_.config, run_.context.Now()).at(WorkerPool::kEveryUsableWorker);
   const std::vector<Progress::Excluded> excluded = run_.roster.Excluded(run_.context.Now());
   if (ChoosePlan(/*any_kind=*/true)) {
     run_.Publish(

@@ -10,15 +10,16 @@ class Placer {
  public:
   Placer(Run& run, Checkpointer& checkpointer) : run_(run), checkpointer_(checkpointer) {}
 
-  // Whether the run needs a new placement before its next round.
+  // Whether the run needs a new placement before its next batch.
   [[nodiscard]] bool Due() const;
 
   // Makes one attempt. It finishes the decided update wherever the layers are, and goes back to the store
-  // only if some layer has no copy left. If there is no plan it says why, and waits a while. Throws Setback.
+  // only if some layer has no copy left. If there is no plan it says why, and waits a while. Throws
+  // RecoverableFailure.
   Task<> Place();
 
   void ConsiderMoving() {
-    if (!Due()) mover_.Consider();
+    if (!Due()) rebalancer_.Consider();
   }
 
   // For a run that is paused.
@@ -29,19 +30,19 @@ class Placer {
   Task<> ReleaseAll();
 
  private:
-  Task<std::vector<Holding>> Survey();
-  void TakeAnswer(const v1::StageWorker& worker, const Future<v1::SurveyResult>& answer,
+  Task<std::vector<Holding>> ListHeldLayers();
+  void TakeAnswer(const v1::StageWorker& worker, const Future<v1::ListHeldLayersResult>& answer,
                   std::vector<Holding>& holdings);
   [[nodiscard]] std::optional<v1::Plan> ChoosePlan(bool any_kind) const;
   // Gives the plan to go on with, which may be the one before if a checkpoint could not be written.
   Task<v1::Plan> SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdings);
   Task<> Load(v1::Plan plan, std::vector<Holding> sources);
   Task<> WaitForWorkers();
-  Task<> Release(std::function<bool(const Roster::Entry&)> chosen);
+  Task<> Release(std::function<bool(const WorkerPool::Entry&)> chosen);
 
   Run& run_;
   Checkpointer& checkpointer_;
-  Mover mover_{run_};
+  Rebalancer rebalancer_{run_};
   std::optional<Future<void>> releasing_;
 };
 

@@ -6,7 +6,7 @@
 
 namespace swarmflow::training {
 
-using Entry = Roster::Entry;
+using Entry = WorkerPool::Entry;
 
 std::string SummaryOfChoices(const Run& run) {
   std::string text = std::to_string(run.config.placement.replicas);
@@ -47,17 +47,17 @@ void NoteGivenLayers(Run& run, const v1::StagePlan& stage) {
   if (entry->placed_time_ms() == 0) entry->set_placed_time_ms(ToMillis(run.context.Now()));
 }
 
-void Mover::Reset() {
+void Rebalancer::Reset() {
   if (following_) following_->Cancel();
   ready_ = false;
   considered_.clear();
 }
 
-void Mover::ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan) {
+void Rebalancer::ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan) {
   for (const Candidate& candidate :
-       run_.roster.Choices(run_.config, run_.context.Now()).at(Roster::kEveryUsableWorker)) {
+       run_.roster.Choices(run_.config, run_.context.Now()).at(WorkerPool::kEveryUsableWorker)) {
     Entry& entry = *run_.roster.Find(candidate.worker.session());
-    if (entry.standing() != Entry::FIT || StageOf(plan, candidate.worker.session()) != nullptr) continue;
+    if (entry.status() != Entry::FIT || StageOf(plan, candidate.worker.session()) != nullptr) continue;
     const std::string reason =
         run_.context.Now() < ProbationEnd(entry) ? DescribeProbation(entry) : planner.WhyIdle(candidate);
     if (std::exchange(*entry.mutable_idle_reason(), reason) != reason)
@@ -66,7 +66,7 @@ void Mover::ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan) {
   }
 }
 
-void Mover::ExplainLongCopy() {
+void Rebalancer::ExplainLongCopy() {
   if (run_.context.Now() - following_since_ < std::chrono::seconds(10)) return;
   for (Entry& entry : run_.roster.Entries()) {
     if (entry.idle_reason().empty() && StageOf(run_.state.plan(), entry.worker().session()) == nullptr)
@@ -74,7 +74,7 @@ void Mover::ExplainLongCopy() {
   }
 }
 
-void Mover::Consider() {
+void Rebalancer::Consider() {
   v1::TrainingState& state = run_.state;
   if (ready_) return;
   if (following_ && !following_->Ready()) {
@@ -84,7 +84,7 @@ void Mover::Consider() {
   // A worker that is being checked would only seem to have gone.
   const auto unsettled = [&](const v1::StagePlan& stage) {
     const Entry& entry = *run_.roster.Find(stage.worker().session());
-    return entry.absent() || entry.standing() == Entry::UNCHECKED;
+    return entry.absent() || entry.status() == Entry::UNCHECKED;
   };
   if (std::ranges::any_of(StagesOf(state.plan()), unsettled)) return;
   const auto choices = run_.roster.Choices(run_.config, run_.context.Now());
@@ -118,7 +118,7 @@ void Mover::Consider() {
   following_ = run_.context.Spawn(Follow(*next));
 }
 
-Task<> Mover::Follow(v1::Plan next) {
+Task<> Rebalancer::Follow(v1::Plan next) {
   std::vector<std::pair<v1::StageWorker, Future<void>>> followers;
   for (const v1::StagePlan& stage : StagesOf(next)) {
     std::vector<Holding> sources = HoldingsOf(run_.state.plan());
@@ -141,12 +141,12 @@ Task<> Mover::Follow(v1::Plan next) {
     if (run_.context.Canceled()) co_return;
     if (followed) continue;
     // Any other failure is for the placement itself to meet or to avoid.
-    const Setback setback = SetbackAt(worker, followed.error());
+    const RecoverableFailure setback = FailureAt(worker, followed.error());
     run_.Note("worker", setback.GetFailure().message + ", while it copied layers");
     if (setback.GetFailure().kind == Failure::Kind::kWorkerLost)
       run_.roster.Remove(worker.session(), run_.context.Now());
     if (setback.GetFailure().kind == Failure::Kind::kTimeout)
-      run_.roster.Demote(worker.session(), Entry::RESTING, "it was too slow to copy layers",
+      run_.roster.Demote(worker.session(), Entry::BACKING_OFF, "it was too slow to copy layers",
                          run_.context.Now());
     spoiled = spoiled || setback.GetFailure().kind != Failure::Kind::kApplication;
   }

@@ -6,9 +6,9 @@
 namespace swarmflow::training {
 
 // Looks for a better plan while a run is training, and has its workers copy their layers in the background.
-class Mover {
+class Rebalancer {
  public:
-  explicit Mover(Run& run) : run_(run) {}
+  explicit Rebalancer(Run& run) : run_(run) {}
 
   // Call it between steps. Each worker that stays without layers is told why.
   void Consider();

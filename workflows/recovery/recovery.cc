@@ -7,7 +7,7 @@ namespace swarmflow::training {
 namespace {
 
 using namespace std::chrono_literals;
-using Entry = Roster::Entry;
+using Entry = WorkerPool::Entry;
 
 // This many failures without a step between them pause the run. Lost machines, links and stores do not count.
 constexpr std::uint32_t kMaxFailures = 8;
@@ -52,7 +52,7 @@ void BeginRecovery(Run& run, const std::string& cause, Duration detecting) {
   ShowRecovery(run);
 }
 
-void BlameLink(Run& run, const Setback& setback) {
+void BlameLink(Run& run, const RecoverableFailure& setback) {
   const Failure& failure = setback.GetFailure();
   for (const Entry& entry : run.roster.Entries()) {
     if (!failure.details || entry.worker().address() != Decode<std::string>(*failure.details)) continue;
@@ -65,7 +65,7 @@ void BlameLink(Run& run, const Setback& setback) {
   }
 }
 
-void Blame(Run& run, const Setback& setback) {
+void Blame(Run& run, const RecoverableFailure& setback) {
   const Failure& failure = setback.GetFailure();
   Entry* entry = run.roster.Find(setback.worker);
   if (failure.type == kWrongWeights) {
@@ -90,7 +90,7 @@ void Blame(Run& run, const Setback& setback) {
       if (files && setback.in_background) run.roster.Recheck(stage.worker().session());
     }
     const std::string prefix = std::format("worker {}: ", entry->worker().name());
-    run.roster.Demote(setback.worker, files ? Entry::UNFIT : Entry::RESTING,
+    run.roster.Demote(setback.worker, files ? Entry::UNFIT : Entry::BACKING_OFF,
                       failure.message.substr(failure.message.starts_with(prefix) ? prefix.size() : 0),
                       run.context.Now());
   }
@@ -105,7 +105,7 @@ void PauseForOperator(Run& run, std::string reason) {
 
 }  // namespace
 
-Duration Absorb(Run& run, const Setback& setback) {
+Duration HandleFailure(Run& run, const RecoverableFailure& setback) {
   v1::TrainingState& state = run.state;
   const Failure& failure = setback.GetFailure();
   MarkTime(run);
@@ -136,7 +136,7 @@ Duration Absorb(Run& run, const Setback& setback) {
                        failure.type == kStoreTrouble || failure.type == kOutOfMemory;
   if (!passing && !first_bad_mount) state.set_lasting_failures(state.lasting_failures() + 1);
   const bool nobody_else =
-      !run.roster.Any([](const Entry& entry) { return IsStaying(entry) && entry.standing() <= Entry::FIT; });
+      !run.roster.Any([](const Entry& entry) { return IsStaying(entry) && entry.status() <= Entry::FIT; });
   if ((failure.type == kNeedsOperator && nobody_else) ||
       (!passing && state.lasting_failures() >= kMaxFailures)) {
     const bool operator_paused = !state.pause_reason().empty() && state.workers_failed_time_ms() == 0;
@@ -149,29 +149,29 @@ Duration Absorb(Run& run, const Setback& setback) {
   return pause;
 }
 
-void Dispute(Run& run, const Doubt& doubt) {
+void Dispute(Run& run, const BadStep& bad) {
   v1::TrainingState& state = run.state;
   const TimePoint now = run.context.Now();
-  if (doubt.kind == Doubt::Kind::kReplicasDiffer) {
-    for (const SessionId suspect : doubt.suspects)
-      run.roster.Demote(suspect, Entry::SET_ASIDE, doubt.message + ", and the others agree", now);
-    throw Setback({.type = std::string(doubt.suspects.empty() ? kWrongWeights : kDoubtedStep),
-                   .message = doubt.message});
+  if (bad.kind == BadStep::Kind::kReplicasDiffer) {
+    for (const SessionId suspect : bad.suspects)
+      run.roster.Demote(suspect, Entry::QUARANTINED, bad.message + ", and the others agree", now);
+    throw RecoverableFailure(
+        {.type = std::string(bad.suspects.empty() ? kWrongWeights : kDoubtedStep), .message = bad.message});
   }
   if (state.has_doubted_step() && state.doubted_step() == state.step()) {
     for (const SessionId suspect : state.suspects()) run.roster.Recheck(suspect);
     state.clear_doubted_step();
-    PauseForOperator(run, doubt.message +
+    PauseForOperator(run, bad.message +
                               ", twice, so no update was made; `swarmctl train resume --skip-step` goes on "
                               "with other samples, and "
                               "`train set` can lower optimizer.lr or wire.loss_scale");
   } else {
     state.set_doubted_step(state.step());
-    state.mutable_suspects()->Assign(doubt.suspects.begin(), doubt.suspects.end());
-    for (const SessionId suspect : doubt.suspects)
-      run.roster.Demote(suspect, Entry::RESTING, doubt.message, now);
+    state.mutable_suspects()->Assign(bad.suspects.begin(), bad.suspects.end());
+    for (const SessionId suspect : bad.suspects)
+      run.roster.Demote(suspect, Entry::BACKING_OFF, bad.message, now);
   }
-  throw Setback({.type = std::string(kDoubtedStep), .message = doubt.message});
+  throw RecoverableFailure({.type = std::string(kDoubtedStep), .message = bad.message});
 }
 
 void NoteStep(Run& run) {
@@ -185,7 +185,7 @@ void NoteStep(Run& run) {
       const std::string trouble =
           std::format("its part of step {} was not finite, and another worker's was", state.step());
       run.Note("worker", std::format("worker {} is set aside: {}", entry->worker().name(), trouble));
-      run.roster.Demote(suspect, Entry::SET_ASIDE, trouble, run.context.Now());
+      run.roster.Demote(suspect, Entry::QUARANTINED, trouble, run.context.Now());
     }
   }
   if (state.has_recovery() && state.step() >= state.recovery().step()) EndRecovery(run);

@@ -8,10 +8,10 @@ namespace swarmflow::training {
 
 // Blames whoever is at fault, and ends the placement or pauses the run. Gives how long to wait before going
 // on.
-Duration Absorb(Run& run, const Setback& setback);
+Duration HandleFailure(Run& run, const RecoverableFailure& setback);
 
 // Acts on a step that cannot be decided: has it computed elsewhere, or pauses the run.
-[[noreturn]] void Dispute(Run& run, const Doubt& doubt);
+[[noreturn]] void Dispute(Run& run, const BadStep& bad);
 // After a decided step: judges the suspects, if it had been doubted, and ends a recovery that has caught up.
 void NoteStep(Run& run);
 

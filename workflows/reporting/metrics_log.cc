@@ -15,14 +15,14 @@ constexpr std::size_t kMaxEventText = 1000;
 
 }  // namespace
 
-void Journal::AddLine(std::int64_t step, const std::string& line) {
-  v1::JournalState::StepLine& added = *state_.add_unlogged_steps();
+void MetricsLog::AddLine(std::int64_t step, const std::string& line) {
+  v1::MetricsLogState::StepLine& added = *state_.add_unlogged_steps();
   added.set_step(step);
   added.set_line(line + '\n');
 }
 
-bool Journal::AddStep(TimePoint now, std::int64_t step, double loss, double gradient_norm,
-                      double learning_rate) {
+bool MetricsLog::AddStep(TimePoint now, std::int64_t step, double loss, double gradient_norm,
+                         double learning_rate) {
   if (step <= state_.last_step()) return false;
   state_.set_last_step(step);
   AddLine(step, std::format(R"({{"step":{},"loss":{},"gradient_norm":{:.7g},"lr":{},"time_ms":{}}})", step,
@@ -30,7 +30,7 @@ bool Journal::AddStep(TimePoint now, std::int64_t step, double loss, double grad
   return true;
 }
 
-bool Journal::AddValidation(TimePoint now, std::int64_t step, double loss) {
+bool MetricsLog::AddValidation(TimePoint now, std::int64_t step, double loss) {
   // Coming after a later step's line, it would replace that.
   if (step <= state_.last_validated_step() || step < state_.last_step()) return false;
   state_.set_last_validated_step(step);
@@ -38,14 +38,14 @@ bool Journal::AddValidation(TimePoint now, std::int64_t step, double loss) {
   return true;
 }
 
-void Journal::EndAt(std::int64_t step) {
+void MetricsLog::EndAt(std::int64_t step) {
   if (step < state_.last_step()) AddLine(step, std::format(R"({{"step":{},"rolled_back":true}})", step));
   state_.set_last_step(std::min(step, state_.last_step()));
   state_.set_last_validated_step(std::min(step, state_.last_validated_step()));
 }
 
-void Journal::AddEvent(TimePoint now, std::int64_t step, std::string_view kind, const std::string& text,
-                       const nlohmann::json& more) {
+void MetricsLog::AddEvent(TimePoint now, std::int64_t step, std::string_view kind, const std::string& text,
+                          const nlohmann::json& more) {
   state_.set_event_count(state_.event_count() + 1);
   nlohmann::ordered_json event{{"number", state_.event_count()},
                                {"time", FormatTime(now)},
@@ -59,33 +59,33 @@ void Journal::AddEvent(TimePoint now, std::int64_t step, std::string_view kind, 
   KeepLast(*state_.mutable_recent_events(), kRecentEvents);
 }
 
-std::string Journal::Recent() const {
+std::string MetricsLog::Recent() const {
   return std::ranges::fold_left(state_.recent_events(), std::string(), std::plus());
 }
 
-std::string Journal::Unlogged() const {
+std::string MetricsLog::Unlogged() const {
   std::string lines = state_.log();
-  for (const v1::JournalState::StepLine& step : state_.unlogged_steps()) lines += step.line();
+  for (const v1::MetricsLogState::StepLine& step : state_.unlogged_steps()) lines += step.line();
   return lines;
 }
 
-bool Journal::Crowded() const {
+bool MetricsLog::Crowded() const {
   return state_.unlogged_events_size() >= kRecentEvents / 2 ||
          state_.unlogged_steps_size() >= kMaxUnloggedSteps / 4;
 }
 
-bool Journal::Full() const { return state_.unlogged_steps_size() >= kMaxUnloggedSteps; }
+bool MetricsLog::Full() const { return state_.unlogged_steps_size() >= kMaxUnloggedSteps; }
 
-void Journal::FillIn(v1::TidyInput& tidy) {
+void MetricsLog::FillIn(v1::FlushInput& flush) {
   if (std::string& log = *state_.mutable_log(); log.empty()) {
     for (const std::string& event : state_.unlogged_events()) log += event;
-    for (const v1::JournalState::StepLine& step : state_.unlogged_steps()) log += step.line();
+    for (const v1::MetricsLogState::StepLine& step : state_.unlogged_steps()) log += step.line();
     state_.clear_unlogged_events();
     state_.clear_unlogged_steps();
     if (!log.empty()) state_.set_log_part(state_.log_part() + 1);
   }
-  tidy.set_log_part(state_.log_part());
-  tidy.set_log(state_.log());
+  flush.set_log_part(state_.log_part());
+  flush.set_log(state_.log());
 }
 
 }  // namespace swarmflow::training

@@ -9,9 +9,9 @@ namespace swarmflow::training {
 
 // A run's losses and events, as lines of JSON, until they are in its log. No step's line is dropped: the run
 // waits while the journal is full. Events that the store does not take for a long time are, oldest first.
-class Journal {
+class MetricsLog {
  public:
-  explicit Journal(v1::JournalState& state) : state_(state) {}
+  explicit MetricsLog(v1::MetricsLogState& state) : state_(state) {}
 
   // Each does nothing, and says so, for a step that has its line already.
   bool AddStep(TimePoint now, std::int64_t step, double loss, double gradient_norm, double learning_rate);
@@ -32,14 +32,14 @@ class Journal {
   [[nodiscard]] bool Crowded() const;
   [[nodiscard]] bool Full() const;
 
-  // Gives `tidy` the next part of the log. It is the same part until Written.
-  void FillIn(v1::TidyInput& tidy);
+  // Gives `flush` the next part of the log. It is the same part until Written.
+  void FillIn(v1::FlushInput& flush);
   void Written() { state_.clear_log(); }
 
  private:
   void AddLine(std::int64_t step, const std::string& line);
 
-  v1::JournalState& state_;
+  v1::MetricsLogState& state_;
 };
 
 template <class Repeated>

@@ -47,7 +47,7 @@ v1::WeightsId Ledger::Weights() const {
 
 Config Ledger::ConfigAt(std::int64_t step) const {
   std::map<std::string, std::string> settings;
-  for (const v1::Amendment& amendment : state.amendments()) {
+  for (const v1::ConfigOverride& amendment : state.amendments()) {
     if (amendment.step() <= step) settings[amendment.key()] = amendment.value();
   }
   Config amended = first_config_;
@@ -112,33 +112,33 @@ bool Ledger::CheckpointDue(TimePoint now, std::optional<std::int64_t> begun, Dur
                        now - FromMillis(state.checkpoint_time_ms()) >= longest_gap);
 }
 
-std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict, TimePoint now) {
+std::expected<void, std::string> Ledger::RecordStep(const StepDecision& decided, TimePoint now) {
   // Two recomputations agree, with an operator's resume between them, so it is the record that is wrong.
-  if (state.has_disputed_loss() && state.disputed_loss() == verdict.loss) progress.reproducible = false;
+  if (state.has_disputed_loss() && state.disputed_loss() == decided.loss) progress.reproducible = false;
   const std::int64_t behind = state.furthest_step() - state.step();
   if (behind == 0) {
-    state.add_recent_losses(verdict.loss);
+    state.add_recent_losses(decided.loss);
     KeepLast(*state.mutable_recent_losses(), kMaxRecentLosses);
     state.set_furthest_step(state.step() + 1);
     if (state.step() >= state.run().origin().step() + kWarmUpSteps)
       state.set_timed_tokens(state.timed_tokens() + config.TokensPerStep());
   } else {
-    if (behind <= state.recent_losses_size() && *(state.recent_losses().end() - behind) != verdict.loss) {
+    if (behind <= state.recent_losses_size() && *(state.recent_losses().end() - behind) != decided.loss) {
       double& recorded = *(state.mutable_recent_losses()->end() - behind);
       if (progress.reproducible) {
-        state.set_disputed_loss(verdict.loss);
+        state.set_disputed_loss(decided.loss);
         return std::unexpected(
             std::format("step {} was computed again with a loss of {}, and had {} before; a worker's "
                         "hardware or copy of the data may be faulty, so replace it",
-                        state.step() + 1, verdict.loss, recorded));
+                        state.step() + 1, decided.loss, recorded));
       }
-      recorded = verdict.loss;
+      recorded = decided.loss;
       if (!RollingBack()) journal.EndAt(state.step());
     }
     ++progress.steps_recomputed;
   }
 
-  *state.mutable_decision() = verdict.decision;
+  *state.mutable_decision() = decided.decision;
   state.mutable_decision()->set_placement(state.placement());
   state.set_decision_scheduled(false);
   state.set_step(state.step() + 1);
@@ -146,14 +146,14 @@ std::expected<void, std::string> Ledger::RecordStep(const Verdict& verdict, Time
   state.clear_evaluated_batches();
   state.clear_evaluated_loss_sum();
   state.clear_validation_loss();
-  if (journal.AddStep(now, state.step(), verdict.loss, verdict.gradient_norm,
-                      verdict.decision.learning_rate()))
-    chart.AddLoss(state.step(), verdict.loss);
+  if (journal.AddStep(now, state.step(), decided.loss, decided.gradient_norm,
+                      decided.decision.learning_rate()))
+    chart.AddLoss(state.step(), decided.loss);
   Reconfigure();
-  progress.learning_rate = verdict.decision.learning_rate();
-  progress.loss = verdict.loss;
-  progress.gradient_norm = verdict.gradient_norm;
-  progress.reconstruction_error = verdict.reconstruction_error;
+  progress.learning_rate = decided.decision.learning_rate();
+  progress.loss = decided.loss;
+  progress.gradient_norm = decided.gradient_norm;
+  progress.reconstruction_error = decided.reconstruction_error;
   return {};
 }
 
@@ -251,11 +251,12 @@ std::string Ledger::BeginCheckpoint(TimePoint now) {
   return folder;
 }
 
-void Ledger::RecordCheckpoint(const v1::SealResult& sealed, std::optional<double> validation_loss) {
-  const std::int64_t step = sealed.checkpoint().step();
+void Ledger::RecordCheckpoint(const v1::CommitCheckpointResult& committed,
+                              std::optional<double> validation_loss) {
+  const std::int64_t step = committed.checkpoint().step();
   if (state.checkpoint_owed() <= step) state.clear_checkpoint_owed();
   state.set_saved_time_ms(state.checkpoint_time_ms());
-  checkpoints.Add(sealed.checkpoint(), step == state.step() ? ValidationLoss() : validation_loss);
+  checkpoints.Add(committed.checkpoint(), step == state.step() ? ValidationLoss() : validation_loss);
   if (step == StepLimit() && !state.has_rollback_asked()) {
     GiveUpStepsAfter(step);
     for (; state.skips_after_rollback() > 0; state.set_skips_after_rollback(state.skips_after_rollback() - 1))
@@ -265,7 +266,7 @@ void Ledger::RecordCheckpoint(const v1::SealResult& sealed, std::optional<double
   KeepLast(*state.mutable_recent_losses(),
            state.furthest_step() - checkpoints.Whole(INT64_MAX).back().step() + 1);
   ShowCheckpoints();
-  if (step == config.steps) progress.weights_sha256 = sealed.weights_sha256();
+  if (step == config.steps) progress.weights_sha256 = committed.weights_sha256();
 }
 
 void Ledger::GoBack() {
@@ -302,7 +303,7 @@ void Ledger::GiveUpStepsAfter(std::int64_t step) {
       std::max<std::int64_t>(state.recent_losses_size() - (state.furthest_step() - step), 0);
   state.mutable_recent_losses()->Truncate(static_cast<int>(kept));
   state.set_furthest_step(step);
-  for (v1::Amendment& amendment : *state.mutable_amendments())
+  for (v1::ConfigOverride& amendment : *state.mutable_amendments())
     amendment.set_step(std::min(amendment.step(), step));
   state.clear_rollback_target();
   progress.validation_loss = chart.ValidationLossAt(step);

@@ -50,7 +50,7 @@ class Ledger {
 
   void RecordPrepared(const v1::PrepareResult& prepared, TimePoint now);
   // Takes the decision, unless a recomputed loss differs from the recorded one.
-  std::expected<void, std::string> RecordStep(const Verdict& verdict, TimePoint now);
+  std::expected<void, std::string> RecordStep(const StepDecision& decided, TimePoint now);
   // Takes the next batches' sums.
   void RecordEvaluation(const std::vector<double>& loss_sums, TimePoint now);
   void RecordValidationLoss(double loss, TimePoint now);
@@ -59,7 +59,7 @@ class Ledger {
 
   // The folder for a checkpoint of this step. Until it is recorded whole, it is one to delete.
   std::string BeginCheckpoint(TimePoint now);
-  void RecordCheckpoint(const v1::SealResult& sealed, std::optional<double> validation_loss);
+  void RecordCheckpoint(const v1::CommitCheckpointResult& committed, std::optional<double> validation_loss);
   [[nodiscard]] std::optional<double> ValidationLoss() const;
 
   // Gives up the weights that the workers hold, for those of StoredStep.
@@ -74,7 +74,7 @@ class Ledger {
 
   v1::TrainingState state;
   Progress progress;
-  Journal journal{*state.mutable_journal()};
+  MetricsLog journal{*state.mutable_journal()};
   Chart chart{*state.mutable_chart()};
   CheckpointCatalog checkpoints{*state.mutable_checkpoints()};
   Config config;  // At the current step.

@@ -89,8 +89,8 @@ class HistoryReader : private Ledger {
     if (state.has_checkpoint_owed() && state.checkpoint_owed() <= StoredStep()) state.clear_checkpoint_owed();
     state.set_placed(false);
     // Only its holders matter, and one that is leaving would not be found again.
-    EraseIf(*state.mutable_roster(), [](const v1::RosterEntry& entry) { return !entry.holds(); });
-    for (v1::RosterEntry& entry : *state.mutable_roster()) {
+    EraseIf(*state.mutable_roster(), [](const v1::PooledWorker& entry) { return !entry.holds(); });
+    for (v1::PooledWorker& entry : *state.mutable_roster()) {
       const v1::StageWorker worker = entry.worker();
       entry.Clear();
       *entry.mutable_worker() = worker;
@@ -116,26 +116,26 @@ class HistoryReader : private Ledger {
     return input;
   }
 
-  v1::RosterEntry* EntryOf(SessionId session) {
-    const auto found = std::ranges::find(*state.mutable_roster(), session, [](const v1::RosterEntry& entry) {
+  v1::PooledWorker* EntryOf(SessionId session) {
+    const auto found = std::ranges::find(*state.mutable_roster(), session, [](const v1::PooledWorker& entry) {
       return entry.worker().session();
     });
     return found == state.mutable_roster()->end() ? nullptr : &*found;
   }
   // Of the worker that it is pinned to, or null.
-  v1::RosterEntry* EntryOf(const Attributes& activity) {
+  v1::PooledWorker* EntryOf(const Attributes& activity) {
     return EntryOf(std::stoull(activity.at("session").get<std::string>(), nullptr, 16));
   }
 
   void OnScheduled(const Attributes& activity) {
     const std::string& type = types_[activity.at("seq")] = activity.at("activity_type");
     const Attributes input = activity.value("input", Attributes::object());
-    if (type == kSurvey.name) {
-      if (const auto survey = Enter<v1::SurveyInput>(input); survey.has_decision())
-        *state.mutable_decision() = survey.decision();
+    if (type == kListHeldLayers.name) {
+      if (const auto listing = Enter<v1::ListHeldLayersInput>(input); listing.has_decision())
+        *state.mutable_decision() = listing.decision();
     } else if (type == kLoad.name) {
       const auto load = Enter<v1::LoadInput>(input);
-      v1::RosterEntry* entry = EntryOf(activity);
+      v1::PooledWorker* entry = EntryOf(activity);
       if (entry == nullptr) return;
       entry->set_holds(true);
       const std::string& kind = entry->worker().arithmetic();
@@ -143,7 +143,7 @@ class HistoryReader : private Ledger {
       for (auto layer = static_cast<int>(load.first_layer()); std::cmp_less(layer, load.end_layer()); ++layer)
         state.set_layer_kinds(layer, kind);
     } else if (type == kRelease.name) {
-      if (v1::RosterEntry* entry = EntryOf(activity)) entry->set_holds(false);
+      if (v1::PooledWorker* entry = EntryOf(activity)) entry->set_holds(false);
     } else if (type == kUpdate.name) {
       *state.mutable_decision() = MessageIn<v1::UpdateInput>(input).decision();
     } else if (type == kEvaluate.name) {
@@ -152,22 +152,22 @@ class HistoryReader : private Ledger {
       const auto snapshot = Enter<v1::SnapshotInput>(input);
       checkpoints.Begin(snapshot.folder());
       state.set_checkpoint_owed(std::max(state.checkpoint_owed(), snapshot.weights().version()));
-    } else if (type == kTidy.name) {
-      OnTidy(MessageIn<v1::TidyInput>(input));
+    } else if (type == kFlush.name) {
+      OnFlush(MessageIn<v1::FlushInput>(input));
     }
   }
 
   // It may not have been done, so its part of the log is written again.
-  void OnTidy(const v1::TidyInput& tidy) {
+  void OnFlush(const v1::FlushInput& flush) {
     v1::CatalogState& catalog = *state.mutable_checkpoints();
     EraseIf(*catalog.mutable_kept(), [&](const v1::KeptCheckpoint& kept) {
-      return std::ranges::contains(tidy.folders(), kept.reference().folder());
+      return std::ranges::contains(flush.folders(), kept.reference().folder());
     });
-    *catalog.mutable_deletable() = tidy.folders();
-    v1::JournalState& lines = *state.mutable_journal();
-    lines.set_log(tidy.log());
-    if (lines.log_part() == tidy.log_part()) return;
-    lines.set_log_part(tidy.log_part());
+    *catalog.mutable_deletable() = flush.folders();
+    v1::MetricsLogState& lines = *state.mutable_journal();
+    lines.set_log(flush.log());
+    if (lines.log_part() == flush.log_part()) return;
+    lines.set_log_part(flush.log_part());
     lines.clear_unlogged_events();
     EraseIf(*lines.mutable_unlogged_steps(), [&](const auto& line) { return line.step() <= StoredStep(); });
   }
@@ -179,9 +179,9 @@ class HistoryReader : private Ledger {
       }
     } else if (type == kPrepare.name) {
       RecordPrepared(MessageIn<v1::PrepareResult>(result), now_);
-    } else if (type == kSeal.name) {
-      const v1::CheckpointReference checkpoint = MessageIn<v1::SealResult>(result).checkpoint();
-      sealed_[checkpoint.step()] = checkpoint;
+    } else if (type == kCommitCheckpoint.name) {
+      const v1::CheckpointReference checkpoint = MessageIn<v1::CommitCheckpointResult>(result).checkpoint();
+      committed_[checkpoint.step()] = checkpoint;
       if (shown) return;
       Keep(checkpoint.step());
       progress.checkpoint_step = checkpoint.step();
@@ -189,15 +189,15 @@ class HistoryReader : private Ledger {
   }
 
   void Keep(std::int64_t step) {
-    if (const auto sealed = sealed_.extract(step))
-      checkpoints.Add(sealed.mapped(),
+    if (const auto committed = committed_.extract(step))
+      checkpoints.Add(committed.mapped(),
                       validated_.contains(step) ? std::optional(validated_.at(step)) : std::nullopt);
   }
 
   void OnProgress(Progress next) {
     if (next.step < state.step()) {
       // The released workflow logged a step again when it made it again.
-      v1::JournalState& lines = *state.mutable_journal();
+      v1::MetricsLogState& lines = *state.mutable_journal();
       EraseIf(*lines.mutable_unlogged_steps(), [&](const auto& line) { return line.step() > next.step; });
       lines.set_last_step(next.step);
       lines.set_last_validated_step(std::min(lines.last_validated_step(), next.step));
@@ -226,7 +226,7 @@ class HistoryReader : private Ledger {
   }
 
   void OnEvents(const std::string& recent) {
-    v1::JournalState& lines = *state.mutable_journal();
+    v1::MetricsLogState& lines = *state.mutable_journal();
     lines.clear_recent_events();
     for (const std::string& line : Split(Trim(recent), '\n')) {
       lines.add_recent_events(line + '\n');
@@ -240,7 +240,7 @@ class HistoryReader : private Ledger {
 
   void OnEvent(const std::string& kind, const nlohmann::json& event) {
     if (kind == "set") {
-      v1::Amendment& amendment = *state.add_amendments();
+      v1::ConfigOverride& amendment = *state.add_amendments();
       amendment.set_step(event.at("after_step"));
       amendment.set_key(event.at("key").get<std::string>());
       amendment.set_value(event.at("value").dump());
@@ -248,7 +248,7 @@ class HistoryReader : private Ledger {
       state.add_skipped_steps(event.at("after_step"));
     } else if (kind == "rollback") {
       state.clear_rollback_asked();
-      sealed_.clear();
+      committed_.clear();
       GiveUpStepsAfter(event.at("after_step"));
       state.set_checkpoint_owed(event.at("after_step"));
     } else if (kind == "pause") {
@@ -263,7 +263,7 @@ class HistoryReader : private Ledger {
 
   TimePoint now_;
   std::map<std::uint32_t, std::string> types_;  // Of the activities that have not been canceled, by number.
-  std::map<std::int64_t, v1::CheckpointReference> sealed_;  // Until the progress shows them.
+  std::map<std::int64_t, v1::CheckpointReference> committed_;  // Until the progress shows them.
   std::map<std::int64_t, double> validated_;
   std::optional<std::int64_t> evaluating_;
   std::string last_pause_;

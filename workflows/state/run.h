@@ -38,7 +38,7 @@ struct Run : Ledger {
   Future<void> Tell(SessionId worker, const std::string& text) {
     v1::Notice notice;
     notice.set_text(text);
-    return Ask(worker, kTell, notice, std::chrono::seconds(5));
+    return Ask(worker, kLogNotice, notice, std::chrono::seconds(5));
   }
 
   [[nodiscard]] Duration Stall() const { return std::chrono::seconds(config.placement.stall_seconds); }
@@ -47,21 +47,21 @@ struct Run : Ledger {
   // Whether a worker waits to be released.
   [[nodiscard]] bool HasLeavers() const {
     return roster.Any(
-        [](const Roster::Entry& entry) { return entry.leaving() && entry.holds() && !entry.absent(); });
+        [](const WorkerPool::Entry& entry) { return entry.leaving() && entry.holds() && !entry.absent(); });
   }
   [[nodiscard]] bool Stopping() const { return canceled || !state.pause_reason().empty(); }
 
   WorkflowContext& context;
-  Roster roster{state};
+  WorkerPool roster{state};
   bool canceled = false;
   bool ending = false;
   bool step_under_way = false;
 };
 
 // A failure that the run recovers from.
-class Setback : public FailureError {
+class RecoverableFailure : public FailureError {
  public:
-  explicit Setback(Failure failure, SessionId at_worker = 0, Duration unnoticed_for = {})
+  explicit RecoverableFailure(Failure failure, SessionId at_worker = 0, Duration unnoticed_for = {})
       : FailureError(std::move(failure)), worker(at_worker), detecting(unnoticed_for) {}
 
   SessionId worker;
@@ -70,12 +70,13 @@ class Setback : public FailureError {
 };
 
 // For an activity that failed there, with the worker's name in its message.
-inline Setback SetbackAt(const v1::StageWorker& worker, const Failure& failure, Duration detecting = {}) {
+inline RecoverableFailure FailureAt(const v1::StageWorker& worker, const Failure& failure,
+                                    Duration detecting = {}) {
   Failure cause = failure.cause ? *failure.cause : failure;
   cause.message = cause.kind == Failure::Kind::kWorkerLost
                       ? std::format("worker {} was lost", worker.name())
                       : std::format("worker {}: {}", worker.name(), cause.message);
-  return Setback(std::move(cause), worker.session(), detecting);
+  return RecoverableFailure(std::move(cause), worker.session(), detecting);
 }
 
 // More types of failure, which the workflow itself finds.

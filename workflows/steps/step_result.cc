@@ -51,36 +51,35 @@ struct Reports {
   std::vector<const v1::StagePlan*> sources;
 };
 
-std::optional<Doubt> CompareReplicas(const Config& config, std::int64_t step, const Reports& reports,
-                                     auto value_of) {
+std::optional<BadStep> CompareReplicas(const Config& config, std::int64_t step, const Reports& reports,
+                                       auto value_of) {
   for (int layer = 0; layer < std::ssize(reports.layers); ++layer) {
     const std::vector<Reports::Replica>& replicas = reports.layers[layer];
     std::map<std::string, std::size_t> votes;
     for (const Reports::Replica& replica : replicas) ++votes[value_of(*replica.layer)];
     if (votes.size() == 1) continue;
-    Doubt doubt{Doubt::Kind::kReplicasDiffer, std::format("the replicas of {} differ at step {}",
-                                                          LayerName(config.model, layer), step + 1)};
+    BadStep bad{BadStep::Kind::kReplicasDiffer, std::format("the replicas of {} differ at step {}",
+                                                            LayerName(config.model, layer), step + 1)};
     for (const Reports::Replica& replica : replicas) {
-      if (2 * votes[value_of(*replica.layer)] <= replicas.size()) doubt.suspects.push_back(replica.worker);
+      if (2 * votes[value_of(*replica.layer)] <= replicas.size()) bad.suspects.push_back(replica.worker);
     }
-    if (doubt.suspects.size() == replicas.size()) doubt.suspects.clear();
-    return doubt;
+    if (bad.suspects.size() == replicas.size()) bad.suspects.clear();
+    return bad;
   }
   return std::nullopt;
 }
 
-std::optional<Doubt> FindNotFinite(const Config& config, std::int64_t step, const Reports& reports,
-                                   double loss) {
-  Doubt doubt;
-  for (const v1::StagePlan* source : reports.sources) doubt.suspects.push_back(source->worker().session());
+std::optional<BadStep> FindNotFinite(const Config& config, std::int64_t step, const Reports& reports,
+                                     double loss) {
+  BadStep bad;
+  for (const v1::StagePlan* source : reports.sources) bad.suspects.push_back(source->worker().session());
   if (!std::isfinite(loss)) {
-    doubt.message = std::format("the loss is not finite at step {}", step + 1);
+    bad.message = std::format("the loss is not finite at step {}", step + 1);
     for (const v1::StagePlan* source : reports.sources | std::views::take(1)) {
-      doubt.message +=
-          ", which begins in " + LayerNames(config.model, static_cast<int>(source->first_layer()),
-                                            static_cast<int>(source->end_layer()));
+      bad.message += ", which begins in " + LayerNames(config.model, static_cast<int>(source->first_layer()),
+                                                       static_cast<int>(source->end_layer()));
     }
-    return doubt;
+    return bad;
   }
   // A bad gradient spreads toward the embedding, so the last layer that has one is nearest its source.
   for (int layer = static_cast<int>(reports.layers.size()) - 1; layer >= 0; --layer) {
@@ -88,9 +87,9 @@ std::optional<Doubt> FindNotFinite(const Config& config, std::int64_t step, cons
       return std::isfinite(SumInOrder(replica.layer->squared_norms()));
     };
     if (std::ranges::all_of(reports.layers[layer], finite)) continue;
-    doubt.message =
+    bad.message =
         std::format("the gradient of {} is not finite at step {}", LayerName(config.model, layer), step + 1);
-    return doubt;
+    return bad;
   }
   return std::nullopt;
 }
@@ -108,38 +107,37 @@ double LearningRate(const Config& config, std::int64_t step) {
   return optimizer.min_lr + ((optimizer.lr - optimizer.min_lr) * (1 + std::cos(std::numbers::pi * done)) / 2);
 }
 
-std::expected<Verdict, Doubt> Decide(const Config& config, std::int64_t step, const v1::Plan& plan,
-                                     const std::vector<v1::StepSummary>& summaries) {
+std::expected<StepDecision, BadStep> Decide(const Config& config, std::int64_t step, const v1::Plan& plan,
+                                            const std::vector<v1::StepSummary>& summaries) {
   const Reports reports(config, plan, summaries);
-  if (auto doubt = CompareReplicas(config, step, reports,
-                                   [](const auto& layer) { return std::to_string(layer.digest()); }))
-    return std::unexpected(std::move(*doubt));
-  Verdict verdict;
-  verdict.loss = SumInOrder(reports.losses) / static_cast<double>(config.batch.microbatches);
-  if (auto doubt = FindNotFinite(config, step, reports, verdict.loss))
-    return std::unexpected(std::move(*doubt));
-  if (auto doubt =
+  if (auto bad = CompareReplicas(config, step, reports,
+                                 [](const auto& layer) { return std::to_string(layer.digest()); }))
+    return std::unexpected(std::move(*bad));
+  StepDecision decided;
+  decided.loss = SumInOrder(reports.losses) / static_cast<double>(config.batch.microbatches);
+  if (auto bad = FindNotFinite(config, step, reports, decided.loss)) return std::unexpected(std::move(*bad));
+  if (auto bad =
           CompareReplicas(config, step, reports, [](const auto& layer) { return layer.SerializeAsString(); }))
-    return std::unexpected(std::move(*doubt));
+    return std::unexpected(std::move(*bad));
 
   std::vector<double> squared_norms;
   for (const auto& replicas : reports.layers)
     squared_norms.push_back(SumInOrder(replicas.front().layer->squared_norms()));
   const double total = SumInOrder(squared_norms);
-  verdict.gradient_norm = std::sqrt(total);
-  verdict.decision.set_step(step);
-  verdict.decision.set_loss_scale(config.wire.loss_scale);
-  verdict.decision.set_learning_rate(LearningRate(config, step));
+  decided.gradient_norm = std::sqrt(total);
+  decided.decision.set_step(step);
+  decided.decision.set_loss_scale(config.wire.loss_scale);
+  decided.decision.set_learning_rate(LearningRate(config, step));
   for (const double own : squared_norms) {
-    verdict.decision.add_clip_factors(
+    decided.decision.add_clip_factors(
         ClipFactor(config.optimizer.clip_scope == ClipScope::kGlobal ? total : own, config.optimizer.clip));
   }
   for (const v1::StepSummary& summary : summaries) {
     if (summary.has_reconstruction_error())
-      verdict.reconstruction_error =
-          std::max(verdict.reconstruction_error.value_or(0), summary.reconstruction_error());
+      decided.reconstruction_error =
+          std::max(decided.reconstruction_error.value_or(0), summary.reconstruction_error());
   }
-  return verdict;
+  return decided;
 }
 
 }  // namespace swarmflow::training

@@ -10,7 +10,7 @@
 
 namespace swarmflow::training {
 
-struct Verdict {
+struct StepDecision {
   v1::Decision decision;
   double loss = 0;
   double gradient_norm = 0;  // Of the whole model, before clipping.
@@ -18,7 +18,7 @@ struct Verdict {
 };
 
 // Why a step must not be applied.
-struct Doubt {
+struct BadStep {
   enum class Kind : std::uint8_t { kNotFinite, kReplicasDiffer };
 
   Kind kind = Kind::kNotFinite;
@@ -31,7 +31,7 @@ double LearningRate(const Config& config, std::int64_t step);
 
 // Decides a step from its stages' summaries, which are in the plan's order. Sums run in the order of
 // parameters and microbatches, so the plan leaves no trace in them.
-std::expected<Verdict, Doubt> Decide(const Config& config, std::int64_t step, const v1::Plan& plan,
-                                     const std::vector<v1::StepSummary>& summaries);
+std::expected<StepDecision, BadStep> Decide(const Config& config, std::int64_t step, const v1::Plan& plan,
+                                            const std::vector<v1::StepSummary>& summaries);
 
 }  // namespace swarmflow::training

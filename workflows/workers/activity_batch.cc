@@ -22,23 +22,24 @@ Task<> NoteEnd(WorkflowContext& context, Future<void> done, SessionId worker,
 
 }  // namespace
 
-void Round::Track(const v1::StageWorker& worker, std::string_view activity, const Future<void>& done) {
+void ActivityBatch::Track(const v1::StageWorker& worker, std::string_view activity,
+                          const Future<void>& done) {
   workers_.try_emplace(worker.session(), worker);
   pending_.push_back({done, activity, worker.session()});
   run_.context.Spawn(NoteEnd(run_.context, done, worker.session(), last_ends_));
 }
 
-Duration Round::Silence(SessionId worker) const {
+Duration ActivityBatch::Silence(SessionId worker) const {
   return run_.context.Now() - (last_ends_->contains(worker) ? last_ends_->at(worker) : began_);
 }
 
-Task<> Round::Finish(Duration stall) {
+Task<> ActivityBatch::Finish(Duration stall) {
   WorkflowContext& context = run_.context;
   const Future<void> all =
       WhenAll(pending_ | std::views::transform(&Pending::done) | std::ranges::to<std::vector>());
   // A placement that is being made already provides for the workers that were leaving when it began.
   const auto leavers = [this] {
-    return std::ranges::count_if(run_.roster.Entries(), [&](const Roster::Entry& entry) {
+    return std::ranges::count_if(run_.roster.Entries(), [&](const WorkerPool::Entry& entry) {
       return entry.leaving() && entry.holds() &&
              (!run_.state.placed() || workers_.contains(entry.worker().session()));
     });
@@ -56,16 +57,16 @@ Task<> Round::Finish(Duration stall) {
       co_await WhenAny(all, grace);
       grace.Cancel();
       if (!all.Ready())
-        Fail(Setback({.type = std::string(kWorkerLeaving), .message = "a worker is leaving"}));
+        Fail(RecoverableFailure({.type = std::string(kWorkerLeaving), .message = "a worker is leaving"}));
     }
     if (all.Ready() || Silence() < std::min(patience, stall)) continue;
     const Root root = co_await FindRootOfWait(all);
     if (all.Ready()) break;
     if (Silence() >= stall) {
-      Fail(Setback({.type = std::string(kStalled),
-                    .message = std::format("nothing ended for {} (placement.stall_seconds): {}",
-                                           FormatDuration(stall), root.text)},
-                   root.worker, Silence()));
+      Fail(RecoverableFailure({.type = std::string(kStalled),
+                               .message = std::format("nothing ended for {} (placement.stall_seconds): {}",
+                                                      FormatDuration(stall), root.text)},
+                              root.worker, Silence()));
     }
     run_.Publish("waiting: " + root.text);
     patience *= 2;
@@ -76,12 +77,12 @@ Task<> Round::Finish(Duration stall) {
     try {
       if (pending.done.Ready()) pending.done.Get();
     } catch (const FailureError& error) {
-      Fail(SetbackAt(workers_.at(pending.worker), error.GetFailure(), Silence(pending.worker)));
+      Fail(FailureAt(workers_.at(pending.worker), error.GetFailure(), Silence(pending.worker)));
     }
   }
 }
 
-void Round::Fail(Setback setback) const {
+void ActivityBatch::Fail(RecoverableFailure setback) const {
   for (const Pending& pending : pending_) pending.done.Cancel();
   // A neighbour usually notices a loss first.
   for (const auto& [session, worker] : workers_) {
@@ -93,7 +94,7 @@ void Round::Fail(Setback setback) const {
   throw std::move(setback);
 }
 
-Task<Round::Root> Round::FindRootOfWait(Future<void> all) {
+Task<ActivityBatch::Root> ActivityBatch::FindRootOfWait(Future<void> all) {
   std::map<SessionId, Future<v1::Inspection>> asked;
   std::vector<Future<v1::Inspection>> answers;
   const Pending* oldest = nullptr;
@@ -142,7 +143,7 @@ Task<Round::Root> Round::FindRootOfWait(Future<void> all) {
   co_return Root{reports.front().first, account(reports.front().first, reports.front().second)};
 }
 
-std::string Round::Name(SessionId worker) const {
+std::string ActivityBatch::Name(SessionId worker) const {
   std::string name = "worker " + workers_.at(worker).name();
   const v1::StagePlan* stage = run_.state.placed() ? StageOf(run_.state.plan(), worker) : nullptr;
   if (stage == nullptr) return name;
@@ -151,7 +152,7 @@ std::string Round::Name(SessionId worker) const {
                                 static_cast<int>(stage->end_layer())));
 }
 
-std::string Round::NameAt(const std::string& address) const {
+std::string ActivityBatch::NameAt(const std::string& address) const {
   for (const auto& [session, worker] : workers_) {
     if (worker.address() == address) return Name(session);
   }

@@ -8,9 +8,9 @@
 namespace swarmflow::training {
 
 // Activities for the workers of one placement, scheduled together and awaited together.
-class Round {
+class ActivityBatch {
  public:
-  explicit Round(Run& run) : run_(run), began_(run.context.Now()) {}
+  explicit ActivityBatch(Run& run) : run_(run), began_(run.context.Now()) {}
 
   // Fills in the input's key, and sends the activity to the worker. It has no timeout: Finish has one for
   // all.
@@ -22,8 +22,9 @@ class Round {
     return result;
   }
 
-  // Waits for all. It cancels the rest and throws a Setback at the first failure, after `stall` in which none
-  // has ended, or if it holds up a worker that is leaving. A long wait is explained in the run's progress.
+  // Waits for all. It cancels the rest and throws a RecoverableFailure at the first failure, after `stall` in
+  // which none has ended, or if it holds up a worker that is leaving. A long wait is explained in the run's
+  // progress.
   Task<> Finish(Duration stall);
 
  private:
@@ -33,7 +34,7 @@ class Round {
     SessionId worker;
   };
 
-  // Shared with the coroutines that keep it, which may outlive the round.
+  // Shared with the coroutines that keep it, which may outlive the batch.
   using LastEnds = std::map<SessionId, TimePoint>;
 
   struct Root {
@@ -46,7 +47,7 @@ class Round {
   Task<Root> FindRootOfWait(Future<void> all);
   [[nodiscard]] std::string Name(SessionId worker) const;
   [[nodiscard]] std::string NameAt(const std::string& address) const;
-  [[noreturn]] void Fail(Setback setback) const;
+  [[noreturn]] void Fail(RecoverableFailure setback) const;
 
   Run& run_;
   const TimePoint began_;

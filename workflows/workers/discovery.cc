@@ -10,11 +10,11 @@ namespace swarmflow::training {
 namespace {
 
 using namespace std::chrono_literals;
-using Entry = Roster::Entry;
+using Entry = WorkerPool::Entry;
 
 // Workers that start together rarely connect at the same instant.
 constexpr Duration kSettleTime = 400ms;
-constexpr Duration kVetPatience = 1min;
+constexpr Duration kCheckTimeout = 1min;
 constexpr Duration kProbePatience = 5s;
 
 Task<> Watch(Run& run) {
@@ -41,7 +41,7 @@ Task<> ListenForLeavers(Run& run) {
   }
 }
 
-std::optional<v1::StageWorker> WitnessFor(const Roster& roster, const Entry& entry) {
+std::optional<v1::StageWorker> WitnessFor(const WorkerPool& roster, const Entry& entry) {
   std::vector<const Entry*> others;
   for (const Entry& other : roster.Entries()) {
     if (&other != &entry && IsStaying(other)) others.push_back(&other);
@@ -52,17 +52,17 @@ std::optional<v1::StageWorker> WitnessFor(const Roster& roster, const Entry& ent
   return std::ranges::max(others, {},
                           [&](const Entry* other) {
                             return std::pair(other->worker().session() == entry.witness(),
-                                             other->standing() == Entry::FIT);
+                                             other->status() == Entry::FIT);
                           })
       ->worker();
 }
 
 // Says whether that is news.
-bool Refuse(Run& run, const v1::StageWorker& worker, Entry::Standing standing, const std::string& trouble) {
+bool Refuse(Run& run, const v1::StageWorker& worker, Entry::Status status, const std::string& trouble) {
   const Entry* entry = run.roster.Find(worker.session());
   if (entry == nullptr || !IsStaying(*entry)) return false;
   const bool is_news = entry->trouble() != trouble;
-  run.roster.Demote(worker.session(), standing, trouble, run.context.Now());
+  run.roster.Demote(worker.session(), status, trouble, run.context.Now());
   return is_news;
 }
 
@@ -80,7 +80,8 @@ Task<> RefuseAddress(Run& run, v1::StageWorker worker, std::string trouble) {
 }
 
 Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> witness) {
-  const Future<v1::VetResult> vetting = run.Ask(worker.session(), kVet, run.state.run(), kVetPatience);
+  const Future<v1::CheckWorkerResult> checking =
+      run.Ask(worker.session(), kCheckWorker, run.state.run(), kCheckTimeout);
   // A witness that does not answer says nothing against the worker.
   std::string unreachable;
   if (witness)
@@ -88,17 +89,17 @@ Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> wi
                       .value_or(v1::ProbeResult())
                       .error();
   if (!unreachable.empty()) {
-    vetting.Cancel();
+    checking.Cancel();
     co_await RefuseAddress(
         run, worker,
         std::format("worker {} cannot reach it at {} ({}); check its --listen and --advertise",
                     witness->name(), worker.address(), unreachable));
     co_return;
   }
-  const auto vetted = co_await Try(vetting);
+  const auto checked = co_await Try(checking);
   if (run.context.Canceled()) co_return;
-  if (!vetted) {
-    const Failure cause = vetted.error().cause ? *vetted.error().cause : vetted.error();
+  if (!checked) {
+    const Failure cause = checked.error().cause ? *checked.error().cause : checked.error();
     if (cause.kind == Failure::Kind::kWorkerLost) run.roster.Remove(worker.session(), run.context.Now());
     if (Refuse(run, worker, Entry::UNFIT, cause.message)) Announce(run, worker, cause.message);
     co_return;
@@ -114,13 +115,13 @@ Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> wi
   }
   Entry* entry = run.roster.Find(worker.session());
   // It may have been found wanting in the meantime.
-  if (entry == nullptr || entry->standing() == Entry::SET_ASIDE ||
+  if (entry == nullptr || entry->status() == Entry::QUARANTINED ||
       FromMillis(entry->check_time_ms()) > run.context.Now())
     co_return;
-  entry->set_standing(witness || !WitnessFor(run.roster, *entry) ? Entry::FIT : Entry::UNCHECKED);
+  entry->set_status(witness || !WitnessFor(run.roster, *entry) ? Entry::FIT : Entry::UNCHECKED);
   entry->set_fit_time_ms(ToMillis(run.context.Now()));
   entry->set_probed(witness.has_value());
-  entry->set_memory_bytes(vetted->memory_bytes());
+  entry->set_memory_bytes(checked->memory_bytes());
   entry->clear_trouble();
   entry->clear_misreads();
 }
@@ -129,10 +130,10 @@ Task<> CheckWhenDue(Run& run) {
   std::map<SessionId, Future<void>> checks;
   const auto due_time = [&](const Entry& entry) {
     const auto check = checks.find(entry.worker().session());
-    if (!IsStaying(entry) || entry.standing() == Entry::FIT || entry.standing() == Entry::SET_ASIDE ||
+    if (!IsStaying(entry) || entry.status() == Entry::FIT || entry.status() == Entry::QUARANTINED ||
         (check != checks.end() && !check->second.Ready()))
       return kNever;
-    return FromMillis(entry.standing() == Entry::UNCHECKED ? 0 : entry.check_time_ms());
+    return FromMillis(entry.status() == Entry::UNCHECKED ? 0 : entry.check_time_ms());
   };
   const auto next_time = [&] {
     return std::ranges::fold_left(run.roster.Entries() | std::views::transform(due_time), kNever,
@@ -160,7 +161,7 @@ Task<> CheckWhenDue(Run& run) {
 
 }  // namespace
 
-Task<> Recruit(Run& run) {
+Task<> DiscoverWorkers(Run& run) {
   co_await WhenAll(run.context.Spawn(Watch(run)), run.context.Spawn(ListenForLeavers(run)),
                    run.context.Spawn(CheckWhenDue(run)));
 }

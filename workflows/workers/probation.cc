@@ -34,7 +34,7 @@ Duration ProbationFor(const v1::LossRecord& record) {
 
 }  // namespace
 
-void RecordLoss(v1::TrainingState& state, const v1::RosterEntry& lost, TimePoint now) {
+void RecordLoss(v1::TrainingState& state, const v1::PooledWorker& lost, TimePoint now) {
   auto& records = *state.mutable_losses();
   const Duration held = now - FromMillis(lost.placed_time_ms());
   const bool proven = held >= kProvenTime && state.saved_time_ms() > lost.placed_time_ms();
@@ -60,10 +60,10 @@ void RecordLoss(v1::TrainingState& state, const v1::RosterEntry& lost, TimePoint
   // little to hold other joiners back for.
   if (state.plan().pipelines_size() < 2 || state.step() == lost.placed_step()) count("");
   KeepLast(records, kMaxLossRecords);
-  for (v1::RosterEntry& entry : *state.mutable_roster()) ApplyLosses(state, entry);
+  for (v1::PooledWorker& entry : *state.mutable_roster()) ApplyLosses(state, entry);
 }
 
-void ApplyLosses(const v1::TrainingState& state, v1::RosterEntry& entry) {
+void ApplyLosses(const v1::TrainingState& state, v1::PooledWorker& entry) {
   for (const std::string& name : {LastingName(entry.worker()), std::string()}) {
     const auto record = std::ranges::find(state.losses(), name, &v1::LossRecord::name);
     // One that was there before the lost one is not its next process.
@@ -75,11 +75,11 @@ void ApplyLosses(const v1::TrainingState& state, v1::RosterEntry& entry) {
   }
 }
 
-TimePoint ProbationEnd(const v1::RosterEntry& entry) {
+TimePoint ProbationEnd(const v1::PooledWorker& entry) {
   return FromMillis(entry.joined_time_ms()) + ProbationFor(entry.earlier_losses());
 }
 
-std::string DescribeProbation(const v1::RosterEntry& entry) {
+std::string DescribeProbation(const v1::PooledWorker& entry) {
   const v1::LossRecord& record = entry.earlier_losses();
   return std::format(
       "{} lost {} times, each soon after getting layers, so it must first stay up for {}; if they are killed "

@@ -12,7 +12,7 @@ namespace swarmflow::training {
 namespace {
 
 using namespace std::chrono_literals;
-using Entry = Roster::Entry;
+using Entry = WorkerPool::Entry;
 
 // Speeds within this factor of the usual one count as equal to it, so that noise moves nothing.
 constexpr double kSameSpeed = 1.5;
@@ -31,9 +31,9 @@ double Nominal(const Entry& entry) { return std::max(entry.worker().speed(), 1U)
 
 // One that is set aside is remembered in case it reconnects, unless there are a great many.
 void ForgetTheGone(google::protobuf::RepeatedPtrField<Entry>& entries) {
-  const bool remember = std::ranges::count(entries, Entry::SET_ASIDE, &Entry::standing) <= 100;
+  const bool remember = std::ranges::count(entries, Entry::QUARANTINED, &Entry::status) <= 100;
   EraseIf(entries, [&](const Entry& entry) {
-    return entry.absent() && !entry.holds() && (!remember || entry.standing() != Entry::SET_ASIDE);
+    return entry.absent() && !entry.holds() && (!remember || entry.status() != Entry::QUARANTINED);
   });
 }
 
@@ -45,13 +45,13 @@ double RelativeSpeed(double speed, double usual) {
 
 }  // namespace
 
-Entry* Roster::Find(SessionId session) const {
+Entry* WorkerPool::Find(SessionId session) const {
   const auto found =
       std::ranges::find(entries_, session, [](const Entry& entry) { return entry.worker().session(); });
   return found == entries_.end() ? nullptr : &*found;
 }
 
-std::vector<SessionId> Roster::Present() const {
+std::vector<SessionId> WorkerPool::Present() const {
   std::vector<SessionId> sessions;
   for (const Entry& entry : entries_) {
     if (!entry.absent()) sessions.push_back(entry.worker().session());
@@ -59,7 +59,7 @@ std::vector<SessionId> Roster::Present() const {
   return sessions;
 }
 
-void Roster::Update(const v1::WatchWorkersResult& connected, TimePoint now) {
+void WorkerPool::Update(const v1::WatchWorkersResult& connected, TimePoint now) {
   for (Entry& entry : entries_) entry.set_absent(true);
   for (const v1::StageWorker& worker : connected.workers()) {
     Entry* entry = Find(worker.session());
@@ -73,19 +73,19 @@ void Roster::Update(const v1::WatchWorkersResult& connected, TimePoint now) {
   ForgetTheGone(entries_);
   // One that has been alone has had nobody to try its address.
   for (Entry& entry : entries_) {
-    if (entry.standing() == Entry::FIT && !entry.probed() && connected.workers_size() > 1)
-      entry.set_standing(Entry::UNCHECKED);
+    if (entry.status() == Entry::FIT && !entry.probed() && connected.workers_size() > 1)
+      entry.set_status(Entry::UNCHECKED);
   }
 }
 
-void Roster::CountLoss(SessionId session, TimePoint now) {
+void WorkerPool::CountLoss(SessionId session, TimePoint now) {
   Entry* entry = Find(session);
   if (entry == nullptr || entry->placed_time_ms() == 0 || entry->leaving() || entry->loss_recorded()) return;
   entry->set_loss_recorded(true);
   RecordLoss(state_, *entry, now);
 }
 
-void Roster::Remove(SessionId session, TimePoint now) {
+void WorkerPool::Remove(SessionId session, TimePoint now) {
   CountLoss(session, now);
   // It stays until the list of those that are connected has lost it too, or the list would bring it back.
   if (Entry* entry = Find(session)) {
@@ -95,26 +95,26 @@ void Roster::Remove(SessionId session, TimePoint now) {
   ForgetTheGone(entries_);
 }
 
-void Roster::Demote(SessionId session, Entry::Standing standing, std::string_view trouble, TimePoint now) {
+void WorkerPool::Demote(SessionId session, Entry::Status status, std::string_view trouble, TimePoint now) {
   Entry* entry = Find(session);
-  if (entry == nullptr || entry->standing() == Entry::SET_ASIDE) return;
+  if (entry == nullptr || entry->status() == Entry::QUARANTINED) return;
   const int times = 1 << std::min(entry->strikes(), 10U);
-  const Duration pause =
-      standing == Entry::RESTING ? std::min<Duration>(10s * times, 1h) : std::min<Duration>(1s * times, 30s);
-  entry->set_standing(standing);
+  const Duration pause = status == Entry::BACKING_OFF ? std::min<Duration>(10s * times, 1h)
+                                                      : std::min<Duration>(1s * times, 30s);
+  entry->set_status(status);
   entry->set_trouble(Abbreviate(trouble, 500));
   entry->set_check_time_ms(ToMillis(now + pause));
   entry->set_strikes(entry->strikes() + 1);
 }
 
-void Roster::Recheck(SessionId session, SessionId witness) {
+void WorkerPool::Recheck(SessionId session, SessionId witness) {
   Entry* entry = Find(session);
-  if (entry == nullptr || entry->standing() == Entry::SET_ASIDE) return;
-  entry->set_standing(Entry::UNCHECKED);
+  if (entry == nullptr || entry->status() == Entry::QUARANTINED) return;
+  entry->set_status(Entry::UNCHECKED);
   entry->set_witness(witness);
 }
 
-void Roster::Measure(SessionId session, double work, double seconds, TimePoint now) {
+void WorkerPool::Measure(SessionId session, double work, double seconds, TimePoint now) {
   constexpr double kNewestWeight = 0.3;
   Entry* entry = Find(session);
   if (entry == nullptr || work == 0 || seconds < kLeastMeasuredSeconds) return;
@@ -126,7 +126,7 @@ void Roster::Measure(SessionId session, double work, double seconds, TimePoint n
   entry->set_measured_time_ms(ToMillis(now));
 }
 
-std::vector<std::vector<Candidate>> Roster::Choices(const Config& config, TimePoint now) const {
+std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, TimePoint now) const {
   std::vector<double> speeds;
   for (const Entry& entry : entries_) {
     if (IsMeasured(entry, now)) speeds.push_back(entry.speed() / Nominal(entry));
@@ -143,13 +143,13 @@ std::vector<std::vector<Candidate>> Roster::Choices(const Config& config, TimePo
     } else if (IsMeasured(entry, now)) {
       candidate.speed *= RelativeSpeed(entry.speed() / Nominal(entry), speeds[speeds.size() / 2]);
     }
-    if (entry.standing() == Entry::UNREACHABLE)
+    if (entry.status() == Entry::UNREACHABLE)
       choices.insert(entry.holds() ? choices.begin() + kEveryUsableWorker + 1 : choices.end(), {candidate});
-    if (entry.standing() != Entry::FIT && entry.standing() != Entry::RESTING) continue;
+    if (entry.status() != Entry::FIT && entry.status() != Entry::BACKING_OFF) continue;
     const bool on_probation = now < ProbationEnd(entry);
     const bool was_lost = on_probation && !entry.earlier_losses().name().empty();
-    if (entry.standing() == Entry::FIT && !on_probation) choices[0].push_back(candidate);
-    if (entry.standing() == Entry::FIT && !was_lost) choices[1].push_back(candidate);
+    if (entry.status() == Entry::FIT && !on_probation) choices[0].push_back(candidate);
+    if (entry.status() == Entry::FIT && !was_lost) choices[1].push_back(candidate);
     choices[kEveryUsableWorker].push_back(candidate);
     // It may have been killed for its memory.
     if (was_lost)
@@ -160,19 +160,19 @@ std::vector<std::vector<Candidate>> Roster::Choices(const Config& config, TimePo
   return choices;
 }
 
-std::string Roster::WhyExcluded(const Entry& entry, TimePoint now) const {
-  if (entry.standing() > Entry::FIT) return entry.trouble();
+std::string WorkerPool::WhyExcluded(const Entry& entry, TimePoint now) const {
+  if (entry.status() > Entry::FIT) return entry.trouble();
   if (StageOf(state_.plan(), entry.worker().session()) != nullptr) return "";
   return now < ProbationEnd(entry) ? DescribeProbation(entry) : entry.idle_reason();
 }
 
-std::vector<Progress::Excluded> Roster::Excluded(TimePoint now) const {
+std::vector<Progress::Excluded> WorkerPool::Excluded(TimePoint now) const {
   constexpr std::size_t kMaxShown = 20;
   std::vector<Progress::Excluded> excluded;
   // Those with a fault come first.
   for (const bool faulty : {true, false}) {
     for (const Entry& entry : entries_ | std::views::filter(IsStaying)) {
-      if (faulty != (entry.standing() > Entry::FIT) || excluded.size() == kMaxShown) continue;
+      if (faulty != (entry.status() > Entry::FIT) || excluded.size() == kMaxShown) continue;
       if (std::string reason = WhyExcluded(entry, now); !reason.empty())
         excluded.push_back({entry.worker().name(), std::move(reason)});
     }
@@ -180,7 +180,7 @@ std::vector<Progress::Excluded> Roster::Excluded(TimePoint now) const {
   return excluded;
 }
 
-Duration Roster::LongestUnsavedTime(TimePoint now) const {
+Duration WorkerPool::LongestUnsavedTime(TimePoint now) const {
   Duration longest = Duration::max();
   if (state_.plan().pipelines_size() != 1) return longest;
   for (const v1::StagePlan& stage : StagesOf(state_.plan())) {

@@ -8,11 +8,11 @@ namespace swarmflow::training {
 
 // What a run knows of each worker, and which it may give layers. Nothing here waits or schedules. A method
 // that takes a session does nothing for one that is not listed.
-class Roster {
+class WorkerPool {
  public:
-  using Entry = v1::RosterEntry;
+  using Entry = v1::PooledWorker;
 
-  explicit Roster(v1::TrainingState& state) : state_(state), entries_(*state.mutable_roster()) {}
+  explicit WorkerPool(v1::TrainingState& state) : state_(state), entries_(*state.mutable_roster()) {}
 
   [[nodiscard]] google::protobuf::RepeatedPtrField<Entry>& Entries() const { return entries_; }
   // Null if there is none. It is valid until the caller next waits.
@@ -30,7 +30,7 @@ class Roster {
   void Remove(SessionId session, TimePoint now);
 
   // Takes a worker out of use until it has passed another check, which comes later each time.
-  void Demote(SessionId session, Entry::Standing standing, std::string_view trouble, TimePoint now);
+  void Demote(SessionId session, Entry::Status status, std::string_view trouble, TimePoint now);
   // Has it checked at once, with `witness` trying its address.
   void Recheck(SessionId session, SessionId witness = 0);
 
@@ -53,6 +53,6 @@ class Roster {
   google::protobuf::RepeatedPtrField<Entry>& entries_;
 };
 
-inline bool IsStaying(const Roster::Entry& entry) { return !entry.absent() && !entry.leaving(); }
+inline bool IsStaying(const WorkerPool::Entry& entry) { return !entry.absent() && !entry.leaving(); }
 
 }  // namespace swarmflow::training

@@ -43,19 +43,19 @@ struct Microbatch {
   Tensor reconstruction_error;
 };
 
-Tensor TokensOn(at::Device device, const Windows& windows) {
-  std::string_view bytes(reinterpret_cast<const char*>(windows.tokens.data()),
-                         sizeof(std::int64_t) * windows.tokens.size());
-  return Upload(bytes, {windows.rows, std::ssize(windows.tokens) / windows.rows}, at::kLong, device);
+Tensor TokensOn(at::Device device, const TokenBatch& batch) {
+  std::string_view bytes(reinterpret_cast<const char*>(batch.tokens.data()),
+                         sizeof(std::int64_t) * batch.tokens.size());
+  return Upload(bytes, {batch.rows, std::ssize(batch.tokens) / batch.rows}, at::kLong, device);
 }
 
-Tensor TokensAt(at::Device device, const Windows& windows, std::int64_t shift) {
-  const Tensor all = TokensOn(device, windows);
+Tensor TokensAt(at::Device device, const TokenBatch& batch, std::int64_t shift) {
+  const Tensor all = TokensOn(device, batch);
   return all.narrow(1, shift, all.size(1) - 1).contiguous();
 }
 
-Tensor MeanLoss(const Tensor& logits, const Windows& windows) {
-  return at::cross_entropy_loss(logits.flatten(0, 1), TokensAt(logits.device(), windows, 1).flatten());
+Tensor MeanLoss(const Tensor& logits, const TokenBatch& batch) {
+  return at::cross_entropy_loss(logits.flatten(0, 1), TokensAt(logits.device(), batch, 1).flatten());
 }
 
 Tensor NormOf(const Tensor& tensor) {
@@ -101,9 +101,8 @@ class Stage::Impl {
     return Unpack(input[index], format, {rows, config.model.context, config.model.width}, device);
   }
 
-  [[nodiscard]] Tensor InputOf(const Windows& windows, const Packed& input) const {
-    return has_embed ? TokensAt(device, windows, 0)
-                     : UnpackAt(input, 0, config.wire.activations, windows.rows);
+  [[nodiscard]] Tensor InputOf(const TokenBatch& batch, const Packed& input) const {
+    return has_embed ? TokensAt(device, batch, 0) : UnpackAt(input, 0, config.wire.activations, batch.rows);
   }
 
   [[nodiscard]] Tensor Infer(Tensor x) const {
@@ -141,11 +140,11 @@ Stage::Stage(const Config& config, int first, const std::vector<std::shared_ptr<
 
 Stage::~Stage() = default;
 
-Packed Stage::Forward(std::int64_t microbatch, const Windows& windows, const Packed& input,
+Packed Stage::Forward(std::int64_t microbatch, const TokenBatch& batch, const Packed& input,
                       const Draw& draw) {
   Impl& stage = *impl_;
   Microbatch& kept = stage.microbatches.at(microbatch);
-  Tensor x = stage.InputOf(windows, input);
+  Tensor x = stage.InputOf(batch, input);
   for (const StagedLayer& staged : stage.layers) {
     if (!kept.traces.empty()) x = RoundTrip(x, stage.config.wire.activations);
     const c10::AutoGradMode record(!staged.inverted);
@@ -160,7 +159,7 @@ Packed Stage::Forward(std::int64_t microbatch, const Windows& windows, const Pac
     kept.forward_sum = x.sum();
     return {Pack(x, stage.config.wire.activations)};
   }
-  kept.traces.back().output = MeanLoss(kept.traces.back().output, windows);
+  kept.traces.back().output = MeanLoss(kept.traces.back().output, batch);
   kept.forward_sum = kept.traces.back().output.detach();
   return {};
 }
@@ -276,11 +275,11 @@ Stage::Summary Stage::Finish(double loss_scale) {
   return summary;
 }
 
-Stage::Evaluation Stage::Evaluate(const Windows& windows, const Packed& input) const {
-  const Tensor output = impl_->Infer(impl_->InputOf(windows, input));
+Stage::Evaluation Stage::Evaluate(const TokenBatch& batch, const Packed& input) const {
+  const Tensor output = impl_->Infer(impl_->InputOf(batch, input));
   if (!impl_->has_head) return {.output = {Pack(output, impl_->config.wire.activations)}};
-  return {.loss_sum = MeanLoss(output, windows).item<double>() *
-                      static_cast<double>(output.size(0) * output.size(1))};
+  return {.loss_sum =
+              MeanLoss(output, batch).item<double>() * static_cast<double>(output.size(0) * output.size(1))};
 }
 
 std::vector<float> Stage::Predict(const std::vector<std::int64_t>& tokens) const {

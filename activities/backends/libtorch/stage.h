@@ -45,9 +45,9 @@ class Stage {
   Stage& operator=(const Stage&) = delete;
   ~Stage();
 
-  // Only the first and last stages read `windows.tokens`. Neither end of the model takes or gives anything
+  // Only the first and last stages read `batch.tokens`. Neither end of the model takes or gives anything
   // packed.
-  Packed Forward(std::int64_t microbatch, const Windows& windows, const Packed& input, const Draw& draw);
+  Packed Forward(std::int64_t microbatch, const TokenBatch& batch, const Packed& input, const Draw& draw);
   // With `defer`, it computes little more than its result needs, and CompleteBackward must do the rest before
   // the step ends. The bits are the same either way.
   Packed Backward(std::int64_t microbatch, double loss_scale, const Packed& input, bool defer = false);
@@ -63,7 +63,7 @@ class Stage {
   // Ends the step, which must have every lane's gradient by now.
   Summary Finish(double loss_scale);
 
-  [[nodiscard]] Evaluation Evaluate(const Windows& windows, const Packed& input) const;
+  [[nodiscard]] Evaluation Evaluate(const TokenBatch& batch, const Packed& input) const;
 
   // For a stage that is the whole model: the logits of the token after `tokens`.
   [[nodiscard]] std::vector<float> Predict(const std::vector<std::int64_t>& tokens) const;

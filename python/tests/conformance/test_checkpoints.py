@@ -150,8 +150,8 @@ def test_tidy_writes_the_log_and_deletes_only_named_checkpoints(worker, new_run)
         run.place(worker)
         folders.append(run.checkpoint(worker, 0).checkpoint.folder)
 
-    run.ask(worker, "Tidy", pb.TidyInput(run=run.identity, log_part=4, log="{}\n", folders=folders[:1]))
-    refused = run.start(worker, "Tidy", pb.TidyInput(run=run.identity, folders=["log"])).failure()
+    run.ask(worker, "Tidy", pb.FlushInput(run=run.identity, log_part=4, log="{}\n", folders=folders[:1]))
+    refused = run.start(worker, "Tidy", pb.FlushInput(run=run.identity, folders=["log"])).failure()
 
     assert refused.type == "NeedsOperator"
     left = {each.name for each in (run.folder / "run").iterdir()}

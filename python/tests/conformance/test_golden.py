@@ -11,7 +11,7 @@ from support import reference
 from support.reference import GOLDEN, golden_values, parameter_names
 from support.scripted_run import LAYERS, SEED, SHAPE, TEXT_BYTES
 from swarmflow.v1.stage_pb2 import EvaluateInput, Holder
-from swarmflow.v1.tensor_pb2 import ParcelHeader
+from swarmflow.v1.tensor_pb2 import TensorHeader
 
 
 def assert_near(found, expected, tolerance):
@@ -28,22 +28,22 @@ def test_each_layer_alone_gives_the_golden_outputs_and_gradients(worker, new_run
     summary = run.start_step(worker)
 
     if name != "embed":
-        assert not run.send(worker, ParcelHeader.FORWARD, [GOLDEN[f"out/{below}"].tobytes()])
+        assert not run.send(worker, TensorHeader.FORWARD, [GOLDEN[f"out/{below}"].tobytes()])
     if name != "head":
-        (output,) = run.received(ParcelHeader.FORWARD).tensors
+        (output,) = run.received(TensorHeader.FORWARD).tensors
         assert_near(reference.unpack(output, "float32", SHAPE), GOLDEN[f"out/{name}"], 5e-5)
         tensors = [GOLDEN[f"dout/{name}"].tobytes(), GOLDEN[f"out/{name}"].tobytes()]
-        assert not run.send(worker, ParcelHeader.BACKWARD, tensors if backward == "invert" else tensors[:1])
+        assert not run.send(worker, TensorHeader.BACKWARD, tensors if backward == "invert" else tensors[:1])
     if name != "embed":
         tensors = [
-            reference.unpack(each, "float32", SHAPE) for each in run.received(ParcelHeader.BACKWARD).tensors
+            reference.unpack(each, "float32", SHAPE) for each in run.received(TensorHeader.BACKWARD).tensors
         ]
         assert len(tensors) == (2 if backward == "invert" else 1)
         assert_near(tensors[0], GOLDEN[f"dout/{below}"], 1e-6)
         if backward == "invert":
             assert_near(tensors[1], GOLDEN[f"out/{below}"], 5e-5)
 
-    gradient = run.received(ParcelHeader.GRADIENT)
+    gradient = run.received(TensorHeader.GRADIENT)
     assert (gradient.header.index, gradient.header.first_lane, gradient.header.end_lane) == (index, 0, 1)
     assert_near(np.frombuffer(gradient.tensors[0], np.float32), golden_values("grads", name), 1e-6)
     (layer,) = summary.get().layers
@@ -102,7 +102,7 @@ def test_samples_depend_on_the_seed_the_step_the_row_and_the_draw(worker, new_ru
 
     for microbatch in range(2):
         run.start_pass(worker, "Forward", 5, microbatch, draw=draw).get()
-        parcel = run.received(ParcelHeader.FORWARD)
+        parcel = run.received(TensorHeader.FORWARD)
         assert (parcel.header.step, parcel.header.index) == (5, microbatch)
         choices = TEXT_BYTES - TEXT_BYTES // 10 - 8
         starts = [reference.sample_start(SEED, 5, 2 * microbatch + row, choices, draw) for row in range(2)]

@@ -86,7 +86,7 @@ def test_both_implementations_write_the_same_events(new_run, worker, stranger):
         for part, log in enumerate(
             [lines(1, 2), lines(3, 4), lines(5), lines(4) + '{"step":4,"validation_loss":2}\n'], 1
         ):
-            run.ask(each, "Tidy", pb.TidyInput(run=run.identity, log_part=part, log=log))
+            run.ask(each, "Tidy", pb.FlushInput(run=run.identity, log_part=part, log=log))
         written.append({file.name: file.read_bytes() for file in (run.folder / "run/tensorboard").iterdir()})
 
     assert sorted(written[0]) == [f"events.out.tfevents.{part:010}.swarmflow" for part in (1, 2, 4)]

@@ -8,7 +8,7 @@ from support.processes import wait_until
 from support.reference import GOLDEN
 from swarmflow.stages.transport import TransportError
 from swarmflow.v1 import stage_pb2 as pb
-from swarmflow.v1.tensor_pb2 import ParcelHeader
+from swarmflow.v1.tensor_pb2 import TensorHeader
 from swarmflow.v1.types_pb2 import Failure
 
 
@@ -29,7 +29,7 @@ def test_every_activity_of_an_older_placement_is_refused(worker, new_run):
 
     for activity, value in {
         "Load": load,
-        "Survey": pb.SurveyInput(key=old, run=run.identity, weights={"version": 1}, decision=decision),
+        "Survey": pb.ListHeldLayersInput(key=old, run=run.identity, weights={"version": 1}, decision=decision),
         "Follow": pb.FollowInput(key=old, run=run.identity),
         "Forward": pb.PassInput(key=old),
         "Backward": pb.PassInput(key=old, loss_scale=1),
@@ -52,9 +52,9 @@ def test_a_parcel_is_taken_only_for_the_placement_that_is_loaded(worker, new_run
     wrong = [GOLDEN["out/embed"].tobytes()]
 
     for fields in ({"placement": 1}, {"placement": 3}, {"training_id": "another"}):
-        assert "refused" in run.send(worker, ParcelHeader.FORWARD, wrong, **fields)
+        assert "refused" in run.send(worker, TensorHeader.FORWARD, wrong, **fields)
 
-    assert not run.send(worker, ParcelHeader.FORWARD, [GOLDEN["out/layers.1"].tobytes()])
+    assert not run.send(worker, TensorHeader.FORWARD, [GOLDEN["out/layers.1"].tobytes()])
     assert abs(run.start_step(worker).get().losses[0] - GOLDEN["loss"]) < 5e-6
 
 

@@ -2,7 +2,7 @@
 
 from support.reference import GOLDEN
 from swarmflow.v1.stage_pb2 import EvaluateInput
-from swarmflow.v1.tensor_pb2 import ParcelHeader
+from swarmflow.v1.tensor_pb2 import TensorHeader
 
 
 def test_repeated_activities_give_the_first_results_and_change_no_bit(worker, new_run):
@@ -32,11 +32,11 @@ def test_a_repeated_parcel_is_taken_and_a_repeated_pass_sends_nothing(worker, ne
     run.place(worker, 3, 4)
     first, other = [GOLDEN["out/layers.1"].tobytes()], [GOLDEN["out/embed"].tobytes()]
 
-    assert not run.send(worker, ParcelHeader.FORWARD, first)
-    assert not run.send(worker, ParcelHeader.FORWARD, other)
+    assert not run.send(worker, TensorHeader.FORWARD, first)
+    assert not run.send(worker, TensorHeader.FORWARD, other)
     summary = run.start_step(worker).get()
-    run.received(ParcelHeader.BACKWARD)
-    assert not run.send(worker, ParcelHeader.FORWARD, other)
+    run.received(TensorHeader.BACKWARD)
+    assert not run.send(worker, TensorHeader.FORWARD, other)
     run.start_pass(worker, "Forward").get()
     run.start_pass(worker, "Backward").get()
 

@@ -10,7 +10,7 @@ from support.reference import golden_values
 from support.scripted_run import address_of, label_of
 from swarmflow.stages.transport import TransportError
 from swarmflow.v1.stage_pb2 import FollowInput, Holder
-from swarmflow.v1.tensor_pb2 import ParcelHeader
+from swarmflow.v1.tensor_pb2 import TensorHeader
 
 
 def holder(address):
@@ -41,7 +41,7 @@ def test_a_replica_sends_whole_subtrees_and_adds_in_the_fixed_tree(worker, new_r
     run = new_run({"batch.microbatches": 7}).prepare(worker)
     run.place(worker, first_lane=1, end_lane=6, replicas=holder(run.address))
     summary = run.start_step(worker, 0, range(1, 6))
-    parcels = [run.received(ParcelHeader.GRADIENT) for _ in range(3 * 4)]
+    parcels = [run.received(TensorHeader.GRADIENT) for _ in range(3 * 4)]
     sums = {
         (each.header.index, each.header.first_lane, each.header.end_lane): np.frombuffer(
             each.tensors[0], np.float32
@@ -55,7 +55,7 @@ def test_a_replica_sends_whole_subtrees_and_adds_in_the_fixed_tree(worker, new_r
             sums[layer, lane, lane + 1] = sums[layer, 1, 2] * np.float32(lane - 3.3)
             data = [sums[layer, lane, lane + 1].tobytes()]
             assert not run.send(
-                worker, ParcelHeader.GRADIENT, data, index=layer, first_lane=lane, end_lane=lane + 1
+                worker, TensorHeader.GRADIENT, data, index=layer, first_lane=lane, end_lane=lane + 1
             )
     decision = run.decide(0, summary.get())
     run.fetch(worker, 1, follows=True)
@@ -75,11 +75,11 @@ def test_fetch_gives_updates_to_a_near_follower_of_the_same_kind_and_otherwise_t
 
     (update,) = run.fetch(worker, 3, version=0, arithmetic=same)
 
-    assert (update.header.kind, update.header.decision) == (ParcelHeader.UPDATE, run.decide(0, summary))
+    assert (update.header.kind, update.header.decision) == (TensorHeader.UPDATE, run.decide(0, summary))
     assert abs(np.frombuffer(update.tensors[0], np.float32) - golden_values("grads", "head")).max() < 1e-6
     for layer, version, arithmetic in ((3, 0, "another kind"), (3, 2, same), (2, 0, same)):
         (state,) = run.fetch(worker, layer, version=version, arithmetic=arithmetic)
-        assert (state.header.kind, state.header.step) == (ParcelHeader.STATE, 1)
+        assert (state.header.kind, state.header.step) == (TensorHeader.STATE, 1)
     for layer, lineage in ((3, 1), (4, 0)):
         with pytest.raises(TransportError, match="does not hold"):
             run.fetch(worker, layer, lineage=lineage)

@@ -6,7 +6,7 @@ import pytest
 from support.reference import GOLDEN, pack, unpack
 from support.scripted_run import SHAPE, address_of
 from swarmflow.v1.stage_pb2 import EvaluateInput
-from swarmflow.v1.tensor_pb2 import ParcelHeader
+from swarmflow.v1.tensor_pb2 import TensorHeader
 
 FORMATS = ["float32", "float16", "bfloat16", "uint16", "uint8"]
 KEYS = ["wire.activations", "wire.gradients", "wire.reconstructed"]
@@ -16,9 +16,9 @@ def through_block(run, worker, x, dy, y):
     """Gives the bytes of layers.1's output, its input's gradient and its rebuilt input."""
     run.prepare(worker).place(worker, 2, 3)
     run.start_step(worker)
-    assert not run.send(worker, ParcelHeader.FORWARD, [x])
-    assert not run.send(worker, ParcelHeader.BACKWARD, [dy, y])
-    return run.received(ParcelHeader.FORWARD).tensors + run.received(ParcelHeader.BACKWARD).tensors
+    assert not run.send(worker, TensorHeader.FORWARD, [x])
+    assert not run.send(worker, TensorHeader.BACKWARD, [dy, y])
+    return run.received(TensorHeader.FORWARD).tensors + run.received(TensorHeader.BACKWARD).tensors
 
 
 @pytest.mark.parametrize("first", range(5), ids=FORMATS)
@@ -69,9 +69,9 @@ def test_a_tensor_of_several_chunks_arrives_whole_in_both_directions(worker, new
     run.place(worker, 2, 3)
     run.start_pass(worker, "Forward")
 
-    assert not run.send(worker, ParcelHeader.FORWARD, [np.resize(GOLDEN["out/layers.0"], shape).tobytes()])
+    assert not run.send(worker, TensorHeader.FORWARD, [np.resize(GOLDEN["out/layers.0"], shape).tobytes()])
 
-    output = unpack(run.received(ParcelHeader.FORWARD).tensors[0], "float32", shape)
+    output = unpack(run.received(TensorHeader.FORWARD).tensors[0], "float32", shape)
     assert abs(output - np.resize(GOLDEN["out/layers.1"], shape)).max() < 5e-5
 
 
@@ -83,11 +83,11 @@ def test_a_value_that_is_not_finite_is_reported_and_not_hidden(worker, new_run, 
     x = GOLDEN["out/layers.0"].copy()
     x[1, 2, 3] = np.nan
 
-    assert not run.send(worker, ParcelHeader.FORWARD, [pack(x, format)])
+    assert not run.send(worker, TensorHeader.FORWARD, [pack(x, format)])
 
     assert summary.get().forward_not_finite
     assert summary.get().backward_not_finite
-    assert not np.isfinite(unpack(run.received(ParcelHeader.BACKWARD).tensors[0], format, SHAPE)).all()
+    assert not np.isfinite(unpack(run.received(TensorHeader.BACKWARD).tensors[0], format, SHAPE)).all()
 
 
 def test_a_tensor_of_the_wrong_size_fails_its_pass(worker, new_run):
@@ -95,6 +95,6 @@ def test_a_tensor_of_the_wrong_size_fails_its_pass(worker, new_run):
     run.place(worker, 3, 4)
     forward = run.start_pass(worker, "Forward")
 
-    run.send(worker, ParcelHeader.FORWARD, [GOLDEN["out/layers.1"].tobytes()[:-4]])
+    run.send(worker, TensorHeader.FORWARD, [GOLDEN["out/layers.1"].tobytes()[:-4]])
 
     assert "tensor" in forward.failure().message

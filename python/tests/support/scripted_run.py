@@ -12,7 +12,7 @@ from support.processes import PATIENCE
 from support.reference import GOLDEN
 from swarmflow.stages.transport import Parcel, Transport
 from swarmflow.v1 import stage_pb2 as pb
-from swarmflow.v1.tensor_pb2 import FetchRequest, ParcelHeader
+from swarmflow.v1.tensor_pb2 import FetchRequest, TensorHeader
 from swarmflow.worker import Credentials
 from swarmflow.worker.network import Address
 
@@ -26,15 +26,15 @@ RATE = 2e-4
 RESULTS = {
     "WatchWorkers": pb.WatchWorkersResult,
     "Prepare": pb.PrepareResult,
-    "Vet": pb.VetResult,
+    "Vet": pb.CheckWorkerResult,
     "Probe": pb.ProbeResult,
-    "Survey": pb.SurveyResult,
+    "Survey": pb.ListHeldLayersResult,
     "Summarize": pb.StepSummary,
     "Evaluate": pb.EvaluateResult,
     "Inspect": pb.Inspection,
     "Snapshot": pb.SnapshotResult,
     "Save": pb.SaveResult,
-    "Seal": pb.SealResult,
+    "Seal": pb.CommitCheckpointResult,
 }
 
 
@@ -94,7 +94,7 @@ class ScriptedRun:
         )
         self.placement = 0
         self.refusal = ""  # What the test's own tensor port answers.
-        self._inboxes = {kind: queue.SimpleQueue() for kind in ParcelHeader.Kind.values()}
+        self._inboxes = {kind: queue.SimpleQueue() for kind in TensorHeader.Kind.values()}
         self.transport = Transport(Credentials())
         self.instance = secrets.token_hex(8)
         listening = self.transport.listen(
@@ -148,7 +148,7 @@ class ScriptedRun:
         """Begins a placement, and gives the layers that the worker holds."""
         self.placement += 1
         weights = {"lineage": lineage, "version": version}
-        survey = pb.SurveyInput(key=self.key, run=self.identity, weights=weights, decision=decision)
+        survey = pb.ListHeldLayersInput(key=self.key, run=self.identity, weights=weights, decision=decision)
         return list(self.ask(worker, "Survey", survey).layers)
 
     def start_pass(self, worker, activity, step=0, microbatch=0, loss_scale=1, draw=0):
@@ -203,14 +203,14 @@ class ScriptedRun:
             worker, "Save", pb.SaveInput(training_id=self.identity.training_id, folder=name)
         ).files
         return self.ask(
-            sealer or worker, "Seal", pb.SealInput(run=self.identity, step=step, folder=name, files=files)
+            sealer or worker, "Seal", pb.CommitCheckpointInput(run=self.identity, step=step, folder=name, files=files)
         )
 
     def send(self, worker, kind, tensors, **fields):
         """Gives the refusal, if any."""
         own = {"training_id": self.identity.training_id, "placement": self.placement, "kind": kind}
         answers, peer = queue.SimpleQueue(), self.transport.connect(address_of(worker))
-        peer.send(Parcel(ParcelHeader(**own | fields), tensors), answers.put)
+        peer.send(Parcel(TensorHeader(**own | fields), tensors), answers.put)
         try:
             return answers.get(timeout=PATIENCE)
         finally:
@@ -229,7 +229,7 @@ class ScriptedRun:
     def state(self, worker, layer):
         """The layer's weights, first moments and second moments."""
         (parcel,) = self.fetch(worker, layer)
-        assert parcel.header.kind == ParcelHeader.STATE
+        assert parcel.header.kind == TensorHeader.STATE
         return np.frombuffer(parcel.tensors[0], np.float32).reshape(3, -1)
 
     def all_bits(self, worker):

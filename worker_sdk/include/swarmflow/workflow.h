@@ -82,12 +82,12 @@ class WorkflowContext {
   template <class R, class A>
   Child<R> StartChild(Workflow<R(A)> workflow, const std::type_identity_t<A>& input,
                       const StartOptions& start = {}, const ChildOptions& options = {}) {
-    return Beget<R>({workflow, input, start}, options);
+    return MakeChild<R>({workflow, input, start}, options);
   }
   template <class R>
   Child<R> StartChild(Workflow<R()> workflow, const StartOptions& start = {},
                       const ChildOptions& options = {}) {
-    return Beget<R>({workflow, start}, options);
+    return MakeChild<R>({workflow, start}, options);
   }
 
   // For any workflow in the namespace. Each arrives once, in order with this workflow's other messages to
@@ -293,7 +293,7 @@ class WorkflowContext {
   }
 
   template <class R>
-  Child<R> Beget(StartSpec spec, const ChildOptions& options) {
+  Child<R> MakeChild(StartSpec spec, const ChildOptions& options) {
     auto started = std::make_shared<internal::ValueSlot<void>>(Queue());
     auto result = std::make_shared<internal::ValueSlot<R>>(Queue());
     std::string id = RequestChild(std::move(spec), options, started, result, DecoderInto(*result));

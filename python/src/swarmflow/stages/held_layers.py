@@ -12,7 +12,7 @@ from swarmflow.stages.arithmetic.layer_state import LayerState
 from swarmflow.stages.errors import not_held, stale_placement
 from swarmflow.stages.transport import Parcel
 from swarmflow.v1.stage_pb2 import Decision, WeightsId
-from swarmflow.v1.tensor_pb2 import FetchRequest, ParcelHeader
+from swarmflow.v1.tensor_pb2 import FetchRequest, TensorHeader
 from swarmflow.worker import ActivityContext
 
 # A follower that is further behind gets a whole copy, which is as large as three updates.
@@ -118,10 +118,10 @@ class HeldLayers:
             state, version, log = copy.copy(held.state), held.version, list(held.log)
         behind = version - request.version
         if not request.HasField("version") or not 0 <= behind <= len(log):
-            return [Parcel(ParcelHeader(kind=ParcelHeader.STATE, step=version), [state.serialize()])]
+            return [Parcel(TensorHeader(kind=TensorHeader.STATE, step=version), [state.serialize()])]
         return [
             Parcel(
-                ParcelHeader(kind=ParcelHeader.UPDATE, step=made.step, decision=made),
+                TensorHeader(kind=TensorHeader.UPDATE, step=made.step, decision=made),
                 [state.to_bytes(gradient)],
             )
             for made, gradient in log[len(log) - behind :]

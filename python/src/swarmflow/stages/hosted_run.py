@@ -24,7 +24,7 @@ from swarmflow.v1.stage_pb2 import (
     SaveResult,
     SnapshotInput,
     SnapshotResult,
-    SurveyInput,
+    ListHeldLayersInput,
 )
 from swarmflow.worker import ActivityContext
 
@@ -58,7 +58,7 @@ class HostedRun:
         self._corpus: Corpus | None = None
         self._snapshot: _Snapshot | None = None
 
-    def survey(self, survey: SurveyInput) -> list[int]:
+    def survey(self, survey: ListHeldLayersInput) -> list[int]:
         placement = survey.key.placement
         self._begin(placement)
         self.layers.trim(placement, survey.weights.lineage)

@@ -15,7 +15,7 @@ from swarmflow.stages.storage.fingerprint import expect_unchanged
 from swarmflow.stages.storage.run_folder import RunFolder
 from swarmflow.stages.transport import Parcel, TransportError
 from swarmflow.v1.stage_pb2 import Holder, LoadInput, RunIdentity, WeightsId
-from swarmflow.v1.tensor_pb2 import FetchRequest, ParcelHeader
+from swarmflow.v1.tensor_pb2 import FetchRequest, TensorHeader
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class LayerLoader:
             follows=follows,
         )
         for parcel in self._fetch(request, sources):
-            if parcel.header.kind == ParcelHeader.UPDATE:
+            if parcel.header.kind == TensorHeader.UPDATE:
                 self.layers.replay(self.placement, layer, parcel.header.decision, parcel.tensors[0])
                 continue
             state = LayerState(self.config, layer)

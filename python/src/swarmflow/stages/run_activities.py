@@ -98,7 +98,7 @@ def _prepare(roots: Roots, _: ActivityContext, run: pb.RunIdentity) -> pb.Prepar
     )
 
 
-def _seal(roots: Roots, _: ActivityContext, seal: pb.SealInput) -> pb.SealResult:
+def _seal(roots: Roots, _: ActivityContext, seal: pb.CommitCheckpointInput) -> pb.CommitCheckpointResult:
     config = roots.allowed(seal.run)
     folder = RunFolder(config.checkpoint_dir)
     folder.expect_owner(seal.run)
@@ -108,7 +108,7 @@ def _seal(roots: Roots, _: ActivityContext, seal: pb.SealInput) -> pb.SealResult
     )
     fault_point("seal", seal.step)
     if seal.step != config.steps:
-        return pb.SealResult(checkpoint=sealed)
+        return pb.CommitCheckpointResult(checkpoint=sealed)
     digest = hashlib.sha256()
     try:
         for part in Checkpoint(path).export():
@@ -116,7 +116,7 @@ def _seal(roots: Roots, _: ActivityContext, seal: pb.SealInput) -> pb.SealResult
     except DamagedCheckpointError as error:
         # It is not yet among the run's checkpoints, to be passed over.
         raise stage_failure("Exception", str(error)) from None
-    return pb.SealResult(checkpoint=sealed, weights_sha256=digest.hexdigest())
+    return pb.CommitCheckpointResult(checkpoint=sealed, weights_sha256=digest.hexdigest())
 
 
 def _verify(roots: Roots, _: ActivityContext, verify: pb.VerifyInput) -> None:
@@ -130,7 +130,7 @@ def _verify(roots: Roots, _: ActivityContext, verify: pb.VerifyInput) -> None:
             checkpoint.open_layer(layer)
 
 
-def _tidy(roots: Roots, _: ActivityContext, tidy: pb.TidyInput) -> None:
+def _tidy(roots: Roots, _: ActivityContext, tidy: pb.FlushInput) -> None:
     folder = RunFolder(roots.allowed(tidy.run).checkpoint_dir)
     folder.expect_owner(tidy.run)
     for name in tidy.folders:
@@ -157,7 +157,7 @@ def register_run_activities(worker: Worker, client: Client, task_queue: str, roo
     # Not classified: its failures are the server's, and are worth trying again.
     worker.register("WatchWorkers", partial(_watch_workers, client, task_queue), takes=pb.WatchWorkersInput)
     serve(worker, "Prepare", pb.RunIdentity, partial(_prepare, roots))
-    serve(worker, "Seal", pb.SealInput, partial(_seal, roots))
+    serve(worker, "Seal", pb.CommitCheckpointInput, partial(_seal, roots))
     serve(worker, "Verify", pb.VerifyInput, partial(_verify, roots))
-    serve(worker, "Tidy", pb.TidyInput, partial(_tidy, roots))
+    serve(worker, "Tidy", pb.FlushInput, partial(_tidy, roots))
     serve(worker, "Export", None, partial(_export, roots))

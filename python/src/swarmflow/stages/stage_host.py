@@ -44,7 +44,7 @@ class StageHost:
         serve(worker, "Vet", pb.RunIdentity, self._vet)
         serve(worker, "Probe", pb.StageWorker, self._probe)
         serve(worker, "Tell", pb.Notice, lambda _, notice: _log.error("%s", notice.text))
-        serve(worker, "Survey", pb.SurveyInput, self._survey)
+        serve(worker, "Survey", pb.ListHeldLayersInput, self._survey)
         serve(worker, "Follow", pb.FollowInput, lambda context, it: self._open(it.run).follow(it, context))
         serve(worker, "Load", pb.LoadInput, self._load)
         serve(worker, "Release", pb.StageKey, self._release)
@@ -84,7 +84,7 @@ class StageHost:
             time.sleep(_HAND_OVER_CHECK_SECONDS)
         _log.warning("leaving before every run has taken its layers; those runs will recover without them")
 
-    def _vet(self, _: ActivityContext, run: pb.RunIdentity) -> pb.VetResult:
+    def _vet(self, _: ActivityContext, run: pb.RunIdentity) -> pb.CheckWorkerResult:
         try:
             config = self._site.roots.allowed(run)
             check_runnable(config)
@@ -97,7 +97,7 @@ class StageHost:
         except Exception as error:
             _log.error("this worker cannot take part in run %s: %s", run.workflow_id, error)
             raise
-        return pb.VetResult(memory_bytes=self._memory_for(run.training_id))
+        return pb.CheckWorkerResult(memory_bytes=self._memory_for(run.training_id))
 
     def _probe(self, _: ActivityContext, other: pb.StageWorker) -> pb.ProbeResult:
         try:
@@ -106,10 +106,10 @@ class StageHost:
             return pb.ProbeResult(error=str(error))
         return pb.ProbeResult(error="" if instance == other.instance else "another worker answers there")
 
-    def _survey(self, _: ActivityContext, survey: pb.SurveyInput) -> pb.SurveyResult:
+    def _survey(self, _: ActivityContext, survey: pb.ListHeldLayersInput) -> pb.ListHeldLayersResult:
         layers = self._open(survey.run).survey(survey)
         memory = self._memory_for(survey.run.training_id)
-        return pb.SurveyResult(layers=layers, memory_bytes=memory, leaving=self._leaving)
+        return pb.ListHeldLayersResult(layers=layers, memory_bytes=memory, leaving=self._leaving)
 
     def _load(self, context: ActivityContext, load: pb.LoadInput) -> None:
         run = self._open(load.run)

@@ -23,16 +23,16 @@ from swarmflow.v1.stage_pb2 import (
     SummarizeInput,
     UpdateInput,
 )
-from swarmflow.v1.tensor_pb2 import ParcelHeader
+from swarmflow.v1.tensor_pb2 import TensorHeader
 from swarmflow.worker import ActivityContext, CanceledError
 
 # The workflow sends a step's worth at most; this stops anything else from filling memory.
 _MAX_WAITING_PARCELS = 10_000
 _MAX_NOTED_PASSES = 128
 _INPUT_KINDS = {
-    Kind.FORWARD: ParcelHeader.FORWARD,
-    Kind.BACKWARD: ParcelHeader.BACKWARD,
-    Kind.EVALUATE: ParcelHeader.EVALUATE,
+    Kind.FORWARD: TensorHeader.FORWARD,
+    Kind.BACKWARD: TensorHeader.BACKWARD,
+    Kind.EVALUATE: TensorHeader.EVALUATE,
 }
 
 type _ParcelKey = tuple[int, int, int, int]  # The step, the kind, the index and the first lane.
@@ -214,7 +214,7 @@ class StageRunner:
         if not job or job.begun == job.turns or (kind == Kind.SUMMARIZE and job.begun > job.ended):
             return None
         if self._work.borrows and not self._tied_weight and kind in (Kind.FORWARD, Kind.EVALUATE):
-            self._tied_weight = self._parcels.pop((self._version, ParcelHeader.TIED_WEIGHT, 0, 0), None)
+            self._tied_weight = self._parcels.pop((self._version, TensorHeader.TIED_WEIGHT, 0, 0), None)
             if not self._tied_weight:
                 return None
         inputs = self._inputs_if_here(key, job)
@@ -227,7 +227,7 @@ class StageRunner:
         if key.kind == Kind.UPDATE or (key.kind == Kind.SUMMARIZE and job.begun == 0):
             return []
         if key.kind == Kind.SUMMARIZE:
-            pieces = [each for each in self._parcels if each[:2] == (key.step, ParcelHeader.GRADIENT)]
+            pieces = [each for each in self._parcels if each[:2] == (key.step, TensorHeader.GRADIENT)]
             lanes = sum(self._parcels[each].header.end_lane - each[3] for each in pieces)
             return pieces if lanes >= self._work.lanes_to_receive else None
         if not (self._load.next_address if key.kind == Kind.BACKWARD else self._load.previous_address):

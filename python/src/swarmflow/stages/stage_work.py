@@ -11,7 +11,7 @@ from swarmflow.stages.held_layers import HeldLayers
 from swarmflow.stages.storage.corpus import Corpus, DataSplit
 from swarmflow.stages.transport import Parcel
 from swarmflow.v1.stage_pb2 import Decision, LoadInput, PassInput, StepSummary, SummarizeInput
-from swarmflow.v1.tensor_pb2 import ParcelHeader
+from swarmflow.v1.tensor_pb2 import TensorHeader
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Outcome:
     loss_sum: float | None = None
 
 
-def _mail_to(address: str, kind: ParcelHeader.Kind, index: int, tensors: list[bytes]) -> Outcome:
-    return Outcome([(address, Parcel(ParcelHeader(kind=kind, index=index), tensors))] if address else [])
+def _mail_to(address: str, kind: TensorHeader.Kind, index: int, tensors: list[bytes]) -> Outcome:
+    return Outcome([(address, Parcel(TensorHeader(kind=kind, index=index), tensors))] if address else [])
 
 
 class StageWork:
@@ -74,20 +74,20 @@ class StageWork:
         tokens = self._corpus.training_batch(work.step, work.microbatch, work.draw) if self._corpus else None
         output = self._stage.forward(work.microbatch, tokens, packed, work.step, work.draw)
         return self._lend(
-            work.step, _mail_to(self._load.next_address, ParcelHeader.FORWARD, work.microbatch, output)
+            work.step, _mail_to(self._load.next_address, TensorHeader.FORWARD, work.microbatch, output)
         )
 
     def backward(self, work: PassInput, packed: list[bytes]) -> Outcome:
         fault_point("backward", work.step)
         output = self._stage.backward(work.microbatch, work.loss_scale, packed)
-        return _mail_to(self._load.previous_address, ParcelHeader.BACKWARD, work.microbatch, output)
+        return _mail_to(self._load.previous_address, TensorHeader.BACKWARD, work.microbatch, output)
 
     def share(self) -> Outcome:
         self._begin_work()
         mail = []
         for layer, piece, data in self._stage.share(bool(self._load.replicas)):
-            header = ParcelHeader(
-                kind=ParcelHeader.GRADIENT, index=layer, first_lane=piece.first, end_lane=piece.end
+            header = TensorHeader(
+                kind=TensorHeader.GRADIENT, index=layer, first_lane=piece.first, end_lane=piece.end
             )
             replicas = [each.address for each in self._load.replicas if layer in each.layers]
             addresses = self._load.embedding_addresses if layer == self._tied_index else replicas
@@ -126,14 +126,14 @@ class StageWork:
             rows, self._corpus.validation_batch(batch) if self._corpus else None, packed
         )
         if isinstance(output, list):
-            return self._lend(step, _mail_to(self._load.next_address, ParcelHeader.EVALUATE, batch, output))
+            return self._lend(step, _mail_to(self._load.next_address, TensorHeader.EVALUATE, batch, output))
         return Outcome(loss_sum=output)
 
     def _lend(self, version: int, outcome: Outcome) -> Outcome:
         """Adds the tied weight to the first mail of each version."""
         with self._tied_lock:
             if self._load.head_address and self._tied_version != version:
-                weight = Parcel(ParcelHeader(kind=ParcelHeader.TIED_WEIGHT), [self._stage.lend_tied_weight()])
+                weight = Parcel(TensorHeader(kind=TensorHeader.TIED_WEIGHT), [self._stage.lend_tied_weight()])
                 outcome.mail.append((self._load.head_address, weight))
                 self._tied_version = version
         return outcome

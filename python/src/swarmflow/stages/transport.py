@@ -12,8 +12,8 @@ import grpc
 
 from swarmflow.v1.tensor_pb2 import (
     FetchRequest,
-    ParcelChunk,
-    ParcelHeader,
+    TensorChunk,
+    TensorHeader,
     PingRequest,
     PingResponse,
     Receipt,
@@ -46,27 +46,27 @@ class TransportError(Exception):
 
 @dataclass
 class Parcel:
-    header: ParcelHeader
+    header: TensorHeader
     tensors: list[bytes]
 
 
-def to_chunks(parcel: Parcel) -> Iterator[ParcelChunk]:
-    chunk = ParcelChunk(header=parcel.header)
+def to_chunks(parcel: Parcel) -> Iterator[TensorChunk]:
+    chunk = TensorChunk(header=parcel.header)
     chunk.header.sizes[:] = map(len, parcel.tensors)
     for tensor in parcel.tensors:
         for offset in range(0, len(tensor), _CHUNK_BYTES):
             chunk.data = tensor[offset : offset + _CHUNK_BYTES]
             yield chunk
-            chunk = ParcelChunk()
+            chunk = TensorChunk()
 
 
-def to_parcels(chunks: Iterator[ParcelChunk]) -> Iterator[Parcel]:
+def to_parcels(chunks: Iterator[TensorChunk]) -> Iterator[Parcel]:
     mismatch = "the chunks do not match the parcel's header"
     for first in chunks:
         sizes, parts = list(first.header.sizes), [first.data]
         if not 0 < len(sizes) <= _MAX_TENSORS or max(sizes) > _MAX_TENSOR_BYTES:
             raise TransportError(mismatch)
-        parcel = Parcel(ParcelHeader(), [])
+        parcel = Parcel(TensorHeader(), [])
         parcel.header.CopyFrom(first.header)
         for size in sizes:
             have = sum(map(len, parts))
@@ -135,7 +135,7 @@ class Peer:
         channel = open_channel(self._address, self._credentials)
         outbox: queue.SimpleQueue[Parcel | None] = queue.SimpleQueue()
         chunks = (chunk for parcel in iter(outbox.get, None) for chunk in to_chunks(parcel))
-        return channel, outbox, _method(channel, "stream_stream", "Deliver", ParcelChunk, Receipt)(chunks)
+        return channel, outbox, _method(channel, "stream_stream", "Deliver", TensorChunk, Receipt)(chunks)
 
     def _hang_up(self) -> None:
         with self._lock:
@@ -161,14 +161,14 @@ class Transport:
     ) -> Address:
         """Gives the address with its port. `receive` gives any refusal; `fetch`, None if not held."""
 
-        def on_deliver(chunks: Iterator[ParcelChunk], context: Any) -> Iterator[Receipt]:
+        def on_deliver(chunks: Iterator[TensorChunk], context: Any) -> Iterator[Receipt]:
             try:
                 for parcel in to_parcels(chunks):
                     yield Receipt(refusal=receive(parcel))
             except TransportError as error:
                 context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
-        def on_fetch(request: FetchRequest, context: Any) -> Iterator[ParcelChunk]:
+        def on_fetch(request: FetchRequest, context: Any) -> Iterator[TensorChunk]:
             parcels = fetch(request)
             if parcels is None:
                 context.abort(grpc.StatusCode.NOT_FOUND, "it does not hold that layer")
@@ -177,10 +177,10 @@ class Transport:
 
         methods = {
             "Deliver": grpc.stream_stream_rpc_method_handler(
-                on_deliver, ParcelChunk.FromString, Receipt.SerializeToString
+                on_deliver, TensorChunk.FromString, Receipt.SerializeToString
             ),
             "Fetch": grpc.unary_stream_rpc_method_handler(
-                on_fetch, FetchRequest.FromString, ParcelChunk.SerializeToString
+                on_fetch, FetchRequest.FromString, TensorChunk.SerializeToString
             ),
             "Ping": grpc.unary_unary_rpc_method_handler(
                 lambda *_: PingResponse(instance=instance),
@@ -222,7 +222,7 @@ class Transport:
     ) -> list[Parcel]:
         """`on_cancel` is given a function that gives up. Raises TransportError, as does `ping`."""
         with open_channel(Address.parse(address), self._credentials) as channel:
-            call = _method(channel, "unary_stream", "Fetch", FetchRequest, ParcelChunk)(request)
+            call = _method(channel, "unary_stream", "Fetch", FetchRequest, TensorChunk)(request)
             if on_cancel:
                 on_cancel(call.cancel)
             try:

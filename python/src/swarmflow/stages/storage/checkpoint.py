@@ -13,7 +13,7 @@ from swarmflow.stages.storage import safetensors
 from swarmflow.stages.storage.fingerprint import fingerprint_of
 from swarmflow.stages.storage.safetensors import SafetensorsFile
 from swarmflow.stages.storage.store import store_of
-from swarmflow.v1.stage_pb2 import Fingerprint, LayerFile, SealInput
+from swarmflow.v1.stage_pb2 import Fingerprint, LayerFile, CommitCheckpointInput
 
 _MANIFEST_FORMAT = 1
 
@@ -47,7 +47,7 @@ def write_layer_file(folder: str, layer: str, tensors: safetensors.Named) -> Lay
     return LayerFile(layer=layer, size=size, sha256=sha256)
 
 
-def write_manifest(folder: str, seal: SealInput) -> str:
+def write_manifest(folder: str, seal: CommitCheckpointInput) -> str:
     """Checks that every layer's file is there, and gives the manifest's digest."""
     for file in seal.files:
         path = _layer_path(folder, file.layer)
