@@ -1,10 +1,12 @@
 #include "bench/figures.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
 #include <fstream>
 
 #include "common/log.h"
 #include "common/process.h"
-#include "common/text.h"
 
 namespace swarmflow::bench {
 
@@ -32,7 +34,8 @@ void AddPeer(Figures& ours, const fs::path& script, const std::string& peer, con
     Log().warn("the peer {} failed, and is left out: {}", peer, result.errors);
     return;
   }
-  const Figures theirs = Figures::parse(Split(Trim(result.output), '\n').back());
+  const Figures theirs =
+      Figures::parse(std::vector<std::string>(absl::StrSplit(result.output, '\n', absl::SkipEmpty())).back());
   if (theirs.contains("other_cores_busy"))
     ours[peer + ".other_cores_busy"] = theirs["other_cores_busy"].get<double>();
   for (const std::string& name : names) {

@@ -24,6 +24,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <google/protobuf/generated_message_reflection.h>
 #include <google/protobuf/map_field.h>
 #include <google/protobuf/message.h>

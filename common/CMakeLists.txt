@@ -1,7 +1,7 @@
 swarmflow_library(common
   SOURCES net/accounts.cc net/address.cc check.cc net/credentials.cc files.cc json.cc log.cc metrics.cc
     process.cc random.cc program/stop_signal.cc text.cc loop/threaded_loop.cc time.cc
-  LINKS nlohmann_json::nlohmann_json OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog)
+  LINKS absl::strings nlohmann_json::nlohmann_json OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog)
 swarmflow_library(common_rpc PRECOMPILED grpc SOURCES net/rpc.cc LINKS common gRPC::grpc++)
 swarmflow_library(common_http SOURCES net/http.cc LINKS common OpenSSL::SSL)
 target_include_directories(common_http SYSTEM PUBLIC $<BUILD_INTERFACE:${HTTPLIB_INCLUDE_DIR}>)

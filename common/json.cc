@@ -1,5 +1,7 @@
 #include "common/json.h"
 
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 #include <format>
 #include <set>
@@ -38,18 +40,6 @@ Json Parse(std::string_view text, bool typed) {
   }
 }
 
-// JSON's syntax is ASCII, and its strings may spell any UTF-16 unit as an escape.
-std::string FromUtf16(std::string_view text) {
-  const std::size_t high = text.starts_with("\xfe") ? 0 : 1;
-  std::string out;
-  for (std::size_t i = 2; i + 1 < text.size(); i += 2) {
-    const unsigned unit =
-        (static_cast<unsigned char>(text[i + high]) << 8U) | static_cast<unsigned char>(text[i + 1 - high]);
-    out += unit < 0x80 ? std::string(1, static_cast<char>(unit)) : std::format("\\u{:04x}", unit);
-  }
-  return out;
-}
-
 // Blanks each comma that only white space and comments separate from a closing bracket.
 void BlankTrailingCommas(std::string& text) {
   constexpr std::size_t kNone = std::string::npos;
@@ -60,7 +50,7 @@ void BlankTrailingCommas(std::string& text) {
       i = std::min(text.find_first_of("\r\n", i), text.size());
     } else if (rest.starts_with("/*")) {
       i = std::min(text.find("*/", i + 2), text.size()) + 1;
-    } else if (!Trim(rest.substr(0, 1)).empty()) {
+    } else if (!absl::StripAsciiWhitespace(rest.substr(0, 1)).empty()) {
       if (comma != kNone && (rest[0] == '}' || rest[0] == ']')) text[comma] = ' ';
       comma = rest[0] == ',' ? i : kNone;
       if (rest[0] != '"') continue;
@@ -108,8 +98,8 @@ std::optional<std::string> FindHugeInteger(std::string_view text) {
 Json ReadJson(std::string_view text) { return Parse(text, /*typed=*/false); }
 
 Json ReadTypedJson(std::string_view text) {
-  const bool wide = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
-  std::string plain = wide ? FromUtf16(text) : std::string(text);
+  if (ValidUtf8(text) != text) throw std::invalid_argument("it is not in UTF-8; save it as UTF-8");
+  std::string plain(text);
   BlankTrailingCommas(plain);
   if (const std::optional<std::string> digits = FindHugeInteger(plain))
     throw std::invalid_argument(

@@ -1,5 +1,7 @@
 #include "common/log.h"
 
+#include <absl/strings/ascii.h>
+
 #include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
@@ -46,11 +48,11 @@ spdlog::logger* MakeLogger() {
   formatter->add_flag<PrintableMessage>('*').set_pattern("%Y-%m-%d %T.%e %-7l %*");
   logger->set_formatter(std::move(formatter));
   if (const char* format = std::getenv("SWARMFLOW_LOG_FORMAT");
-      format != nullptr && Lowercase(format) == "json")
+      format != nullptr && absl::AsciiStrToLower(format) == "json")
     logger->set_formatter(std::make_unique<JsonLine>());
   if (const char* name = std::getenv("SWARMFLOW_LOG")) {
-    const auto level = spdlog::level::from_str(Lowercase(name));
-    if (level != spdlog::level::off || Lowercase(name) == "off") logger->set_level(level);
+    const auto level = spdlog::level::from_str(absl::AsciiStrToLower(name));
+    if (level != spdlog::level::off || absl::AsciiStrToLower(name) == "off") logger->set_level(level);
   }
   return logger;
 }

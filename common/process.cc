@@ -1,5 +1,7 @@
 #include "common/process.h"
 
+#include <absl/strings/ascii.h>
+
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -8,8 +10,6 @@
 #include <algorithm>
 #include <fstream>
 #include <thread>
-
-#include "common/text.h"
 
 namespace swarmflow {
 namespace {
@@ -119,7 +119,7 @@ ProgramOutput RunProgram(std::vector<std::string> command, std::vector<std::stri
 
 std::string_view ErrorIn(std::string_view log) {
   constexpr std::string_view kPrefix = "error: ";
-  log = Trim(log);
+  log = absl::StripAsciiWhitespace(log);
   log.remove_prefix(log.rfind('\n') + 1);
   return log.starts_with(kPrefix) ? log.substr(kPrefix.size()) : log;
 }

@@ -1,5 +1,7 @@
 #include "common/text.h"
 
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -80,29 +82,8 @@ std::string Abbreviate(std::string_view text, std::size_t size) {
   return std::string(text.substr(0, size)) + "...";
 }
 
-std::string Lowercase(std::string_view text) {
-  std::string out(text);
-  for (char& letter : out) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return out;
-}
-
-std::string_view Trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  const std::size_t first = text.find_first_not_of(kSpace);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
-}
-
-std::vector<std::string> Split(std::string_view text, char separator) {
-  return text | std::views::split(separator) | std::ranges::to<std::vector<std::string>>();
-}
-
-std::string Join(const std::vector<std::string>& parts, std::string_view separator) {
-  return parts | std::views::join_with(separator) | std::ranges::to<std::string>();
-}
-
 std::string Nearest(std::string_view text, const std::vector<std::string>& choices) {
-  const std::string wanted = Lowercase(text.substr(0, 100));
+  const std::string wanted = absl::AsciiStrToLower(text.substr(0, 100));
   return std::ranges::min(choices, {},
                           [&](const std::string& choice) { return EditDistance(wanted, choice); });
 }

@@ -17,11 +17,6 @@ std::string ValidUtf8(std::string_view text);
 // At most `size` bytes and an ellipsis, cut between characters.
 std::string Abbreviate(std::string_view text, std::size_t size);
 
-std::string Lowercase(std::string_view text);
-std::string_view Trim(std::string_view text);
-std::vector<std::string> Split(std::string_view text, char separator);
-std::string Join(const std::vector<std::string>& parts, std::string_view separator);
-
 // The choice that the fewest edits turn `text` into. `choices` must not be empty.
 std::string Nearest(std::string_view text, const std::vector<std::string>& choices);
 

@@ -1,12 +1,13 @@
 #include "common/time.h"
 
+#include <absl/strings/ascii.h>
+
 #include <charconv>
 #include <format>
 #include <map>
 #include <sstream>
 
 #include "common/contracts/limits.h"
-#include "common/text.h"
 
 namespace swarmflow {
 
@@ -27,7 +28,7 @@ std::string FormatDuration(Duration duration) {
 std::optional<Duration> ParseDuration(std::string_view text) {
   static const std::map<std::string, double, std::less<>> millis_in = {
       {"ms", 1}, {"s", 1e3}, {"m", 60e3}, {"h", 3600e3}, {"d", 86'400e3}, {"w", 604'800e3}};
-  const std::string lower = Lowercase(Trim(text));
+  const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
   if (lower == "0") return Duration(0);
   double total = 0;
   std::string_view rest = lower;
@@ -45,7 +46,7 @@ std::optional<Duration> ParseDuration(std::string_view text) {
 }
 
 std::optional<TimePoint> ParseTime(std::string_view text) {
-  std::string normal = Lowercase(Trim(text));
+  std::string normal = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
   std::ranges::replace(normal, ' ', 't');
   if (normal.ends_with('z')) normal.pop_back();
   for (const char* format : {"%Ft%T%Ez", "%Ft%T", "%Ft%R%Ez", "%Ft%R", "%F"}) {

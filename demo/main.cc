@@ -1,5 +1,7 @@
 // Trains a small model twice, the second time under SIGKILLs, and compares the weights.
 
+#include <absl/strings/str_replace.h>
+
 #include <iostream>
 
 #include "activities/backends/libtorch/models/model_shape.h"
@@ -95,8 +97,8 @@ void RunDemo(const std::vector<fs::path>& files, const fs::path& folder) {
       "  {1} train describe --dir {2}\n"
       "  {1} train generate --dir {2} --prompt 'A worker'\n"
       "  {1} train local --data YOUR_TEXT_FILE    # Ctrl-C stops it, and the same command resumes\n",
-      Join(Split(Printable(text, "\n"), '\n'), "\n  "), fs::proximate(SiblingProgram("swarmctl")).string(),
-      (folder / "killed").string());
+      absl::StrReplaceAll(Printable(text, "\n"), {{"\n", "\n  "}}),
+      fs::proximate(SiblingProgram("swarmctl")).string(), (folder / "killed").string());
 }
 
 int DemoMain(int argc, char** argv) {

@@ -1,8 +1,9 @@
+#include <absl/strings/ascii.h>
+
 #include "common/contracts/shards.h"
 #include "common/log.h"
 #include "common/program/operator_flags.h"
 #include "common/program/stop_signal.h"
-#include "common/text.h"
 #include "history/postgres/schema.h"
 #include "server/postgres/private_postgres.h"
 #include "server/server.h"
@@ -34,7 +35,7 @@ Duration Seconds(double seconds) {
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
 }
 
-bool AsksForPage(const Flags& flags) { return !flags.ui.empty() && Lowercase(flags.ui) != "off"; }
+bool AsksForPage(const Flags& flags) { return !flags.ui.empty() && absl::AsciiStrToLower(flags.ui) != "off"; }
 
 // Several `dev` servers may run on one machine, and none should fail for the want of a port that nobody
 // chose.
@@ -151,7 +152,9 @@ void AddServingFlags(CLI::App& command, Flags& flags) {
                   "Where to serve the web page, or off (default: 127.0.0.1:7480 or a free port with dev, and "
                   "off with start)")
       ->type_name("HOST:PORT")
-      ->check([](std::string text) { return Lowercase(text) == "off" ? "" : AddressValidator()(text); });
+      ->check([](std::string text) {
+        return absl::AsciiStrToLower(text) == "off" ? "" : AddressValidator()(text);
+      });
   flags.metrics.AddFlags(command);
   AddCredentialFlags(command, flags.credentials);
   command

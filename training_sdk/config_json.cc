@@ -1,5 +1,9 @@
 #include "training_sdk/config_json.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+
 #include <cmath>
 #include <format>
 #include <functional>
@@ -112,7 +116,8 @@ Key Text(const char* name, std::string& field) {
 
 Key Flag(const char* name, auto& field) {
   const auto set = [=, &field](const Json& value) {
-    const std::string word = value.is_string() ? Lowercase(value.get<std::string>()) : value.dump();
+    const std::string word =
+        value.is_string() ? absl::AsciiStrToLower(value.get<std::string>()) : value.dump();
     if (word != "true" && word != "false") RefuseValue(name, value, "true or false");
     field = word == "true";
   };
@@ -125,7 +130,7 @@ Key TokenizerKey(const char* name, std::string& field) {
     if (value.is_string()) set_path(value);
     if (!value.is_string() || field.empty())
       RefuseValue(name, value, "byte, char or the path of a tokenizer.json");
-    const std::string word = Lowercase(Trim(field));
+    const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(field));
     if (word == "byte" || word == "bytes") field = "byte";
     if (word == "char" || word == "chars" || word == "character" || word == "characters") field = "char";
   };
@@ -134,7 +139,8 @@ Key TokenizerKey(const char* name, std::string& field) {
 
 Key ModelType(const char* name, std::string& field) {
   const auto set = [=, &field](const Json& value) {
-    const std::string given = value.is_string() ? Lowercase(Trim(value.get<std::string>())) : "";
+    const std::string given =
+        value.is_string() ? absl::AsciiStrToLower(absl::StripAsciiWhitespace(value.get<std::string>())) : "";
     const bool custom = given.starts_with("custom:") && IsPlainName(given.substr(7));
     if (!custom && given != "reversible" && given != "gpt2") {
       RefuseValue(name, value,
@@ -164,14 +170,15 @@ Key Options(const char* name, std::map<std::string, double>& field) {
 template <class Enum>
 Key Choice(const char* name, Enum& field, const std::vector<std::string>& choices) {
   const auto set = [=, &field](const Json& value) {
-    const std::string given = value.is_string() ? Lowercase(Trim(value.get<std::string>())) : "";
+    const std::string given =
+        value.is_string() ? absl::AsciiStrToLower(absl::StripAsciiWhitespace(value.get<std::string>())) : "";
     const auto found = std::ranges::find(choices, given);
     if (found == choices.end()) {
       RefuseValue(name, value,
                   choices.size() == 1 ? choices.front()
-                  : given.empty()     ? "one of " + Join(choices, ", ")
-                                      : std::format("one of {}; did you mean {}?", Join(choices, ", "),
-                                                    Nearest(given, choices)));
+                  : given.empty() ? "one of " + absl::StrJoin(choices, ", ")
+                                  : std::format("one of {}; did you mean {}?", absl::StrJoin(choices, ", "),
+                                                Nearest(given, choices)));
     }
     field = static_cast<Enum>(found - choices.begin());
   };
@@ -245,7 +252,7 @@ auto FindSection(const std::vector<Key>& keys, const std::string& name) {
 }
 
 const Key& FindKey(const std::vector<Key>& keys, std::string_view given) {
-  const std::string name = Lowercase(Trim(given));
+  const std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(given));
   if (const auto found = std::ranges::find(keys, name, &Key::name); found != keys.end()) return *found;
   if (const auto section = FindSection(keys, name); section != keys.end()) {
     throw ConfigError(std::format("{} is a section, which holds keys such as {}", name, section->name));
@@ -294,18 +301,19 @@ void MergeConfig(Config& config, const Json& json) {
     key.set(value);
   };
   for (const auto& [name, value] : json.items()) {
-    if (!value.is_object() || std::ranges::contains(keys, Lowercase(name), &Key::name)) {
+    if (!value.is_object() || std::ranges::contains(keys, absl::AsciiStrToLower(name), &Key::name)) {
       set(name, value);
       continue;
     }
-    if (value.empty() && FindSection(keys, Lowercase(name)) == keys.end()) set(name, value);
+    if (value.empty() && FindSection(keys, absl::AsciiStrToLower(name)) == keys.end()) set(name, value);
     for (const auto& [inner, inner_value] : value.items()) set(name + '.' + inner, inner_value);
   }
 }
 
 std::string SetConfigKey(Config& config, std::string_view key, std::string_view text) {
   const std::vector<Key> keys = KeysOf(config);
-  if (const std::string name = Lowercase(Trim(key)); name.starts_with("model.options.")) {
+  if (const std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(key));
+      name.starts_with("model.options.")) {
     Json options = config.model.options;
     const Json number = Json::parse(text, nullptr, /*allow_exceptions=*/false);
     options[name.substr(std::string_view("model.options.").size())] =
@@ -354,7 +362,7 @@ Json ConfigToJson(const Config& config) {
   Config copy = Settled(config);
   Json json;
   for (const Key& key : KeysOf(copy))
-    json[Json::json_pointer('/' + Join(Split(key.name, '.'), "/"))] = key.get();
+    json[Json::json_pointer('/' + absl::StrReplaceAll(key.name, {{".", "/"}}))] = key.get();
   if (config.checkpoint.keep == 0) json["checkpoint"].erase("keep");
   return json;
 }
@@ -381,7 +389,9 @@ const std::vector<std::string>& SettableKeys() {
 }
 
 std::string ConfigValue(const Config& config, std::string_view key) {
-  return ConfigToJson(config).at(nlohmann::json::json_pointer('/' + Join(Split(key, '.'), "/"))).dump();
+  return ConfigToJson(config)
+      .at(nlohmann::json::json_pointer('/' + absl::StrReplaceAll(key, {{".", "/"}})))
+      .dump();
 }
 
 }  // namespace swarmflow::training

@@ -1,11 +1,12 @@
 #include "activities/client/config_file.h"
 
+#include <absl/strings/ascii.h>
+
 #include <cstdlib>
 #include <format>
 
 #include "activities/formats/huggingface.h"
 #include "common/json.h"
-#include "common/text.h"
 #include "training_sdk/config_json.h"
 
 namespace swarmflow::training {
@@ -16,7 +17,7 @@ constexpr std::size_t kMaxConfigBytes = 1 << 20;
 nlohmann::json ReadConfigFile(const fs::path& file) {
   const std::string name = file.string();
   const bool named_as_json =
-      Lowercase(file.extension().string()).starts_with(".json") && file.extension() != ".jsonl";
+      absl::AsciiStrToLower(file.extension().string()).starts_with(".json") && file.extension() != ".jsonl";
   const std::string_view hint = named_as_json ? "" : "; if it is the text to train on, put --data before it";
   if (std::error_code ignored;
       fs::is_regular_file(file, ignored) && fs::file_size(file, ignored) > kMaxConfigBytes) {
@@ -98,7 +99,7 @@ void TakeDefaultsFromFiles(Config& defaults, const Config& given) {
 
 std::string ResolvePath(const fs::path& path, const fs::path& from) {
   if (std::string url = path; url.contains("://")) {
-    if (!Lowercase(url).starts_with("s3://"))
+    if (!absl::AsciiStrToLower(url).starts_with("s3://"))
       throw ConfigError(
           std::format("{} is a URL; give a path on a file system, or one that begins with s3://", url));
     while (url.ends_with('/')) url.pop_back();

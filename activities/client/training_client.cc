@@ -1,5 +1,8 @@
 #include "activities/client/training_client.h"
 
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
 #include <set>
 
 #include "activities/data/run_data.h"
@@ -8,7 +11,6 @@
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
-#include "common/text.h"
 #include "swarmflow/training/workflow.h"
 #include "training_sdk/config_json.h"
 #include "training_sdk/contract.h"
@@ -41,7 +43,7 @@ Training DescribeTraining(const Client& client, const std::string& id) {
     progress.message = run.failure.transform([](const Failure& failure) { return failure.message; });
     progress.seconds_left.reset();
   } else if (!run.obstacles.empty() && progress.status != "paused") {
-    progress.message = "waiting: " + Join(run.obstacles, "; ");
+    progress.message = "waiting: " + absl::StrJoin(run.obstacles, "; ");
   }
   return result;
 }
@@ -93,7 +95,7 @@ void ExpectSameConfig(const Training& existing, const Config& config, std::strin
   const std::vector<std::string> differences = ConfigDifferences(existing.config, config);
   if (differences.empty()) return;
   throw InputError("run '{}' exists with another configuration ({}); {}", existing.progress.id,
-                   Join(differences, ", "), remedy);
+                   absl::StrJoin(differences, ", "), remedy);
 }
 
 bool StartNew(const Client& client, const std::string& id, const std::string& task_queue,
@@ -161,8 +163,8 @@ std::vector<nlohmann::ordered_json> EventsOf(const Client& client, const std::st
   if (const Payload* recent = MemoOf(run, kEventsMemo)) lines += Decode<std::string>(*recent);
 
   std::vector<nlohmann::ordered_json> events;
-  std::set<std::string> seen;
-  for (const std::string& line : Split(lines, '\n')) {
+  std::set<std::string_view> seen;
+  for (const std::string_view line : absl::StrSplit(lines, '\n')) {
     if (!line.starts_with(R"({"number":)") || !seen.insert(line).second) continue;
     if (auto event = nlohmann::ordered_json::parse(line, nullptr, false); event.is_object())
       events.push_back(std::move(event));

@@ -1,5 +1,8 @@
 #include "activities/data/reading.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 
 #include "activities/data/tokenizers/unicode.h"
@@ -142,14 +145,14 @@ class DocumentReader {
   }
 
   void ReadLine(std::string_view line) {
-    if (!Trim(line).empty()) {
+    if (!absl::StripAsciiWhitespace(line).empty()) {
       if (std::string text = FieldOf(line); !text.empty()) EndDocument(std::move(text));
     }
     Pass(line);
   }
 
   [[nodiscard]] std::string FieldOf(std::string_view line) const {
-    if (Trim(line).starts_with('['))
+    if (absl::StripAsciiWhitespace(line).starts_with('['))
       Refuse("",
              "each line must be a JSON object, and this begins an array; `jq -c '.[]'` writes an array's "
              "objects as lines");
@@ -171,7 +174,7 @@ class DocumentReader {
     }
     Refuse("",
            std::format("there is no text in the field {:?}; mend the line, or set data.field to one of [{}]",
-                       reading_.field, Abbreviate(Join(names, ", "), 200)));
+                       reading_.field, Abbreviate(absl::StrJoin(names, ", "), 200)));
   }
 
   const Reading& reading_;

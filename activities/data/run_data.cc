@@ -1,12 +1,13 @@
 #include "activities/data/run_data.h"
 
+#include <absl/strings/ascii.h>
+
 #include "activities/data/corpus.h"
 #include "activities/formats/weights_record.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
 #include "activities/storage/sharing.h"
-#include "common/text.h"
 #include "training_sdk/config_json.h"
 
 namespace swarmflow::training {
@@ -61,7 +62,7 @@ v1::TokenFile OwnCopy(const fs::path& checkpoint_dir, const char* name) {
 
 std::unique_ptr<Tokenizer> RunTokenizer(const Config& config, const fs::path& checkpoint_dir) {
   if (config.data.tokenizer == "byte") {
-    const std::string path = Lowercase(config.data.path);
+    const std::string path = absl::AsciiStrToLower(config.data.path);
     const bool ids =
         config.data.format == DataFormat::kTokens ||
         (config.data.format == DataFormat::kAuto && (path.ends_with(".bin") || path.ends_with(".npy")));

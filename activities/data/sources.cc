@@ -1,5 +1,7 @@
 #include "activities/data/sources.h"
 
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 
 #include "activities/storage/errors.h"
@@ -44,7 +46,7 @@ void RefuseContainers(const std::string& name, std::string_view head) {
 }
 
 DataFormat FormatOf(const fs::path& file, std::string_view head) {
-  const std::string ending = Lowercase(file.extension().string());
+  const std::string ending = absl::AsciiStrToLower(file.extension().string());
   if (HasTokenHeader(head) || ending == ".npy" || ending == ".bin") return DataFormat::kTokens;
   return ending == ".jsonl" || ending == ".ndjson" || ending == ".json" ? DataFormat::kJsonl
                                                                         : DataFormat::kText;

@@ -1,5 +1,8 @@
 #include "activities/data/token_file.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
 #include <charconv>
 
 #include "activities/storage/errors.h"
@@ -81,7 +84,7 @@ TokenLayout ParseNpy(const std::string& name, std::string_view head) {
 
   const std::string shape = ValueIn(header, "shape", ")");
   int long_axes = 0;
-  for (const std::string& axis : Split(shape.substr(std::min<std::size_t>(shape.size(), 1)), ',')) {
+  for (const std::string_view axis : absl::StrSplit(absl::ClippedSubstr(shape, 1), ',')) {
     std::int64_t size = 1;
     const bool is_number =
         axis.empty() || std::from_chars(axis.data(), axis.data() + axis.size(), size).ec == std::errc();
@@ -114,7 +117,7 @@ bool HasTokenHeader(std::string_view head) { return head.starts_with(kNpyMagic) 
 
 TokenLayout ParseTokenFile(const std::string& name, std::string_view head, std::int64_t size) {
   if (!HasTokenHeader(head)) {
-    if (Lowercase(name).ends_with(".npy"))
+    if (absl::AsciiStrToLower(name).ends_with(".npy"))
       throw InputError("{} does not begin as a .npy file does; save it with numpy.save", name);
     if (size % 2 != 0)
       throw InputError(
@@ -153,7 +156,7 @@ TokenWriter::TokenWriter(fs::path file, std::int64_t vocab, mode_t mode)
               vocab <= 1 << 8    ? 1
               : vocab <= 1 << 16 ? 2
                                  : 4} {
-  if (Lowercase(file_.extension().string()) == ".bin") {
+  if (absl::AsciiStrToLower(file_.extension().string()) == ".bin") {
     if (layout_.width > 2)
       throw InputError("{} would hold 16-bit ids, which are too small for these; name a .npy file",
                        file_.string());

@@ -1,5 +1,7 @@
 #include "activities/formats/export.h"
 
+#include <absl/strings/str_join.h>
+
 #include "activities/data/run_data.h"
 #include "activities/formats/huggingface.h"
 #include "activities/formats/step_log.h"
@@ -7,7 +9,6 @@
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
-#include "common/text.h"
 
 namespace swarmflow::training {
 namespace {
@@ -56,7 +57,7 @@ void WithCheckpoint(const fs::path& checkpoint_dir, std::optional<std::int64_t> 
         checkpoint_dir.string());
   }
   throw InputError("{} has no whole checkpoint of step {}; it has steps {}", checkpoint_dir.string(),
-                   step.value_or(0), Join(steps, ", "));
+                   step.value_or(0), absl::StrJoin(steps, ", "));
 }
 
 fs::path NewestWholeCheckpoint(const fs::path& checkpoint_dir) {

@@ -1,5 +1,8 @@
 #include "activities/formats/huggingface.h"
 
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
 #include <cmath>
 #include <deque>
 
@@ -21,7 +24,7 @@ std::string TheirName(const std::string& ours) {
   static const std::map<std::string, std::string> parts = {
       {"attn.norm", "ln_1"}, {"attn.qkv", "attn.c_attn"}, {"attn.out", "attn.c_proj"},
       {"mlp.norm", "ln_2"},  {"mlp.up", "mlp.c_fc"},      {"mlp.down", "mlp.c_proj"}};
-  const std::vector<std::string> words = Split(ours, '.');
+  const std::vector<std::string> words = absl::StrSplit(ours, '.');
   if (words[0] == "embed") return words[1] == "token" ? "transformer.wte.weight" : "transformer.wpe.weight";
   if (words[0] == "head") return words[1] == "out" ? "lm_head.weight" : "transformer.ln_f." + words[2];
   return std::format("transformer.h.{}.{}.{}", words[1], parts.at(words[2] + '.' + words[3]), words[4]);
@@ -228,7 +231,7 @@ void ImportHuggingface(const fs::path& folder, const ModelConfig& model,
   fitted.tie_embeddings = theirs.Tied() && model.Tied();
   if (const auto differences = ConfigDifferences({.model = fitted}, {.model = model}); !differences.empty())
     throw InputError("{} holds another model ({}); leave those keys out", folder.string(),
-                     Join(differences, ", "));
+                     absl::StrJoin(differences, ", "));
 
   const TheirWeights weights(folder, check);
   Tensors32 ours;

@@ -1,14 +1,14 @@
 #include "activities/formats/step_log.h"
 
-#include <nlohmann/json.hpp>
+#include <absl/strings/str_split.h>
 
-#include "common/text.h"
+#include <nlohmann/json.hpp>
 
 namespace swarmflow::training {
 
 std::int64_t AddLoggedSteps(std::vector<LoggedStep>& steps, std::string_view lines) {
   std::int64_t first_replaced = INT64_MAX;
-  for (const std::string& line : Split(lines, '\n')) {
+  for (const std::string_view line : absl::StrSplit(lines, '\n')) {
     if (!line.starts_with(R"({"step":)")) continue;
     const nlohmann::json json = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
     const auto number = [&](const char* key) {

@@ -1,10 +1,11 @@
 #include "activities/formats/weights_record.h"
 
+#include <absl/strings/str_join.h>
+
 #include "activities/storage/checkpoint.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "common/json.h"
-#include "common/text.h"
 #include "training_sdk/config_json.h"
 
 namespace swarmflow::training {
@@ -53,7 +54,7 @@ void ExpectRecordedModel(const ModelConfig& model, const PathCheck& check) {
   if (const auto differences = recorded ? ModelDifferences(*recorded, model) : std::vector<std::string>();
       !differences.empty()) {
     throw InputError("{} holds the weights of another model ({}); set those keys as {} has them",
-                     model.init_weights, Join(differences, ", "),
+                     model.init_weights, absl::StrJoin(differences, ", "),
                      RecordPath(model.init_weights).filename().string());
   }
 }

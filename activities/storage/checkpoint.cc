@@ -1,5 +1,7 @@
 #include "activities/storage/checkpoint.h"
 
+#include <absl/strings/str_join.h>
+
 #include <set>
 
 #include "activities/backends/libtorch/models/model_shape.h"
@@ -178,7 +180,7 @@ Checkpoint OpenOrigin(const fs::path& folder, const Config& config) {
     if (const auto differences = ModelDifferences(origin.GetConfig().model, config.model);
         !differences.empty())
       throw InputError("{} holds another model ({}); leave those keys as they were", folder.string(),
-                       Join(differences, ", "));
+                       absl::StrJoin(differences, ", "));
     if (origin.Step() >= config.steps)
       throw InputError("{} is of step {}, and steps is {}; raise it with --set steps=N", folder.string(),
                        origin.Step(), config.steps);

@@ -1,11 +1,12 @@
 #include "activities/storage/roots.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 
 #include "activities/storage/errors.h"
 #include "activities/storage/store.h"
 #include "common/json.h"
-#include "common/text.h"
 #include "training_sdk/config_json.h"
 
 namespace swarmflow::training {
@@ -48,7 +49,7 @@ void Roots::CheckPath(std::string_view key, const fs::path& path) const {
     names.push_back(root.string());
   }
   throw InputError("{} is {}, and this worker keeps to {}; start it with --allow-root for that folder", key,
-                   real.string(), Join(names, ", "));
+                   real.string(), absl::StrJoin(names, ", "));
 }
 
 }  // namespace swarmflow::training

@@ -1,5 +1,8 @@
 #include "activities/storage/run_folder.h"
 
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 #include <charconv>
 
@@ -16,7 +19,7 @@ constexpr int kRunFormat = 1;
 
 // The step and placement in "step-00000050-p1".
 std::optional<std::pair<std::int64_t, std::int64_t>> ParseFolderName(std::string_view name) {
-  const std::vector<std::string> parts = Split(name, '-');
+  const std::vector<std::string> parts = absl::StrSplit(name, '-');
   if (parts.size() != 3 || !parts[2].starts_with('p')) return std::nullopt;
   std::pair<std::int64_t, std::int64_t> numbers;
   std::from_chars(parts[1].data(), parts[1].data() + parts[1].size(), numbers.first);
@@ -35,8 +38,9 @@ std::string DescribeOtherRun(const v1::RunIdentity& owner, const v1::RunIdentity
   }
   if (run.has_data() && owner.data().digest() != run.data().digest())
     differences.emplace_back("the data differs");
-  return std::format("'{}' with training id {}; {}", owner.workflow_id(), owner.training_id(),
-                     differences.empty() ? "the configuration is the same" : Join(differences, ", "));
+  return std::format(
+      "'{}' with training id {}; {}", owner.workflow_id(), owner.training_id(),
+      differences.empty() ? "the configuration is the same" : absl::StrJoin(differences, ", "));
 }
 
 std::string OwnerFile(const v1::RunIdentity& run) {

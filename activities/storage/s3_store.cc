@@ -1,5 +1,8 @@
 #include "activities/storage/s3_store.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
+
 #include <aws/core/Aws.h>
 #include <aws/core/auth/AWSCredentialsProviderChain.h>
 #include <aws/core/auth/SSOCredentialsProvider.h>
@@ -179,7 +182,7 @@ Outcome Send(Outcome (Aws::S3::S3Client::*call)(const Request&) const, const Req
   throw std::system_error(
       code, std::generic_category(),
       std::format("cannot {} {} ({}: {}{})", action, url.string(), Endpoint().empty() ? "S3" : Endpoint(),
-                  Abbreviate(Trim(answer), 200), remedy));
+                  Abbreviate(absl::StripAsciiWhitespace(answer), 200), remedy));
 }
 
 template <class Outcome>
@@ -219,7 +222,9 @@ class ObjectRanges final : public Ranges {
         cache_([this](std::int64_t offset) { return Fetch(offset, BlockCache::kBlock); }) {}
 
   [[nodiscard]] std::int64_t Size() const override { return head_.GetContentLength(); }
-  [[nodiscard]] std::string Stamp() const override { return Join(Split(head_.GetETag(), '"'), ""); }
+  [[nodiscard]] std::string Stamp() const override {
+    return absl::StrReplaceAll(head_.GetETag(), {{"\"", ""}});
+  }
   [[nodiscard]] bool Touched() const override { return false; }
 
   std::string Read(std::span<const std::int64_t> starts, std::int64_t length) override {

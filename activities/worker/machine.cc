@@ -1,5 +1,7 @@
 #include "activities/worker/machine.h"
 
+#include <absl/strings/str_split.h>
+
 #include <sched.h>
 #include <unistd.h>
 
@@ -7,7 +9,6 @@
 #include <fstream>
 
 #include "common/files.h"
-#include "common/text.h"
 
 namespace swarmflow::training {
 namespace {
@@ -19,7 +20,9 @@ std::vector<fs::path> ControlGroups(const fs::path& root, const std::string& con
   std::ifstream memberships(root / "proc/self/cgroup");
   for (std::string number, controllers, path;
        std::getline(std::getline(std::getline(memberships, number, ':'), controllers, ':'), path);) {
-    if (!controllers.empty() && !std::ranges::contains(Split(controllers, ','), controller)) continue;
+    if (!controllers.empty() &&
+        !std::ranges::contains(std::vector<std::string>(absl::StrSplit(controllers, ',')), controller))
+      continue;
     fs::path group = controllers.empty() ? mounts : mounts / controller;
     for (const fs::path& name : fs::path(path).relative_path()) groups.push_back(group /= name);
   }

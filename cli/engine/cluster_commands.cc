@@ -1,4 +1,6 @@
 // The commands for servers, workers, task queues and namespaces.
+#include <absl/strings/str_join.h>
+
 #include <thread>
 
 #include "cli/flags.h"
@@ -131,7 +133,8 @@ void DescribeTaskQueue(const Globals& globals, const ClusterFlags& flags) {
   for (WorkerInfo& worker : SortedWorkers(client, flags.task_queue)) {
     json["workers"].push_back(WorkerJson(worker));
     worker.workflow_types.append_range(worker.activity_types);
-    rows.push_back({"worker", Abbreviate(worker.name + ": " + Join(worker.workflow_types, ", "), kMaxCell)});
+    rows.push_back(
+        {"worker", Abbreviate(worker.name + ": " + absl::StrJoin(worker.workflow_types, ", "), kMaxCell)});
   }
   globals.Print(json, rows);
 }

@@ -1,3 +1,5 @@
+#include <absl/strings/str_replace.h>
+
 #include "cli/flags.h"
 #include "common/text.h"
 #include "common/time.h"
@@ -49,7 +51,7 @@ void DescribeSchedule(const Globals& globals, const ScheduleFlags& flags) {
   const OrderedJson json = ScheduleJson(schedule);
   Rows rows;
   for (const char* key : {"id", "cron", "time_zone", "overlap", "type", "task_queue"})
-    rows.push_back({Join(Split(key, '_'), " "), json[key]});
+    rows.push_back({absl::StrReplaceAll(key, {{"_", " "}}), json[key]});
   rows.push_back({"input", Abbreviate(Readable(json["input"]), kMaxCell)});
   rows.push_back({"next", NextFiring(schedule)});
   for (const ScheduleInfo::Firing& firing : schedule.firings | std::views::reverse) {

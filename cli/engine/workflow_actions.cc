@@ -1,12 +1,13 @@
 #include "cli/engine/workflow_actions.h"
 
+#include <absl/strings/ascii.h>
+
 #include <condition_variable>
 #include <iostream>
 #include <thread>
 
 #include "cli/engine/workflow_views.h"
 #include "common/random.h"
-#include "common/text.h"
 #include "swarmflow/training/workflow.h"
 
 namespace swarmflow::cli {
@@ -145,10 +146,8 @@ void DescribeWorkflow(const Globals& globals, const WorkflowFlags& flags) {
   // Only the workflow's code knows which signals it waits for.
   if (run.status == RunStatus::kRunning && !run.delayed_until) {
     const bool polled = client.DescribeTaskQueue(run.task_queue).workflows.pollers > 0;
-    const bool failing = std::ranges::any_of(
-        run.obstacles, [](const std::string& text) { return text.starts_with("the workflow task"); });
     try {
-      if (polled && !failing) code_waits = client.Ask(flags.id, kWaits);
+      if (polled && !run.workflow_task_failing) code_waits = client.Ask(flags.id, kWaits);
     } catch (const RpcError& error) {
       run.obstacles.emplace_back(error.what());
     }
@@ -234,7 +233,7 @@ void TerminateWorkflow(const Globals& globals, const WorkflowFlags& flags) {
 
 void ResetWorkflow(const Globals& globals, const WorkflowFlags& flags) {
   Require(flags.reset_to, "--to");
-  const std::string to = Lowercase(flags.reset_to);
+  const std::string to = absl::AsciiStrToLower(flags.reset_to);
   const bool first = to == "first" || to == "firstworkflowtask";
   const bool last = to == "last" || to == "lastworkflowtask";
   std::int64_t event_id = 0;

@@ -1,5 +1,7 @@
 #include "cli/engine/workflow_views.h"
 
+#include <absl/strings/str_join.h>
+
 #include <iostream>
 #include <set>
 
@@ -162,7 +164,7 @@ std::vector<std::string> EventRow(const HistoryEvent& event) {
   AddDetails(fields, "", details);
   return {std::to_string(event.id),
           std::format("{}.{:03}", ShowTime(event.time), ToMillis(event.time) % 1000), event.type,
-          Abbreviate(Join(details, " "), kMaxCell)};
+          Abbreviate(absl::StrJoin(details, " "), kMaxCell)};
 }
 
 OrderedJson EventJson(const HistoryEvent& event) {

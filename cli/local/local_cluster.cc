@@ -1,11 +1,12 @@
 #include "cli/local/local_cluster.h"
 
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 #include <format>
 #include <ranges>
 
 #include "common/program/stop_signal.h"
-#include "common/text.h"
 
 namespace swarmflow::cli {
 namespace {
@@ -28,7 +29,7 @@ LocalCluster::LocalCluster(Options options) : options_(std::move(options)) {
   fs::remove(address_file);
   StartServer();
   for (; !fs::exists(address_file); PauseBriefly()) Revive();
-  address_ = Trim(ReadFile(address_file));
+  address_ = absl::StripAsciiWhitespace(ReadFile(address_file));
   AwaitWorkers();
 }
 
@@ -46,7 +47,7 @@ void LocalCluster::StopWorkers(Duration patience) {
 
 std::string LocalCluster::PageUrl() const {
   const fs::path file = ServerFolder() / "ui";
-  return fs::exists(file) ? std::string(Trim(ReadFile(file))) : "";
+  return fs::exists(file) ? std::string(absl::StripAsciiWhitespace(ReadFile(file))) : "";
 }
 
 Client LocalCluster::MakeClient(Duration patience) const {

@@ -1,5 +1,7 @@
 #include "cli/local/local_folder.h"
 
+#include <absl/strings/ascii.h>
+
 #include "activities/client/config_file.h"
 #include "cli/local/local_run.h"
 #include "common/json.h"
@@ -83,7 +85,7 @@ std::string LocalServerAddress(const fs::path& folder) {
         "no `swarmctl train local` is running in {}. With this --dir, it resumes a run that has stopped, and "
         "with --set steps=N it goes on from one that has ended. Steer it from another terminal while it runs",
         folder.string()));
-  return std::string(Trim(ReadFile(folder / "server/address")));
+  return std::string(absl::StripAsciiWhitespace(ReadFile(folder / "server/address")));
 }
 
 std::optional<std::string> FullDisk(const fs::path& folder) {

@@ -1,5 +1,8 @@
 #include "cli/output/output.h"
 
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+
 #include <iostream>
 
 #include "common/text.h"
@@ -41,7 +44,7 @@ std::string ShellWord(std::string_view text) {
     return std::isalnum(letter) != 0 || std::string_view("-_./:").contains(static_cast<char>(letter));
   };
   return std::ranges::all_of(text, plain) ? std::string(text)
-                                          : "'" + Join(Split(text, '\''), R"('\'')") + "'";
+                                          : "'" + absl::StrReplaceAll(text, {{"'", R"('\'')"}}) + "'";
 }
 
 std::string ShowTime(TimePoint time) {
@@ -64,7 +67,7 @@ OrderedJson TimeOrNull(std::optional<TimePoint> time) {
 std::string ShowPairs(const std::map<std::string, std::string>& pairs) {
   std::vector<std::string> parts;
   for (const auto& [key, value] : pairs) parts.push_back(key + '=' + value);
-  return Join(parts, ", ");
+  return absl::StrJoin(parts, ", ");
 }
 
 std::string Readable(const OrderedJson& json) {

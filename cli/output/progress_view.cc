@@ -1,5 +1,7 @@
 #include "cli/output/progress_view.h"
 
+#include <absl/strings/str_join.h>
+
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -43,11 +45,11 @@ bool IsTerminal() {
 std::string DescribeStages(const Progress& progress) {
   std::vector<std::string> parts;
   for (const Progress::Stage& stage : progress.stages) {
-    const std::string layers =
-        stage.layers.size() < 2 ? Join(stage.layers, "") : stage.layers.front() + ".." + stage.layers.back();
-    parts.push_back(std::format("{} on {}", layers, Join(stage.workers, " and ")));
+    const std::string layers = stage.layers.size() < 2 ? absl::StrJoin(stage.layers, "")
+                                                       : stage.layers.front() + ".." + stage.layers.back();
+    parts.push_back(std::format("{} on {}", layers, absl::StrJoin(stage.workers, " and ")));
   }
-  return Join(parts, ", ");
+  return absl::StrJoin(parts, ", ");
 }
 
 ProgressView::ProgressView() : terminal_(IsTerminal()) {}

@@ -1,3 +1,6 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+
 #include "activities/client/config_file.h"
 #include "activities/data/run_data.h"
 #include "activities/storage/errors.h"
@@ -54,7 +57,7 @@ struct OpenedData {
 
 void CheckTarget(const DataFlags& flags) {
   const fs::path to = training::ResolvePath(flags.to);
-  const std::string ending = Lowercase(to.extension().string());
+  const std::string ending = absl::AsciiStrToLower(to.extension().string());
   if (ending != ".npy" && ending != ".bin")
     throw CLI::ValidationError("--to", "name a file that ends in .npy, or in .bin for nanoGPT's format");
   training::ExpectOutside(training::ResolvePath(flags.path), to);
@@ -108,7 +111,7 @@ void InspectData(const Globals& globals, const DataFlags& flags) {
     formats.emplace(source.layout.format);
     bytes += source.size;
   }
-  const std::string format = Join({formats.begin(), formats.end()}, ", ");
+  const std::string format = absl::StrJoin({formats.begin(), formats.end()}, ", ");
   const std::int64_t files = std::ssize(data->sources);
   const std::int64_t distinct = std::ranges::count(seen, true);
   const std::int64_t least_vocab = seen.rend() - std::ranges::find(seen.rbegin(), seen.rend(), true);

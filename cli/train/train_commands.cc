@@ -1,3 +1,5 @@
+#include <absl/strings/ascii.h>
+
 #include <iostream>
 #include <thread>
 
@@ -95,8 +97,8 @@ training::Request RequestFrom(const TrainFlags& flags) {
   if (!local && training::RunFolder(folder / "checkpoints").Owner()) folder /= "checkpoints";
   const bool is_checkpoint = training::IsReadable(folder / "manifest.json");
   const auto names_data = [](const std::string& setting) {
-    return Lowercase(Trim(setting)).starts_with("data.path") ||
-           Lowercase(Trim(setting)).starts_with("data.validation_path");
+    return absl::AsciiStrToLower(absl::StripAsciiWhitespace(setting)).starts_with("data.path") ||
+           absl::AsciiStrToLower(absl::StripAsciiWhitespace(setting)).starts_with("data.validation_path");
   };
   training::Request request{
       .from = folder,

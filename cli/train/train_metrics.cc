@@ -1,7 +1,8 @@
+#include <absl/strings/str_join.h>
+
 #include <iostream>
 
 #include "cli/commands.h"
-#include "common/text.h"
 #include "common/time.h"
 
 namespace swarmflow::cli {
@@ -27,7 +28,7 @@ void PrintMetrics(bool as_json, const std::vector<training::LoggedStep>& steps) 
     std::vector<std::string> cells;
     for (const OrderedJson& cell : row)
       cells.push_back(cell.is_null() ? "" : cell.is_string() ? cell.get<std::string>() : cell.dump());
-    std::cout << Join(cells, ",") << '\n';
+    std::cout << absl::StrJoin(cells, ",") << '\n';
   }
   if (as_json) std::cout << "]\n";
 }

@@ -1,5 +1,8 @@
 #include "common/net/address.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
 #include <arpa/inet.h>
 #include <unistd.h>
 
@@ -9,15 +12,13 @@
 #include <format>
 #include <stdexcept>
 
-#include "common/text.h"
-
 namespace swarmflow {
 
 Address Address::Parse(std::string_view text) {
-  text = Trim(text);
+  text = absl::StripAsciiWhitespace(text);
   const std::size_t colon = text.rfind(':');
   if (colon != std::string_view::npos && colon > 0) {
-    Address address{.host = Lowercase(text.substr(0, colon))};
+    Address address{.host = absl::AsciiStrToLower(text.substr(0, colon))};
     const auto [end, error] = std::from_chars(text.begin() + colon + 1, text.end(), address.port);
     const bool bracketed = address.host.starts_with('[') && address.host.ends_with(']');
     const bool plain = address.host.find_first_of(bracketed ? "/ ," : ":/ ,") == std::string::npos;
@@ -40,13 +41,13 @@ std::vector<Address> ServerAddresses(std::string_view given) {
   if (given.empty() && from_environment != nullptr) given = from_environment;
   if (given.empty()) given = kDefaultAddress;
   std::vector<Address> addresses;
-  for (const std::string& part : Split(given, ',')) addresses.push_back(Address::Parse(part));
+  for (const std::string_view part : absl::StrSplit(given, ',')) addresses.push_back(Address::Parse(part));
   return addresses;
 }
 
 Address Advertised(std::string_view given, const Address& listening) {
   Address address = given.empty() ? listening : Address::Parse(given);
-  if (address.IsWildcard()) address.host = Lowercase(HostName());
+  if (address.IsWildcard()) address.host = absl::AsciiStrToLower(HostName());
   if (address.port == 0) address.port = listening.port;
   return address;
 }

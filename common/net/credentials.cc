@@ -1,5 +1,7 @@
 #include "common/net/credentials.h"
 
+#include <absl/strings/ascii.h>
+
 #include <openssl/pem.h>
 #include <openssl/x509.h>
 
@@ -9,7 +11,6 @@
 #include <stdexcept>
 
 #include "common/files.h"
-#include "common/text.h"
 
 namespace swarmflow {
 namespace {
@@ -49,7 +50,7 @@ Credentials Credentials::Read(const CredentialFiles& files) {
   if (files.cert.empty() != files.key.empty())
     throw std::invalid_argument("a certificate and its key go together; give both --tls-cert and --tls-key");
   const Credentials read{ReadSecret(files.ca), ReadSecret(files.cert), ReadSecret(files.key),
-                         std::string(Trim(ReadSecret(files.token)))};
+                         std::string(absl::StripAsciiWhitespace(ReadSecret(files.token)))};
   if (!files.token.empty()) CheckToken(read.token, "the token in " + files.token);
   if (!files.ca.empty()) ParseCertificate(read.ca, files.ca);
   if (files.cert.empty()) return read;

@@ -1,8 +1,8 @@
 #include "history/postgres/database_thread.h"
 
-#include <pqxx/pqxx>
+#include <absl/strings/ascii.h>
 
-#include "common/text.h"
+#include <pqxx/pqxx>
 
 namespace swarmflow::history {
 namespace {
@@ -35,11 +35,11 @@ std::unique_ptr<pqxx::connection> Connect(const std::string& url) {
     return std::make_unique<pqxx::connection>(url, defaults);
   } catch (const pqxx::broken_connection& error) {
     const std::string_view message = error.what();
-    // Only libpq's complaints about the URL's syntax quote from it.
+    // libpq's errors have no type here. Only those about the URL quote from it, and it may hold a password.
     const bool quotes_url = !message.starts_with("connection to server") && !message.starts_with("could not");
-    throw std::runtime_error(quotes_url
-                                 ? "the database URL is not valid; write postgresql://USER@HOST:PORT/DATABASE"
-                                 : std::string(Trim(message.substr(0, message.find('\n')))));
+    throw std::runtime_error(
+        quotes_url ? "the database URL is not valid; write postgresql://USER@HOST:PORT/DATABASE"
+                   : std::string(absl::StripAsciiWhitespace(message.substr(0, message.find('\n')))));
   }
 }
 
@@ -108,7 +108,9 @@ void DatabaseThread::Run() {
       next = job(connection_);
     } catch (const std::exception& error) {
       failed = true;
-      next = [this, message = std::string(Trim(error.what()))] { on_failure_(message); };
+      next = [this, message = std::string(absl::StripAsciiWhitespace(error.what()))] {
+        on_failure_(message);
+      };
     }
     loop_.Turn([&] {
       if (!closed_) next();

@@ -1,5 +1,7 @@
 #include "server/api/access.h"
 
+#include <absl/strings/ascii.h>
+
 #include <openssl/evp.h>
 
 #include <regex>
@@ -31,7 +33,7 @@ std::string DigestIn(const nlohmann::json& entry, const std::string& what) {
   const char* key = entry.contains("token") ? "token" : "sha256";
   Expect(entry.contains("token") != entry.contains("sha256") && entry[key].is_string(),
          what + R"( needs either "token" or "sha256", as a string)");
-  const std::string text(Trim(entry[key].get<std::string>()));
+  const std::string text(absl::StripAsciiWhitespace(entry[key].get<std::string>()));
   if (entry.contains("token")) {
     CheckToken(text, what + "'s token");
     return Sha256Hex(text);
@@ -39,7 +41,7 @@ std::string DigestIn(const nlohmann::json& entry, const std::string& what) {
   Expect(text.size() == 64 &&
              std::ranges::all_of(text, [](unsigned char each) { return std::isxdigit(each) != 0; }),
          what + "'s sha256 must be 64 hexadecimal digits, as `printf %s TOKEN | sha256sum` prints them");
-  return Lowercase(text);
+  return absl::AsciiStrToLower(text);
 }
 
 Grant GrantIn(const nlohmann::json& entry, const std::string& what) {
@@ -53,8 +55,8 @@ Grant GrantIn(const nlohmann::json& entry, const std::string& what) {
          what + R"( needs "rights", such as {"default": "write", "*": "read"})");
   Grant grant{entry["name"].get<std::string>()};
   for (const auto& [space, value] : entry["rights"].items()) {
-    const auto found =
-        std::ranges::find(kRightNames, value.is_string() ? Lowercase(value.get<std::string>()) : "");
+    const auto found = std::ranges::find(
+        kRightNames, value.is_string() ? absl::AsciiStrToLower(value.get<std::string>()) : "");
     Expect(found != kRightNames.end() && found != kRightNames.begin(),
            what + R"('s rights must each be "read", "write" or "admin")");
     grant.rights[space] = static_cast<Right>(found - kRightNames.begin());
@@ -108,11 +110,11 @@ Access::Access(const fs::path& tokens_file) : by_digest_(std::in_place) {
 Result<const Grant*> Access::Identify(std::string_view header) const {
   if (!by_digest_) return &anyone_;
   constexpr std::string_view kScheme = "bearer ";
-  if (Lowercase(header.substr(0, kScheme.size())) != kScheme)
+  if (absl::AsciiStrToLower(header.substr(0, kScheme.size())) != kScheme)
     return Refuse(Code::kUnauthenticated,
                   "this server needs a token; give one with --token-file or SWARMFLOW_TOKEN_FILE");
   // What is compared is a digest, so the time that it takes tells nothing about a token.
-  const auto found = by_digest_->find(Sha256Hex(Trim(header.substr(kScheme.size()))));
+  const auto found = by_digest_->find(Sha256Hex(absl::StripAsciiWhitespace(header.substr(kScheme.size()))));
   if (found != by_digest_->end()) return &found->second;
   return Refuse(Code::kUnauthenticated, "this server does not know that token; ask its operator for another");
 }

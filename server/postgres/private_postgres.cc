@@ -1,5 +1,7 @@
 #include "server/postgres/private_postgres.h"
 
+#include <absl/strings/ascii.h>
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -42,7 +44,7 @@ std::string WhyNotAccepting(const std::string& url) {
 
 // One major version cannot open another's files.
 void ExpectSameMajorVersion(const fs::path& data) {
-  const std::string stored(Trim(ReadFile(data / "PG_VERSION")));
+  const std::string stored(absl::StripAsciiWhitespace(ReadFile(data / "PG_VERSION")));
   const std::string told = RunProgram({PostgresProgram("postgres"), "--version"}).output;
   std::smatch ours;
   if (!std::regex_search(told, ours, std::regex("[0-9]+")) || ours.str() == stored) return;

@@ -1,5 +1,7 @@
 #include "server/web/web_server.h"
 
+#include <absl/strings/ascii.h>
+
 #include <nlohmann/json.hpp>
 
 #include "common/net/http.h"
@@ -38,9 +40,10 @@ void Answer(Response& response, const Result<std::string>& result) {
 // Another site could point a name of its own at this address, and a browser would then let it read our
 // answers. With TLS the certificate prevents that.
 bool IsOurName(const std::string& header, const Address& address) {
-  const std::string host = Lowercase(header.substr(0, header.find(':')));
+  const std::string host = absl::AsciiStrToLower(header.substr(0, header.find(':')));
   return host.starts_with('[') || host.find_first_not_of("0123456789.") == std::string::npos ||
-         host == "localhost" || host == Lowercase(address.host) || host == Lowercase(HostName());
+         host == "localhost" || host == absl::AsciiStrToLower(address.host) ||
+         host == absl::AsciiStrToLower(HostName());
 }
 
 void ServeAsset(const Request& request, Response& response) {

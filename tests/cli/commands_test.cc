@@ -1,4 +1,7 @@
 // swarmctl against a real server, and a worker in this process.
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
 #include "common/text.h"
 #include "swarmflow/testing.h"
 #include "tests/support/training_support.h"
@@ -93,7 +96,10 @@ TEST_F(Commands, SteerAWorkflowFromStartToDeletion) {
   EXPECT_THAT(page.output, ::testing::MatchesRegex("ID +TYPE +STATUS +STARTED +TOOK +RUN ID +ATTRIBUTES\n" +
                                                    id + " +Parrot +failed .*"));
   EXPECT_EQ(
-      Json({"workflow", "list", "--id", id, "--page-token", Split(Trim(page.errors), ' ').back()}).size(), 1);
+      Json({"workflow", "list", "--id", id, "--page-token",
+            std::vector<std::string>(absl::StrSplit(absl::StripAsciiWhitespace(page.errors), ' ')).back()})
+          .size(),
+      1);
   Json({"workflow", "delete", id});
   EXPECT_EQ(Run({"workflow", "describe", id}).status, 1);
 }

@@ -1,12 +1,14 @@
 // Without credentials, a port on loopback serves only its own account and root. These need root, to be
 // another.
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
 #include <sys/syscall.h>
 
 #include <future>
 
 #include "common/net/http.h"
 #include "common/net/rpc.h"
-#include "common/text.h"
 #include "server/postgres/unprivileged.h"
 #include "swarmflow/v1/tensor.grpc.pb.h"
 #include "tests/support/training_support.h"
@@ -67,7 +69,9 @@ TEST_F(Accounts, AnotherAccountCanUseNoPortOfAServerOrAWorker) {
   EXPECT_THAT(ReadFile(cluster.LogOf("server")), HasSubstr("refusing account 'nobody'"));
 
   const std::string log = ReadFile(cluster.LogOf("w1"));
-  for (const std::string& url : {cluster.PageUrl(), Split(log.substr(log.find("http://")), '\n').front()}) {
+  for (const std::string& url :
+       {cluster.PageUrl(),
+        std::vector<std::string>(absl::StrSplit(log.substr(log.find("http://")), '\n')).front()}) {
     EXPECT_EQ(StatusOf(url), 200) << url;
     EXPECT_EQ(OnStrangersThread([&] { return StatusOf(url); }), 403) << url;
   }
@@ -85,7 +89,7 @@ TEST_F(Accounts, AWorkerObeysOnlyItsOwnAccountsServerAndRootMayUseAny) {
       {"swarmflow-server", "dev", "--data-dir", folder / "db", "--listen", "127.0.0.1:0", "--ui", "off"},
       "server");
   WaitUntil([&] { return fs::exists(folder / "db/address"); });
-  const std::string address(Trim(ReadFile(folder / "db/address")));
+  const std::string address(absl::StripAsciiWhitespace(ReadFile(folder / "db/address")));
   const Client client({.address = address});
   client.CheckHealth();
 

@@ -1,8 +1,8 @@
 #include "tests/cluster/deployment.h"
 
-#include <print>
+#include <absl/strings/str_join.h>
 
-#include "common/text.h"
+#include <print>
 
 namespace swarmflow::test {
 
@@ -54,7 +54,7 @@ void Deployment::MakeCertificate(const std::string& name) const {
            "-out", stem + "-ca.pem"});
   request({"-subj", "/CN=" + name, "-CA", stem + "-ca.pem", "-CAkey", stem + "-ca.key", "-keyout",
            stem + ".key", "-out", stem + ".pem", "-addext",
-           "subjectAltName=IP:" + Join(AllHostAddresses(), ",IP:")});
+           "subjectAltName=IP:" + absl::StrJoin(AllHostAddresses(), ",IP:")});
 }
 
 std::vector<std::string> Deployment::CredentialFlags(const std::string& token) const {
@@ -66,7 +66,7 @@ ClientOptions Deployment::OptionsFor(const std::string& token, const std::string
   std::vector<std::string> addresses;
   for (const std::string& name : server.empty() ? servers_ : std::vector{server})
     addresses.push_back(nodes_.at(name).Address());
-  return {.address = Join(addresses, ","),
+  return {.address = absl::StrJoin(addresses, ","),
           .patience = 1min,
           .tls_ca = Path() / "tls-ca.pem",
           .tls_cert = Path() / "tls.pem",

@@ -1,10 +1,11 @@
 #include "tests/cluster/hosts.h"
 
+#include <absl/strings/str_join.h>
+
 #include <fcntl.h>
 #include <sched.h>
 
 #include "common/random.h"
-#include "common/text.h"
 #include "server/postgres/private_postgres.h"
 
 namespace swarmflow::test {
@@ -57,7 +58,7 @@ std::vector<std::string> AllHostAddresses() {
 fs::path ToolPath(std::string_view name) { return server::PostgresProgram("postgres").parent_path() / name; }
 
 void RunOrThrow(std::vector<std::string> command) {
-  const std::string shown = Join(command, " ");
+  const std::string shown = absl::StrJoin(command, " ");
   if (const ProgramOutput result = RunProgram(std::move(command)); result.status != 0)
     throw std::runtime_error(std::format("{} failed: {}", shown, result.errors));
 }
@@ -92,7 +93,7 @@ std::function<void()> Host::Enter() const {
 void Host::RunInside(std::vector<std::string> ip_arguments) const {
   ip_arguments.insert(ip_arguments.begin(), IpProgram());
   if (Process({.command = ip_arguments, .prepare = Enter()}).Wait() != 0)
-    throw std::runtime_error(Join(ip_arguments, " ") + " failed");
+    throw std::runtime_error(absl::StrJoin(ip_arguments, " ") + " failed");
 }
 
 void Host::CutFrom(const std::string& address) const {

@@ -1,6 +1,8 @@
 #include "tests/cluster/load.h"
 
-#include "common/text.h"
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
 #include "swarmflow/training/workflow.h"
 #include "tests/cluster/ledger.h"
 
@@ -26,10 +28,10 @@ AccountLoad::AccountLoad(const Deployment& cluster) : cluster_(cluster) {
   for (std::size_t thread = 0; thread < 8; ++thread) {
     // Each begins at another server.
     ClientOptions options = cluster.OptionsFor("writer");
-    std::vector<std::string> addresses = Split(options.address, ',');
+    std::vector<std::string> addresses = absl::StrSplit(options.address, ',');
     std::ranges::rotate(addresses,
                         addresses.begin() + static_cast<std::ptrdiff_t>(thread % addresses.size()));
-    options.address = Join(addresses, ",");
+    options.address = absl::StrJoin(addresses, ",");
     threads_.emplace_back([this, client = Client(options)](const std::stop_token& stop) {
       for (; !stop.stop_requested(); std::this_thread::sleep_for(std::max(pause_.load(), 1ms))) {
         std::unique_lock lock(mutex_);
@@ -71,7 +73,8 @@ void AccountLoad::Check() {
   ASSERT_GT(opened_, 0);
   EXPECT_EQ(client.Count({.workflow_type = "Account"}), opened_);
   EXPECT_EQ(client.Count({.workflow_type = "Auditor"}), opened_);
-  const std::vector<std::string> lines = Split(Trim(ReadFile(cluster_ / "executions")), '\n');
+  const std::vector<std::string> lines =
+      absl::StrSplit(ReadFile(cluster_ / "executions"), '\n', absl::SkipEmpty());
   const std::multiset<std::string> payments(lines.begin(), lines.end());
   for (auto [number, entries] : ledger_) {
     SCOPED_TRACE(AccountId(number));

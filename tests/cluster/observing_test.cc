@@ -1,3 +1,5 @@
+#include <absl/strings/str_split.h>
+
 #include <grpcpp/generic/generic_stub.h>
 #include <netdb.h>
 #include <sys/socket.h>
@@ -6,7 +8,6 @@
 #include <regex>
 
 #include "common/net/rpc.h"
-#include "common/text.h"
 #include "tests/cluster/ledger.h"
 #include "tests/cluster/load.h"
 
@@ -119,7 +120,7 @@ TEST(Observing, AServerAnswersHealthAndReflectionAndLogsJson) {
 
   WaitUntil([&] { return cluster.MakeClient().Workers().size() == kLedgerQueues; });
   std::vector<std::string> workers;
-  for (const std::string& line : Split(Trim(server.Log()), '\n'))
+  for (const std::string_view line : absl::StrSplit(server.Log(), '\n', absl::SkipEmpty()))
     workers.push_back(nlohmann::json::parse(line).value("worker", ""));
   EXPECT_THAT(workers, Contains("w\"1"));
 }

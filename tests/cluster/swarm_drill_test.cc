@@ -1,5 +1,7 @@
 // Training at sizes that are too slow for every test run.
 
+#include <absl/strings/str_join.h>
+
 #include <fstream>
 #include <print>
 
@@ -76,8 +78,9 @@ TEST(Drill, DISABLED_long) {
     });
   }
   for (const auto& [name, peak] : peaks) {
-    std::println("{:<11}{}", name,
-                 Join(peak | std::views::transform(FormatBytes) | std::ranges::to<std::vector>(), "  "));
+    std::println(
+        "{:<11}{}", name,
+        absl::StrJoin(peak | std::views::transform(FormatBytes) | std::ranges::to<std::vector>(), "  "));
     EXPECT_LE(peak[4], std::max(peak[1], peak[2]) * 11 / 10) << name;
   }
 }

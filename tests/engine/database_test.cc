@@ -1,9 +1,10 @@
+#include <absl/strings/str_split.h>
+
 #include <pqxx/pqxx>
 
 #include <future>
 
 #include "common/random.h"
-#include "common/text.h"
 #include "history/postgres/commit.h"
 #include "history/postgres/list.h"
 #include "history/postgres/schema.h"
@@ -42,8 +43,12 @@ class Database : public ::testing::Test {
                        .errors = log});
     std::string text;
     WaitUntil([&] { return (text = ReadFile(log)).contains("127.0.0.1") && text.ends_with('\n'); });
-    return {std::move(process),
-            Client({.address = Split(text.substr(text.find("127.0.0.1")), '\n').front(), .patience = 1min})};
+    return {
+        std::move(process),
+        Client(
+            {.address =
+                 std::vector<std::string>(absl::StrSplit(text.substr(text.find("127.0.0.1")), '\n')).front(),
+             .patience = 1min})};
   }
 
   TempFolder folder;

@@ -1,4 +1,6 @@
 // SWARMFLOW_SIMULATION_SEEDS=N runs seeds 1 to N, and SWARMFLOW_SIMULATION_SEED=S runs only that one.
+#include <absl/strings/str_join.h>
+
 #include "tests/simulation/simulation.h"
 
 #include <gmock/gmock.h>
@@ -7,7 +9,6 @@
 #include <csignal>
 
 #include "common/log.h"
-#include "common/text.h"
 #include "tests/support/support.h"
 
 namespace swarmflow::simulation {
@@ -51,7 +52,7 @@ TEST_F(Simulation, PromisesHoldUnderEveryFault) {
   std::map<std::string, std::int64_t> totals;
   for (const std::uint64_t seed : seeds) {
     const Outcome outcome = Play(seed);
-    EXPECT_TRUE(outcome.violations.empty()) << how_to_repeat << Join(outcome.violations, "\n");
+    EXPECT_TRUE(outcome.violations.empty()) << how_to_repeat << absl::StrJoin(outcome.violations, "\n");
     for (const auto& [name, times] : std::views::zip(kIncidentNames, outcome.incidents))
       totals[std::string(name)] += times;
   }

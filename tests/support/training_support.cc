@@ -1,10 +1,12 @@
 #include "tests/support/training_support.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
 #include <array>
 #include <random>
 
 #include "activities/data/run_data.h"
-#include "common/text.h"
 #include "swarmflow/training/workflow.h"
 #include "training_sdk/config_json.h"
 
@@ -75,7 +77,8 @@ nlohmann::json SwarmctlJson(std::vector<std::string> arguments) {
   arguments.insert(arguments.end(), {"--output", "json"});
   const ProgramOutput result = Swarmctl(std::move(arguments));
   if (result.status != 0) throw std::runtime_error("swarmctl failed: " + result.errors);
-  return nlohmann::json::parse(Split(Trim(result.output), '\n').back());
+  return nlohmann::json::parse(
+      std::vector<std::string>(absl::StrSplit(result.output, '\n', absl::SkipEmpty())).back());
 }
 
 void StartWorkers(TestCluster& cluster, int count) {

@@ -1,9 +1,10 @@
 // SWARMFLOW_SIMULATION_SEEDS=N runs seeds 1 to N, and SWARMFLOW_SIMULATION_SEED=S tells the story of one.
+#include <absl/strings/str_join.h>
+
 #include "tests/trainer_simulation/scenario.h"
 
 #include "activities/formats/step_log.h"
 #include "common/log.h"
-#include "common/text.h"
 #include "swarmflow/training/workflow.h"
 #include "tests/support/support.h"
 #include "tests/trainer_simulation/fake_worker.h"
@@ -65,7 +66,7 @@ TEST_F(TrainerSimulation, PromisesHoldUnderEveryFault) {
     const Outcome outcome = Simulate(seed);
     if (seeds.size() == 1) std::cout << outcome.story;
     EXPECT_TRUE(outcome.violations.empty())
-        << "SWARMFLOW_SIMULATION_SEED=" << seed << ": " << Join(outcome.violations, "; ");
+        << "SWARMFLOW_SIMULATION_SEED=" << seed << ": " << absl::StrJoin(outcome.violations, "; ");
     for (const auto& [name, times] : outcome.incidents) totals[name] += times;
   }
   if (seeds.size() >= test::kDefaultSeedCount) EXPECT_EQ(totals.size(), 15) << nlohmann::json(totals);

@@ -1,10 +1,11 @@
 // Training under faults must end in the weights of the same training undisturbed.
 
+#include <absl/strings/str_split.h>
+
 #include <fstream>
 #include <random>
 
 #include "activities/storage/run_folder.h"
-#include "common/text.h"
 #include "swarmflow/training/workflow.h"
 #include "tests/support/training_support.h"
 
@@ -84,7 +85,7 @@ void Inflict(TestCluster& cluster, const Fault& fault) {
 std::vector<std::int64_t> LoggedSteps(const fs::path& checkpoint_dir) {
   std::vector<std::int64_t> steps;
   for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(checkpoint_dir / "log"), {})) {
-    for (const std::string& line : Split(Trim(ReadFile(file)), '\n')) {
+    for (const std::string_view line : absl::StrSplit(ReadFile(file), '\n', absl::SkipEmpty())) {
       if (const auto entry = nlohmann::json::parse(line); entry.contains("loss"))
         steps.push_back(entry["step"]);
     }

@@ -1,4 +1,6 @@
-#include "common/text.h"
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
 #include "tests/training/open_run.h"
 
 namespace swarmflow::test {
@@ -39,7 +41,8 @@ TEST_F(TiedGpt2, KeepsItsBitsAcrossWorkerCountsAndKillsAndLogsEachStepOnce) {
   EXPECT_GE(Train({"metrics", kRun}).size(), reached);
 
   const training::Progress end = StopAndExpectSameWeights();
-  const std::vector<std::string> rows = Split(Trim(Swarmctl(Addressed({"metrics", kRun})).output), '\n');
+  const std::vector<std::string> rows =
+      absl::StrSplit(absl::StripAsciiWhitespace(Swarmctl(Addressed({"metrics", kRun})).output), '\n');
   ASSERT_EQ(rows.size(), end.step + 1);
   EXPECT_EQ(rows[0], "step,time,loss,gradient_norm,learning_rate,validation_loss");
   for (std::int64_t row = 1; row < end.step; ++row) {

@@ -39,7 +39,7 @@ TEST(TypedJson, ReadsFilesAsPeopleSaveThem) {
   EXPECT_EQ(ReadTypedJson("\xef\xbb\xbf" + text), expected);
   std::string wide = "\xff\xfe";
   for (const char letter : text) wide += {letter, '\0'};
-  EXPECT_EQ(ReadTypedJson(wide), expected);
+  EXPECT_THAT(MessageOf<std::invalid_argument>([&] { ReadTypedJson(wide); }), HasSubstr("save it as UTF-8"));
 }
 
 TEST(TypedJson, RefusesWhatIsAmbiguousOrTooDeep) {

@@ -93,6 +93,7 @@ RunDescription Client::Describe(const std::string& id, const std::string& run_id
   run.pending_activity_count = response.pending_activities();
   for (const pb::PendingTask& task : response.pending()) {
     if (task.seq() != kWorkflowTaskSeq) run.pending_activities.push_back(ActivityOf(task));
+    if (task.seq() == kWorkflowTaskSeq) run.workflow_task_failing = task.has_last_failure();
   }
   run.pending_child_count = response.pending_children();
   for (const pb::PendingChild& child : response.children())

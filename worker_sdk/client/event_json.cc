@@ -1,6 +1,7 @@
 #include "worker_sdk/client/event_json.h"
 
 #include <absl/strings/escaping.h>
+#include <google/protobuf/json/json.h>
 
 #include "common/time.h"
 #include "worker_sdk/client/convert.h"
@@ -9,10 +10,24 @@ namespace swarmflow::internal {
 namespace {
 
 using OrderedJson = nlohmann::ordered_json;
-using google::protobuf::DynamicCastMessage;
+using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
-using google::protobuf::Reflection;
+
+OrderedJson PrintMessage(const google::protobuf::Message& message) {
+  std::string text;
+  const absl::Status status =
+      google::protobuf::json::MessageToJsonString(message, &text, {.preserve_proto_field_names = true});
+  if (!status.ok()) throw std::invalid_argument(std::string(status.message()));
+  return OrderedJson::parse(text);
+}
+
+template <class Message>
+Message ParseMessage(const OrderedJson& json) {
+  Message message;
+  const absl::Status status = google::protobuf::json::JsonStringToMessage(json.dump(), &message);
+  if (!status.ok()) throw std::invalid_argument(std::string(status.message()));
+  return message;
+}
 
 const FieldDescriptor* KindField(const pb::Event& event) {
   return pb::Event::GetDescriptor()->FindFieldByNumber(event.kind_case());
@@ -37,7 +52,8 @@ OrderedJson PayloadToJson(const pb::Payload& payload) {
   return shown;
 }
 
-void PayloadFromJson(const OrderedJson& shown, pb::Payload& payload) {
+pb::Payload PayloadFromJson(const OrderedJson& shown) {
+  pb::Payload payload;
   payload.set_handwritten(shown.value("handwritten", false));
   if (shown.contains("json")) payload.set_data(nlohmann::json(shown["json"]).dump());
   for (const auto& [key, encoding] : {std::pair("exact", pb::Payload::JSON),
@@ -48,107 +64,55 @@ void PayloadFromJson(const OrderedJson& shown, pb::Payload& payload) {
     if (!absl::Base64Unescape(shown[key].get<std::string>(), payload.mutable_data()))
       throw std::invalid_argument("a payload is not in base64");
   }
+  return payload;
 }
 
-OrderedJson MessageToJson(const Message& message);
+using Convert = OrderedJson (*)(const OrderedJson& value, const FieldDescriptor& field);
 
-// Events use few of Protobuf's types. An index below 0 means a field that is not repeated.
-OrderedJson ValueToJson(const Message& message, const FieldDescriptor* field, int index = -1) {
-  const Reflection& fields = *message.GetReflection();
-  switch (field->cpp_type()) {
-    case FieldDescriptor::CPPTYPE_MESSAGE:
-      return MessageToJson(index < 0 ? fields.GetMessage(message, field)
-                                     : fields.GetRepeatedMessage(message, field, index));
-    case FieldDescriptor::CPPTYPE_STRING:
-      return index < 0 ? fields.GetString(message, field) : fields.GetRepeatedString(message, field, index);
-    case FieldDescriptor::CPPTYPE_INT64: return fields.GetInt64(message, field);
-    case FieldDescriptor::CPPTYPE_UINT32: return fields.GetUInt32(message, field);
-    // A session id, which is too long for many readers of JSON numbers.
-    case FieldDescriptor::CPPTYPE_UINT64: return std::format("{:016x}", fields.GetUInt64(message, field));
-    case FieldDescriptor::CPPTYPE_DOUBLE: return fields.GetDouble(message, field);
-    case FieldDescriptor::CPPTYPE_BOOL: return fields.GetBool(message, field);
-    case FieldDescriptor::CPPTYPE_ENUM: return fields.GetEnum(message, field)->name();
-    default: return nullptr;
-  }
-}
-
-OrderedJson FieldToJson(const Message& message, const FieldDescriptor* field) {
-  if (!field->is_repeated()) return ValueToJson(message, field);
-  OrderedJson list;
-  std::map<std::string, OrderedJson> sorted;
-  for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i) {
-    if (field->is_map()) {
-      const Message& entry = message.GetReflection()->GetRepeatedMessage(message, field, i);
-      sorted[ValueToJson(entry, field->message_type()->map_key())] =
-          ValueToJson(entry, field->message_type()->map_value());
-    } else {
-      list.push_back(ValueToJson(message, field, i));
-    }
-  }
-  return field->is_map() ? OrderedJson(sorted) : list;
-}
-
-OrderedJson MessageToJson(const Message& message) {
-  if (const auto* payload = DynamicCastMessage<pb::Payload>(&message)) return PayloadToJson(*payload);
-  OrderedJson object = OrderedJson::object();
-  std::vector<const FieldDescriptor*> present;
-  message.GetReflection()->ListFields(message, &present);
-  for (const FieldDescriptor* field : present)
-    object[std::string(field->name())] = FieldToJson(message, field);
-  return object;
-}
-
-void MessageFromJson(const OrderedJson& object, Message& message);
-
-// Sets a field, or adds to a repeated one.
-void ValueFromJson(const OrderedJson& value, Message& message, const FieldDescriptor* field) {
-  const Reflection& fields = *message.GetReflection();
-  switch (field->cpp_type()) {
-    case FieldDescriptor::CPPTYPE_MESSAGE:
-      MessageFromJson(value, field->is_repeated() ? *fields.AddMessage(&message, field)
-                                                  : *fields.MutableMessage(&message, field));
-      break;
-    case FieldDescriptor::CPPTYPE_STRING:
-      if (field->is_repeated()) {
-        fields.AddString(&message, field, value.get<std::string>());
-      } else {
-        fields.SetString(&message, field, value.get<std::string>());
-      }
-      break;
-    case FieldDescriptor::CPPTYPE_INT64: fields.SetInt64(&message, field, value); break;
-    case FieldDescriptor::CPPTYPE_UINT32: fields.SetUInt32(&message, field, value); break;
-    case FieldDescriptor::CPPTYPE_UINT64:
-      fields.SetUInt64(&message, field, std::stoull(value.get<std::string>(), nullptr, 16));
-      break;
-    case FieldDescriptor::CPPTYPE_DOUBLE: fields.SetDouble(&message, field, value); break;
-    case FieldDescriptor::CPPTYPE_BOOL: fields.SetBool(&message, field, value); break;
-    default:
-      const auto* named = field->enum_type()->FindValueByName(value.get<std::string>());
-      if (named == nullptr)
-        throw std::invalid_argument(std::format("{} cannot be {}", field->name(), value.dump()));
-      fields.SetEnum(&message, field, named);
-  }
-}
-
-void MessageFromJson(const OrderedJson& object, Message& message) {
-  if (!object.is_object())
-    throw std::invalid_argument(std::format("a {} must be an object", message.GetDescriptor()->name()));
-  if (auto* payload = DynamicCastMessage<pb::Payload>(&message)) {
-    PayloadFromJson(object, *payload);
-    return;
-  }
+// Applies `convert` to each value in a message's JSON, and sorts the keys of maps.
+OrderedJson ConvertFields(const OrderedJson& object, const Descriptor& type, Convert convert) {
+  if (!object.is_object()) throw std::invalid_argument(std::format("a {} must be an object", type.name()));
+  OrderedJson converted = OrderedJson::object();
   for (const auto& [name, value] : object.items()) {
-    const FieldDescriptor* field = message.GetDescriptor()->FindFieldByName(name);
+    const FieldDescriptor* field = type.FindFieldByName(name);
     if (field == nullptr)
-      throw std::invalid_argument(
-          std::format("this release knows no field '{}' in a {}", name, message.GetDescriptor()->name()));
-    if (!field->is_repeated()) {
-      ValueFromJson(value, message, field);
-      continue;
+      throw std::invalid_argument(std::format("this release knows no field '{}' in a {}", name, type.name()));
+    if (field->is_map()) {
+      std::map<std::string, OrderedJson> sorted;
+      for (const auto& [key, item] : value.items())
+        sorted[key] = convert(item, *field->message_type()->map_value());
+      converted[name] = sorted;
+    } else if (field->is_repeated()) {
+      for (const OrderedJson& item : value) converted[name].push_back(convert(item, *field));
+    } else {
+      converted[name] = convert(value, *field);
     }
-    for (const auto& [key, item] : value.items()) {
-      ValueFromJson(field->is_map() ? OrderedJson{{"key", key}, {"value", item}} : item, message, field);
-    }
+  }
+  return converted;
+}
+
+// Our form differs from Protobuf's in three ways. A payload shows its value, an int64 is a number, and a
+// session's id is in hexadecimal.
+OrderedJson ToOurForm(const OrderedJson& value, const FieldDescriptor& field) {
+  if (field.message_type() == pb::Payload::descriptor())
+    return PayloadToJson(ParseMessage<pb::Payload>(value));
+  switch (field.cpp_type()) {
+    case FieldDescriptor::CPPTYPE_MESSAGE: return ConvertFields(value, *field.message_type(), ToOurForm);
+    case FieldDescriptor::CPPTYPE_INT64: return std::stoll(value.get<std::string>());
+    case FieldDescriptor::CPPTYPE_UINT64:
+      return std::format("{:016x}", std::stoull(value.get<std::string>()));
+    default: return value;
+  }
+}
+
+OrderedJson ToProtobufForm(const OrderedJson& value, const FieldDescriptor& field) {
+  if (field.message_type() == pb::Payload::descriptor()) return PrintMessage(PayloadFromJson(value));
+  switch (field.cpp_type()) {
+    case FieldDescriptor::CPPTYPE_MESSAGE: return ConvertFields(value, *field.message_type(), ToProtobufForm);
+    case FieldDescriptor::CPPTYPE_INT64: return value.is_number() ? OrderedJson(value.dump()) : value;
+    case FieldDescriptor::CPPTYPE_UINT64:
+      return std::to_string(std::stoull(value.get<std::string>(), nullptr, 16));
+    default: return value;
   }
 }
 
@@ -162,17 +126,20 @@ std::string EventType(const pb::Event& event) {
 HistoryEvent FromProto(const pb::Event& event) {
   const FieldDescriptor* field = KindField(event);
   return {event.id(), FromMillis(event.time_ms()), EventType(event),
-          field == nullptr ? OrderedJson::object() : ValueToJson(event, field)};
+          field == nullptr
+              ? OrderedJson::object()
+              : ToOurForm(PrintMessage(event.GetReflection()->GetMessage(event, field)), *field)};
 }
 
 pb::Event ToProto(const HistoryEvent& event) {
-  pb::Event proto;
-  proto.set_id(event.id);
-  proto.set_time_ms(ToMillis(event.time));
   const google::protobuf::OneofDescriptor& kinds = *pb::Event::GetDescriptor()->FindOneofByName("kind");
   for (int i = 0; i < kinds.field_count(); ++i) {
-    if (kinds.field(i)->message_type()->name() != event.type) continue;
-    ValueFromJson(event.attributes, proto, kinds.field(i));
+    const FieldDescriptor& kind = *kinds.field(i);
+    if (kind.message_type()->name() != event.type) continue;
+    auto proto =
+        ParseMessage<pb::Event>({{std::string(kind.name()), ToProtobufForm(event.attributes, kind)}});
+    proto.set_id(event.id);
+    proto.set_time_ms(ToMillis(event.time));
     return proto;
   }
   throw std::invalid_argument(std::format("this release knows no event of type '{}'", event.type));

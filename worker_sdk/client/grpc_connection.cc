@@ -1,5 +1,8 @@
 #include "worker_sdk/client/grpc_connection.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+
 #include <condition_variable>
 
 #include "common/net/accounts.h"
@@ -33,12 +36,12 @@ std::string ShortReason(const grpc::Status& status) {
     return "its certificate does not name that host";
   if (message.contains("CERTIFICATE_VERIFY_FAILED") || message.contains("certificate verify failed"))
     return "its certificate is not valid, or not from an authority in --tls-ca";
-  if (Lowercase(message).contains("handshake failed"))
+  if (absl::AsciiStrToLower(message).contains("handshake failed"))
     return "the TLS handshake failed; check that the server uses TLS";
   if (message.contains("Socket closed") || message.contains("reset by peer") ||
       message.contains("Broken pipe") || message.contains("End of TCP stream"))
     return "it closed the connection; if it uses TLS, give --tls-ca, and --tls-cert if it asks for one";
-  return std::string(Trim(message.substr(message.rfind(": ") + 1)));
+  return std::string(absl::StripAsciiWhitespace(message.substr(message.rfind(": ") + 1)));
 }
 
 std::string NoServerMessage(const std::string& addresses, const std::string& reason) {
@@ -108,7 +111,7 @@ GrpcConnection::GrpcConnection(const ClientOptions& options)
 std::string GrpcConnection::Addresses() const {
   std::vector<std::string> texts;
   for (const Address& address : addresses_) texts.push_back(address.ToString());
-  return Join(texts, " or ");
+  return absl::StrJoin(texts, " or ");
 }
 
 std::string GrpcConnection::Hint() const { return OtherAccountsServer(addresses_); }

@@ -1,5 +1,7 @@
 #include "worker_sdk/runtime/runtime.h"
 
+#include <absl/strings/str_join.h>
+
 #include <ranges>
 
 #include "common/text.h"
@@ -12,8 +14,9 @@ namespace {
 
 template <class Map>
 std::string NamesIn(const Map& map) {
-  return map.empty() ? "none"
-                     : Join(map | std::views::keys | std::ranges::to<std::vector<std::string>>(), ", ");
+  return map.empty()
+             ? "none"
+             : absl::StrJoin(map | std::views::keys | std::ranges::to<std::vector<std::string>>(), ", ");
 }
 
 }  // namespace
@@ -258,7 +261,7 @@ std::vector<std::string> Runtime::Waits() const {
     const std::shared_ptr<Slot> slot = weak.lock();
     if (closed_ || completion_ || !slot || slot->Settled() || waits.size() == kMaxWaits) continue;
     if (what.starts_with("signal") && !unread.empty())
-      what += std::format(", and has not read '{}'", Join({unread.begin(), unread.end()}, "', '"));
+      what += std::format(", and has not read '{}'", absl::StrJoin({unread.begin(), unread.end()}, "', '"));
     if (!std::ranges::contains(waits, what)) waits.push_back(std::move(what));
   }
   return waits;

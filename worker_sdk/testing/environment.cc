@@ -1,8 +1,9 @@
+#include <absl/strings/str_join.h>
+
 #include <random>
 
 #include "common/contracts/limits.h"
 #include "common/loop/manual_loop.h"
-#include "common/text.h"
 #include "history/memory/store.h"
 #include "server/engine.h"
 #include "server/memory_catalog.h"
@@ -261,7 +262,7 @@ class TestRig final : public Connection {
           reasons.push_back("it waits for " + wait);
       }
       if (!reasons.empty())
-        text += std::format("; workflow '{}': {}", run.workflow_id(), Join(reasons, ", "));
+        text += std::format("; workflow '{}': {}", run.workflow_id(), absl::StrJoin(reasons, ", "));
     }
     return text;
   }

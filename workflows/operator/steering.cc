@@ -1,5 +1,7 @@
 #include "workflows/operator/steering.h"
 
+#include <absl/strings/str_join.h>
+
 #include "common/text.h"
 #include "training_sdk/config_json.h"
 
@@ -42,7 +44,7 @@ Settings CheckSettings(const Run& run, const Settings& settings) {
     const std::string name = SetConfigKey(config, key, value);
     if (!std::ranges::contains(SettableKeys(), name))
       throw ConfigError(std::format("{} is fixed for a run; those that can change are {}", name,
-                                    Join(SettableKeys(), ", ")));
+                                    absl::StrJoin(SettableKeys(), ", ")));
     checked[name] = ConfigValue(config, name);
   }
   ValidateConfig(config);

@@ -1,7 +1,8 @@
 #include "workflows/placement/placer.h"
 
+#include <absl/strings/str_join.h>
+
 #include "activities/backends/libtorch/models/model_shape.h"
-#include "common/text.h"
 #include "common/time.h"
 #include "swarmflow/cleanup.h"
 #include "workflows/recovery/recovery.h"
@@ -67,9 +68,9 @@ std::string Describe(const ModelConfig& model, const v1::Plan& plan) {
       stages.push_back(
           LayerNames(model, static_cast<int>(stage.first_layer()), static_cast<int>(stage.end_layer())) +
           " on " + stage.worker().name());
-    pipelines.push_back(Join(stages, ", "));
+    pipelines.push_back(absl::StrJoin(stages, ", "));
   }
-  return Join(pipelines, "; ");
+  return absl::StrJoin(pipelines, "; ");
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "workflows/placement/planner.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 #include <format>
 #include <map>
@@ -249,7 +251,7 @@ std::string Planner::WhyNothingFits() const {
   return std::format(
       "the model needs at least {}, and {} for its largest layer; the workers have {} for it ({})",
       FormatBytes(StageBytes(config, 0, layers, 1, 1)), FormatBytes(largest), FormatBytes(free),
-      Abbreviate(Join(parts, ", "), 300));
+      Abbreviate(absl::StrJoin(parts, ", "), 300));
 }
 
 std::string Planner::WhyIdle(const Candidate& worker) const {

@@ -1,10 +1,10 @@
 #include "workflows/state/migration.h"
 
 #include <absl/strings/escaping.h>
+#include <absl/strings/str_split.h>
 
 #include "activities/backends/libtorch/models/model_shape.h"
 #include "common/repeated.h"
-#include "common/text.h"
 #include "swarmflow/training/workflow.h"
 #include "training_sdk/contract.h"
 #include "workflows/operator/steering.h"
@@ -228,7 +228,8 @@ class HistoryReader : private Ledger {
   void OnEvents(const std::string& recent) {
     v1::MetricsLogState& lines = *state.mutable_journal();
     lines.clear_recent_events();
-    for (const std::string& line : Split(Trim(recent), '\n')) {
+    for (const std::string& line :
+         std::vector<std::string>(absl::StrSplit(recent, '\n', absl::SkipEmpty()))) {
       lines.add_recent_events(line + '\n');
       const nlohmann::json event = nlohmann::json::parse(line);
       if (event.at("number") <= lines.event_count()) continue;

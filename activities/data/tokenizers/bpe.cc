@@ -1,5 +1,7 @@
 #include "activities/data/tokenizers/bpe.h"
 
+#include <absl/strings/str_split.h>
+
 #include <queue>
 #include <ranges>
 #include <unordered_map>
@@ -161,8 +163,9 @@ class ByteLevelBpe final : public Tokenizer {
           std::format("a merge needs the token {:?}, which it lacks", Abbreviate(token, 60)));
     };
     for (std::size_t rank = 0; const nlohmann::json& merge : model.at("merges")) {
-      const auto pair =
-          merge.is_string() ? Split(merge.get<std::string>(), ' ') : merge.get<std::vector<std::string>>();
+      const auto pair = merge.is_string()
+                            ? std::vector<std::string>(absl::StrSplit(merge.get<std::string>(), ' '))
+                            : merge.get<std::vector<std::string>>();
       Require(pair.size() == 2, "a merge is not of two tokens");
       merges_[PairOf(id_of(pair[0]), id_of(pair[1]))] = {rank++, id_of(pair[0] + pair[1])};
     }

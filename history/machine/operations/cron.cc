@@ -1,9 +1,10 @@
 #include "history/machine/operations/cron.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
 #include <charconv>
 #include <map>
-
-#include "common/text.h"
 
 namespace swarmflow::history {
 namespace {
@@ -41,10 +42,10 @@ std::optional<int> ParseValue(const std::string& text, const CronField& field) {
 // A list of "*", "N" and "N-M", each with an optional "/STEP".
 std::optional<std::bitset<64>> ParseValues(const std::string& text, const CronField& field) {
   std::bitset<64> values;
-  for (const std::string& item : Split(text, ',')) {
-    const std::vector<std::string> parts = Split(item, '/');
-    if (parts.empty() || parts.size() > 2 || parts.front().empty()) return std::nullopt;
-    const std::vector<std::string> ends = Split(parts.front(), '-');
+  for (const std::string_view item : absl::StrSplit(text, ',')) {
+    const std::vector<std::string> parts = absl::StrSplit(item, '/');
+    if (parts.size() > 2 || parts.front().empty()) return std::nullopt;
+    const std::vector<std::string> ends = absl::StrSplit(parts.front(), '-');
     const bool all = parts.front() == "*";
     const bool open_ended = all || (parts.size() == 2 && ends.size() == 1);
     const std::optional<int> first = all ? field.least : ParseValue(ends.front(), field);
@@ -62,19 +63,16 @@ std::vector<std::string> WordsOf(std::string_view expression) {
       {"@hourly", "0 * * * *"},  {"@daily", "0 0 * * *"},   {"@midnight", "0 0 * * *"},
       {"@weekly", "0 0 * * 0"},  {"@monthly", "0 0 1 * *"}, {"@yearly", "0 0 1 1 *"},
       {"@annually", "0 0 1 1 *"}};
-  std::string text = Lowercase(Trim(expression));
+  std::string text = absl::AsciiStrToLower(absl::StripAsciiWhitespace(expression));
   if (const auto named = names.find(text); named != names.end()) text = named->second;
-  std::ranges::replace(text, '\t', ' ');
-  std::vector<std::string> words = Split(text, ' ');
-  std::erase(words, "");
-  return words;
+  return absl::StrSplit(text, absl::ByAnyChar(" \t"), absl::SkipEmpty());
 }
 
 }  // namespace
 
 Result<Cron> Cron::Parse(std::string_view expression, std::string_view time_zone) {
-  expression = Trim(expression);
-  if (const std::string lower = Lowercase(expression);
+  expression = absl::StripAsciiWhitespace(expression);
+  if (const std::string lower = absl::AsciiStrToLower(expression);
       lower.starts_with("cron_tz=") || lower.starts_with("tz=")) {
     const std::string_view prefix = expression.substr(0, expression.find_first_of(" \t"));
     const std::string_view named = prefix.substr(prefix.find('=') + 1);

@@ -71,6 +71,7 @@ struct RunDescription : RunSummary {
   std::uint32_t pending_timer_count = 0;
   std::optional<TimePoint> next_timer;
 
+  bool workflow_task_failing = false;  // Its code has failed, and is being tried again.
   std::vector<std::string> obstacles;  // What keeps the run from moving, in sentences.
   // The last ten signals that its code could not take, and failures that it never awaited, in sentences.
   std::vector<std::string> dropped;
