@@ -98,7 +98,7 @@ MappedFile::~MappedFile() {
 std::string MappedFile::Copy(std::int64_t start, std::int64_t length) const {
   std::string bytes(length, '\0');
   for (std::int64_t done = 0; done < length;) {
-    errno = ENODATA;  // If it has become shorter.
+    errno = ENODATA;  // The error to report if the file has become shorter.
     const ssize_t count = pread(file_.Get(), bytes.data() + done, length - done, start + done);
     if (count <= 0 && errno != EINTR) ThrowErrno("read", path_);
     done += std::max<ssize_t>(count, 0);

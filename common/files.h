@@ -20,7 +20,7 @@ class Descriptor {
   Descriptor() = default;
   // Close-on-exec is always added to `flags`. `mode` is for a file that it creates.
   Descriptor(const fs::path& path, int flags, mode_t mode = 0666);
-  // Takes one that is open, or -1.
+  // Takes ownership of an open descriptor, or of -1.
   explicit Descriptor(int fd) : fd_(fd) {}
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
@@ -48,7 +48,7 @@ class AtomicFile {
   // Replaces the first bytes, which must have been appended.
   void OverwriteStart(std::string_view bytes);
   void Commit();
-  // The same, unless a file has that name. Says whether it was free.
+  // Like Commit, but does nothing if a file already has that name. Returns whether the name was free.
   bool CommitIfNew();
 
  private:
@@ -68,9 +68,9 @@ class MappedFile {
   [[nodiscard]] std::string_view Bytes() const { return bytes_; }
   // Reads without the mapping, which would keep the pages in this process's resident memory.
   [[nodiscard]] std::string Copy(std::int64_t start, std::int64_t length) const;
-  // Its inode and the time of its last change, as it was mapped. No writer can keep that time as it was.
+  // The file's inode and change time when it was mapped. A writer cannot keep that time unchanged.
   [[nodiscard]] const std::string& Stamp() const { return stamp_; }
-  // Whether its size or stamp has changed since.
+  // Whether the file's size or stamp has changed since it was mapped.
   [[nodiscard]] bool Modified() const;
 
  private:
@@ -103,7 +103,7 @@ std::string ReadFile(const fs::path& path, std::size_t limit = std::size_t{64} <
 void MakeDirectories(const fs::path& path);
 void SyncDirectory(const fs::path& path);
 
-// Holds an exclusive lock until the result is destroyed or the process dies. Empty if it is taken.
+// Holds an exclusive lock until the result is destroyed or the process dies. Empty if the lock is taken.
 std::optional<Descriptor> TryLock(const fs::path& path);
 
 }  // namespace swarmflow

@@ -16,7 +16,7 @@ namespace swarmflow {
 struct ProcessOptions {
   // The program's path and its arguments. No shell is involved.
   std::vector<std::string> command;
-  // Files to append standard output and standard error to. Empty means ours.
+  // Files to append standard output and standard error to. Empty means that the child inherits the stream.
   fs::path output;
   fs::path errors;
   // "NAME=value" entries to add to our environment.
@@ -37,7 +37,7 @@ class Process {
 
   [[nodiscard]] pid_t Id() const { return id_; }
 
-  // Does nothing once the process has been seen to end, when its id may be another's.
+  // Does nothing once the process has been seen to end, because its id may have been reused.
   void Signal(int signal) const;
 
   // The exit status, or 128 plus the signal that killed it. Empty if it still runs after `patience`.

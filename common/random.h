@@ -11,10 +11,10 @@ namespace swarmflow {
 
 using RandomSource = std::function<std::uint64_t()>;
 
-// From the operating system. Safe on any thread.
+// Returns random bits from the operating system. Safe on any thread.
 std::uint64_t SystemRandom();
 
-// A version 7 UUID. Those made later sort later, which keeps index inserts together.
+// Makes a version 7 UUID. Later UUIDs sort later, which keeps index inserts together.
 std::string MakeUuid(TimePoint now, const RandomSource& random);
 inline std::string MakeUuid() { return MakeUuid(WallClock(), SystemRandom); }
 

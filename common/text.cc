@@ -16,7 +16,7 @@ bool IsContinuation(char byte) { return (static_cast<unsigned char>(byte) & 0xc0
 
 struct CodePoint {
   char32_t value = 0;
-  std::size_t size = 0;  // 0 if the text does not start with one.
+  std::size_t size = 0;  // 0 if the text does not start with a valid code point.
 };
 
 CodePoint DecodeFirst(std::string_view text) {

@@ -19,12 +19,12 @@ struct ServiceOptions {
 // The history service: its parts, put together on one store.
 class Service final : public TaskSource, private Outbox::Sender {
  public:
-  // Brings a message to Handle, in whichever service has its receiver.
+  // Carries a message to Handle on whichever history service owns the receiving workflow.
   using Courier = std::function<void(const pb::Message&, Reply<pb::RunReference>)>;
 
   Service(Loop& loop, Store& store, Dispatcher& dispatcher, Courier courier, const ServiceOptions& options);
 
-  // Takes up what is stored, and then calls `done`. Calls may come only after that.
+  // Loads the stored schedules, messages and runs, and then calls `done`. Calls may come only after that.
   void Recover(Callback<> done);
 
   // Passes a client's call to the part that has a handler for it.

@@ -46,9 +46,9 @@ struct Batch {
   std::map<RequestKey, pb::Answer> requests;
   std::vector<pb::Message> sent;
   std::map<std::string, WorkflowKey> delivered;                  // Message ids, with their senders.
-  std::map<WorkflowKey, std::optional<pb::Schedule>> schedules;  // An empty one is to be deleted.
+  std::map<WorkflowKey, std::optional<pb::Schedule>> schedules;  // An empty value deletes the schedule.
 
-  // An answer waits to learn that the shards are still ours, even if there is nothing to write.
+  // Set when an answer waits for confirmation that the shard lease is in force, even with nothing to write.
   bool confirm = false;
 
   [[nodiscard]] bool Empty() const { return !confirm && WritesNothing(); }
@@ -62,7 +62,7 @@ inline WorkflowKey SenderOf(const pb::Message& message) {
   return {message.namespace_(), message.sender_id()};
 }
 
-// Selects the newest run of a workflow that has the ids that are not empty.
+// Selects the workflow's newest run that matches `run_id` and `chain_id`. An empty id matches any run.
 struct RunFilter {
   WorkflowKey key;
   std::string run_id;
@@ -75,8 +75,8 @@ struct ListPosition {
   auto operator<=>(const ListPosition&) const = default;
 };
 
-// The durable record of every run, as one lease has it: what it finds for the service to work on is of
-// that lease's shards. Callbacks run in a later turn of the loop.
+// The durable record of every run, accessed under one shard lease: searches for work to do return only that
+// lease's shards. Callbacks run in a later turn of the loop.
 //
 // No call reports an error. After any failure, be it a lost shard or a commit of unknown outcome, the
 // store calls nothing back ever again and tells its owner, who discards it with all that was built on
@@ -93,7 +93,7 @@ class Store {
   virtual void FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) = 0;
   // Parked runs that wait on the queue, the oldest first.
   virtual void FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) = 0;
-  // In the order in which they were sent.
+  // Loads the undelivered messages, in the order in which they were sent.
   virtual void LoadMessages(Callback<std::vector<pb::Message>> done) = 0;
   virtual void LoadSchedules(Callback<std::vector<pb::Schedule>> done) = 0;
 

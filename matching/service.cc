@@ -8,7 +8,7 @@
 namespace swarmflow::matching {
 namespace {
 
-// Long enough for a live worker to connect again, and short because a dead one holds up its runs.
+// The grace is long enough for a live worker to reconnect, and short because a dead worker holds up its runs.
 constexpr Duration kReconnectGrace{1000};
 constexpr Duration kLeaseCheckInterval{100};
 
@@ -55,7 +55,7 @@ void Service::Expire(SessionId id) {
 
 void Service::CheckLeases() {
   const TimePoint now = loop_.Now();
-  // If we were down or frozen, the silence was ours.
+  // If this server was down or frozen, the workers are not to blame for the silence.
   const bool outage = now - std::exchange(leases_checked_at_, now) > kReconnectGrace / 2;
   for (auto next = sessions_.begin(); next != sessions_.end();) {
     Session& session = (next++)->second;
@@ -97,7 +97,7 @@ void Service::AcceptHello(Session& session, const pb::Hello& hello) {
   session.expires_after = {};
   Outbox(session, 0).mutable_welcome()->set_lease_ms(lease_.count());
   for (const pb::TaskToken& token : hello.held()) {
-    // A task that history has written off takes a slot until the worker has stopped it.
+    // A task that history has given up on takes a slot until the worker has stopped it.
     Session::Assignment& assignment = Assign(session, token, /*uses_slot=*/true);
     assignment.delivered = true;
     if (assignment.revoked) {
@@ -200,7 +200,7 @@ void Service::Offer(pb::TaskOffer offer) {
                std::format("its worker is gone from task queue '{}'", offer.task_queue()));
     return;
   }
-  // A private queue is not held to the slots: there is no other worker to give its tasks to.
+  // Pinned tasks do not count against the slots, because no other worker could take them.
   Deliver(found->second, Assign(found->second, offer.token(), /*uses_slot=*/offer.pinned_session() == 0));
 }
 
@@ -299,7 +299,8 @@ void Service::OnStartReply(Session& session, const std::string& task_key, std::u
   const auto found = session.Assignments().find(task_key);
   if (found == session.Assignments().end()) return;
   Session::Assignment& assignment = found->second;
-  // Under another number, the task has been reported and offered again. The worker would not report it twice.
+  // If the assignment's number differs, the task has been reported and offered again, and this reply is
+  // stale. The worker would not report the task twice.
   if (assignment.delivered || assignment.number != asked_for) return;
   if (!reply.has_task()) {
     if (--assignment.starts <= 0) Release(session, task_key);

@@ -10,7 +10,7 @@
 
 namespace swarmflow::matching {
 
-// Keeps sessions across a restart of the server. It fails as history::Store does.
+// Stores sessions across a restart of the server. Failures are handled as in history::Store.
 class SessionStore {
  public:
   virtual ~SessionStore() = default;
@@ -18,10 +18,11 @@ class SessionStore {
   virtual void Delete(SessionId session) = 0;
 };
 
-// History's side of every feed, as matching sees it.
+// All the history services, as matching sees them through its feeds (its streams to them).
 class Histories : public TaskSource {
  public:
-  // The session has a new link, on which it says again all that is unanswered. Drops the older requests.
+  // Drops the session's pending requests, because it has a new link, on which it repeats all
+  // that is unanswered.
   virtual void Forget(SessionId session) = 0;
 };
 
@@ -30,7 +31,7 @@ class Service {
  public:
   using Selection = std::function<bool(const std::string& space, const pb::TaskToken&)>;
 
-  // A session ends after `lease` of silence. Those in `stored` get a full lease to come back.
+  // A session ends after `lease` of silence. The sessions in `stored` get a full lease to reconnect.
   Service(Loop& loop, Histories& source, SessionStore& store, Duration lease,
           const std::vector<pb::Registration>& stored);
   Service(const Service&) = delete;
@@ -39,17 +40,19 @@ class Service {
 
   // Begins counting leases. Call it once workers can connect.
   void Open();
-  // Ends a session as its lease would. It is for an owner that counts leases itself, and so never calls Open.
+  // Ends a session as if its lease had run out. This is for an owner that tracks leases itself, and so
+  // never calls Open.
   void Expire(SessionId id);
 
-  // These follow Dispatcher.
+  // These three methods have the contracts of Dispatcher's.
   void Offer(pb::TaskOffer offer);
   void Revoke(const pb::TaskToken& token);
   void Withdraw(const pb::TaskToken& token) { queues_.Withdraw(TaskKey(token)); }
 
-  // The feed from the history service of these tasks has ended, and it will offer them again.
+  // Drops the selected offers when the feed from their history service ends. History will offer them again.
   void DropOffers(const Selection& selected);
-  // That feed is back. Revocations may have been lost meanwhile.
+  // Asks history whether the selected tasks should go on. Call it when their feed has reconnected, because
+  // revocations may have been lost meanwhile.
   void CheckAgain(const Selection& selected);
 
   // A link's first message, each later one, and its end. The registration must be valid.
@@ -57,7 +60,7 @@ class Service {
   void Receive(const Link& link, pb::FromWorker message);
   void Disconnect(const Link& link);
 
-  // Of a queue, or of every queue's workers if `task_queue` is empty.
+  // Returns the status of one queue or, if `task_queue` is empty, the workers of every queue.
   [[nodiscard]] pb::QueueStatus Status(const std::string& space, const std::string& task_queue) const;
   // Does nothing unless the session is connected, and of that namespace.
   void AskToStop(const std::string& space, SessionId id);
@@ -92,7 +95,8 @@ class Service {
   Duration lease_;
   std::map<SessionId, Session> sessions_;
   std::unordered_map<const Link*, SessionId> links_;
-  // By TaskKey. A task that was offered twice has two, until history has refused one.
+  // The sessions that hold each task, by TaskKey. A task that was offered twice has two holders, until
+  // history has refused one.
   std::unordered_multimap<std::string, SessionId> holders_;
   TaskQueues queues_;
   bool match_planned_ = false;

@@ -18,11 +18,11 @@ class Session {
  public:
   struct Assignment {
     pb::TaskToken token;
-    std::uint64_t number = 0;  // Tells it from the session's other assignments of the same task.
+    std::uint64_t number = 0;  // Tells this assignment from the session's others of the same task.
     bool uses_slot = false;
-    bool delivered = false;  // On the current link, or named in its Hello.
+    bool delivered = false;  // The task was sent on the current link, or listed in its Hello.
     bool revoked = false;
-    int starts = 0;  // Requests to start it that await their replies.
+    int starts = 0;  // The start requests for this task that await history's reply.
   };
 
   explicit Session(pb::Registration registration) : registration_(std::move(registration)) {}
@@ -53,10 +53,11 @@ class Session {
   std::shared_ptr<Link> link;
   // Changes with the link. An answer that was asked for on an earlier link is dropped.
   std::uint64_t link_number = 0;
-  bool welcomed = false;  // On the current link.
+  bool welcomed = false;  // The Welcome has been sent on the current link.
   bool draining = false;
   TimePoint expires_at;
-  TimePoint expires_after;  // After an outage of ours it is owed this long, until it connects again.
+  // After a server outage, the session lasts at least until this time, unless it reconnects first.
+  TimePoint expires_after;
 
  private:
   pb::Registration registration_;

@@ -41,7 +41,7 @@ class TaskQueues {
   [[nodiscard]] pb::DescribeTaskQueueResponse::Backlog Describe(const std::string& space,
                                                                 const std::string& name, bool workflow) const;
 
-  // Those that have tasks or pollers.
+  // Lists the queues that have tasks or pollers.
   [[nodiscard]] std::vector<QueueKey> Keys() const;
 
   // The namespace and name of a queue that has tasks and no poller, for which `wanted` holds.
@@ -54,7 +54,7 @@ class TaskQueues {
 
   struct Queue {
     Offers backlog;
-    std::list<Session*> pollers;  // The one that has waited longest for a task is first.
+    std::list<Session*> pollers;  // The session that has waited longest for a task is first.
   };
   using Entry = std::map<Key, Queue>::iterator;
 

@@ -8,7 +8,8 @@
 
 namespace swarmflow::server {
 
-// What any server may read and write, whichever shards it holds. It fails as history::Store does.
+// The stored data that any server may read and write, whichever shards it holds. Failures are handled
+// as in history::Store.
 class Catalog {
  public:
   using Namespaces = std::map<std::string, v1::Namespace>;
@@ -16,9 +17,9 @@ class Catalog {
   virtual ~Catalog() = default;
 
   virtual void ReadNamespaces(Callback<Namespaces> done) = 0;
-  // Leaves one that exists as it is, unless `replace`.
+  // Leaves an existing namespace unchanged, unless `replace` is set.
   virtual void SaveNamespace(v1::Namespace settings, bool replace, Callback<> done) = 0;
-  // The queue's tasks that belong to parked runs.
+  // Counts the queue's tasks that belong to parked runs.
   virtual void CountParked(std::string space, std::string task_queue,
                            Callback<v1::DescribeTaskQueueResponse> done) = 0;
 };

@@ -37,8 +37,8 @@ class Engine {
   // Serves a worker's stream, here or through the server that has its queue.
   Receiver<pb::FromWorker> AcceptWorker(std::shared_ptr<matching::Link> link, bool may_relay = true);
 
-  // Deletes our runs that are past their namespace's retention, unless that is under way. Call it now and
-  // then.
+  // Deletes this server's runs that are past their namespace's retention, unless a deletion is under way.
+  // Call it periodically.
   void ApplyRetention();
 
  private:
@@ -67,10 +67,11 @@ class Engine {
 
   Loop& loop_;
   Catalog& catalog_;
-  std::set<std::string> namespaces_;  // None is ever deleted.
+  std::set<std::string> namespaces_;  // The known namespaces. A namespace is never deleted.
   std::weak_ptr<void> retention_;
   Router router_;
-  // Other servers' answers, and workers' messages, may come after we are gone.
+  // Lets callbacks detect that the engine is gone: other servers' answers and workers' messages
+  // may come later.
   std::shared_ptr<Engine*> self_ = std::make_shared<Engine*>(this);
 };
 

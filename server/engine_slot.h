@@ -5,10 +5,10 @@
 
 namespace swarmflow::server {
 
-// What the gRPC side holds on to while engines come and go.
+// Holds the current engine for the gRPC layer, which outlives each engine.
 struct EngineSlot {
   ThreadedLoop loop;
-  // These belong to the loop's turns.
+  // Use these two fields only within the loop's turns.
   Engine* engine = nullptr;
   std::string why_unavailable = "it is starting";
 

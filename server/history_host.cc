@@ -4,7 +4,7 @@ namespace swarmflow::server {
 namespace {
 
 constexpr Duration kFeedRetryPause{100};
-// An estimate that saves measuring what is small.
+// The assumed size of a small feed item, which saves measuring it.
 constexpr std::size_t kSmallItemBytes = 2000;
 
 }  // namespace
@@ -43,7 +43,7 @@ void HistoryHost::SetView(const ClusterView& view) {
 
 void HistoryHost::Handle(const pb::DescribeWorkflowRequest& request,
                          Reply<pb::DescribeWorkflowResponse> reply) {
-  // Once we are gone, the service can only drop the reply.
+  // Capturing `this` is safe: once the host is gone, the service can only drop the reply.
   auto explain = [this, space = request.namespace_(),
                   reply = std::move(reply)](Result<pb::DescribeWorkflowResponse> description) mutable {
     if (description) {
@@ -117,7 +117,7 @@ void HistoryHost::Offer(pb::TaskOffer offer) {
   }
 }
 
-// A token does not name its queue, and these two are rare, so every feed gets them.
+// A token does not name its queue, and revocations and withdrawals are rare, so every feed gets them.
 void HistoryHost::Revoke(const pb::TaskToken& token) {
   for (auto& [epoch, feed] : feeds_) {
     if (feed.accepted) *feed.writer->Add(kSmallItemBytes).mutable_revocation() = token;

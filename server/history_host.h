@@ -6,8 +6,8 @@
 
 namespace swarmflow::server {
 
-// The history service of one lease, with a feed to each matching lease. A feed that breaks is opened
-// again, and all its queues' tasks are then offered anew, so nothing that it lost matters.
+// The history service of one shard lease, with a feed (a stream) to each matching shard lease. A feed that
+// breaks is opened again, and all its queues' tasks are then offered anew, so lost messages do not matter.
 class HistoryHost final : private Dispatcher {
  public:
   using Dial = std::function<std::shared_ptr<Link<pb::ToMatching>>(const Member&, Receiver<pb::ToHistory>)>;
@@ -17,7 +17,7 @@ class HistoryHost final : private Dispatcher {
               history::Service::Courier courier, const history::ServiceOptions& options);
   ~HistoryHost() override;
 
-  // Takes up what is stored, and then calls `done`. Calls may come only after that.
+  // Loads the stored state, and then calls `done`. Calls may come only after that.
   void Recover(Callback<> done);
   void SetView(const ClusterView& view);
 
@@ -56,7 +56,7 @@ class HistoryHost final : private Dispatcher {
   const ShardLease lease_;
   const Dial dial_;
   bool ready_ = false;
-  std::map<std::int64_t, Feed> feeds_;  // By matching's epoch.
+  std::map<std::int64_t, Feed> feeds_;  // By the epoch of the matching shard lease.
   history::Service service_;
 };
 

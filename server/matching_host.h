@@ -8,8 +8,8 @@
 
 namespace swarmflow::server {
 
-// The matching service of one lease, with the feeds that history tenures have opened to it. It keeps each
-// request until it is answered, and repeats it on the next feed that has its shard.
+// The matching service of one shard lease, with the feeds that history services have opened to it. The host
+// keeps each request until it is answered, and repeats it on the next feed that has the request's shard.
 class MatchingHost final : private matching::Histories {
  public:
   // `store` must call nothing back once this is destroyed.
@@ -47,7 +47,8 @@ class MatchingHost final : private matching::Histories {
   Loop& loop_;
   const ShardLease lease_;
   std::list<Feed> feeds_;
-  std::map<std::uint64_t, Pending> pending_;  // By id, which is their order. The workers' tasks bound it.
+  // By request id, and so in request order. The number of tasks that workers hold bounds the size.
+  std::map<std::uint64_t, Pending> pending_;
   std::uint64_t requests_made_ = 0;
   std::set<QueueKey> polled_;
   matching::Service service_;

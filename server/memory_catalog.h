@@ -1,6 +1,6 @@
 #pragma once
 
-// What goes with a history::MemoryStore.
+// The in-memory catalog and session store that go with a history::MemoryStore.
 
 #include <ranges>
 

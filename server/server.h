@@ -27,9 +27,9 @@ struct ServeOptions {
   // Tells this server from the others on the database. A restarted server that keeps its name takes
   // its shards back at once; any other waits for the lease.
   std::string name;
-  std::string address;                     // Where the others reach it.
+  std::string address;                     // Where other servers reach this server.
   std::array<bool, 2> offers{true, true};  // By Role.
-  std::optional<int> shard_count;          // What the database must have.
+  std::optional<int> shard_count;          // The shard count that the database must have.
   Duration shard_lease = std::chrono::seconds(10);
   Duration worker_lease = std::chrono::seconds(10);
   bool has_metrics = false;

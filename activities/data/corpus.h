@@ -17,7 +17,7 @@ class TokenReader {
  public:
   TokenReader(v1::TokenFile file, std::int64_t vocab);
 
-  // `length` ids from each of `starts`.
+  // Reads `length` token ids from each of `starts`.
   TokenBatch Read(const std::vector<std::int64_t>& starts, std::int64_t length);
   void Expect(const std::vector<std::int64_t>& starts, std::int64_t length);
   // Checks the ids in the first 256 MiB. The rest are checked as they are read.
@@ -39,8 +39,8 @@ class Corpus {
  public:
   Corpus(Config config, const v1::RunIdentity& run);
 
-  // A function of the seed, the step and each sample's number within the step. `draw` counts the times that
-  // an operator has had the step's samples replaced.
+  // The batch depends only on the seed, the step and each sample's number within the step. `draw` counts the
+  // times that an operator has had the step's samples replaced.
   TokenBatch TrainingBatch(std::int64_t step, std::int64_t microbatch, std::uint32_t draw = 0);
   TokenBatch ValidationBatch(std::int64_t batch);
 

@@ -14,7 +14,7 @@ namespace swarmflow::training {
 namespace {
 
 constexpr std::int64_t kPieceBytes = 1 << 20;
-// A line of JSON is held whole, and so is text in which a BPE finds no place to cut.
+// These limits bound what must be held whole in memory: a line of JSON, and text that a BPE cannot split.
 constexpr std::size_t kMaxLineBytes = 64 << 20;
 constexpr std::size_t kMaxUncutBytes = 8 << 20;
 
@@ -49,7 +49,7 @@ struct TextSink {
   bool takes_any_bytes = false;
   std::function<std::size_t(std::string_view)> safe_cut;
   std::function<void(std::string_view)> take;  // May throw UnknownText.
-  std::function<void()> end_document;          // Empty if a line break ends one.
+  std::function<void()> end_document;          // Empty if a line break ends a document.
 };
 
 class DocumentReader {
@@ -113,7 +113,7 @@ class DocumentReader {
     std::string held;
     pieces_.Each(*source_, [&](std::string_view piece) {
       held += piece;
-      // The last character may not be whole yet, and the document's end needs it.
+      // Hold back the last character: it may be incomplete, and ending the document needs it.
       const std::string_view whole = std::string_view(held).substr(0, CharacterStart(held, held.size() - 1));
       ExpectUtf8(whole);
       std::size_t cut = 0;

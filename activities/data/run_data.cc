@@ -17,7 +17,7 @@ namespace {
 // without it.
 constexpr std::int64_t kMaxSpareCopyBytes = 256 << 20;
 
-// A digest takes reading the whole file.
+// Computing the digest requires reading the whole file.
 v1::TokenFile TokenFileAt(const fs::path& path, const TokenLayout& layout, bool with_digest = true) {
   v1::TokenFile file;
   file.set_path(path);
@@ -33,7 +33,7 @@ bool HasSameSources(const DataConfig& left, const DataConfig& right) {
          std::tie(right.path, right.validation_path, right.format, right.field);
 }
 
-// Whatever names or links lead to them.
+// Returns a path that identifies the source, whatever names or links lead to it.
 fs::path IdentityOf(const Source& source) {
   return IsObjectUrl(source.path) ? source.path : fs::canonical(source.path);
 }
@@ -115,8 +115,8 @@ void RunData::TakeFromOrigin(const Origin& origin) {
   if (theirs.data.tokenizer == "byte") {
     weights_tokenizer_ = RunTokenizer(theirs, folder) ? "byte" : "";
   } else {
-    // The file that it was read from may have changed, and other data would number the characters
-    // differently.
+    // Prefer the origin run's saved tokenizer: the file that it came from may have changed, and a `char`
+    // tokenizer built from other data would number the characters differently.
     const bool keeps = data.tokenizer == theirs.data.tokenizer || data.tokenizer == "char";
     const fs::path own = RunTokenizerPath(folder);
     if (check_) check_(own);
@@ -131,7 +131,7 @@ void RunData::TakeFromOrigin(const Origin& origin) {
   if (origin.reread_data || !HasSameSources(theirs.data, data)) return;
   const std::optional<v1::RunIdentity> owner = RunFolder(folder).Owner();
   origin_data_ = checkpoint.Data();
-  // The manifests of release 0.1 do not say.
+  // The manifests of release 0.1 have no data fingerprint, so take it from the folder's owner.
   if (!origin_data_ && owner && owner->data().size() > 0 &&
       nlohmann::json::parse(owner->config())["data"]["path"] == theirs.data.path)
     origin_data_ = owner->data();
@@ -184,7 +184,7 @@ void RunData::CheckTokenizer() const {
 }
 
 void RunData::CheckTokenizer(const Tokenizer& tokenizer) const {
-  // Token files that name no tokenizer may be of any.
+  // Token files that name no tokenizer may have come from any tokenizer.
   const bool unknown = config_.data.tokenizer == "byte" && training_.front().format == DataFormat::kTokens &&
                        origin_inputs_.empty();
   if (weights_tokenizer_.empty() || unknown) return;
@@ -192,7 +192,7 @@ void RunData::CheckTokenizer(const Tokenizer& tokenizer) const {
   try {
     theirs = MakeTokenizer(weights_tokenizer_, {});
   } catch (const InputError&) {
-    return;  // It is of a kind that we cannot read, so there is nothing to compare.
+    return;  // The weights' tokenizer is of a kind that we cannot read, so there is nothing to compare.
   }
   if (tokenizer.Extends(*theirs)) return;
   throw InputError(
@@ -221,7 +221,7 @@ v1::TokenFile RunData::Describe(const Reading& reading, Tokenizer& tokenizer, co
     TokenReader::CheckBeginning(file, vocab);
     if (!write || first.path == copy) return file;
     if (IsObjectUrl(first.path) || first.size > kMaxSpareCopyBytes) {
-      if (IsReadable(copy)) StoreOf(copy).Delete(copy);  // An earlier owner's.
+      if (IsReadable(copy)) StoreOf(copy).Delete(copy);  // An earlier owner of the folder left this copy.
       return file;
     }
   }

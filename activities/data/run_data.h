@@ -1,6 +1,6 @@
 #pragma once
 
-// From the data that a configuration names to the token files that its run samples. Everything here throws
+// Turns the data that a configuration names into the token files that its run samples. Everything here throws
 // InputError or std::system_error.
 
 #include "activities/data/reading.h"
@@ -8,10 +8,10 @@
 
 namespace swarmflow::training {
 
-// `name` is "byte", "char" or a path. A tokenizer of characters takes those of all the readings.
+// `name` is "byte", "char" or a path. The "char" tokenizer takes its characters from all of `readings`.
 std::unique_ptr<Tokenizer> MakeTokenizer(const std::string& name, const std::vector<Reading>& readings);
 
-// Refuses token files that cannot have come from this tokenizer, as far as they say.
+// Refuses token files whose format or saved tokenizer shows that they cannot have come from this tokenizer.
 void ExpectTokenizer(const std::vector<Source>& sources, const Tokenizer& tokenizer, std::int64_t vocab,
                      const PathCheck& check = nullptr);
 
@@ -23,17 +23,19 @@ inline fs::path RunTokenizerPath(const fs::path& checkpoint_dir) {
 }
 inline constexpr const char* kTrainingCopy = "train.npy";
 inline constexpr const char* kValidationCopy = "validation.npy";
-// One of those two, for sampling. It is empty if the run has no such copy.
+// Describes the run's kTrainingCopy or kValidationCopy, for sampling. Empty if the run has no such copy.
 v1::TokenFile OwnCopy(const fs::path& checkpoint_dir, const char* name);
 
-// The one that the checkpoints in that folder were trained with. Null for token files that came without one.
+// Returns the tokenizer that the checkpoints in `checkpoint_dir` were trained with, or null if the data was
+// token files that came without a tokenizer.
 std::unique_ptr<Tokenizer> RunTokenizer(const Config& config, const fs::path& checkpoint_dir);
 
 class RunData {
  public:
   using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
 
-  // A run that starts from a checkpoint keeps that one's tokenizer and, unless told otherwise, its very data.
+  // The checkpoint that a run starts from. The run keeps that checkpoint's tokenizer and, unless
+  // `reread_data` is set, exactly the same data.
   struct Origin {
     std::string folder;
     bool reread_data;
@@ -44,17 +46,17 @@ class RunData {
                    Progress progress = nullptr);
 
   // Refuses a tokenizer whose ids mean other things than they did to the weights that the run starts with.
-  // It leaves `char` to the next two, which read the data.
+  // The `char` tokenizer depends on the data, so Measure and Prepare check it instead.
   void CheckTokenizer() const;
 
   // Whether the files are sampled where they lie. Other data is tokenized into checkpoint.dir.
   [[nodiscard]] bool InPlace() const { return InPlace(training_) && InPlace(validation_); }
 
-  // Whether it goes on with the copies that checkpoint.dir already has.
+  // Whether the run reuses the copies of the data that checkpoint.dir already has.
   [[nodiscard]] bool KeepsInputs() const { return origin_inputs_ == RunInputs(config_.checkpoint.dir); }
 
-  // Both check the data, and fill in the run's `data`, `tokens` and `validation`. The first writes nothing,
-  // and gives only counts.
+  // Measure and Prepare both check the data, and fill in the run's `data`, `tokens` and `validation`. Measure
+  // writes no files, and gives only counts.
   void Measure(v1::RunIdentity& run) const { Describe(run, /*write=*/false); }
   void Prepare(v1::RunIdentity& run) const { Describe(run, /*write=*/true); }
 
@@ -72,10 +74,10 @@ class RunData {
   Progress progress_;
   std::vector<Source> training_;
   std::vector<Source> validation_;
-  fs::path origin_inputs_;  // Set if those are the origin's copies.
-  // What the training data must be, if it is to be the origin's.
+  fs::path origin_inputs_;  // Set if the sources above are the origin run's copies.
+  // The fingerprint that the training data must have, if the run keeps the origin's data.
   std::optional<v1::Fingerprint> origin_data_;
-  std::string weights_tokenizer_;  // "byte" or a path, if it is known.
+  std::string weights_tokenizer_;  // The starting weights' tokenizer, if known: "byte" or a path.
 };
 
 }  // namespace swarmflow::training

@@ -78,7 +78,8 @@ struct Walk {
       sources.push_back(Examine(path, format));
       return;
     }
-    if (!IsObjectUrl(path) && !visited.insert(fs::canonical(path)).second) return;  // A link has led back.
+    // A symbolic link has led back to a folder that was already visited.
+    if (!IsObjectUrl(path) && !visited.insert(fs::canonical(path)).second) return;
     std::vector<std::string> names = StoreOf(path).List(path);
     std::ranges::sort(names);
     for (const std::string& name : names) {

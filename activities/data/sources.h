@@ -14,14 +14,14 @@ struct Source {
   fs::path path;
   DataFormat format = DataFormat::kText;  // Never kAuto.
   std::int64_t size = 0;
-  TokenLayout layout;  // For text, its bytes after any byte order mark.
+  TokenLayout layout;  // For text, describes the bytes after any byte order mark.
 };
 
 // Throws if the path may not be read.
 using PathCheck = std::function<void(const fs::path&)>;
 
-// The file, or all under the folder but for hidden ones, in the order of their names. Throws InputError for a
-// file that is compressed, cut short or in UTF-16, and for token files among text.
+// Lists the file at `path`, or all files under that folder except hidden ones, sorted by name. Throws
+// InputError for a file that is compressed, truncated or in UTF-16, and for token files mixed with text.
 std::vector<Source> FindSources(const fs::path& path, DataFormat format, const PathCheck& check = nullptr);
 
 // Throws InputError for a local file that cannot be read.
@@ -32,7 +32,7 @@ inline std::string TokenizerBeside(const fs::path& token_file) {
   return token_file.string() + ".tokenizer.json";
 }
 
-// Whether it is the name of what an upload leaves when its process is killed.
+// Whether `name` is that of the temporary file that an upload leaves when its process is killed.
 inline bool IsPartialFile(std::string_view name) {
   return name.starts_with('.') && name.ends_with(".partial");
 }

@@ -16,7 +16,7 @@ constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr std::int64_t kWrittenHeaderBytes = 128;
 constexpr std::int64_t kWriteBytes = 1 << 20;
 
-// An llm.c header is 256 32-bit numbers: one of these, a version and the count.
+// An llm.c header is 256 32-bit numbers, beginning with one of these magic numbers, a version and the count.
 constexpr std::uint64_t kLlmc16Bit = 20240520;
 constexpr std::uint64_t kLlmc32Bit = 20240801;
 constexpr std::int64_t kLlmcHeaderBytes = 1024;
@@ -28,8 +28,8 @@ bool IsLlmc(std::string_view head) {
 bool LooksWide(std::string_view head) {
   const auto ids = std::views::iota(std::int64_t{0}, std::ssize(head) / 4) |
                    std::views::transform([&](std::int64_t i) { return IdAt(head, i, 4); });
-  // The high half of a wide id is below 16. Narrow ids of a tiny vocabulary look the same, but so do their
-  // low halves.
+  // The high 16 bits of a 32-bit id are below 16. Pairs of 16-bit ids from a tiny vocabulary look the same,
+  // but their low halves are small too.
   const auto low_half = [](std::uint64_t id) { return id & 0xffff; };
   if (ids.size() < 64 || std::ranges::max(ids) == 0) return false;
   return std::ranges::max(ids) < 1 << 16 || (std::cmp_less(std::ranges::max(ids), Tokenizer::kMaxSize) &&

@@ -10,17 +10,17 @@
 
 namespace swarmflow::training {
 
-// Keeps the blocks of a slow file that were last asked for, up to kCapacity bytes. Safe on any thread.
+// An LRU cache of a slow file's blocks, up to kCapacity bytes. Safe on any thread.
 class BlockCache {
  public:
   static constexpr std::int64_t kBlock = 16 << 10;
   static constexpr std::int64_t kCapacity = 64 << 20;
 
-  // `fetch` begins to get the kBlock bytes, or the file's last, from an offset.
+  // `fetch` starts to read the block at an offset: kBlock bytes, or fewer at the end of the file.
   explicit BlockCache(std::function<std::shared_future<std::string>(std::int64_t)> fetch)
       : fetch_(std::move(fetch)) {}
 
-  // As in Ranges. A block that could not be fetched is fetched again by the next call.
+  // Read and Expect work as in Ranges. A block that could not be fetched is fetched again by the next call.
   std::string Read(std::span<const std::int64_t> starts, std::int64_t length);
   void Expect(std::span<const std::int64_t> starts, std::int64_t length) { Request(starts, length); }
 

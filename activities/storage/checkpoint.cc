@@ -20,7 +20,8 @@ fs::path LayerPath(const fs::path& folder, const std::string& layer) {
   return folder / (layer + ".safetensors");
 }
 
-// Runs `read`, for which a missing file is damage. Any other failure to read says nothing of the file.
+// Runs `read`, and treats a missing file as a damaged checkpoint. Any other I/O error is not
+// evidence of damage.
 template <class Read>
 auto ReadOrBlame(const fs::path& folder, Read read) {
   const auto damaged = [&](const std::exception& error) {

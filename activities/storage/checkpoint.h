@@ -19,7 +19,8 @@ v1::LayerFile WriteLayerFile(const fs::path& folder, const std::string& layer,
 // Checks that every layer's file is there, writes the manifest, and returns its digest.
 std::string WriteManifest(const fs::path& folder, const v1::CommitCheckpointInput& commit);
 
-// Its methods throw DamagedCheckpoint, naming the file, for anything that is not as it was written.
+// Reads a stored checkpoint. Its methods throw DamagedCheckpoint, naming the file, for anything that is not
+// as it was written.
 class Checkpoint {
  public:
   // Reads the manifest, and checks its digest unless that is empty.
@@ -30,19 +31,19 @@ class Checkpoint {
   [[nodiscard]] const std::string& ManifestSha256() const { return manifest_sha256_; }
   [[nodiscard]] const Config& GetConfig() const { return config_; }
   [[nodiscard]] const std::string& TrainingId() const { return training_id_; }
-  // Of what it was trained on. Release 0.1 did not record it.
+  // The fingerprint of the training data. Release 0.1 did not record it.
   [[nodiscard]] const std::optional<v1::Fingerprint>& Data() const { return data_; }
-  // Whether it was made on the way to the step of a rollback.
+  // Whether the checkpoint was saved during a rollback, before the run reached the rollback's target step.
   [[nodiscard]] bool Provisional() const { return provisional_; }
 
   // Checks the file's digest first.
   [[nodiscard]] std::unique_ptr<SafetensorsFile> OpenLayer(int layer) const;
 
-  // Checks every file's digest. It and Export hold a few MiB at a time, however large the model is.
+  // Checks every file's digest. Verify and Export hold a few MiB at a time, however large the model is.
   void Verify() const;
 
-  // Hands `write` one safetensors file with all the weights, and returns its digest. It holds nothing
-  // that depends on the run's name, place or history. If this throws, what `write` has got is worthless.
+  // Streams one safetensors file with all the weights to `write`, and returns its digest. The file holds
+  // nothing that depends on the run's name, location or history. If this throws, discard what was written.
   std::string Export(const std::function<void(std::string_view)>& write) const;
 
  private:
@@ -62,7 +63,7 @@ class Checkpoint {
 // Checks that a run with `config` can go on from this checkpoint. Throws InputError.
 Checkpoint OpenOrigin(const fs::path& folder, const Config& config);
 
-// The keys in which a model differs from the one that some weights were trained as, and which matter to them.
+// Lists the configuration keys that matter to the weights and that differ between `trained` and `model`.
 std::vector<std::string> ModelDifferences(const ModelConfig& trained, const ModelConfig& model);
 
 // A file that is read tensor by tensor.

@@ -17,7 +17,7 @@ class Sha256 {
   Sha256();
 
   void Add(std::string_view bytes);
-  // In hexadecimal. Nothing may be added afterwards.
+  // Returns the digest in hexadecimal. Nothing may be added afterwards.
   std::string Finish();
 
   static std::string Of(std::string_view bytes);
@@ -27,17 +27,17 @@ class Sha256 {
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
 };
 
-// Of a file's content. Above 256 MiB, its `digest` covers only 1,024 evenly spaced blocks of 64 KiB, and its
-// `sha256` covers every byte.
+// Fingerprints a file's content. Above 256 MiB, the fingerprint's `digest` covers only 1,024 evenly spaced
+// blocks of 64 KiB, and its `sha256` covers every byte.
 v1::Fingerprint FingerprintOf(const fs::path& path, Ranges& file);
-// The same, but data in an object store is known by its ETag, so that nobody has to download it all.
+// Like FingerprintOf, but identifies data in an object store by its ETag, to avoid downloading it all.
 v1::Fingerprint DataFingerprintOf(const fs::path& path, Ranges& file);
 
-// As run.json and manifest.json hold it.
+// Convert a fingerprint to and from its form in run.json and manifest.json.
 nlohmann::ordered_json FingerprintToJson(const v1::Fingerprint& fingerprint);
 v1::Fingerprint FingerprintFromJson(const nlohmann::json& json);
 
-// Whether both are of the same bytes, as far as they tell.
+// Whether two fingerprints describe the same bytes, as far as their fields can show.
 bool IsSame(const v1::Fingerprint& left, const v1::Fingerprint& right);
 
 // Throws an InputError, naming the difference, unless the file is as the run first saw it. A large file or an

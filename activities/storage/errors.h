@@ -13,13 +13,13 @@ class InputError : public std::runtime_error {
       : std::runtime_error(std::format(format, std::forward<Args>(args)...)) {}
 };
 
-// A checkpoint is not as it was written. An older one may still serve.
+// A checkpoint is not as it was written. An older checkpoint may still be usable.
 class DamagedCheckpoint : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// Its manifest is not there, which may be the fault of this machine's view of the store.
+// A checkpoint's manifest is missing, though perhaps only from this machine's view of the store.
 class MissingCheckpoint : public DamagedCheckpoint {
  public:
   using DamagedCheckpoint::DamagedCheckpoint;

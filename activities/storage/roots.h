@@ -22,7 +22,7 @@ class Roots {
   void CheckPath(std::string_view key, const fs::path& path) const;
 
  private:
-  std::vector<fs::path> roots_;  // Of which "s3://" alone stands for every bucket.
+  std::vector<fs::path> roots_;  // A bare "s3://" stands for every bucket.
 };
 
 }  // namespace swarmflow::training

@@ -105,7 +105,7 @@ void RunFolder::CheckAvailable(const v1::RunIdentity& run, const OwnerLookup& lo
 void RunFolder::Claim(const v1::RunIdentity& run, const OwnerLookup& look_up) const {
   CheckAvailable(run, look_up);
   if (StoreOf(path_).WriteNew(path_ / "run.json", OwnerFile(run))) return;
-  CheckAvailable(run, look_up);  // Its owner may have come since.
+  CheckAvailable(run, look_up);  // Another run may have claimed the folder since the first check.
   WriteStored(path_ / "run.json", OwnerFile(run));
 }
 
@@ -134,7 +134,7 @@ fs::path RunFolder::CheckpointPath(const std::string& folder) const {
 }
 
 std::vector<std::pair<std::int64_t, fs::path>> RunFolder::Checkpoints() const {
-  // By placement first, since a rollback leaves higher steps behind.
+  // Sort by placement first, since a rollback leaves checkpoints of higher steps behind.
   std::map<std::pair<std::int64_t, std::int64_t>, fs::path, std::greater<>> found;
   for (const std::string& name : StoreOf(path_).List(path_)) {
     const auto numbers = ParseFolderName(name);

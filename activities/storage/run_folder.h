@@ -26,30 +26,30 @@ class RunFolder {
 
   [[nodiscard]] const fs::path& Path() const { return path_; }
 
-  // The run that has claimed it, if any.
+  // The run that has claimed the folder, if any.
   [[nodiscard]] std::optional<v1::RunIdentity> Owner() const;
 
   // Refuses a folder that cannot be written, that holds another run's checkpoints, or whose owner may still
   // be using it. A run that starts from one of the folder's checkpoints may take it from an owner that is not
   // open.
   void CheckAvailable(const v1::RunIdentity& run, const OwnerLookup& look_up) const;
-  // Checks that, and takes the folder. Of two runs that find it free at once, only one does.
+  // Runs CheckAvailable, and claims the folder. If two runs find it free at once, only one of them gets it.
   void Claim(const v1::RunIdentity& run, const OwnerLookup& look_up) const;
   // Records the data that the owner has prepared.
   void RecordPrepared(const v1::RunIdentity& run) const;
   void ExpectOwner(const v1::RunIdentity& run) const;
 
-  // Refuses a name that is not a checkpoint folder's, and so can lead nowhere else.
+  // Refuses any name that is not a checkpoint folder's, so the result cannot point anywhere else.
   [[nodiscard]] fs::path CheckpointPath(const std::string& folder) const;
 
   // The folders that have a manifest, with their steps, newest first.
   [[nodiscard]] std::vector<std::pair<std::int64_t, fs::path>> Checkpoints() const;
 
-  // The highest that any folder's name has, or 0.
+  // The highest placement number in any checkpoint folder's name, or 0.
   [[nodiscard]] std::uint32_t LastPlacement() const;
 
   void WriteLog(std::int64_t part, std::string_view lines) const;
-  // The parts' numbers, rising.
+  // The numbers of the metrics log's parts, in ascending order.
   [[nodiscard]] std::vector<std::int64_t> LogParts() const;
   [[nodiscard]] std::string ReadLog(std::int64_t part) const;
 

@@ -34,7 +34,7 @@ namespace s3 = Aws::S3::Model;
 
 // S3 takes 10,000 parts, so this allows a file of 156 GiB.
 constexpr std::size_t kPartBytes = std::size_t{16} << 20;
-// A request mostly waits. At 30 ms for each, these fetch 2,000 samples a second.
+// A request mostly waits. At 30 ms a request, this many threads fetch 2,000 samples a second.
 constexpr std::size_t kFetchThreads = 64;
 constexpr std::size_t kPartsInFlight = 4;
 
@@ -55,13 +55,14 @@ Configuration NetworkSettings() {
   config.caFile = Setting({"AWS_CA_BUNDLE"});
   config.allowSystemProxy = true;
   config.connectTimeoutMs = 3000;
-  config.requestTimeoutMs = 10'000;  // Of silence.
+  config.requestTimeoutMs = 10'000;  // Limits silence, and not the whole request.
   config.retryStrategy = std::make_shared<Aws::Client::DefaultRetryStrategy>(2, 100);
   return config;
 }
 
-// All that the environment and a profile can name. The library's own chain goes on to the instance's
-// metadata, which we contact only when asked to, and does not assume a profile's role.
+// Provides every kind of credentials that the environment and a profile can name. The AWS SDK's
+// default chain goes on to the instance's metadata, which we contact only when asked to, and does not
+// assume a profile's role.
 class ConfiguredCredentials final : public Aws::Auth::AWSCredentialsProviderChain {
  public:
   ConfiguredCredentials() {
@@ -104,10 +105,11 @@ Aws::S3::S3Client* NewClient(bool bucket_in_host) {
   return new Aws::S3::S3Client(credentials, nullptr, config);
 }
 
-// Most stores other than Amazon's want the bucket in the path. One that does not says so in its first answer.
+// Most stores other than Amazon's want the bucket in the path. A store that does not refuses the first
+// request, which sets this flag.
 std::atomic<bool> path_style_refused = false;
 
-// None of these is ever destroyed, because a request may be under way when the process exits.
+// The clients are never destroyed, because a request may be under way when the process exits.
 Aws::S3::S3Client& Client() {
   if (Endpoint().empty() || path_style_refused) {
     static Aws::S3::S3Client& by_host = *NewClient(/*bucket_in_host=*/true);
@@ -142,7 +144,8 @@ Request RequestFor(const fs::path& url) {
   return request;
 }
 
-// Makes a request. An answer to HEAD has no body, so a refusal of one is asked for again as a GET.
+// Sends a request. A response to HEAD has no body to explain a refusal, so a refused HEAD is repeated
+// as a GET.
 template <class Outcome, class Request>
 Outcome Send(Outcome (Aws::S3::S3Client::*call)(const Request&) const, const Request& request) {
   Aws::S3::S3Client& client = Client();
@@ -322,7 +325,7 @@ class ObjectUpload final : public Upload {
 
   const fs::path url_;
   std::string buffer_;
-  std::string id_;  // Of an unfinished upload in parts.
+  std::string id_;  // The id of an unfinished multipart upload.
   s3::CompletedMultipartUpload parts_;
   std::deque<std::future<s3::CompletedPart>> sending_;
 };

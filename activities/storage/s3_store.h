@@ -4,8 +4,8 @@
 
 namespace swarmflow::training {
 
-// The object store that the environment names; docs/swarm.md lists the variables. A missing object is
-// ENOENT, a refusal EACCES, a missing bucket ENXIO, a changed object ESTALE, and all that may pass EAGAIN.
+// The object store that the environment names; docs/swarm.md lists the variables. A missing object is ENOENT,
+// a refusal EACCES, a missing bucket ENXIO, a changed object ESTALE, and any transient error EAGAIN.
 Store& S3Store();
 
 }  // namespace swarmflow::training

@@ -13,7 +13,7 @@
 
 namespace swarmflow::training {
 
-// What comes before the tensors' bytes. It reads only their names and sizes.
+// Returns the bytes that precede the tensors' data. Only the tensors' names and sizes are read.
 std::string SafetensorsHeader(const std::vector<TensorView>& tensors);
 
 // Hands `write` the file's bytes, piece by piece. Equal tensors always make equal bytes.
@@ -39,7 +39,7 @@ class SafetensorsIndex {
   [[nodiscard]] const std::map<std::string, Entry>& Entries() const { return entries_; }
   // A float32 tensor that must have these sizes.
   [[nodiscard]] const Entry& Floats(const std::string& name, const std::vector<std::int64_t>& sizes) const;
-  // The names of all but Adam's moments, in the order in which they lie. They must be float32.
+  // The names of all tensors except Adam's moments, in file order. These tensors must be float32.
   [[nodiscard]] std::vector<std::string> Weights() const;
 
  private:
@@ -47,7 +47,7 @@ class SafetensorsIndex {
   std::map<std::string, Entry> entries_;
 };
 
-// A whole stored file. Throws std::system_error if it cannot be read, and InputError for what it holds.
+// A whole stored file. Throws std::system_error if it cannot be read, and InputError for invalid content.
 class SafetensorsFile {
  public:
   explicit SafetensorsFile(const fs::path& path) : SafetensorsFile(path, StoreOf(path).Open(path)) {}

@@ -12,7 +12,7 @@ namespace swarmflow::training {
 void ShareLikeSources(const fs::path& copy, const std::vector<fs::path>& sources) {
   if (IsObjectUrl(copy)) return;
   std::set<fs::path> seen;
-  std::set<gid_t> groups;  // That an account must be in.
+  std::set<gid_t> groups;  // The groups that an account must be in to read the sources.
   for (const fs::path& source : sources | std::views::filter(std::not_fn(IsObjectUrl))) {
     // The file must be readable, and each folder above it searchable.
     mode_t right = S_IROTH;

@@ -27,21 +27,21 @@ class Ranges {
  public:
   virtual ~Ranges() = default;
 
-  // Both as it was when opened. The stamp is what the store changes with each write.
+  // Size and Stamp describe the file as it was when opened. The store changes the stamp with each write.
   [[nodiscard]] virtual std::int64_t Size() const = 0;
   [[nodiscard]] virtual std::string Stamp() const = 0;
-  // Whether the file must be opened again, and what has been read from it must be doubted.
+  // Whether the file may have changed since it was opened. If so, reopen it and distrust what was read.
   [[nodiscard]] virtual bool Touched() const = 0;
 
   // `length` bytes from each of `starts`, joined. All must lie within the file.
   virtual std::string Read(std::span<const std::int64_t> starts, std::int64_t length) = 0;
-  // For going through the file once: it keeps nothing.
+  // Reads a range without caching it, for a single pass through the file.
   virtual std::string Scan(std::int64_t start, std::int64_t length) = 0;
-  // Says what will be read soon. It returns at once, and never fails.
+  // A prefetch hint: names the ranges that will be read soon. Returns at once, and never fails.
   virtual void Expect(std::span<const std::int64_t> /*starts*/, std::int64_t /*length*/) {}
 };
 
-// A file that appears under its name whole and durable, or not at all. For one thread.
+// Writes a file that appears under its name whole and durable, or not at all. Not thread-safe.
 class Upload {
  public:
   virtual ~Upload() = default;
@@ -58,11 +58,11 @@ class Store {
   virtual std::optional<std::uint64_t> SizeOf(const fs::path& file) = 0;
   virtual std::unique_ptr<Blob> Open(const fs::path& file) = 0;
   virtual std::unique_ptr<Ranges> OpenRanges(const fs::path& file) = 0;
-  // Makes the folders above it too.
+  // Also creates the file's parent folders.
   virtual std::unique_ptr<Upload> Create(const fs::path& file) = 0;
   // Writes a file unless it exists, and says whether it did. Of two such calls at once, only one does.
   virtual bool WriteNew(const fs::path& file, std::string_view bytes) = 0;
-  // The names of what lies directly in it, in no order. A missing folder is empty.
+  // The names of the folder's direct children, in no order. A missing folder is empty.
   virtual std::vector<std::string> List(const fs::path& folder) = 0;
   // Deletes a file, or a folder with all in it, if it exists.
   virtual void Delete(const fs::path& path) = 0;
@@ -74,7 +74,8 @@ Store& StoreOf(const fs::path& path);
 
 bool IsFolder(const fs::path& path);
 
-// For a file that may well be missing. Without the right to list a bucket, S3 refuses to say that one is.
+// Use this for a file that may well be missing: without the right to list a bucket, S3 denies access instead
+// of reporting a missing object.
 bool IsReadable(const fs::path& file);
 
 // Hands `take` those bytes of the file, a few MiB at a time.

@@ -31,7 +31,7 @@ std::string Announce(const WorkflowHandle<Payload>& handle) {
                      handle.first_run_id);
 }
 
-// Once the server has answered, a wait outlasts its restarts.
+// Makes a client whose waits outlast restarts of the server. Use it once the server has answered a call.
 Client PatientClient(const Globals& globals) {
   ClientOptions options = globals.client;
   options.patience = std::chrono::years(1);
@@ -96,7 +96,7 @@ void FollowHistory(const Globals& globals, const WorkflowFlags& flags) {
   }
 }
 
-// For a signal or an update.
+// Returns the workflow to start along with a signal or an update, if the flags ask for one.
 std::optional<StartSpec> StartIfAsked(const WorkflowFlags& flags) {
   if (flags.start.type.empty() && flags.start.options.task_queue.empty() && flags.start_input.text.empty())
     return std::nullopt;
@@ -156,7 +156,8 @@ void DescribeWorkflow(const Globals& globals, const WorkflowFlags& flags) {
   }
   constexpr std::size_t kChildrenLookedAt = 10;
   for (const PendingChild& child : run.pending_children | std::views::take(kChildrenLookedAt)) {
-    if (client.Count({.workflow_id = child.workflow_id}) == 0) continue;  // Its start is on its way.
+    // Skip a child that has been requested but has not started yet.
+    if (client.Count({.workflow_id = child.workflow_id}) == 0) continue;
     const std::vector<std::string> obstacles = client.Describe(child.workflow_id).obstacles;
     if (!obstacles.empty())
       run.obstacles.push_back(std::format("child '{}': {}", child.workflow_id, obstacles.front()));

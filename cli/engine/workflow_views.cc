@@ -11,7 +11,7 @@
 namespace swarmflow::cli {
 namespace {
 
-// Of each kind of thing that a run waits for.
+// How many of each kind of thing that a run waits for are listed in text output.
 constexpr std::size_t kWaitsInText = 10;
 
 OrderedJson SummaryJson(const RunSummary& run) {

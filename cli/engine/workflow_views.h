@@ -12,7 +12,7 @@ void PrintDescription(const Globals& globals, const RunDescription& run,
                       const std::vector<std::string>& code_waits);
 
 void PrintHistory(const Globals& globals, const std::vector<HistoryEvent>& events);
-// One line, at once.
+// Prints one event on one line, without buffering.
 void PrintEvent(const Globals& globals, const HistoryEvent& event);
 
 // A failure with its causes, on one line.

@@ -19,7 +19,7 @@ struct Globals {
 
   [[nodiscard]] Client Connect() const { return Client(client); }
 
-  // Prints whichever was asked for. Rows are aligned in columns.
+  // Prints `json` or `rows`, whichever --output asked for. Rows are aligned in columns.
   void Print(const OrderedJson& json, const Rows& rows) const;
   [[nodiscard]] bool WantsJson() const { return output == "json"; }
 };
@@ -43,9 +43,9 @@ OrderedJson TimeOrNull(std::optional<TimePoint> time);
 // "key=value, key=value"
 std::string ShowPairs(const std::map<std::string, std::string>& pairs);
 
-// For a row, which Print escapes.
+// Formats JSON for a table row. The result is not escaped, because Print escapes rows.
 std::string Readable(const OrderedJson& json);
-// In ASCII.
+// Serializes JSON using only ASCII.
 std::string JsonText(const OrderedJson& json);
 
 // A JSON payload as itself, and any other as a note of its kind and size.

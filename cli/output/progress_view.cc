@@ -78,7 +78,7 @@ void ProgressView::Show(const Progress& progress) {
 
 void ProgressView::SayWhatChanged(const Progress& progress) {
   if (progress.last_recovery && progress.last_recovery != shown_.last_recovery) {
-    // The account of a recovery gets fuller as it goes on.
+    // A recovery's description grows as the recovery goes on, so only its first version gets the number.
     Say(progress.recoveries == shown_.recoveries
             ? *progress.last_recovery
             : std::format("recovery {}: {}", progress.recoveries, *progress.last_recovery));

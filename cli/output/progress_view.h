@@ -9,7 +9,7 @@ namespace swarmflow::cli {
 
 inline constexpr std::string_view kClearLine = "\r\x1b[K";
 
-// Whether standard error is one that can be drawn on.
+// Whether standard error is a terminal that can be drawn on.
 bool IsTerminal();
 
 // "embed..layers.1 on w1, layers.2..head on w2"

@@ -5,7 +5,7 @@
 #include "common/contracts/protocol.h"
 #include "swarmflow/v1/api.pb.h"
 
-// Those that the history service answers.
+// The calls that the history service answers.
 #define SWARMFLOW_HISTORY_CALLS(X)                        \
   X(StartWorkflow, RunReference, kWrite)                  \
   X(SignalWorkflow, RunReference, kWrite)                 \

@@ -1,6 +1,6 @@
 #pragma once
 
-// How history and matching see each other. Neither calls back before it returns.
+// The interfaces between the history and matching services. No method calls back before it returns.
 
 #include <string>
 
@@ -19,7 +19,7 @@ struct QueueKey {
   auto operator<=>(const QueueKey&) const = default;
 };
 
-// Matching, as history sees it. It remembers nothing durably: history offers a run's tasks again
+// The matching service, as history sees it. Matching stores no tasks: history offers a run's tasks again
 // whenever it loads the run, and whenever matching may have lost them.
 class Dispatcher {
  public:
@@ -31,10 +31,10 @@ class Dispatcher {
   // Takes a task off its queue, or tells the worker that has it to stop. Ignores an unknown token.
   virtual void Revoke(const pb::TaskToken& token) = 0;
 
-  // Only takes it off its queue. If a session is already asking to start it, that may still succeed.
+  // Takes a task off its queue, and tells no worker. A start that is already requested may still succeed.
   virtual void Withdraw(const pb::TaskToken& token) = 0;
 
-  // False while the heartbeats of some queue's workers have no way to us.
+  // False while some queue's matching service is unreachable, so that its workers' heartbeats cannot arrive.
   [[nodiscard]] virtual bool ReachesAllQueues() const = 0;
 };
 
@@ -47,7 +47,7 @@ class TaskSource {
   // order, and each is safe to repeat.
   virtual void Ask(pb::TaskRequest request, Callback<pb::TaskReply> done) = 0;
 
-  // Whether any worker takes tasks from the queue. History fetches a parked backlog only for those.
+  // Tells history whether any worker polls the queue. History fetches parked runs only for polled queues.
   virtual void SetPolled(const QueueKey& queue, bool polled) = 0;
 };
 

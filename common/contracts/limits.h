@@ -31,14 +31,15 @@ inline constexpr std::size_t kMaxPendingTimers = 20'000;
 // Children that have not closed, and signals and cancellations that have not been delivered.
 inline constexpr std::size_t kMaxPendingMessages = 20'000;
 inline constexpr std::size_t kMaxPendingQueries = 100;
-// Those that wait to be accepted, and those whose handlers run.
+// Counts the updates that wait to be accepted, and the updates whose handlers are running.
 inline constexpr std::size_t kMaxPendingUpdates = 1000;
 inline constexpr std::size_t kMaxAttributes = 64;
 
 // A server keeps its schedules in memory.
 inline constexpr std::size_t kMaxSchedules = 10'000;
 inline constexpr std::size_t kMaxScheduleBytes = 32'768;
-// What one server has in hand at once, by default. Waits for a result are counted apart, and may be more.
+// The default limits on the calls that one server handles at once. Waits for a result are counted separately,
+// and have a higher limit.
 inline constexpr std::size_t kMaxCallsInFlight = 4096;
 inline constexpr std::size_t kMaxCallBytesInFlight = 64 * kMiB;
 inline constexpr std::size_t kMaxWaitsInFlight = 10'000;

@@ -9,8 +9,9 @@
 
 namespace swarmflow {
 
-// The services' only source of time and ordering. They run in turns, one at a time, and so need no
-// locks; a test can drive the same code with a clock of its own. Call these from within a turn.
+// The event loop, which is the services' only source of time and ordering. Services run in turns: a turn is
+// one piece of work plus all that it defers. Turns run one at a time, so services need no locks, and a test
+// can drive the same code with a clock of its own. Call these methods from within a turn.
 class Loop {
  public:
   using TimerId = std::pair<TimePoint, std::uint64_t>;
@@ -22,7 +23,7 @@ class Loop {
   // Runs `work` later in this turn, in the order of the calls.
   virtual void Defer(Callback<> work) = 0;
 
-  // Runs `work` in this turn once nothing deferred is left: the moment to send what it has gathered.
+  // Runs `work` in this turn once no deferred work is left. Use it to send what the turn has batched.
   virtual void AtEndOfTurn(Callback<> work) = 0;
 
   virtual TimerId At(TimePoint time, Callback<> work) = 0;

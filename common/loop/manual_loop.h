@@ -7,7 +7,7 @@
 
 namespace swarmflow {
 
-// A loop whose clock moves only when its owner says. For one thread.
+// A loop whose clock moves only when its owner advances it. Not thread-safe.
 class ManualLoop final : public Loop {
  public:
   explicit ManualLoop(TimePoint start) : now_(start) {}

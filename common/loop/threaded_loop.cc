@@ -42,7 +42,9 @@ void ThreadedLoop::RunTimers() {
     const TimePoint now = Now();
     while (!timers_.empty() && timers_.begin()->first.first <= now) {
       timers_.extract(timers_.begin()).mapped()();
-      Drain();  // Each is a turn of its own, because the next may destroy what this one deferred work for.
+      // Each timer gets a turn of its own, because the next timer may destroy what this timer's
+      // deferred work uses.
+      Drain();
     }
     asleep_until_ = now + std::chrono::seconds(1);
     if (!timers_.empty()) asleep_until_ = std::min(asleep_until_, timers_.begin()->first.first);

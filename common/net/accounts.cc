@@ -79,7 +79,7 @@ std::optional<uid_t> CallerAccount(const Address& ours, const Address& theirs) {
 }
 
 std::optional<uid_t> CalleeAccount(const Address& ours, const Address& theirs) {
-  // The listener comes first: a connection that is still not accepted afterwards is in that one's queue.
+  // Look up the listener first: a connection that is still unaccepted afterwards is in that listener's queue.
   const std::optional<uid_t> listener = ListenerAccount(theirs);
   const std::optional<inet_diag_msg> found = FindSocket(theirs, ours);
   if (!found) return std::nullopt;

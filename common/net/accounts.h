@@ -12,12 +12,12 @@
 
 namespace swarmflow {
 
-// This process's account, or root.
+// Whether `account` is this process's account or root.
 bool IsOwnAccount(std::optional<uid_t> account);
-// "account 'ada'", or words for one that is not known.
+// Returns "account 'ada'", or a phrase that says that the account is unknown.
 std::string DescribeAccount(std::optional<uid_t> account);
 
-// For these, addresses must be numeric. There is no answer for a socket that has been closed.
+// The next three functions need numeric addresses, and return nothing for a socket that has been closed.
 
 // The account that has dialled `ours` from `theirs`.
 std::optional<uid_t> CallerAccount(const Address& ours, const Address& theirs);

@@ -5,7 +5,7 @@
 
 namespace swarmflow {
 
-// Where a process's credentials lie, as flags give it. Any may be empty.
+// The paths of a process's credential files, as given by flags. Any may be empty.
 struct CredentialFiles {
   std::string ca;
   std::string cert;
@@ -20,7 +20,7 @@ struct Credentials {
 
   [[nodiscard]] bool DialsWithTls() const { return !ca.empty() || !cert.empty(); }
 
-  std::string ca;  // Without one, the system's authorities are trusted.
+  std::string ca;  // If empty, the system's certificate authorities are trusted.
   std::string cert;
   std::string key;
   std::string token;
@@ -28,10 +28,10 @@ struct Credentials {
   bool trusts_any_account = false;
 };
 
-// Who may connect to a port. The own account includes root.
+// Who may connect to a port. kOwnAccount includes root.
 enum class Callers : std::uint8_t { kAnyone, kOwnAccount, kWithCertificate };
 
-// Throws std::invalid_argument unless it can be a bearer token. `what` begins the message.
+// Throws std::invalid_argument unless `token` is a valid bearer token. `what` begins the message.
 void CheckToken(const std::string& token, const std::string& what);
 
 }  // namespace swarmflow

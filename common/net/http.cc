@@ -10,7 +10,7 @@ HttpListener::HttpListener(std::unique_ptr<httplib::Server> server, Address& add
                            std::string_view what, std::string_view flag)
     : server_(std::move(server)) {
   server_->set_tcp_nodelay(true);
-  // The library's own choice would let two servers share a port.
+  // httplib's default socket options would let two servers share a port.
   server_->set_socket_options([](int socket) {
     const int yes = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);

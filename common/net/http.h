@@ -14,9 +14,9 @@ namespace swarmflow {
 // Serves on a thread of its own until it is destroyed.
 class HttpListener {
  public:
-  // `server` has its routes. With `own_account_only`, other accounts of this machine but root get 403. Port 0
-  // in `address` is changed to the one taken. Throws std::runtime_error, which ends with `flag`, if it cannot
-  // listen.
+  // `server` must already have its routes. With `own_account_only`, this machine's other accounts, except
+  // root, get 403. Port 0 in `address` is replaced by the port that was bound. If listening fails, throws
+  // std::runtime_error with a message that ends with `flag`.
   HttpListener(std::unique_ptr<httplib::Server> server, Address& address, bool own_account_only,
                std::string_view what, std::string_view flag);
   ~HttpListener();

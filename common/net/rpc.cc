@@ -23,7 +23,7 @@
 namespace swarmflow {
 namespace {
 
-// A peer that is frozen or cut off is noticed within the sum of these.
+// A peer that is frozen or cut off is noticed within kKeepAliveMs + kKeepAliveTimeoutMs.
 constexpr int kKeepAliveMs = 2000;
 constexpr int kKeepAliveTimeoutMs = 5000;
 constexpr int kConnectTimeoutMs = 3000;
@@ -44,8 +44,8 @@ void SetOption(const Descriptor& socket, int level, int option) {
   setsockopt(socket.Get(), level, option, &on, sizeof on);
 }
 
-// A socket for each of the name's addresses that this machine has, all on one port. gRPC says only that it
-// failed, and accepts a name of which it could bind just one address.
+// Binds a socket for each of the name's addresses that this machine has, all on one port. gRPC's own binding
+// gives no cause for a failure, and accepts a name of which it could bind just one address.
 std::expected<std::vector<Descriptor>, std::string> Bind(const Address& address) {
   const auto resolved = Resolve(address);
   if (!resolved) return std::unexpected(resolved.error());
@@ -56,7 +56,7 @@ std::expected<std::vector<Descriptor>, std::string> Bind(const Address& address)
     if (!tried.emplace(reinterpret_cast<const char*>(each->ai_addr), each->ai_addrlen).second) continue;
     Descriptor listener(socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
     SetOption(listener, SOL_SOCKET, SO_REUSEADDR);
-    // The port lies at the same place in both families.
+    // The port has the same offset in IPv4 and IPv6 socket addresses.
     if (!bound.empty())
       reinterpret_cast<sockaddr_in*>(each->ai_addr)->sin_port =
           htons(static_cast<std::uint16_t>(LocalEnd(bound.front().Get()).port));
@@ -100,7 +100,7 @@ void AcceptOwnAccount(const std::stop_token& stop, const Descriptor& listener,
   }
 }
 
-// Why not, if it cannot be reached or is another account's.
+// Connects to `address`. Returns the reason instead if it cannot be reached or is another account's.
 std::expected<Descriptor, std::string> DialOwnAccount(const Address& address) {
   const auto resolved = Resolve(address);
   if (!resolved) return std::unexpected(resolved.error());
@@ -156,12 +156,13 @@ void Authorize(grpc::ClientContext& context, const Credentials& credentials) {
 std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, const Credentials& credentials) {
   QuietenGrpc();
   grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeoutMs);  // Which is what it sets.
+  // Despite its name, this argument sets the connect timeout.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeoutMs);
   arguments.SetInt("grpc.http2.ping_timeout_ms", kKeepAliveTimeoutMs);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  // A channel of its own connects at once, where a shared one may be waiting out a backoff.
+  // A private subchannel connects at once, whereas a shared subchannel may be waiting out a backoff.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);

@@ -12,8 +12,8 @@
 
 namespace swarmflow {
 
-// A channel that contacts `address` and nothing else: no proxy, and no configuration from DNS.
-// One that must check the account at the other end has a single connection, so open another after a failure.
+// Opens a channel that contacts `address` and nothing else: no proxy, and no configuration from DNS. A
+// channel that must check the account at the other end cannot reconnect, so open another after a failure.
 std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, const Credentials& credentials = {});
 
 // Puts the token, if there is one, on a call.

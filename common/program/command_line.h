@@ -4,7 +4,7 @@
 
 namespace swarmflow {
 
-// Thrown by a command to end the program with this status, having said what there is to say.
+// Thrown by a command that has already printed its message, to end the program with this status.
 struct ExitStatus {
   int value;
 };
@@ -13,7 +13,7 @@ struct ExitStatus {
 // threw and 2 for wrong usage, having printed one line about it.
 int RunCommandLine(CLI::App& app, int argc, char** argv);
 
-// Accept HOST:PORT, and several of them with commas between.
+// These validators accept one HOST:PORT, and a comma-separated list of them, respectively.
 CLI::Validator AddressValidator();
 CLI::Validator AddressListValidator();
 

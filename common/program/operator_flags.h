@@ -12,7 +12,7 @@ namespace swarmflow {
 
 void AddCredentialFlags(CLI::App& app, CredentialFiles& files);
 
-// Copies them into a swarmflow::ClientOptions.
+// Copies the credential paths into a swarmflow::ClientOptions.
 template <class Options>
 void UseCredentials(Options& client, const CredentialFiles& files) {
   client.tls_ca = files.ca;
@@ -25,7 +25,7 @@ void UseCredentials(Options& client, const CredentialFiles& files) {
 class MetricsEndpoint {
  public:
   void AddFlags(CLI::App& app);
-  // Serves until destroyed, and says whether it was asked to. Throws if the address cannot be used.
+  // If --metrics was given, serves until destroyed and returns true. Throws if the address cannot be used.
   bool Start();
 
  private:

@@ -10,7 +10,7 @@
 namespace swarmflow {
 namespace {
 
-// Readable from the first signal on, since nobody reads it.
+// An eventfd that stays readable from the first signal on, since nobody reads it.
 int stop_event = -1;
 
 void OnStopSignal(int /*signal*/) { eventfd_write(stop_event, 1); }

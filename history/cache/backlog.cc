@@ -36,7 +36,7 @@ void Backlog::Fetch(const QueueKey& key, Queue& queue) {
       return;
     }
     queue.may_have_parked = false;
-    // By then, those that were fetched before are no longer stored as parked.
+    // After the commit, the runs that were fetched earlier are no longer stored as parked.
     committer_.AfterCommit([this, key] {
       store_.FindParked(key, kRunsFetchedAtOnce,
                         [this, key](const std::vector<WorkflowKey>& found) { OnFound(key, found); });

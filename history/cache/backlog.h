@@ -17,7 +17,7 @@ class Backlog {
     explicit Queue(Loop& loop) : next_look(loop) {}
     bool may_have_parked = true;
     bool fetching = false;
-    std::vector<WorkflowKey> fetched;  // Those that may still be waiting.
+    std::vector<WorkflowKey> fetched;  // The fetched runs that may still be waiting for a worker.
     Alarm next_look;
   };
 

@@ -53,7 +53,7 @@ void Committer::StageDiscard(const WorkflowKey& key, const std::string& run_id) 
 
 void Committer::StageDeletion(const Run& newest) {
   OpenBatch().deleted_workflows[newest.key] = newest.generation;
-  // A statement does not see its own writes, so they must not be made.
+  // A statement does not see its own writes, so the deletion would miss this batch's. Drop them instead.
   for (auto& [run_id, change] : open_.runs) {
     if (change.key == newest.key) change = {.key = newest.key, .discard = true};
   }

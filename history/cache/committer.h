@@ -8,15 +8,15 @@
 
 namespace swarmflow::history {
 
-// Group commit. One batch is with the store while the next gathers every change that is made
-// meanwhile. Nothing waits for a timer: an idle store gets a change at the end of its turn.
+// Group commit. While the store writes one batch, the next batch gathers every change that is made. Nothing
+// waits for a timer: an idle store gets a change at the end of the turn that made it.
 class Committer {
  public:
   Committer(Loop& loop, Store& store) : loop_(loop), store_(store) {}
 
   // Adds the events and bookkeeping of `effects`, and the run's row if `row_changed`.
   void Stage(const Run& run, Effects& effects, bool row_changed);
-  // Adds the row of a run that has been parked or taken up again, and the queues that it is parked on.
+  // Adds the row of a run that has been parked or unparked, and the queues that it is parked on.
   void StageBacklog(const Run& run, QueueWaits waits);
   void StageDiscard(const WorkflowKey& key, const std::string& run_id);
   // Deletes `newest`, which has closed, and every run of its workflow before it.
@@ -28,8 +28,8 @@ class Committer {
   // the order in which they were added.
   void AfterCommit(Callback<> done);
 
-  // The same, and the store has also found the shards to be ours at some time after this call. So a former
-  // owner cannot answer from what it remembers.
+  // Like AfterCommit, but also waits until the store has confirmed, at some time after this call, that this
+  // server still holds the shard lease. So a former owner cannot answer from stale memory.
   void AfterConfirmation(Callback<> done) {
     OpenBatch().confirm = true;
     AfterCommit(std::move(done));

@@ -7,9 +7,9 @@ namespace swarmflow::history {
 namespace {
 
 constexpr Duration kScanInterval{1000};
-// A scan loads what wakes this soon, so that its timers fire on time.
+// A scan loads the workflows that wake within this time, so that their timers fire on time.
 constexpr Duration kScanHorizon = 2 * kScanInterval;
-// Loads share a connection with commits, which wait behind no more than this many.
+// Loads share a connection with commits, so a commit waits behind at most this many loads.
 constexpr std::size_t kLoadsAtOnce = 100;
 
 }  // namespace
@@ -18,7 +18,7 @@ void Workflows::Recover(Callback<> done) { LoadWaking(TimePoint(), std::move(don
 
 void Workflows::LoadWaking(TimePoint from, Callback<> done) {
   Callback<> then = [this, done = std::move(done)] mutable {
-    // Those with tasks, which wake at the epoch, are in memory from now on.
+    // Workflows with tasks have wake time 0 and are in memory from now on, so later scans start at 1.
     if (limits_) scan_.Set(loop_.Now() + kScanInterval, [this] { LoadWaking(FromMillis(1), [] {}); });
     done();
   };
@@ -83,7 +83,7 @@ void Workflows::Unpin(Workflow& workflow) {
   }
 }
 
-// One that cannot be parked is lru_position again by its next change.
+// A workflow that cannot be parked leaves the LRU list, and its next change puts it back.
 void Workflows::Park(Workflow& workflow) {
   workflow.lru_position.Leave();
   if (!workflow.run || !workflow.run->Open() || DueSoon(*workflow.run)) return;

@@ -5,13 +5,13 @@
 
 namespace swarmflow::history {
 
-// Things that may be evicted, the least recently used first, and the bytes that they take.
+// A list of items that may be evicted, least recently used first, with the total bytes that they take.
 template <class T>
 class LruList {
   using Items = std::list<std::pair<T*, std::size_t>>;
 
  public:
-  // Where a thing lies, if it is on any lru.
+  // An item's position, if the item is on an LRU list.
   class Position {
    public:
     void Leave() {
@@ -33,8 +33,8 @@ class LruList {
     bytes_ += bytes;
   }
 
-  // The oldest, if the lru holds more than `limit`. The newest few stay, however large they are, so that
-  // a large run is not loaded for each of its steps.
+  // Returns the oldest item if the list holds more than `limit` bytes, and otherwise null. The newest few
+  // items stay, however large they are, so that a large run is not reloaded for each of its steps.
   [[nodiscard]] T* Excess(std::size_t limit) const {
     constexpr std::size_t kAlwaysKept = 3;
     return bytes_ > limit && items_.size() > kAlwaysKept ? items_.front().first : nullptr;

@@ -37,7 +37,8 @@ void Outbox::OnAnswer(Lines::iterator line, Result<pb::RunReference> receipt) {
   const pb::Message& message = line->second.messages.front();
   sender_.Acknowledge(message, std::move(receipt), [this, line, &message] {
     committer_.OpenBatch().delivered[message.id()] = SenderOf(message);
-    // Were the next sent sooner, a crash could let a refused message be tried again after it.
+    // Send the next message only after the commit. Otherwise a crash could let a refused message be retried
+    // after its successor.
     committer_.AfterCommit([this, line] {
       line->second.messages.pop_front();
       if (line->second.messages.empty()) {

@@ -7,17 +7,18 @@
 
 namespace swarmflow::history {
 
-// Messages from runs and schedules to workflows. Each is repeated, across crashes too, until its receiver
-// has answered. Those from one sender to one workflow arrive in order.
+// Delivers messages from runs and schedules to workflows. Each message is retried, across crashes too, until
+// its receiver has answered. Messages from one sender to one workflow arrive in order.
 class Outbox {
  public:
   class Sender {
    public:
     virtual ~Sender() = default;
-    // Takes effect once, however often it is called. After kUnavailable or kResourceExhausted it is called
-    // again.
+    // Delivers the message, which takes effect once however often it is delivered. The outbox calls this
+    // again after kUnavailable or kResourceExhausted.
     virtual void Deliver(const pb::Message& message, Reply<pb::RunReference> reply) = 0;
-    // Tells the sender. Calls `staged` once that change, if there is one, has been staged.
+    // Gives the receipt to the run or schedule that sent the message. Calls `staged` once the resulting
+    // change, if there is one, has been staged.
     virtual void Acknowledge(const pb::Message& message, Result<pb::RunReference> receipt,
                              Callback<> staged) = 0;
   };
@@ -27,13 +28,13 @@ class Outbox {
 
   // Stages the message, and delivers it after the commit.
   void Send(pb::Message message);
-  // Delivers one that is stored already.
+  // Delivers a message that is already stored.
   void Resume(pb::Message message);
 
  private:
   struct Line {
     explicit Line(Loop& loop) : retry(loop) {}
-    std::deque<pb::Message> messages;  // The first is on its way.
+    std::deque<pb::Message> messages;  // The first message is being delivered.
     Duration pause{};
     Alarm retry;
   };
@@ -46,7 +47,7 @@ class Outbox {
   Committer& committer_;
   Sender& sender_;
   Lines lines_;
-  // A reply that is dropped when the engine is torn down may be dropped after we are.
+  // Lets a reply detect that the outbox is gone: engine teardown may drop replies after destroying it.
   std::shared_ptr<Outbox*> self_ = std::make_shared<Outbox*>(this);
 };
 

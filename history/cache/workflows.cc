@@ -84,7 +84,7 @@ void Workflows::Change(Workflow& workflow, Callback<Transition&> decide) {
   Transition change(run, loop_.Now());
   decide(change);
   NoteUpdates(workflow, change.updates);
-  // Callers that a run leaves are for the run that follows it.
+  // Queries and updates that a closed run leaves unanswered wait for the next run of the chain.
   run.task.callers_wait = run.Open() ? !workflow.queries.Empty() || workflow.updates.NeedTask()
                                      : !workflow.queries.Empty() && run.ChainEnded();
   Effects effects = std::move(change).Finish();
@@ -95,7 +95,7 @@ void Workflows::Change(Workflow& workflow, Callback<Transition&> decide) {
                        std::ranges::any_of(effects.events, &pb::Event::has_attribute_updated));
   Dispatch(std::move(effects));
   SetAlarm(workflow);
-  // Were it evicted before the commit, a load would read the state from before this change.
+  // If the workflow were evicted before the commit, a load would read the state from before this change.
   PinUntilCommit(workflow);
   if (closed) OnClosed(workflow);
 }
@@ -103,7 +103,7 @@ void Workflows::Change(Workflow& workflow, Callback<Transition&> decide) {
 void Workflows::NoteUpdates(Workflow& workflow, const std::vector<UpdateNews>& updates) {
   for (const UpdateNews& news : updates) {
     workflow.updates.Apply(news);
-    // Until it has an outcome, the run itself shows that it was accepted.
+    // An update without an outcome needs no record here: the run itself shows that it was accepted.
     if (!news.outcome) continue;
     pb::Answer answer;
     *answer.mutable_outcome() = *news.outcome;
@@ -129,7 +129,7 @@ void Workflows::Delete(Workflow& workflow) {
 
 void Workflows::Discard(const RunFilter& run) {
   committer_.StageDiscard(run.key, run.run_id);
-  // By then, a load that could still see the run has called back.
+  // After the commit, any load that could still see the run has called back.
   committer_.AfterCommit([this, run] {
     const auto cached = cached_.find(run.key);
     if (cached == cached_.end() || !cached->second.run || cached->second.run->run_id != run.run_id) return;
@@ -176,7 +176,7 @@ void Workflows::OnClosed(Workflow& workflow) {
 }
 
 void Workflows::SetAlarm(Workflow& workflow) {
-  // An alarm that rings early finds nothing due, which is cheaper than moving it at every change.
+  // An alarm that fires early finds nothing due, which is cheaper than moving the alarm at every change.
   const TimePoint next = workflow.run.value().deadlines.Next();
   if (next >= workflow.alarm_time) return;
   workflow.alarm_time = next;

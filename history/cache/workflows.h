@@ -32,12 +32,12 @@ struct Workflow {
 
   const WorkflowKey key;
   std::optional<Run> run;       // The current run, if there is one.
-  std::list<Watcher> watchers;  // Wait for the chain of runs to end.
+  std::list<Watcher> watchers;  // Callers who wait for the chain of runs to end.
   Queries queries;
   Updates updates;
-  int resets = 0;  // Those that are reading its history. Signals wait for them.
+  int resets = 0;  // The resets that are reading this workflow's history. Signals wait for them.
 
-  // The rest is the cache's own.
+  // Only the cache (Workflows) uses the fields below.
   bool loaded = false;
   std::int64_t generation = 0;
   std::vector<Callback<Workflow&>> awaiting_load;
@@ -47,15 +47,16 @@ struct Workflow {
   TimePoint alarm_time = kNever;
 };
 
-// What workflows that no worker is busy with may take of a server's memory, by Run::Footprint.
+// Memory limits, by Run::Footprint, for the cached workflows that no worker is busy with.
 struct CacheLimits {
-  std::size_t idle_bytes = 8 << 20;      // Those without tasks.
-  std::size_t waiting_bytes = 32 << 20;  // Those with tasks.
+  std::size_t idle_bytes = 8 << 20;      // For workflows without tasks.
+  std::size_t waiting_bytes = 32 << 20;  // For workflows with tasks.
 };
 
-// The cache of workflows, and the one position where a transition's effects are carried out. An idle
-// workflow may be evicted, and is loaded again by its next call, or shortly before its next timer. One
-// whose tasks all wait for a worker may be parked, and is also loaded again for a worker: see Backlog.
+// The cache of workflows, and the one place where a transition's effects are carried out. An idle workflow
+// may be evicted, and is loaded again by its next call, or shortly before its next timer. A workflow whose
+// tasks all wait for a worker may be parked: evicted, with a stored row for each queue that it waits on. A
+// parked workflow is also loaded again when a worker can take its tasks; see Backlog.
 class Workflows {
  public:
   // Without `limits`, nothing is evicted, and so nothing need be looked for in the store.
@@ -69,9 +70,9 @@ class Workflows {
   void OfferAgain(const std::function<bool(const std::string& space, const std::string& task_queue)>& lost);
 
   [[nodiscard]] std::size_t Size() const { return cached_.size(); }
-  // Whether it is in memory with an unstarted task on the queue, and none started.
+  // Whether the workflow is in memory with an unstarted task on the queue, and has no started task.
   [[nodiscard]] bool WaitsOn(const WorkflowKey& key, const QueueKey& queue) const;
-  // Told of each queue that a run has been parked on, once that is stored.
+  // Called with each queue that a run has been parked on, once the parking is stored.
   std::function<void(const QueueKey&)> on_parked;
 
   // Calls `use` when the workflow is in memory, which may be at once. Calls keep their order.

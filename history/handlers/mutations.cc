@@ -26,7 +26,7 @@ Result<> ValidateReason(const std::string& reason) {
   return ValidateSize("the reason", reason.size(), kMaxReasonBytes);
 }
 
-// For a request whose `start` is optional, and is meant to reach a running workflow too.
+// Validates the optional `start` of a signal or an update, which must also reach a running workflow.
 template <class Request>
 Result<> ValidateStartWith(const Request& request, std::string_view what, bool may_terminate) {
   if (!request.has_start()) return {};
@@ -197,7 +197,7 @@ void Mutations::Handle(const pb::UpdateWorkflowRequest& request, Reply<pb::Updat
                  committer_.AnswerAfterCommit(std::move(reply), std::unexpected(call.error()));
                  return;
                }
-               // A change that decides nothing still offers or withdraws the task that updates ride on.
+               // An empty transition still offers or withdraws the workflow task that carries updates.
                const auto settle = [this, &workflow] { workflows_.Change(workflow, [](Transition&) {}); };
                workflow.updates.Add(std::move(*call), std::move(reply), settle);
                settle();
@@ -243,7 +243,8 @@ void Mutations::Handle(const pb::ResetWorkflowRequest& request, Reply<pb::RunRef
     return;
   workflows_.With(KeyOf(request), [this, reset = std::make_unique<Reset>(request, std::move(reply))](
                                       Workflow& workflow) mutable {
-    // A signal that came after the history was read would be lost with the run that it went to.
+    // Hold signals back during the reset. A signal that came after the history was read would be lost with
+    // the old run.
     workflows_.Pin(workflow);
     ++workflow.resets;
     reset->workflow = &workflow;
@@ -358,7 +359,7 @@ void Mutations::Handle(const pb::Message& message, Reply<pb::RunReference> reply
     });
     return;
   }
-  // The receiver's state shows whether it has had one of these.
+  // These messages need no request record: the receiver's state shows whether it has had them.
   workflows_.With(KeyOf(message),
                   [this, message = message, reply = std::move(reply)](Workflow& workflow) mutable {
                     Reference result = Receive(workflow, std::move(message));

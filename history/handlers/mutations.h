@@ -27,7 +27,7 @@ class Mutations {
   void Handle(const pb::FinishActivityRequest& request, Reply<pb::RunReference> reply);
   void Handle(const pb::HeartbeatActivityRequest& request, Reply<pb::HeartbeatActivityResponse> reply);
 
-  // These two follow Outbox::Sender, at the receiver and at the sender.
+  // These two methods implement Outbox::Sender: Handle runs at the receiver, and Acknowledge at the sender.
   void Handle(const pb::Message& message, Reply<pb::RunReference> reply);
   void Acknowledge(const pb::Message& message, Result<pb::RunReference> receipt, Callback<> staged);
 

@@ -8,7 +8,7 @@
 
 namespace swarmflow::history {
 
-// A workflow's unanswered queries. They ride on its next workflow task, and are never stored.
+// A workflow's unanswered queries. They are attached to its next workflow task, and are never stored.
 class Queries {
  public:
   // Sends a query's answer once the state that it was made from is durable.
@@ -19,10 +19,10 @@ class Queries {
   // Refuses the query if too many wait, or if it has no answer after 10 s; then calls `on_expiry`.
   void Add(pb::Query query, Reply<pb::Payload> reply, std::string task_queue, Callback<> on_expiry);
 
-  // Adds waiting queries to a task that is starting, and forgets which rode on the task before.
+  // Attaches the waiting queries to a task that is starting, and forgets which were on the previous task.
   void AttachTo(pb::WorkflowTask& task);
 
-  // Answers those that rode on the task, from its report.
+  // Answers the queries that were attached to the task, from the task's report.
   void Settle(const pb::Report& report, const std::optional<Error>& failure, const Answer& answer);
 
   void RefuseAll(const Error& reason);
@@ -36,7 +36,7 @@ class Queries {
     pb::Query query;
     Reply<pb::Payload> reply;
     Alarm expiry;
-    int seat = -1;  // Its place in the running task.
+    int seat = -1;  // The query's index in the running task, or -1.
   };
 
   Loop& loop_;

@@ -72,7 +72,7 @@ void Reads::Handle(const pb::QueryWorkflowRequest& request, Reply<pb::Payload> r
           committer_.AnswerAfterCommit(std::move(reply), std::unexpected(able.error()));
           return;
         }
-        // A change that decides nothing still offers or withdraws the task that queries ride on.
+        // An empty transition still offers or withdraws the workflow task that carries queries.
         const auto settle = [this, &workflow] { workflows_.Change(workflow, [](Transition&) {}); };
         workflow.queries.Add(std::move(query), std::move(reply), workflow.run->Spec().task_queue(), settle);
         settle();

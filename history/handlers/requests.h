@@ -9,13 +9,13 @@ class Requests {
  public:
   Requests(Store& store, Committer& committer) : store_(store), committer_(committer) {}
 
-  // `done` gets the answer as of the moment at which it runs, committed or not.
+  // Looks up the request's answer. `done` gets the answer that is current when it runs, committed or not.
   void Find(const RequestKey& key, Callback<std::optional<pb::Answer>> done);
-  // Call it in the turn that stages the change.
+  // Records the request's answer. Call this in the turn that stages the change.
   void Record(const RequestKey& key, pb::Answer answer);
 
-  // Gives the `first` answer that Find found, or else that of `mutate`, after the commit. A refusal has
-  // changed nothing, and is not remembered.
+  // Replies, after the commit, with the `first` answer that Find found, or else with the result of `mutate`.
+  // A refusal has changed nothing, and is not remembered.
   void Answer(const RequestKey& key, const std::optional<pb::Answer>& first, Reply<pb::RunReference> reply,
               const std::function<Result<pb::RunReference>()>& mutate);
 
@@ -30,7 +30,8 @@ class Requests {
   std::map<RequestKey, Uncommitted> uncommitted_;
 };
 
-// Ids of different kinds never meet, whatever callers choose. A message's id begins with "message/".
+// The prefixes keep ids of different kinds from colliding, whatever ids callers choose. A message's id
+// begins with "message/".
 inline RequestKey CallKey(WorkflowKey workflow, const std::string& id) {
   return {std::move(workflow), "call/" + id};
 }

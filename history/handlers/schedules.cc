@@ -96,7 +96,7 @@ Result<> Schedules::Change(const pb::ChangeScheduleRequest& request) {
 void Schedules::Fire(Entry& entry, TimePoint time) {
   const pb::ScheduleSpec& spec = entry.state.spec();
   auto& firings = *entry.state.mutable_firings();
-  // The time is part of an id, so two firings must not share it.
+  // The time is part of the workflow id, so two firings must not share a time.
   if (!firings.empty()) time = std::max(time, FromMillis(firings.rbegin()->time_ms() + 1));
   const std::uint32_t number = firings.empty() ? 1 : firings.rbegin()->number() + 1;
   if (firings.size() == kFiringsKept) firings.erase(firings.begin());

@@ -19,13 +19,13 @@ class Schedules {
         outbox_(outbox),
         random_(std::move(random)) {}
 
-  // Takes up one that is stored.
+  // Resumes a schedule that was loaded from the store.
   void Resume(pb::Schedule schedule);
 
   void Handle(const pb::ChangeScheduleRequest& request, Reply<pb::Empty> reply);
   void Handle(const pb::ListSchedulesRequest& request, Reply<pb::ListSchedulesResponse> reply);
 
-  // Notes how a firing's start fared.
+  // Records whether a firing's workflow started or was refused.
   void Acknowledge(const pb::Message& message, const Result<pb::RunReference>& receipt);
 
  private:

@@ -7,13 +7,15 @@
 namespace swarmflow::history {
 namespace {
 
-// A longer wait for the commit that starts a task is not held against its timeouts.
+// If the commit that starts a task takes longer than this, the wait does not count toward
+// the task's timeouts.
 constexpr Duration kSlowCommit{50};
 
 std::optional<pb::Task> StartTask(Workflow& workflow, Transition& change, const pb::TaskRequest& request) {
   const pb::TaskToken& token = request.token();
   if (!IsWorkflowTask(token)) {
-    // An offer is made before its commit. If that was lost, its number may now be another activity's.
+    // An offer is made before its commit. If that commit was lost, the offer's number may now belong
+    // to another activity.
     const auto activity = change.run.activities.find(token.seq());
     if (activity == change.run.activities.end() || QueueOf(change.run, activity->second) != request.start())
       return std::nullopt;
@@ -111,7 +113,8 @@ bool Tasks::OnWorkflowReport(Workflow& workflow, Transition& change, SessionId s
   }
   for (const UpdateNews& news : change.updates) workflow.updates.Apply(news);
   workflow.updates.Settle(report, error, change.run.Open());
-  // A run that hands signals on has not read them, so its answers would miss them. The next run answers.
+  // A run that passes unread signals to the next run would answer queries without them, so the
+  // next run answers.
   if (!change.run.closing_event.workflow_continued_as_new().unread_signals().empty()) return true;
   // The answers wait for a commit that is staged only when this transition finishes.
   workflow.queries.Settle(report, error, [this](Reply<pb::Payload> reply, Result<pb::Payload> answer) {

@@ -5,13 +5,13 @@
 
 namespace swarmflow::history {
 
-// The history service's face toward matching: it brings each task's news to the run that it is for.
+// Handles matching's requests to the history service, by applying each to the run that owns the task.
 class Tasks {
  public:
   Tasks(Loop& loop, Committer& committer, Workflows& workflows)
       : loop_(loop), committer_(committer), workflows_(workflows) {}
 
-  // Follows TaskSource::Ask.
+  // Implements TaskSource::Ask.
   void Ask(pb::TaskRequest request, Callback<pb::TaskReply> done);
 
  private:

@@ -22,7 +22,8 @@ void Updates::AttachTo(pb::WorkflowTask& task) {
   std::size_t bytes = 0;
   for (Waiting& waiting : waiting_) {
     const pb::Update& update = waiting.call.update;
-    // Of two callers with one id, the second waits to see what becomes of the first.
+    // If two callers have the same update id, only the first is attached, and the second waits
+    // for its result.
     waiting.aboard = !waiting.call.accepted && bytes < kBatchBytes && ids.insert(update.id()).second;
     if (waiting.aboard) bytes += (*task.add_updates() = update).ByteSizeLong();
   }
@@ -71,7 +72,7 @@ void Updates::AnswerEach(const std::function<std::optional<Result<Response>>(Wai
     const auto waiting = next++;
     std::optional<Result<Response>> given = answer(*waiting);
     if (!given) continue;
-    // We may be inside the transition whose commit the answer must wait for.
+    // Defer the answer, because this may run inside the transition whose commit the answer must wait for.
     loop_.Defer(
         [&committer = committer_, reply = std::move(waiting->reply), given = std::move(*given)] mutable {
           committer.AnswerAfterCommit(std::move(reply), std::move(given));

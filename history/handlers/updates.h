@@ -6,7 +6,7 @@
 
 namespace swarmflow::history {
 
-// The callers who wait for a workflow's updates. An update rides on workflow tasks until it is accepted
+// The callers who wait for a workflow's updates. An update is attached to workflow tasks until it is accepted
 // or rejected, and nothing of it is stored before it is accepted.
 class Updates {
  public:
@@ -15,24 +15,24 @@ class Updates {
   struct Call {
     pb::Update update;
     bool accepted = false;
-    bool started = false;  // The chain was started for it.
-    // If the chain ends before accepting it, the caller should ask again, and so start another.
+    bool started = false;  // This call started the chain of runs.
+    // If the chain ends before accepting the update, the caller should ask again, which starts another chain.
     bool may_start_again = false;
     TimePoint expiry;
   };
 
   Updates(Loop& loop, Committer& committer) : loop_(loop), committer_(committer) {}
 
-  // At its expiry the caller is told to ask again, and `on_expiry` runs.
+  // Adds a waiting caller. At `call.expiry` the caller is told to ask again, and `on_expiry` runs.
   void Add(Call call, Reply<Response> reply, Callback<> on_expiry);
-  // Adds those that are not yet accepted to a task that is starting.
+  // Attaches the updates that are not yet accepted to a task that is starting.
   void AttachTo(pb::WorkflowTask& task);
-  // Follows a transition's news.
+  // Notes that a transition has accepted an update, and answers its callers if it has an outcome.
   void Apply(const UpdateNews& news);
-  // Rejects those that rode on the task and were not accepted, or refuses them if it failed. If the
-  // run closed, those that it did not come to go on waiting.
+  // Rejects the updates that were attached to the task and not accepted, or answers them with `failure` if
+  // the task failed. If the run closed, the updates that it did not reach go on waiting.
   void Settle(const pb::Report& report, const std::optional<Error>& failure, bool run_open);
-  // The chain has ended.
+  // Answers every waiting caller, because the chain of runs has ended.
   void Close(const Error& reason);
 
   [[nodiscard]] std::size_t Size() const { return waiting_.size(); }

@@ -9,7 +9,7 @@
 namespace swarmflow::history {
 namespace {
 
-// Follows what the commands so far would make of the run.
+// Validates commands in order, tracking the state that the earlier commands would leave the run in.
 class CommandChecker {
  public:
   explicit CommandChecker(const Run& run)

@@ -7,7 +7,7 @@ namespace swarmflow::history {
 
 pb::RunSummary Summarize(const Run& run);
 
-// All but `obstacles`, which takes knowledge of the workers.
+// Fills in every field except `obstacles`, which needs knowledge of the workers.
 pb::DescribeWorkflowResponse Describe(const Run& run, TimePoint now);
 
 }  // namespace swarmflow::history

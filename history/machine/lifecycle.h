@@ -9,7 +9,7 @@ namespace swarmflow::history {
 Result<> ValidateSpec(const pb::WorkflowSpec& spec);
 Result<> ValidateSignal(const pb::WorkflowSignaled& signal);
 
-// For these two, `change.run` must have its key and ids, and no events.
+// For StartRun and ContinueRun, `change.run` must have its key and ids, and no events.
 void StartRun(Transition& change, pb::WorkflowSpec spec,
               const std::optional<pb::Parent>& parent = std::nullopt);
 // Starts the run that follows `previous`, which must continue. After continuing as new it inherits the
@@ -26,7 +26,7 @@ void TimeOutRun(Transition& change);
 void CloseRun(Transition& change, pb::Event event);
 
 Result<> CheckOpen(const Run& run);
-// An error if the history, with this much more, would be past a limit.
+// Returns an error if adding this many events and bytes would take the history past a limit.
 Result<> CheckHistoryRoom(const Run& run, std::int64_t events, std::size_t bytes);
 
 }  // namespace swarmflow::history

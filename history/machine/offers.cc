@@ -15,7 +15,8 @@ std::optional<QueueWaits> WaitsIfParkable(const Run& run) {
   if (run.task.phase == WorkflowTask::Phase::kOffered)
     add(run.Spec().task_queue(), /*workflow=*/true, WorkflowTaskDueSince(run));
   for (const auto& [seq, activity] : run.activities) {
-    // The time of the last heartbeat is kept only in memory.
+    // A deferred activity can be parked only without a heartbeat timeout, because the time of the last
+    // heartbeat is kept only in memory.
     if (activity.attempt.deferred() && activity.request.heartbeat_ms() == 0) continue;
     if (activity.Running() || activity.request.session() != 0) return std::nullopt;
     if (activity.offered)

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a run's tasks, taken together, mean to matching.
+// Operations on all of a run's task offers to matching at once: parking, offering again and timeouts.
 
 #include <functional>
 #include <optional>
@@ -15,16 +15,17 @@ struct QueueWait {
 };
 using QueueWaits = std::map<QueueKey, QueueWait>;
 
-// What the run waits for, if it could wait outside memory: none of its tasks is with a worker or tied to one.
+// Returns the queues that the run waits on, provided that it can be parked, which requires that none of its
+// tasks is running on a worker or pinned to one.
 std::optional<QueueWaits> WaitsIfParkable(const Run& run);
 
 // Takes back every offer of a parkable run. Resume makes them again.
 std::vector<pb::TaskToken> Park(Run& run);
 
-// Matching has forgotten the tasks of the queues for which `lost` holds.
+// Offers again the tasks that matching has forgotten: those of the queues for which `lost` holds.
 void OfferAgain(Transition& change, const std::function<bool(const std::string& task_queue)>& lost);
 
-// Heartbeats had no way to us, so their absence is not held against the workers.
+// Restarts timeouts after a period in which heartbeats could not arrive, so that workers are not blamed.
 void RestartTimeouts(Transition& change);
 
 }  // namespace swarmflow::history

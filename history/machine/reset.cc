@@ -12,7 +12,9 @@ Result<std::string> ValidateReset(const Run& current, const std::vector<pb::Even
   const auto look_in = [&](const auto& memo) {
     if (memo.contains(kNoResetMemo)) reason = &memo.at(kNoResetMemo);
   };
-  look_in(current.memo);  // A reset would end it, and its history may be newer than the other run's code.
+  // Check the current run too: a reset would end it, and it may have run newer code than the run
+  // to reset from.
+  look_in(current.memo);
   for (const pb::Event& event : history) {
     look_in(event.workflow_started().spec().memo());
     if (event.memo_updated().key() == kNoResetMemo) reason = &event.memo_updated().value();
@@ -29,14 +31,15 @@ Result<std::string> ValidateReset(const Run& current, const std::vector<pb::Even
   }
   Run run;
   for (const pb::Event& event : std::span(history).first(event_id - 1)) Apply(run, event);
-  // Their answers have gone to the other run, and asking again would do the thing twice.
+  // The answers to pending children and messages went to the old run, and asking again would
+  // repeat their effects.
   if (!run.children.empty() || !run.messages.empty()) {
     return Refuse(Code::kFailedPrecondition,
                   "at event {} the run waited for another workflow; reset to before it started that child or "
                   "sent that message, or to after the answer",
                   event_id);
   }
-  if (!run.updates.empty()) {  // It would get a second outcome.
+  if (!run.updates.empty()) {  // A running update would get a second outcome.
     return Refuse(Code::kFailedPrecondition,
                   "at event {} an update's handler was running; reset to before it was accepted, or to after "
                   "it completed",

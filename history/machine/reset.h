@@ -7,8 +7,8 @@
 
 namespace swarmflow::history {
 
-// `current` is the workflow id's newest run, and `history` the whole of the one to go back into. Gives that
-// one's chain id.
+// `current` is the workflow id's newest run, and `history` is the whole history of the run to reset from.
+// Returns the chain id of the run that `history` belongs to.
 Result<std::string> ValidateReset(const Run& current, const std::vector<pb::Event>& history,
                                   std::int64_t event_id);
 

@@ -85,7 +85,7 @@ void ApplyOutcome(Run& run, Seq seq, std::uint32_t reporting_attempt, bool succe
 }
 
 void ApplyFailure(Run& run, const pb::ActivityFailed& failed) {
-  // Timeouts and lost workers are the server's verdicts, and not a report that could be repeated.
+  // The server decides timeouts and lost workers, so they have no worker's report that could be repeated.
   const pb::Failure::Kind kind = failed.failure().kind();
   const bool reported = kind == pb::Failure::APPLICATION || kind == pb::Failure::CANCELED;
   ApplyOutcome(run, failed.seq(), reported ? failed.attempt() : 0, /*succeeded=*/false);

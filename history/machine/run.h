@@ -38,7 +38,7 @@ struct Activity {
   bool cancel_requested = false;
 
   bool offered = false;    // Volatile: matching knows of the current attempt.
-  TimePoint heartbeat_at;  // Volatile, so an outage of ours is not held against the worker.
+  TimePoint heartbeat_at;  // Volatile, so that a server outage is not held against the worker.
 
   [[nodiscard]] bool Running() const { return attempt.session() != 0; }
 };
@@ -58,13 +58,13 @@ struct WorkflowTask {
 
   // All volatile.
   Phase phase = Phase::kNone;
-  std::uint64_t serial = 0;  // Tells tasks apart. It starts at random, to tell loads apart too.
-  SessionId session = 0;     // Runs the task; after it, has the run in its cache.
+  std::uint64_t serial = 0;  // Tells tasks apart. Starts at random, to differ between loads of the run.
+  SessionId session = 0;     // The session that runs the task, or ran the last and has the run cached.
   TimePoint started_at;
   std::int64_t through = 0;
   bool advance = false;
-  bool callers_wait = false;  // With queries or updates.
-  bool delayed = false;       // By the run's start delay.
+  bool callers_wait = false;  // Queries or updates wait for a task.
+  bool delayed = false;       // The run's start delay holds the task back.
   bool closing = false;       // A close was refused for unseen signals, so new signals must wait.
 };
 
@@ -102,12 +102,12 @@ struct Run {
   std::int64_t last_waking_event_id = 0;
   std::int64_t seen_through = 0;  // The last event that workflow code has answered.
   std::deque<pb::Event> unseen_signals;
-  std::deque<pb::Event> recent_events;  // The newest after `seen_through`, as far as a task holds.
+  std::deque<pb::Event> recent_events;  // The newest events after `seen_through`, as many as fit in a task.
   std::size_t recent_bytes = 0;
 
   Seq last_seq = 0;
   std::map<Seq, Activity> activities;
-  std::size_t activity_bytes = 0;  // Of their inputs.
+  std::size_t activity_bytes = 0;  // The total size of the activities' inputs.
   // To recognise a repeated report: each ended activity's attempt, and whether it succeeded.
   std::unordered_map<Seq, std::pair<std::uint64_t, bool>> final_attempts;
   std::map<Seq, TimePoint> timers;
@@ -116,14 +116,14 @@ struct Run {
   std::map<std::string, pb::Update> updates;  // Accepted and unfinished, by id, without their inputs.
   WorkflowTask task;
   Deadlines deadlines;
-  // It is stored as waiting for its queues' workers, and matching knows of none of its tasks.
+  // A parked run is stored as waiting for its queues' workers, and matching knows of none of its tasks.
   bool parked = false;
 
   [[nodiscard]] const pb::WorkflowSpec& Spec() const { return started.spec(); }
   [[nodiscard]] const std::string& ChainId() const { return started.chain_id(); }
-  // The server's verdict on retrying a run that has failed or timed out.
+  // The server's decision on whether to retry a run that has failed or timed out.
   [[nodiscard]] const pb::WorkflowRetry& Retry() const;
-  // Whether it has closed in a way that starts another run of its chain.
+  // Whether the run has closed in a way that starts another run of its chain.
   [[nodiscard]] bool Continues() const;
   [[nodiscard]] bool ChainEnded() const {
     return !Open() && !Continues() && !closing_event.workflow_terminated().replaced();
@@ -132,15 +132,15 @@ struct Run {
   [[nodiscard]] bool HasUnseenEvents() const { return Open() && last_waking_event_id > seen_through; }
   [[nodiscard]] pb::TaskToken Token(Seq seq, std::uint64_t attempt) const;
 
-  // When the run next needs a server that does not have it in memory: the epoch while it has tasks,
-  // unless it is parked.
+  // When a server must next load the run, if it is not in memory. A run that has tasks and is not parked
+  // gives time 0, which means at once.
   [[nodiscard]] TimePoint WakeTime() const;
   [[nodiscard]] bool HasTasks() const { return (HasUnseenEvents() && !task.delayed) || !activities.empty(); }
-  // Roughly the memory that it and its offers take.
+  // Estimates the memory that the run and its offers take.
   [[nodiscard]] std::size_t Footprint() const;
 };
 
-// When a timeout that began at `start` runs out. One of 0 never does.
+// When a timeout that began at `start` runs out. A timeout of 0 never does.
 inline TimePoint After(TimePoint start, std::int64_t timeout_ms) {
   return timeout_ms == 0 ? kNever : start + Duration(timeout_ms);
 }

@@ -17,11 +17,11 @@ struct UpdateNews {
 // What the caller of a transition must do: store, and only then let anything be seen.
 struct Effects {
   std::vector<pb::Event> events;
-  std::map<Seq, std::optional<pb::Attempt>> attempts;  // An empty one is to be deleted.
+  std::map<Seq, std::optional<pb::Attempt>> attempts;  // An empty value deletes the stored attempt.
   std::vector<pb::TaskOffer> offers;
   std::vector<pb::TaskToken> revocations;
   std::vector<pb::Message> messages;
-  std::vector<Seq> retried;  // Only to be counted.
+  std::vector<Seq> retried;  // The activities that were retried, for metrics only.
 };
 
 // One change to a run, at one instant. It does no I/O, and costs the same however much is pending.
@@ -56,7 +56,7 @@ class Transition {
   std::vector<Seq> touched_;
 };
 
-// Takes up a run that was just loaded: all its tasks are offered again.
+// Resumes a run that was just loaded, by offering all its tasks again.
 void Resume(Transition& change);
 
 // Fires the timers, timeouts and retries that are due.

@@ -10,7 +10,7 @@
 
 namespace swarmflow::history {
 
-// Not empty, not too long and without NUL, which PostgreSQL cannot keep in text.
+// A name must not be empty or too long, nor contain NUL, which PostgreSQL cannot store in text.
 Result<> ValidateName(std::string_view what, std::string_view name, std::size_t limit = kMaxNameBytes);
 Result<> ValidateNameIfSet(std::string_view what, std::string_view name, std::size_t limit = kMaxNameBytes);
 Result<> ValidateSize(std::string_view what, std::size_t size, std::size_t limit = kMaxPayloadBytes);
@@ -24,7 +24,7 @@ Result<> ValidateUpdate(const pb::Update& update);
 // An empty id is accepted.
 Result<> ValidateRunId(std::string_view run_id);
 
-// The failure itself, or one that says that it was too large to keep.
+// Returns `failure` or, if it is too large to store, a failure that says so.
 pb::Failure BoundedFailure(pb::Failure failure);
 
 }  // namespace swarmflow::history

@@ -37,7 +37,8 @@ void FailWorkflowTask(Transition& change, pb::Failure failure) {
   change.StoreAttempt(kWorkflowTaskSeq, failures);
 }
 
-// Continuing as new is not such a close, since it hands its signals on.
+// Whether the commands would close the run while it has signals that the task did not see. Continuing as new
+// does not count, since it passes signals to the next run.
 bool WouldDropSignals(const Run& run, const Commands& commands) {
   if (commands.empty() || run.unseen_signals.empty()) return false;
   const pb::Event& last = *commands.rbegin();
@@ -161,7 +162,7 @@ void OfferWorkflowTask(Transition& change) {
   offer.set_task_queue(run.Spec().task_queue());
   offer.set_time_ms(ToMillis(run.HasUnseenEvents() ? WorkflowTaskDueSince(run) : change.now));
   if (run.task.phase == Phase::kRunning) offer.set_running_session(run.task.session);
-  // A worker that failed the task may have old code, so another gets its chance.
+  // A worker that failed the task may have old code, so after a failure no worker is preferred.
   if (run.task.failures.number() == 0) offer.set_preferred_session(run.task.session);
   change.Offer(std::move(offer));
 }

@@ -29,9 +29,9 @@ void LoseWorkflowTask(Transition& change, const pb::TaskToken& token, SessionId 
 bool WorkflowTaskShouldGoOn(const Run& run, const pb::TaskToken& token, SessionId session);
 // Offers the current task once more, under the same token.
 void OfferWorkflowTask(Transition& change);
-// Its place in the queue, for a run that has unseen events.
+// The time that orders the workflow task in its queue, for a run that has unseen events.
 TimePoint WorkflowTaskDueSince(const Run& run);
-// The task has only now been handed to its worker.
+// Restarts the task's timeout, because the task has only now been handed to its worker.
 void RestartWorkflowTaskClock(Transition& change, const pb::TaskToken& token);
 void OnWorkflowTaskDeadline(Transition& change);
 

@@ -21,7 +21,7 @@ struct MemoryTables {
 
   std::map<std::string, StoredRun> runs;  // By run id.
   std::map<WorkflowKey, std::map<std::int64_t, std::string>> generations;
-  std::set<std::string> with_attempts;  // The ids of the runs that have any.
+  std::set<std::string> with_attempts;  // The ids of the runs that have stored attempts.
   std::map<RequestKey, pb::Answer> requests;
   std::list<pb::Message> messages;
   std::map<WorkflowKey, pb::Schedule> schedules;

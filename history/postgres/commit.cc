@@ -180,7 +180,8 @@ struct Parts {
 }  // namespace
 
 bool WriteBatch(Connection& connection, const ShardLease& lease, const Batch& batch) {
-  // With nothing to write, a takeover that is under way may as well come after us, so no lock is needed.
+  // With nothing to write, this check can be ordered before a takeover that is under way, so it
+  // needs no lock.
   if (batch.WritesNothing()) {
     return !connection.Execute("SELECT FROM swarmflow.tenures WHERE epoch = $1", pqxx::params(lease.epoch))
                 .empty();

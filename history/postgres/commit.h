@@ -11,8 +11,8 @@ class ShardsLost : public std::runtime_error {
   ShardsLost() : std::runtime_error("this server's lease ran out, and its shards were taken") {}
 };
 
-// Has a row if the lease whose epoch is $1 is in force. The lock makes a takeover, which deletes that row,
-// wait for the statement that holds it, or that statement see the takeover.
+// The fencing query, which returns a row if the shard lease whose epoch is $1 is in force. A takeover deletes
+// that row, so the lock makes the takeover wait for the statement, or the statement see the takeover.
 inline constexpr std::string_view kFence = "SELECT FROM swarmflow.tenures WHERE epoch = $1 FOR SHARE";
 
 // Writes the whole batch in one statement, if the lease is still in force, and says whether it was. If it

@@ -39,20 +39,21 @@ class Connection {
   std::unordered_map<std::string, std::string> prepared_;  // SQL to statement name.
 };
 
-// For a program's first connection: the error also says what to check.
+// Opens a program's first connection. On failure, the error also says what to check.
 Connection ConnectOrExplain(const std::string& url);
 
 // A connection with a thread of its own, which runs jobs in order and hands each one's result back to
 // the loop. After a job has thrown, it runs no other.
 class DatabaseThread {
  public:
-  // Runs on the thread's thread, and returns what to run in a turn of the loop.
+  // A job runs on the database thread, and returns a callback to run in a turn of the loop.
   using Job = std::move_only_function<Callback<>(Connection&)>;
 
   // `on_failure` runs in a turn, at most once.
   DatabaseThread(ThreadedLoop& loop, const std::string& url, std::function<void(std::string)> on_failure);
 
-  // Waits for the running job, so it must not be called within a turn. Close it first if it has had jobs.
+  // Waits for the running job, so it must not be called within a turn. Call Close first if any job
+  // has been submitted.
   ~DatabaseThread();
 
   void Submit(Job job);
@@ -73,7 +74,7 @@ class DatabaseThread {
   std::jthread thread_;
 };
 
-// Runs `read` on the thread, and gives its value to `done` in the loop.
+// Runs `read` on the database thread, and gives its value to `done` in a turn of the loop.
 template <class T, class Read>
 void Fetch(DatabaseThread& thread, Callback<T> done, Read read) {
   thread.Submit(

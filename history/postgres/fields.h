@@ -27,7 +27,7 @@ std::vector<Message> ParseColumn(const pqxx::result& rows) {
   return messages;
 }
 
-// For the `attributes` column. None make an empty string.
+// Serializes attributes for the `attributes` column. An empty map gives an empty string.
 inline std::string AttributesJson(const google::protobuf::Map<std::string, std::string>& attributes) {
   return attributes.empty()
              ? ""

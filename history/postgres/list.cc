@@ -18,7 +18,8 @@ class Conditions {
     if (statuses.size() > 1) Add("status = ANY ({})", std::vector(statuses.begin(), statuses.end()));
     if (!filter.workflow_id().empty()) Add("workflow_id = {}", filter.workflow_id());
     if (!filter.workflow_type().empty()) Add("workflow_type = {}", filter.workflow_type());
-    // This admits runs_by_start, which would otherwise tempt the planner away from a better index.
+    // This condition enables the partial index runs_by_start. It is left out where that index would tempt the
+    // planner away from a better one.
     if (statuses.size() != 1 && filter.workflow_type().empty()) text_ += " AND shard >= 0";
     if (!filter.task_queue().empty()) Add("task_queue = {}", filter.task_queue());
     if (filter.started_from_time_ms() != 0) Add("start_ms >= {}", filter.started_from_time_ms());
@@ -28,7 +29,7 @@ class Conditions {
     if (filter.closed_before_time_ms() != 0)
       Add("close_ms > 0 AND close_ms < {}", filter.closed_before_time_ms());
     if (!filter.attributes().empty()) Add("attributes @> {}", AttributesJson(filter.attributes()));
-    // The indexes for these would find the runs sooner, but not in order.
+    // For these filters, an index finds the runs sooner but not in order, so the plan may sort.
     may_sort_ = statuses.size() > 1 || !filter.workflow_id().empty() || !filter.attributes().empty() ||
                 filter.closed_from_time_ms() != 0 || filter.closed_before_time_ms() != 0;
   }

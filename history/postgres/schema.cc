@@ -26,7 +26,7 @@ int UsableFrom(int version) {
   return oldest;
 }
 
-// Throws if it is too new for us.
+// Returns the database's schema version. Throws if the schema is too new for this server.
 int SchemaVersion(pqxx::transaction_base& transaction) {
   if (!transaction.query_value<bool>("SELECT to_regclass('swarmflow.migrations') IS NOT NULL")) return 0;
   const auto [version, usable_from] = transaction.query1<int, int>(

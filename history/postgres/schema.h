@@ -12,8 +12,8 @@ class SchemaError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Applies the migrations that the database lacks, all in one transaction, and returns how many. It is safe
-// to run twice, at once, and beside running servers. The shard count is chosen once, by the first.
+// Applies the migrations that the database lacks, all in one transaction, and returns how many. It is safe to
+// run repeatedly, concurrently, and beside running servers. The first migration fixes the shard count.
 int Migrate(Connection& connection, std::optional<int> shard_count = std::nullopt);
 
 // Throws SchemaError unless this server can use the schema, and the database has that many shards.

@@ -6,8 +6,8 @@
 
 namespace swarmflow::history {
 
-// `writes` carries the calls that keep their order, and `reads` the others. A failure, the loss of a
-// shard included, is reported by the thread that met it.
+// The `writes` thread runs the calls that keep their order, and `reads` runs the others. A failure, the loss
+// of a shard included, is reported by the database thread that met it.
 class PostgresStore final : public Store {
  public:
   PostgresStore(DatabaseThread& writes, DatabaseThread& reads, ShardLease lease)

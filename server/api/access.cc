@@ -113,7 +113,7 @@ Result<const Grant*> Access::Identify(std::string_view header) const {
   if (absl::AsciiStrToLower(header.substr(0, kScheme.size())) != kScheme)
     return Refuse(Code::kUnauthenticated,
                   "this server needs a token; give one with --token-file or SWARMFLOW_TOKEN_FILE");
-  // What is compared is a digest, so the time that it takes tells nothing about a token.
+  // The lookup compares digests, so its timing reveals nothing about a token.
   const auto found = by_digest_->find(Sha256Hex(absl::StripAsciiWhitespace(header.substr(kScheme.size()))));
   if (found != by_digest_->end()) return &found->second;
   return Refuse(Code::kUnauthenticated, "this server does not know that token; ask its operator for another");

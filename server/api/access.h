@@ -9,7 +9,7 @@
 
 namespace swarmflow::server {
 
-// Each includes those before it.
+// Each right includes the rights before it.
 enum class Right : std::uint8_t { kNone, kRead, kWrite, kAdmin };
 
 // Stands for every namespace, and for the cluster as a whole.
@@ -19,7 +19,7 @@ struct Grant {
   std::string name;
   std::map<std::string, Right, std::less<>> rights;  // By namespace.
 
-  // kPermissionDenied unless it has the right there.
+  // Returns kPermissionDenied unless this grant has the `needed` right in that namespace.
   [[nodiscard]] Result<> Check(Right needed, std::string_view space) const;
 };
 
@@ -31,8 +31,8 @@ class Access {
   // Throws std::invalid_argument, saying what is wrong with the file without quoting a token.
   explicit Access(const fs::path& tokens_file);
 
-  // For the value of an `authorization` header, or nothing. Gives kUnauthenticated, or what lives as long as
-  // this.
+  // Looks up the grant for an `authorization` header's value, which is empty if there was no header. Returns
+  // kUnauthenticated, or a grant that lives as long as this object.
   [[nodiscard]] Result<const Grant*> Identify(std::string_view header) const;
 
  private:

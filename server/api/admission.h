@@ -5,12 +5,13 @@
 
 namespace swarmflow::server {
 
-// Counts the calls that a server has in hand, and refuses more than it can hold. For one loop's turns.
+// Admission control: counts a server's calls in flight, and refuses calls over the limits. Use it only within
+// the turns of one loop.
 class Admission {
  public:
   enum class Kind : std::uint8_t {
     kCall,
-    kWait,    // Holds little, for long.
+    kWait,    // A long poll, which holds little memory for a long time.
     kUrgent,  // Never refused.
   };
 

@@ -7,7 +7,8 @@
 
 namespace swarmflow::server {
 
-// In the trailers of a call between servers that was let in. Its status is then the engine's, and not gRPC's.
+// A trailer that marks an authorized call between servers. If it is present, the call's status came from the
+// engine, and not from gRPC.
 inline constexpr const char* kDecidedHeader = "swarmflow-decided";
 
 inline grpc::Status ToStatus(const Error& error) {

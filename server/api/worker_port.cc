@@ -4,8 +4,8 @@
 
 namespace swarmflow::server {
 
-// Reads a stream's Hello, and joins the stream to our matching service or to another server's. Whichever it
-// is joined to closes the link when it goes away, and after that we are not called.
+// Reads a stream's Hello, and joins the stream to this server's matching service or to another server's. That
+// service closes the link when it goes away, and the port is not called afterwards.
 class WorkerPort : public std::enable_shared_from_this<WorkerPort> {
  public:
   WorkerPort(std::weak_ptr<Engine*> engine, std::shared_ptr<matching::Link> link, bool may_relay)
@@ -51,7 +51,7 @@ class WorkerPort : public std::enable_shared_from_this<WorkerPort> {
       return;
     }
     const std::string space = worker.namespace_();
-    // As a Reply, so that the worker is told if the engine goes away meanwhile.
+    // The callback is a Reply, so that the worker is told if the engine goes away meanwhile.
     Reply<void> then(
         [self = shared_from_this(), &engine, hello = std::move(hello)](const Result<>& known) mutable {
           if (!known) self->link_->Close(known.error());

@@ -62,8 +62,8 @@ void ClusterSession::Renew() {
   renewed_at_ = std::chrono::steady_clock::now();
   const TimePoint end = WallClock() + options_.shard_lease;
   membership_.Renew(connection_);
-  // Nothing unsafe could happen after it. But callers and workers are better sent elsewhere than kept
-  // waiting.
+  // End the session if the lease runs out. Serving on would be safe, but callers and workers are better sent
+  // elsewhere than kept waiting.
   slot_.loop.Turn([&] {
     if (lease_end_) lease_end_->Set(end, [this] { Fail("it has not answered for a whole lease"); });
   });

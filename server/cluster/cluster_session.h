@@ -8,9 +8,9 @@
 
 namespace swarmflow::server {
 
-// One spell as a member of the cluster: an engine, its tenures and the connections that they run on. It
-// serves until it is destroyed, the database fails it, or its lease runs out. Use it outside turns, from one
-// thread, once the server has joined.
+// One period of a server's membership in the cluster: an engine, its shard leases and their database
+// connections. The session serves until it is destroyed, a database call fails, or its lease runs out. Use it
+// outside turns, from one thread, once the server has joined.
 class ClusterSession {
  public:
   ClusterSession(EngineSlot& slot, Network& network, const ServeOptions& options,
@@ -26,7 +26,7 @@ class ClusterSession {
  private:
   using SteadyTime = std::chrono::steady_clock::time_point;
 
-  // What one lease runs on.
+  // One service's shard lease, with the database threads and the store that work under it.
   struct HeldService {
     ShardLease lease;
     std::list<history::DatabaseThread> threads;
@@ -48,7 +48,7 @@ class ClusterSession {
   history::Connection& connection_;
   SteadyTime renewed_at_;
   SteadyTime maintained_at_;
-  // The rest belongs to turns.
+  // The members below may be used only within turns of the loop.
   std::string failure_;
   history::DatabaseThread catalog_thread_;
   PostgresCatalog catalog_;

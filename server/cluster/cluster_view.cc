@@ -3,7 +3,8 @@
 namespace swarmflow::server {
 namespace {
 
-// A shard falls to the member with the highest score for it. All releases must agree on this.
+// Rendezvous hashing: a shard goes to the member with the highest score. All releases must agree
+// on the score.
 std::uint64_t Score(const std::string& name, int shard) {
   std::uint64_t score = ShardOf("", name, std::numeric_limits<int>::max()) + shard * 0x9e3779b97f4a7c15;
   for (int round = 0; round < 2; ++round) score = (score ^ (score >> 31)) * 0xbf58476d1ce4e5b9;

@@ -17,25 +17,25 @@ struct Member {
   std::string address;
   std::string version;
   TimePoint started_at;
-  std::array<bool, 2> offers{};  // By Role, as is this.
+  std::array<bool, 2> offers{};  // Both arrays are indexed by Role.
   std::array<ShardLease, 2> tenures;
 
   bool operator==(const Member&) const = default;
 };
 
-// Who holds what, as the database had it a moment ago. It only says where to try: a server that is asked for
+// A recent snapshot of which server holds which shards. It is only a routing hint: a server that is asked for
 // a shard that it does not hold refuses.
 struct ClusterView {
   int shard_count = 1;
   int schema_version = 0;
   std::vector<Member> members;  // In the order of their names.
 
-  // Null while nobody holds it.
+  // Returns null while no server holds the shard.
   [[nodiscard]] const Member* OwnerOf(Role role, int shard) const;
   [[nodiscard]] int Unowned(Role role) const;
 
-  // The shards that a member should hold now: those that fall to it, as far as nobody else still has them.
-  // When one joins or leaves, no shard moves between the others.
+  // The shards that a member should hold now: those that rendezvous hashing assigns to it, except any that
+  // another member still holds. When a member joins or leaves, no shard moves between the others.
   [[nodiscard]] std::vector<int> ShareOf(const std::string& name, Role role) const;
 
   bool operator==(const ClusterView&) const = default;

@@ -6,7 +6,8 @@
 
 namespace swarmflow::server {
 
-// One end of a feed. It gathers items into messages, and closes the link when it is destroyed.
+// The sending side of a feed, the stream between a history and a matching service. The writer batches items
+// into messages, and closes the link when it is destroyed.
 template <class Message>
 class FeedWriter {
  public:
@@ -16,8 +17,8 @@ class FeedWriter {
   FeedWriter& operator=(const FeedWriter&) = delete;
   ~FeedWriter() { state_->link->Close({Code::kUnavailable, "the feed was closed"}); }
 
-  // The next item, which is to hold about `bytes`. It leaves before the end of the turn, so that within one
-  // process a task can start in the commit that schedules it.
+  // Adds an item that will hold about `bytes`. The item is sent before the end of the turn, so that within
+  // one process a task can start in the commit that schedules it.
   Message::Item& Add(std::size_t bytes) {
     if (state_->bytes >= kBatchBytes) state_->Flush();
     if (state_->gathered.items().empty()) loop_.Defer([state = state_] { state->Flush(); });

@@ -11,8 +11,8 @@
 
 namespace swarmflow::server {
 
-// What both ends of a gRPC stream do. Its state belongs to the loop's turns; gRPC never calls a reaction
-// from within Start* or Finish. It keeps itself alive until gRPC is done with it.
+// The code that both ends of a gRPC stream share. The link's state is used only within the loop's turns; gRPC
+// never calls a reaction from within Start* or Finish. The link keeps itself alive until gRPC is done.
 template <class Reactor, class Out, class In>
 class GrpcLink : public Reactor, public Link<Out> {
  public:
@@ -70,7 +70,7 @@ class ServerLink final : public GrpcLink<grpc::ServerBidiReactor<In, Out>, Out, 
   ServerLink(ThreadedLoop& loop, grpc::CallbackServerContext& context)
       : ServerLink::GrpcLink(loop), context_(context) {}
 
-  // `accept` runs in a turn. It gets the link, and returns what listens to it.
+  // `accept` runs in a turn. It gets the link, and returns the link's Receiver.
   template <class Accept>
   static ServerLink* Serve(ThreadedLoop& loop, grpc::CallbackServerContext& context, Accept accept) {
     const auto link = std::make_shared<ServerLink>(loop, context);

@@ -86,7 +86,8 @@ class GrpcNetwork final : public Network {
     return call;
   }
 
-  // What the other server decided is passed on. Trouble between us is not the caller's fault, and may pass.
+  // Passes on an error that the other server's engine returned. A failure between the servers is not the
+  // caller's fault, and may be transient.
   Error Finish(CallAt call, const grpc::Status& status) {
     const std::string address = call->address;
     const std::shared_ptr<pb::Peers::Stub> stub = call->stub;

@@ -6,7 +6,7 @@
 
 namespace swarmflow::server {
 
-// Make and destroy it outside turns. Destroying it ends its calls, and waits for them.
+// Make and destroy the network outside turns. Destroying it ends its calls, and waits for them.
 std::unique_ptr<Network> MakeGrpcNetwork(ThreadedLoop& loop, Credentials credentials);
 
 }  // namespace swarmflow::server

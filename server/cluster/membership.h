@@ -8,23 +8,24 @@
 
 namespace swarmflow::server {
 
-// One life of one server process. Its methods block, and throw as the connection does.
+// The cluster membership of one server process. Its methods block, and throw as the connection does.
 class Membership {
  public:
   Membership(Member self, Duration lease);
 
-  // Ends our earlier membership, if any is left, and begins another. The first time it also replaces a
-  // server of our name, as an earlier life of ours. Later it returns false while one has that name.
+  // Ends this process's earlier membership, if any is left, and begins another. The first call also replaces
+  // any server of the same name, taking it for this server before a restart. Later calls return false while
+  // another live server has that name.
   [[nodiscard]] bool Join(history::Connection& connection);
-  // Extends the lease, by the database's clock. Throws ShardsLost if we have been given up.
+  // Extends the lease, by the database's clock. Throws ShardsLost if this server is no longer a member.
   void Renew(history::Connection& connection) const;
   // Frees our shards at once.
   void Leave(history::Connection& connection) const;
 
-  // First gives up the servers whose leases have run out.
+  // Removes the servers whose leases have run out, and then reads the view.
   static ClusterView ReadView(history::Connection& connection);
 
-  // Ends our lease of the service, and begins one of those of `shards` that are free.
+  // Ends this server's shard lease for `role`, and begins a new lease on whichever of `shards` are free.
   ShardLease Take(history::Connection& connection, Role role, const std::vector<int>& shards,
                   int shard_count) const;
 

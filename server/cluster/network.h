@@ -19,7 +19,7 @@ class Network {
   virtual std::shared_ptr<Link<pb::ToMatching>> Feed(const std::string& address,
                                                      Receiver<pb::ToHistory> receiver) = 0;
 
-  // Ends all that is open to any other address, so that nothing waits for a server that has been replaced.
+  // Ends the calls and streams to every other address, so that nothing waits for a replaced server.
   virtual void KeepOnly(const std::set<std::string>& addresses) = 0;
 };
 

@@ -13,7 +13,7 @@ class PipeEnd final : public Link<Out> {
 
   explicit PipeEnd(Carrier carrier) : carrier_(std::move(carrier)) {}
 
-  // `accept` is given the far end at once, and returns what listens there.
+  // Opens a pipe and returns its near end. `accept` gets the far end at once, and returns its Receiver.
   template <class Accept>
   static std::shared_ptr<PipeEnd> Open(Carrier out, Carrier back, Receiver<In> receiver, Accept accept) {
     const auto near = std::make_shared<PipeEnd>(std::move(out));
@@ -50,7 +50,7 @@ class PipeEnd final : public Link<Out> {
 
   Carrier carrier_;
   std::shared_ptr<Other> other_;
-  std::shared_ptr<Receiver<In>> receiver_;  // Shared, so that it may close this end while it runs.
+  std::shared_ptr<Receiver<In>> receiver_;  // Shared, so that a callback may close this end while it runs.
 };
 
 }  // namespace swarmflow::server

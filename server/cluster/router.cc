@@ -21,7 +21,7 @@ void Router::BeginHistory(history::Store& store, ShardLease lease, const history
         soon, soon, std::move(receiver), [this](auto far) { return AcceptFeed(std::move(far)); });
   };
   const auto courier = [this](const pb::Message& message, Reply<pb::RunReference> reply) {
-    // No failure of the way there is the receiver's answer.
+    // A failure to reach the receiver must not be taken for the receiver's refusal, so make it retryable.
     ToHistory(message,
               Reply<pb::RunReference>([reply = std::move(reply)](Result<pb::RunReference> receipt) mutable {
                 if (!receipt && receipt.error().code == Code::kUnimplemented)

@@ -20,7 +20,8 @@ const std::string& HistoryIdOf(const Request& request) {
   }
 }
 
-// This server's tenures, and the way to everyone else's. It brings a request to the shard that it is for.
+// Routes each request to the owner of its shard: a service under this server's shard leases,
+// or another server.
 class Router {
  public:
   // Without a network, this server is the whole cluster.
@@ -33,13 +34,13 @@ class Router {
   void SetView(ClusterView view);
   [[nodiscard]] const ClusterView& View() const { return view_; }
 
-  // Begin and end a lease in a turn of its own, and silence its store before ending it.
+  // Begin and end a shard lease in a turn of its own. Stop its store's callbacks before ending the lease.
   void BeginHistory(history::Store& store, ShardLease lease, const history::ServiceOptions& options);
   void BeginMatching(matching::SessionStore& store, ShardLease lease, Duration worker_lease,
                      const std::vector<pb::Registration>& stored);
   void End(Role role);
 
-  // Null without a lease. History's is also null while it loads.
+  // History and Matching return null without a shard lease. History also returns null while it is loading.
   HistoryHost* History() { return history_ && history_->Ready() ? history_.get() : nullptr; }
   [[nodiscard]] bool Loading(Role role) const;
   MatchingHost* Matching() { return matching_.get(); }
@@ -62,11 +63,11 @@ class Router {
   }
   void ToMatching(const pb::QueueStatusRequest& request, Reply<pb::QueueStatus> reply, bool may_relay = true);
 
-  // The two sides of Peers.Relay and Peers.Feed that remain.
+  // The receiving sides of Peers.Relay and Peers.Feed.
   void OnRelayed(const pb::RelayedCall& call, Reply<pb::RelayedAnswer> reply);
   Receiver<pb::ToMatching> AcceptFeed(std::shared_ptr<Link<pb::ToHistory>> link);
 
-  // Null if that is this server, or nobody.
+  // Returns the shard's owner, or null if the owner is this server or there is none.
   [[nodiscard]] const Member* OtherOwner(Role role, int shard) const;
   Network& GetNetwork() { return *network_; }
   [[nodiscard]] Error Moving(Role role) const;

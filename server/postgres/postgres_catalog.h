@@ -20,20 +20,20 @@ class PostgresCatalog final : public Catalog {
 
   // The longest parked backlogs in some shards.
   void ReadParked(std::vector<int> shards, int count, Callback<Backlogs> done);
-  // Deletes some of the request ids that are past their time.
+  // Deletes a batch of the request ids that are older than kRequestIdRetention.
   void ForgetOldRequests(Callback<> done);
 
  private:
   history::DatabaseThread& thread_;
 };
 
-// The sessions of one matching lease. Its writes count only while that is in force.
+// Stores the sessions of one matching shard lease. Writes take effect only while that lease is in force.
 class PostgresSessions final : public matching::SessionStore {
  public:
   PostgresSessions(history::DatabaseThread& thread, ShardLease lease)
       : thread_(thread), lease_(std::move(lease)) {}
 
-  // Blocks.
+  // Reads the lease's stored sessions, blocking the calling thread.
   [[nodiscard]] std::vector<pb::Registration> ReadAll(history::Connection& connection) const;
   void Save(pb::Registration registration, Callback<> done) override;
   void Delete(SessionId session) override;

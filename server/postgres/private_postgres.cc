@@ -74,7 +74,7 @@ PrivatePostgres::PrivatePostgres(const fs::path& folder)
       log_(fs::absolute(folder) / "postgres.log") {
   MakeDirectories(home_);
   lock_ = LockFolder(folder);
-  // This is what keeps other users from the socket, even those that share PostgreSQL's user id.
+  // These permissions keep other users from the socket, even those that share PostgreSQL's user id.
   fs::permissions(home_, fs::perms::owner_all);
   if (!fs::exists(data_)) Initialize();
   ExpectSameMajorVersion(data_);
@@ -87,7 +87,7 @@ PrivatePostgres::~PrivatePostgres() {
   if (postmaster_) postmaster_->Stop(SIGINT);  // A "fast" shutdown, which spares the next start a recovery.
 }
 
-// A socket's path may have 107 bytes. This one is short however deep the folder lies.
+// A socket's path may have at most 107 bytes. A path through /proc is short however deep the folder lies.
 std::string PrivatePostgres::Url() const {
   return std::format("host=/proc/{}/fd/{} hostaddr='' port=5432 user=swarmflow dbname=postgres", getpid(),
                      socket_folder_.Get());
@@ -105,7 +105,8 @@ ProcessOptions PrivatePostgres::Command(std::vector<std::string> command) const 
 
 void PrivatePostgres::Initialize() {
   Log().info("creating a database in {}", home_.string());
-  // It gets its real name only when it is whole. An initdb that outlived a kill may still write to its own.
+  // The database is created in a draft folder, and renamed only when complete. An initdb that outlived a
+  // killed server may still write to its own draft folder.
   std::error_code ignored;
   for (const fs::directory_entry& leftover : fs::directory_iterator(home_)) {
     if (leftover.path().filename().string().starts_with("initdb-")) fs::remove_all(leftover.path(), ignored);
@@ -141,8 +142,9 @@ void PrivatePostgres::ClearStaleOwner() {
     }
     if (alive()) return;
   }
-  // The id may now be a zombie's or a stranger's, and PostgreSQL would take that for itself. It still
-  // refuses to start while any old backend is attached to the shared memory.
+  // The recorded pid may now belong to a zombie or an unrelated process, which PostgreSQL would take
+  // for a running instance. PostgreSQL still refuses to start while any old backend is attached to
+  // the shared memory.
   fs::remove(data_ / "postmaster.pid");
   fs::remove(data_ / ".s.PGSQL.5432.lock");
 }
@@ -152,7 +154,7 @@ void PrivatePostgres::EnsureRunning() {
     if (!postmaster_ || !postmaster_->Running()) Start();
     std::string refusal = WhyNotAccepting(Url());
     if (refusal.empty()) return;
-    // "...is starting up", and the like. Recovery takes as long as it takes.
+    // "...is starting up", and the like. Crash recovery has no time limit, so extend the deadline.
     if (refusal.contains("the database system is")) deadline = Clock::now() + kLeftoverPatience;
     if (Clock::now() < deadline) continue;
     if (postmaster_->WaitFor(std::chrono::seconds(1))) refusal = ErrorIn(MappedFile(log_).Bytes());

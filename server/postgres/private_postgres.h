@@ -22,10 +22,10 @@ class PrivatePostgres {
   PrivatePostgres& operator=(const PrivatePostgres&) = delete;
   ~PrivatePostgres();
 
-  // Valid in this process, and in others of the same user while this one lives.
+  // The URL is valid in this process, and in other processes of the same user while this process lives.
   [[nodiscard]] std::string Url() const;
 
-  // Starts it again if it has died, and returns once it takes connections.
+  // Restarts PostgreSQL if it has died, and returns once it accepts connections.
   void EnsureRunning();
 
  private:

@@ -57,7 +57,7 @@ std::function<void()> BecomeDatabaseUser() {
     prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP);
     setgroups(0, nullptr);
     if (setgid(user.gid) != 0 || setuid(user.uid) != 0) _exit(126);
-    // Docker's default set lacks the narrower one.
+    // Docker's default capabilities lack the narrower CAP_DAC_READ_SEARCH.
     if (!KeepOnly(CAP_DAC_READ_SEARCH)) KeepOnly(CAP_DAC_OVERRIDE);
   };
 }

@@ -89,7 +89,7 @@ WebServer::WebServer(const CallInterceptor& interceptor, const ListenOptions& op
                               "the server does not know itself by that name; open the page by its IP "
                               "address, or give the name in --ui"));
     } else if (!request.get_header_value("Content-Type").starts_with("application/json")) {
-      // Other sites' forms cannot send that type.
+      // Requiring JSON blocks cross-site requests, because other sites' forms cannot send that content type.
       Answer(response, Refuse(Code::kInvalidArgument, "send Content-Type: application/json"));
     } else {
       Answer(response, CallInJson(interceptor, request.path_params.at("method"),

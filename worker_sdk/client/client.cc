@@ -1,4 +1,4 @@
-// The calls that start and steer workflows. Those that describe are in client_describe.cc.
+// The calls that start and steer workflows. The calls that describe them are in describe.cc.
 #include "swarmflow/client.h"
 
 #include "common/text.h"

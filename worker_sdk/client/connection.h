@@ -7,7 +7,7 @@
 
 namespace swarmflow::internal {
 
-// The way to an engine, shared by a client's copies. Its calls throw RpcError.
+// A connection to an engine, shared by a client's copies. Its calls throw RpcError.
 class Connection {
  public:
   explicit Connection(std::string space) : space_(std::move(space)) {}
@@ -35,7 +35,8 @@ class Connection {
   const std::string space_;
 };
 
-// The server could not even parse a request with these two kinds of mistake, so they are refused here.
+// These functions refuse text that is not UTF-8 and payloads that are too large, because the server could not
+// even parse a request that held them.
 std::string CheckedText(std::string_view what, std::string_view text);
 pb::Payload CheckedPayload(std::string_view what, Payload payload);
 pb::WorkflowSpec CheckedSpec(const StartSpec& start);

@@ -20,10 +20,10 @@ Failure FromProto(const pb::Failure& failure);
 // Any exception, as a failure.
 pb::Failure ToProto(const std::exception_ptr& error);
 
-// All but the number, type and input.
+// Fills in every field except the activity's number, type and input.
 pb::ActivityScheduled ToProto(const ActivityOptions& options);
 
-// All but the id.
+// Converts everything except the workflow id.
 pb::WorkflowSpec ToProto(const StartSpec& start);
 StartSpec FromProto(const pb::WorkflowSpec& spec);
 
@@ -33,7 +33,7 @@ std::optional<Failure> CheckSize(std::string_view what, const Payload& payload);
 // Reads kDroppedMemo.
 std::vector<std::string> DroppedIn(const Payload& memo);
 
-// For what encoding a result has thrown.
+// Makes the failure to report when encoding a result has thrown `error`.
 Failure UnencodableResult(const std::exception& error);
 
 }  // namespace swarmflow::internal

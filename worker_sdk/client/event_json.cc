@@ -48,7 +48,8 @@ OrderedJson PayloadToJson(const pb::Payload& payload) {
   } catch (const DecodeError&) {
     shown.erase("json");
   }
-  shown["exact"] = absl::Base64Escape(payload.data());  // It is not as we would write it, or not JSON at all.
+  // Keep the exact bytes of a payload that is not JSON, or that we would serialize differently.
+  shown["exact"] = absl::Base64Escape(payload.data());
   return shown;
 }
 

@@ -1,4 +1,4 @@
-// Events as people and exported histories have them. Nothing is lost on the way there and back.
+// Converts events to and from the JSON form that people read and exported histories use, without loss.
 #pragma once
 
 #include "common/contracts/protocol.h"

@@ -36,9 +36,9 @@ class GrpcConnection final : public Connection {
   std::string NewId() override { return MakeUuid(); }
 
   [[nodiscard]] std::string Addresses() const;
-  // More to say when no server answers, if anything.
+  // Returns a hint to add to the error when no server answers, or an empty string.
   [[nodiscard]] std::string Hint() const;
-  // For the connection of a worker that was given this one's client.
+  // The options for the connection of a worker that was built from this connection's client.
   [[nodiscard]] ClientOptions WorkersOptions() const;
 
   void Authorize(grpc::ClientContext& context) const;

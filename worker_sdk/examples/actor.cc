@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kIdleTime = 500ms;  // Minutes would suit a real one.
+constexpr Duration kIdleTime = 500ms;  // Minutes would suit a real actor.
 
 constexpr Activity<int()> kLoadBalance{"LoadBalance"};
 constexpr Activity<void(int)> kSaveBalance{"SaveBalance"};
@@ -40,7 +40,7 @@ Task<> Account(WorkflowContext& context) {
   state->balance = co_await context.Execute(kLoadBalance, {.start_to_close = 30s});
   co_await context.HandlersFinished();
 
-  // It ends only with nothing unsaved. A call that comes too late for it starts the next activation.
+  // The workflow ends only with nothing unsaved. A call that comes too late starts the next activation.
   for (int saved = 0; saved != state->calls;) {
     const auto busy = [&, seen = state->calls] { return state->calls != seen; };
     if (!context.ShouldContinueAsNew() && co_await context.Until(busy, kIdleTime)) continue;

@@ -1,5 +1,5 @@
-// Each example registers its code, and plays a scene that uses it. swarmflow-example runs one against a
-// server.
+// Each example has a function that registers its code, and a Play function that demonstrates it as a client.
+// swarmflow-example runs one example against a server.
 #pragma once
 
 #include <string>

@@ -19,7 +19,7 @@ void Book(ActivityContext& /*context*/, const std::string& item) {
   std::println("booked the {}", item);
 }
 
-// It must be harmless for something that was never booked.
+// A compensation must be harmless for an item that was never booked.
 void Unbook(ActivityContext& /*context*/, const std::string& item) { std::println("gave up the {}", item); }
 
 Task<> BookAll(WorkflowContext& context, Saga& saga, std::vector<std::string> items) {

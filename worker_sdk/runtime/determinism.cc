@@ -1,4 +1,4 @@
-// What a workflow may not take from the world, and gets from its context instead.
+// The deterministic replacements for time, randomness and side effects that a workflow gets from its context.
 #include "common/log.h"
 #include "common/random.h"
 #include "common/text.h"
@@ -43,7 +43,8 @@ TimePoint WorkflowContext::Now() const { return runtime_.now_; }
 std::int64_t WorkflowContext::HistoryLength() const { return runtime_.task_.history_length; }
 std::int64_t WorkflowContext::HistoryBytes() const { return runtime_.task_.history_bytes; }
 bool WorkflowContext::ShouldContinueAsNew() const {
-  // What a run begins with is signals that it has to read, and continuing would only hand them on.
+  // Count growth since the first task. A run may begin with many signals that it has to read, and continuing
+  // as new would only pass them on.
   const auto [first_length, first_bytes] = runtime_.first_task_size_;
   if (HistoryLength() == first_length) return false;
   return HistoryLength() >= std::min(first_length + kSuggestedEvents, kUrgentEvents) ||
@@ -89,7 +90,7 @@ Payload WorkflowContext::RecordSideEffect(const std::function<Payload()>& functi
       value = internal::ToProto(std::move(fresh));
     }
   } catch (...) {
-    // The workflow must not go on from this even if it catches it, because a replay would not see it.
+    // The workflow must not go on even if it catches this exception, because a replay would not throw it.
     runtime_.bug_ = std::make_exception_ptr(
         std::logic_error("a side effect failed: " + internal::ToProto(std::current_exception()).message()));
     std::rethrow_exception(runtime_.bug_);
@@ -111,7 +112,7 @@ bool WorkflowContext::Patched(const std::string& id) {
 void WorkflowContext::DeprecatePatch(const std::string& id) {
   runtime_.CheckMayChange();
   const std::string name = ValidUtf8(id);
-  // It is still marked, for the workers that have yet to get this code.
+  // A deprecated patch is still recorded, for the workers that do not have this code yet.
   if (runtime_.patches_.emplace(name, true).second && MarksPatch(runtime_.task_.recorded, name)) {
     runtime_.Issue(PatchCommand(name, /*deprecated=*/true));
   }

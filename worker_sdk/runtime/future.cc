@@ -12,7 +12,8 @@ bool SettledEarlier(const std::shared_ptr<Slot>& left, const std::shared_ptr<Slo
   return left->order < right->order;
 }
 
-// A long wait may be raced again and again, and a scope may see any number of operations.
+// Appends `slot`, pruning expired entries first. Without pruning the list could grow without bound: a long
+// wait may be in any number of WhenAny calls, and a scope may see any number of operations.
 void AddPruning(std::vector<std::weak_ptr<Slot>>& slots, const std::shared_ptr<Slot>& slot) {
   if (slots.size() == slots.capacity()) {
     std::erase_if(slots, std::mem_fn(&std::weak_ptr<Slot>::expired));
@@ -21,7 +22,7 @@ void AddPruning(std::vector<std::weak_ptr<Slot>>& slots, const std::shared_ptr<S
   slots.push_back(slot);
 }
 
-// Only a WhenAll of nothing has none, and nobody ever waits for that.
+// Only a WhenAll of no futures has no run queue, and nobody ever waits for it.
 RunQueue* QueueOf(const Slots& slots) {
   const auto found = std::ranges::find_if(slots, [](const auto& slot) { return slot->queue != nullptr; });
   return found == slots.end() ? nullptr : (*found)->queue;
@@ -58,7 +59,7 @@ struct Any final : Combination<std::size_t> {
   }
 };
 
-// Inputs that have settled already are told of in the order in which they did.
+// The combination is notified of the inputs that have already settled, in the order in which they settled.
 template <class Kind>
 std::shared_ptr<Kind> Combine(Slots inputs) {
   auto combined = std::make_shared<Kind>(std::move(inputs));

@@ -46,12 +46,12 @@ void Runtime::ReportDropped(const std::string& text) {
 }
 
 void Runtime::ReportUnawaitedFailures() {
-  // One that has been reported is enough to fail the run.
+  // One reported failure is enough to fail the run, so only the first is kept.
   bool has_reported = false;
   std::vector<UnawaitedFailure> kept;
   for (UnawaitedFailure& failure : unawaited_) {
     if (failure.slot->observed) continue;
-    // While the workflow has a future of it, it may still look.
+    // While the workflow holds a future for the failure, it may still await it.
     if (failure.slot.use_count() == 1 && !std::exchange(failure.reported, true))
       ReportDropped("a failure that nobody awaited: " + ToProto(failure.slot->error).message());
     if (!failure.reported || !std::exchange(has_reported, true)) kept.push_back(std::move(failure));

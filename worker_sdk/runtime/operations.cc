@@ -56,7 +56,7 @@ void Runtime::StartOperation(pb::Event command, Operation operation) {
   if (closed_) return;
   const std::uint32_t seq = next_seq_++;
   const std::shared_ptr<Slot> slot = operation.slot;
-  // A message is on its way from the moment that it is sent, unless its scope was canceled before.
+  // A message cannot be canceled once it is sent, unless its scope was already canceled.
   if (operation.kind != OperationKind::kMessage || queue_.scope->Settled())
     slot->on_cancel = [this, seq] { CancelOperation(seq); };
   unsent_[seq] = std::prev(commands_.end());
@@ -84,7 +84,7 @@ void Runtime::CancelOperation(std::uint32_t seq) {
 }
 
 void Runtime::SettleOperation(const pb::Event& event) {
-  // One that was canceled may still end afterwards, and nobody waits for it then.
+  // A canceled operation may still end afterwards, and nobody waits for it then.
   if (!event.has_child_started()) stopping_.erase(SeqOf(event));
   const auto found = operations_.find(SeqOf(event));
   if (found == operations_.end()) return;
@@ -104,7 +104,7 @@ void Runtime::SettleOperation(const pb::Event& event) {
     operation.Succeed(event.has_child_closed() ? event.child_closed().outcome().result()
                                                : event.activity_completed().result());
   }
-  // Another workflow's failure need not be this one's, but it must not pass unseen.
+  // Another workflow's failure does not fail this workflow, but is reported if nobody awaits it.
   const bool is_forgotten = operation.slot.use_count() == 1 && !operation.slot->observed;
   if (is_forgotten && operation.slot->error && operation.kind != OperationKind::kActivity &&
       !operation.cancel_requested)

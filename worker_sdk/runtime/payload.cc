@@ -34,7 +34,7 @@ std::optional<Pointer> FindValue(const Json& json, bool (*test)(const Json&)) {
   return std::nullopt;
 }
 
-// It holds every 64-bit integer and every double.
+// A long double holds every 64-bit integer and every double exactly.
 long double NumberIn(const Json& number) {
   return number.is_number_float()      ? static_cast<long double>(number.get<double>())
          : number.is_number_unsigned() ? static_cast<long double>(number.get<std::uint64_t>())
@@ -65,7 +65,7 @@ bool IsLossyCast(const Json& sent, const Json& kept) {
 // Users' types have conversions of their own, so the only way to see that is to compare a value with its
 // round trip.
 struct Comparison {
-  // The first value of `sent` that has not arrived, in words.
+  // Describes the first value of `sent` that the round trip has lost or changed, if any.
   std::optional<std::string> Loss(const Json& sent, const Json& kept, const Pointer& place) {
     if (sent.is_object() && kept.is_object()) return LossInObject(sent, kept, place);
     if (sent.is_array() && kept.is_array()) return LossInArray(sent, kept, place);
@@ -111,8 +111,8 @@ struct Comparison {
     return all_there ? std::nullopt : loss;
   }
 
-  // Whether nonsense in that place reads the same. If not, the type has understood the value, and only
-  // writes it in another way.
+  // Whether the type ignores the value at `place`, which is so if nonsense there decodes to the same result.
+  // If not, the type has understood the value, and only writes it in another way.
   bool IsIgnored(const Pointer& place) {
     if (--probes_left < 0) return false;
     Json probe = whole_sent;
@@ -128,7 +128,7 @@ struct Comparison {
   const Json& whole_kept;
   bool handwritten;
   const RoundTrip& round_trip;
-  int probes_left = 32;  // Each reads the whole value again.
+  int probes_left = 32;  // Limited, because each probe decodes the whole value again.
 };
 
 }  // namespace

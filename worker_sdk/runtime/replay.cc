@@ -36,7 +36,8 @@ std::string Signature(const pb::Event& command) {
   }
 }
 
-// Tells two executions of one task apart. The code is deterministic, but these two bring values into it.
+// Tells two executions of one task apart. Workflow code is deterministic, but side effects and accepted
+// updates bring outside values into it.
 std::string Fingerprint(const pb::Event& command) {
   if (command.has_side_effect_recorded()) return command.side_effect_recorded().SerializeAsString();
   return command.has_update_accepted() ? command.update_accepted().SerializeAsString() : Signature(command);

@@ -55,14 +55,14 @@ class Replayer {
   std::vector<pb::Event> unseen_;
   // The history's size at each event since the last that a task saw.
   std::deque<std::pair<std::int64_t, std::int64_t>> sizes_{{0, 0}};
-  std::optional<RecordedTask> reading_;  // One whose commands are still to come.
+  std::optional<RecordedTask> reading_;  // A recorded task whose commands are still to come.
   std::optional<LiveTask> live_;
 
   // For each type whose calls now have other inputs: by an input's hash, how many more calls history has
   // with it than the code has made.
   std::map<std::string, std::map<std::size_t, int>> displaced_;
 
-  // All the events, until the run is known to need no migration.
+  // Holds every event, until the run is known to need no migration.
   std::optional<std::vector<pb::Event>> history_{std::in_place};
   const WorkflowFunction* migration_ = nullptr;
   bool migrated_ = false;

@@ -36,7 +36,8 @@ void Runtime::BeginTask(const TaskView& task) {
   // Signals come first, so that code which is about to close or to continue as new can see them all.
   for (const pb::Event& event : task.events) {
     if (event.has_workflow_signaled()) signals_.push_back(event.workflow_signaled());
-    // What a reset does again must not repeat the other run's ids, even before that event's turn.
+    // Take the run id first, so that code which a reset runs again does not generate the old run's ids, even
+    // before the WorkflowReset event is delivered.
     if (event.has_workflow_started()) NameRun(event.workflow_started().run_id());
     if (event.has_workflow_reset()) NameRun(event.workflow_reset().run_id());
   }
@@ -189,7 +190,7 @@ void Runtime::RunUntilBlocked() {
   }
 }
 
-// Only one, because the code that it wakes may make the next one false again.
+// Settles only one condition, because the code that it wakes may make the next condition false again.
 bool Runtime::SettleOneCondition() {
   for (auto condition = conditions_.begin(); condition != conditions_.end();) {
     const std::shared_ptr<Slot> slot = condition->slot.lock();
@@ -227,7 +228,7 @@ Task<> Runtime::Supervise(std::uint64_t id, Task<> task, std::shared_ptr<Slot> s
     slot->Settle(std::current_exception());
     NoteFailure(slot);
   } catch (...) {
-    bug_ = std::current_exception();  // It counts even if nobody awaits the task.
+    bug_ = std::current_exception();  // A bug fails the workflow task even if nobody awaits this task.
   }
   finished_tasks_.push_back(id);
 }
@@ -253,7 +254,7 @@ void Runtime::CheckMayChange() const {
 std::vector<std::string> Runtime::Waits() const {
   constexpr std::size_t kMaxWaits = 100;
   std::vector<std::string> waits;
-  // One of them may be a misspelling of the signal that is waited for.
+  // List the unread signals, since one may be a misspelling of the signal that is waited for.
   std::set<std::string> unread;
   for (const pb::WorkflowSignaled& signal : signals_ | std::views::take(kMaxWaits))
     unread.insert(signal.name());

@@ -18,7 +18,7 @@ enum class OperationKind : std::uint8_t { kActivity, kTimer, kChild, kMessage };
 class Runtime {
  public:
   struct TaskView {
-    std::span<const pb::Event> events;  // Those that are new to the workflow.
+    std::span<const pb::Event> events;  // The events that are new to the workflow.
     std::int64_t history_length = 0;
     std::int64_t history_bytes = 0;
     // In a replay, the commands that history has for the task.
@@ -58,14 +58,14 @@ class Runtime {
     Runtime* outer_;
   };
 
-  // What history will settle.
+  // An activity, timer, child or message that a later history event will settle.
   struct Operation {
     OperationKind kind;
     std::shared_ptr<Slot> slot;
     std::string name;  // An activity's type, or a child's id.
     std::function<void(const Payload&)> decode;
     OnCancel on_cancel = OnCancel::kTry;
-    std::shared_ptr<Slot> started;  // Of a child.
+    std::shared_ptr<Slot> started;  // For a child, settles when the child has started.
     bool cancel_requested = false;
 
     void Succeed(const pb::Payload& result) const;
@@ -112,7 +112,7 @@ class Runtime {
   void ReportUnawaitedFailures();
   // Issues `completion_`, or a failure in its place, unless an activity that nobody awaits is running.
   void TryToComplete();
-  // Ends the run, or continues it as new, once nothing holds that up.
+  // Ends the run, or continues it as new, once no unawaited activity is still running.
   void Complete(pb::Event command);
   [[nodiscard]] bool HasWorkIn(const Scope& scope) const;
 
@@ -135,7 +135,7 @@ class Runtime {
   std::map<std::uint32_t, Operation> operations_;
   std::map<std::uint32_t, std::shared_ptr<Scope>> stopping_;  // Canceled with kTry, and not yet ended.
   std::list<Condition> conditions_;
-  std::vector<std::pair<std::weak_ptr<Slot>, std::string>> waits_;  // With what each is for.
+  std::vector<std::pair<std::weak_ptr<Slot>, std::string>> waits_;  // Each wait, with its description.
   std::list<pb::WorkflowSignaled> signals_;
   std::map<std::string, std::function<Payload(const Payload&)>> query_handlers_;
   std::map<std::string, UpdateHandler> update_handlers_;
@@ -144,13 +144,14 @@ class Runtime {
   std::size_t next_recorded_ = 0;  // Where to look for this task's next side effect.
 
   std::list<pb::Event> commands_;
-  // Those of `commands_` that start an operation. Canceling one in the same task takes it back.
+  // The entries of `commands_` that start an operation. Canceling the operation in the same task
+  // removes its command.
   std::map<std::uint32_t, std::list<pb::Event>::iterator> unsent_;
   std::vector<UnawaitedFailure> unawaited_;
   std::vector<std::string> dropped_;
   // Set when the workflow's function has returned. Its locals are gone, so no coroutine may run again.
   std::optional<pb::Event> completion_;
-  bool marked_strict_ = false;  // In this task.
+  bool marked_strict_ = false;  // This task has recorded the strict patch.
   bool closed_ = false;
   bool evicting_ = false;
 };

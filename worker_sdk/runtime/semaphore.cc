@@ -23,7 +23,7 @@ Task<Semaphore::Permit> Semaphore::AcquireFrom(std::shared_ptr<State> state) {
 }
 
 void Semaphore::Release::operator()(State* state) const {
-  // Those that are ready have been canceled.
+  // A waiter whose future is already ready has been canceled.
   while (!state->waiting.empty() && state->waiting.front().Ready()) state->waiting.pop_front();
   if (state->waiting.empty()) {
     ++state->free;

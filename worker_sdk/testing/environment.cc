@@ -21,7 +21,7 @@ constexpr Duration kEndlessPoll = std::chrono::years(1000);
 // Ends a wait for something that retries, or loops, for ever.
 constexpr int kMaxSkipsInWait = 200'000;
 
-// As a server has them by default.
+// These two values are the server's defaults.
 constexpr Duration kReconnectGrace = std::chrono::seconds(1);
 constexpr Duration kWorkerLease = std::chrono::seconds(10);
 
@@ -38,7 +38,7 @@ struct Inbox final : matching::Link {
 // The environment's own worker for one task queue, or a TestWorker.
 struct TestSession {
   pb::Registration registration;
-  std::optional<Functions> functions;  // Empty for the environment's.
+  std::optional<Functions> functions;  // Empty for the environment's own workers.
   std::shared_ptr<Inbox> inbox;
   Receiver<pb::FromWorker> server;
   std::shared_ptr<HeldTasks> tasks = std::make_shared<HeldTasks>();
@@ -183,7 +183,7 @@ class TestRig final : public Connection {
     return true;
   }
 
-  // An activity may call the client, and so come here again.
+  // An activity may call the client, so this function must be reentrant.
   bool ServeOneWorker() {
     for (const std::shared_ptr<TestSession>& worker : workers_) {
       if (worker->frozen_at || worker->inbox->closed) continue;

@@ -34,7 +34,7 @@ void HeldTasks::Take(pb::ToWorker message, const TaskHandler& handle) {
     for (const pb::Acknowledgement& acknowledgement : message.acknowledgements())
       held_.erase(TaskKey(acknowledgement.token()));
   }
-  // Both run users' code, which may report.
+  // Both loops run without the lock, because they run users' code, which may call Report.
   for (const std::stop_source& source : canceled) std::stop_source(source).request_stop();
   for (auto& [task, stop] : fresh) handle(std::move(*task), std::move(stop));
 }

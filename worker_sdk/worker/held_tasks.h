@@ -17,7 +17,7 @@ namespace swarmflow::internal {
 // server acknowledges its report, so that none is run twice and no result is lost. Safe on any thread.
 class HeldTasks {
  public:
-  // Gets each task once, with what tells it to stop.
+  // Called once for each task, with the token that tells the task to stop.
   using TaskHandler = std::function<void(pb::Task, std::stop_token)>;
 
   struct State {
@@ -34,7 +34,7 @@ class HeldTasks {
   // The session has ended: forgets every task, and tells it to stop.
   void AbandonTasks();
 
-  // They ignore a task that has been reported, or that an earlier session had.
+  // Report and Heartbeat ignore a task that has been reported, or that an earlier session had.
   void Report(pb::Report report);
   void Heartbeat(const pb::TaskToken& token, std::optional<pb::Payload> details);
 
@@ -56,7 +56,7 @@ class HeldTasks {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::uint64_t version_ = 0;
-  std::map<std::string, Held> held_;  // By TaskKey, as are these two.
+  std::map<std::string, Held> held_;  // This map and the next two members are keyed by TaskKey.
   std::deque<std::string> reports_due_;
   std::set<std::string> heartbeats_due_;
 };

@@ -20,7 +20,7 @@ void ThreadPool::SetLimit(std::size_t limit) {
   if (!jobs_.empty() && !stopping_) WakeOrStartThread();
 }
 
-// One thread is called for the first job in line, and calls another for the next as it takes its own.
+// Wakes or starts one thread for the first queued job. That thread does the same for the next job.
 void ThreadPool::WakeOrStartThread() {
   if (idle_ > 0) {
     wake_.notify_one();

@@ -17,8 +17,8 @@ class WorkerSession {
         handle_(std::move(handle)),
         asked_to_stop_(std::move(asked_to_stop)) {}
 
-  // After `stop` it takes no more tasks, and returns when it has none left or `grace` is over, having
-  // ended the session and told every task to stop. Throws RpcError if the server refuses the registration.
+  // After `stop`, takes no more tasks, and returns when none is left or `grace` is over, having ended the
+  // session and told every task to stop. Throws RpcError if the server refuses the registration.
   void Run(const std::stop_token& stop, Duration grace);
 
  private:
@@ -33,8 +33,8 @@ class WorkerSession {
   HeldTasks& tasks_;
   HeldTasks::TaskHandler handle_;
   std::stop_source asked_to_stop_;
-  bool welcomed_ = false;   // In this session.
-  bool connected_ = false;  // On the latest stream.
+  bool welcomed_ = false;   // The server has welcomed this session.
+  bool connected_ = false;  // The server has welcomed the latest stream.
   std::atomic<bool> drained_ = false;
   std::atomic<SteadyTime> leave_at_ = SteadyTime::max();
 };

@@ -22,7 +22,7 @@ class WorkflowCache {
   WorkflowCache(const WorkflowFunctions& functions, std::size_t capacity, HistoryReader read_history)
       : functions_(functions), capacity_(capacity), read_history_(std::move(read_history)) {}
 
-  // Rises whenever workflow code is entered or left, so it is odd while that runs.
+  // A counter that rises whenever workflow code is entered or left, so it is odd while workflow code runs.
   using Pulse = std::atomic<std::uint64_t>;
 
   // Never throws: whatever goes wrong is the report's failure.

@@ -5,7 +5,8 @@
 namespace swarmflow::internal {
 namespace {
 
-// Counting looks, and not time, keeps a frozen process from blaming its workflows when it wakes.
+// The watcher counts its checks, and not elapsed time, so that a process that was frozen does not blame its
+// workflows when it wakes.
 constexpr int kLooksUntilBlocked = 10;
 constexpr std::ptrdiff_t kMaxBlockedThreads = 64;
 

@@ -11,7 +11,7 @@ namespace swarmflow::internal {
 // while it is still stuck, and the others get a new thread.
 class WorkflowThreads {
  public:
-  // A `blocked_after` of zero turns the watch off.
+  // A `blocked_after` of zero turns off the check for blocked code.
   WorkflowThreads(WorkflowCache& cache, HeldTasks& tasks, Duration blocked_after);
 
   void Submit(pb::Task task);

@@ -16,7 +16,7 @@ namespace swarmflow::training {
 namespace {
 
 constexpr TokenId kNoToken = ~TokenId{0};
-// These bound the memory of the words that are remembered.
+// These limits bound the memory of the cache of encoded words.
 constexpr std::size_t kMaxCachedWords = 1 << 17;
 constexpr std::size_t kMaxCachedWordBytes = 64;
 
@@ -24,7 +24,7 @@ void Require(bool condition, const std::string& complaint) {
   if (!condition) throw std::invalid_argument(complaint);
 }
 
-// A token with other characters is an added one, and stands for itself.
+// A token with characters outside the byte alphabet is an added token, and stands for its own text.
 std::string BytesOfToken(const std::string& token) {
   static const auto bytes_by_symbol =
       std::views::iota(0, 256) | std::views::transform([](int byte) {
@@ -64,7 +64,7 @@ class AddedTokens {
     alike.insert(place, std::move(token));
   }
 
-  // Appends their ids, and has `encode` append those of the text between them.
+  // Appends the ids of the added tokens in `text`, and has `encode` append the ids of the text between them.
   void Encode(std::string_view text, std::vector<TokenId>& ids, const WordSplitter::Take& encode) const {
     for (std::size_t at = 0; at < text.size();) {
       const std::vector<Token>& alike = by_first_byte_[static_cast<unsigned char>(text[at])];
@@ -107,8 +107,8 @@ class ByteLevelBpe final : public Tokenizer {
     });
   }
 
-  // Patterns differ in where they may be cut, so it tries the likely places, and checks one against the text
-  // around it.
+  // Where text can be cut depends on the split pattern, so try the likely places, and check each candidate
+  // against the text around it.
   std::size_t SafeCut(std::string_view text) override {
     constexpr std::size_t kAround = 512;
     const auto blank = [](char letter) { return letter == ' ' || (letter >= '\t' && letter <= '\r'); };
@@ -201,7 +201,7 @@ class ByteLevelBpe final : public Tokenizer {
   // Makes the merge of the lowest rank, the leftmost among equals, until none is left.
   [[nodiscard]] std::vector<TokenId> MergeBytes(std::string_view word) const {
     struct Symbol {
-      TokenId id;  // kNoToken once it has joined the one before.
+      TokenId id;  // kNoToken once this symbol has merged into the previous symbol.
       std::size_t before;
       std::size_t after;
     };
@@ -227,7 +227,8 @@ class ByteLevelBpe final : public Tokenizer {
       const auto [rank, at] = offers.top();
       offers.pop();
       const Merge* merge = merge_at(at);
-      if (merge == nullptr || merge->rank != rank) continue;  // One of the two has changed since.
+      // Skip a stale offer: one of its two symbols has changed since.
+      if (merge == nullptr || merge->rank != rank) continue;
       Symbol& right = symbols[symbols[at].after];
       symbols[at] = {merge->result, symbols[at].before, right.after};
       right.id = kNoToken;

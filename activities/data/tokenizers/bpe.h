@@ -6,7 +6,8 @@
 
 namespace swarmflow::training {
 
-// From a tokenizer.json. Throws std::invalid_argument or a JSON exception for what it cannot follow exactly.
+// Builds a tokenizer from a parsed tokenizer.json. Throws std::invalid_argument or a JSON exception if the
+// file asks for anything that this implementation cannot reproduce exactly.
 std::unique_ptr<Tokenizer> MakeByteLevelBpe(const nlohmann::json& file);
 
 // The visible character that stands for a byte in such a file's vocabulary.

@@ -23,16 +23,16 @@ class UnknownText : public std::runtime_error {
   std::string bytes;
 };
 
-// For one thread.
+// Converts between text and token ids. Not thread-safe.
 class Tokenizer {
  public:
   static constexpr std::int64_t kMaxSize = 1 << 20;
 
   static std::unique_ptr<Tokenizer> OfBytes();
-  // Numbers them in order.
+  // Makes a character-level tokenizer, which numbers `characters` in order.
   static std::unique_ptr<Tokenizer> OfCharacters(const std::set<char32_t>& characters);
-  // These take a tokenizer.json of Hugging Face's. They throw InputError for one that is damaged, or is
-  // neither a byte-level BPE nor what OfCharacters gives.
+  // Parse and Read take a Hugging Face tokenizer.json. They throw InputError if it is damaged, or is neither
+  // a byte-level BPE nor a tokenizer that OfCharacters made.
   static std::unique_ptr<Tokenizer> Parse(std::string json, const std::string& name);
   static std::unique_ptr<Tokenizer> Read(const fs::path& file);
 
@@ -40,10 +40,11 @@ class Tokenizer {
 
   // Appends the ids. Unless TakesAnyBytes, the text must be UTF-8. Throws UnknownText.
   virtual void Encode(std::string_view text, std::vector<TokenId>& ids) = 0;
-  // An id without a token gives nothing.
+  // An id that has no token decodes to no text.
   [[nodiscard]] std::string Decode(std::span<const TokenId> ids) const;
 
-  // A length, near the text's end, up to which it can be encoded alone whatever follows. 0 if there is none.
+  // Returns the length of a prefix, ending near the end of `text`, that encodes to the same ids whatever
+  // follows it. Returns 0 if there is no such prefix.
   virtual std::size_t SafeCut(std::string_view text) = 0;
 
   [[nodiscard]] virtual bool TakesAnyBytes() const { return false; }
@@ -55,7 +56,7 @@ class Tokenizer {
     return Size() >= earlier.Size() &&
            std::equal(earlier.texts_.begin(), earlier.texts_.end(), texts_.begin());
   }
-  // As a tokenizer.json.
+  // The tokenizer, serialized as a tokenizer.json.
   [[nodiscard]] const std::string& Json() const { return json_; }
 
  protected:

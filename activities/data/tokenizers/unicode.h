@@ -6,16 +6,16 @@
 
 namespace swarmflow::training {
 
-// Takes the first character off. If that is not UTF-8, it gives nothing and leaves the text.
+// Removes and returns the first character. If that is not valid UTF-8, returns nothing and leaves `text`.
 std::optional<char32_t> TakeCharacter(std::string_view& text);
 std::string ToUtf8(char32_t character);
 
-// The length of the longest beginning that is UTF-8.
+// The length of the longest prefix that is valid UTF-8.
 std::size_t Utf8Length(std::string_view text);
 // The nearest place, at or before `place`, that is not inside a character.
 std::size_t CharacterStart(std::string_view text, std::size_t place);
 
-// These take UTF-8.
+// The next three functions require valid UTF-8.
 std::string ToNfc(std::string_view text);
 std::string_view WithoutLeadingSpace(std::string_view text);
 std::string_view WithoutTrailingSpace(std::string_view text);

@@ -45,7 +45,8 @@ class WordSplitter::Pattern {
     if (!code_)
       throw std::invalid_argument(
           std::format("the pattern {} is wrong: {}", Abbreviate(source, 80), PcreMessage(error)));
-    pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // Where that is forbidden, it is interpreted.
+    // Where JIT compilation is forbidden, PCRE2 interprets the pattern instead.
+    pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
   }
 
   void Split(std::string_view text, const Take& take) const {

@@ -9,13 +9,14 @@
 
 namespace swarmflow::training {
 
-// A tokenizer.json's pre_tokenizer: it cuts text into the words that are merged each on its own. For one
-// thread.
+// Implements a tokenizer.json's pre_tokenizer, which splits text into the words that BPE merges
+// separately. Not thread-safe.
 class WordSplitter {
  public:
   using Take = std::function<void(std::string_view)>;
 
-  // Throws std::invalid_argument unless it is ByteLevel, perhaps after some of Split and Digits.
+  // Throws std::invalid_argument unless `pre_tokenizer` is ByteLevel, optionally after Split
+  // and Digits steps.
   explicit WordSplitter(const nlohmann::json& pre_tokenizer);
   ~WordSplitter();
 
@@ -25,7 +26,7 @@ class WordSplitter {
  private:
   class Pattern;
   struct Step {
-    std::unique_ptr<Pattern> pattern;  // If any, its matches and what lies between them are words.
+    std::unique_ptr<Pattern> pattern;  // If set, each match and each gap between matches is a word.
     bool adds_space = false;
   };
 

@@ -141,7 +141,7 @@ void CompleteActivity(Transition& change, Activity& activity, pb::Payload result
 }  // namespace
 
 Result<> ValidateActivity(const pb::ActivityScheduled& request) {
-  // A pinned activity needs neither, because its session's lease bounds the wait for a dead worker.
+  // A pinned activity needs neither timeout, because its session's lease bounds the wait for a dead worker.
   if (request.start_to_close_ms() == 0 && request.schedule_to_close_ms() == 0 && request.session() == 0) {
     return Refuse(Code::kInvalidArgument, "activity {} needs a start_to_close or a schedule_to_close timeout",
                   Abbreviate(request.activity_type(), kMaxNameBytes));

@@ -17,11 +17,12 @@ namespace swarmflow::history {
 
 Result<> ValidateActivity(const pb::ActivityScheduled& request);
 
-// These record the workflow's commands.
+// These two functions record the workflow's commands.
 void ScheduleActivity(Transition& change, pb::Event command);
 void CancelActivity(Transition& change, pb::Event command);
 
-// These follow TaskRequest, in internal.proto. Without a session, the caller has only the token.
+// The next five functions handle the kinds of TaskRequest in internal.proto. `session` is empty for a client
+// that has only the token.
 std::optional<pb::Task> StartActivity(Transition& change, const pb::TaskToken& token, SessionId session);
 bool ReportActivity(Transition& change, std::optional<SessionId> session, pb::Report report);
 // Returns the activity, or null if that attempt is not running.
@@ -30,9 +31,10 @@ const Activity* HeartbeatActivity(Transition& change, std::optional<SessionId> s
 void LoseActivity(Transition& change, const pb::TaskToken& token, SessionId session, std::string_view reason);
 bool ActivityShouldGoOn(Run& run, const pb::TaskToken& token, SessionId session);
 
-// The task has only now been handed to its worker.
+// Restarts the attempt's timeouts, because the task has only now been handed to its worker.
 void RestartActivityClock(Transition& change, const pb::TaskToken& token);
-// After a reset, when no attempt is running that could confirm its cancellation.
+// Ends the activities that were asked to cancel. Use it after a reset, when no attempt is running that could
+// confirm a cancellation.
 void DropCanceledActivities(Transition& change);
 
 void OnActivityDeadline(Transition& change, Activity& activity);

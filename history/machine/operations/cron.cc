@@ -19,7 +19,7 @@ struct CronField {
   std::string_view name;
   int least;
   int most;
-  std::string_view names;  // Of three letters each, for the values from `least`.
+  std::string_view names;  // Three-letter names for the values from `least` upward.
 };
 
 constexpr std::array<CronField, 5> kCronFields = {

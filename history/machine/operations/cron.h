@@ -27,7 +27,7 @@ class Cron {
   [[nodiscard]] LocalTime NextLocal(LocalTime local) const;
   [[nodiscard]] bool FiresOn(std::chrono::local_days day) const;
 
-  Duration interval_{};  // If not zero, it fires at multiples of this since 1970.
+  Duration interval_{};  // If not zero, the schedule fires at multiples of this since 1970.
   const std::chrono::time_zone* zone_ = nullptr;
   Values minutes_, hours_, days_, months_, weekdays_;
   bool follows_clock_ = false;  // As in cron(8): the minute or the hour is a wildcard.

@@ -12,18 +12,18 @@ Result<> ValidateChild(const pb::ChildRequested& request);
 // Records a ChildRequested, ChildCancelRequested, SignalSent or CancelSent command.
 void RecordMessageCommand(Transition& change, pb::Event command);
 
-// Whether the run that sent `message` waits to hear how it fared.
+// Whether the sender of `message` waits for a receipt, which says if the message was accepted or refused.
 inline bool WantsReceipt(const pb::Message& message) {
   return message.has_start() || message.has_signal() || message.has_cancel();
 }
 
-// Both ignore news that the run has had, or no longer waits for.
+// These two functions ignore a receipt or report that the run has already had, or no longer waits for.
 void RecordReceipt(Transition& change, Seq seq, const Result<pb::RunReference>& receipt);
 void RecordChildReport(Transition& change, const pb::Message::ChildReport& report);
 
 // Applies each child's parent-close policy, before the event that closes the run.
 void ReleaseChildren(Transition& change);
-// After the event that ends the chain.
+// Sends the child's outcome to its parent. Call this after the event that ends the chain.
 void ReportToParent(Transition& change);
 
 }  // namespace swarmflow::history

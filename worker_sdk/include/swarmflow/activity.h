@@ -19,7 +19,7 @@ struct ActivityInfo {
   std::string workflow_id;
   std::string run_id;
   std::string activity_type;
-  // With `run_id`, the same for every attempt: use the two as an idempotency key.
+  // This number and `run_id` are the same for every attempt: use the two as an idempotency key.
   std::uint32_t activity_number = 0;
   std::uint32_t attempt = 0;
 };
@@ -36,7 +36,8 @@ class ActivityContext {
   [[nodiscard]] std::stop_token StopToken() const;
   // Throws CanceledError once a stop has been requested.
   void ThrowIfCanceled() const;
-  // Whether the worker's grace has begun. A long activity might save its place with a heartbeat, and fail.
+  // Whether the worker's shutdown grace period has begun. A long activity might then save its progress with a
+  // heartbeat, and fail.
   [[nodiscard]] bool WorkerStopping() const;
 
   // Shows that the attempt is alive. The newest details go to the next attempt, if there is one.

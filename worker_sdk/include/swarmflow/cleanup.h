@@ -1,5 +1,5 @@
-// C++ allows no co_await in a catch block or a destructor. These take their place in workflows. A Task
-// does nothing until it is awaited, so one that is passed here runs only at its turn.
+// C++ allows no co_await in a catch block or a destructor, so workflows use these helpers instead. A Task
+// does nothing until it is awaited, so a Task that is passed here runs only when the helper reaches it.
 #pragma once
 
 #include <expected>

@@ -18,8 +18,8 @@ namespace internal {
 class Connection;
 }
 
-// Whose server is trusted on loopback without TLS. Any account of a machine can take a free port there. The
-// own account includes root. By default a Worker obeys only that, and a Client calls any.
+// Which accounts' servers are trusted on loopback without TLS, where any account of the machine can take a
+// free port. kOwn means this process's account and root. By default a Worker uses kOwn, and a Client kAny.
 enum class TrustedAccounts : std::uint8_t { kDefault, kOwn, kAny };
 
 struct ClientOptions {
@@ -28,9 +28,9 @@ struct ClientOptions {
   std::string namespace_name = "default";
   // How long a call keeps trying while no server answers.
   Duration patience = std::chrono::seconds(30);
-  // Files with credentials. Where `address` is empty, so that the environment names the servers, it also
-  // fills in those of these that are empty: SWARMFLOW_TLS_CA, SWARMFLOW_TLS_CERT, SWARMFLOW_TLS_KEY and
-  // SWARMFLOW_TOKEN_FILE. An authority or a certificate turns TLS on.
+  // Paths of credential files. If `address` is empty, so that the environment names the servers, the
+  // environment also fills in the paths that are empty: SWARMFLOW_TLS_CA, SWARMFLOW_TLS_CERT,
+  // SWARMFLOW_TLS_KEY and SWARMFLOW_TOKEN_FILE. An authority or a certificate turns TLS on.
   std::string tls_ca;
   std::string tls_cert;
   std::string tls_key;
@@ -66,12 +66,12 @@ template <class R>
 struct WorkflowHandle {
   std::string id;
   std::string first_run_id;
-  bool started = false;  // False if the call found it running.
+  bool started = false;  // False if the workflow was already running.
 };
 
 struct UpdateOptions {
-  // Calls with one id take effect once, and all get its outcome, for 24 hours after it. Empty means a new
-  // one.
+  // Calls with the same id take effect once, and all get the same outcome, for 24 hours after that outcome.
+  // Empty means a new id.
   std::string id;
   // Zero waits for as long as it takes. After kTimedOut, call again with the same id to wait on.
   Duration timeout{};
@@ -165,12 +165,13 @@ class Client {
   [[nodiscard]] RunDescription Describe(const std::string& id, const std::string& run_id = "") const;
   [[nodiscard]] std::vector<HistoryEvent> History(const std::string& id, const std::string& run_id = "",
                                                   std::int64_t after_event_id = 0) const;
-  // A page has at most 1,000 runs. Both see every call that had returned before them.
+  // A page has at most 1,000 runs. List and Count see every call that had returned before them.
   [[nodiscard]] RunPage List(const RunFilter& filter = {}, std::uint32_t page_size = 100,
                              const std::string& page_token = "") const;
   [[nodiscard]] std::int64_t Count(const RunFilter& filter = {}) const;
 
-  // Attempts that are ended by ActivityContext::Token. kNotFound if one has timed out or ended otherwise.
+  // Complete, Fail and Heartbeat act on the attempt that an ActivityContext::Token names. They throw
+  // kNotFound if that attempt has timed out or otherwise ended.
 
   template <class R, class... A>
     requires(!std::is_void_v<R>)
@@ -194,9 +195,9 @@ class Client {
   // The times that pass during a pause are skipped.
   void PauseSchedule(const std::string& id, const std::string& note = "") const;
   void ResumeSchedule(const std::string& id) const;
-  // Fires it now, paused or not.
+  // Fires the schedule now, paused or not.
   void TriggerSchedule(const std::string& id) const;
-  // Leaves the workflows that it has started.
+  // Leaves the workflows that the schedule has started.
   void DeleteSchedule(const std::string& id) const;
   [[nodiscard]] ScheduleInfo DescribeSchedule(const std::string& id) const;
   [[nodiscard]] std::vector<ScheduleInfo> Schedules() const;
@@ -205,11 +206,11 @@ class Client {
 
   // The connected workers of a queue, or of all queues.
   [[nodiscard]] std::vector<WorkerInfo> Workers(const std::string& task_queue = "") const;
-  // Asks one of them to stop, as SIGTERM would, and does not wait. kNotFound if it has gone.
+  // Asks a worker to stop, as SIGTERM would, and does not wait. kNotFound if the worker has gone.
   void DrainWorker(const WorkerInfo& worker) const;
   [[nodiscard]] TaskQueueInfo DescribeTaskQueue(const std::string& task_queue) const;
 
-  // Does nothing if it exists with that retention; kAlreadyExists if with another.
+  // Does nothing if the namespace exists with that retention; kAlreadyExists if it has another retention.
   void CreateNamespace(const NamespaceInfo& settings) const;
   void UpdateNamespace(const NamespaceInfo& settings) const;
   [[nodiscard]] std::vector<NamespaceInfo> Namespaces() const;

@@ -33,10 +33,10 @@ struct PendingActivity {
   std::uint32_t attempt = 0;
   std::optional<Failure> last_failure;
   std::string task_queue;
-  std::string worker;  // That runs it, or that it is pinned to.
+  std::string worker;  // The worker that runs the activity, or that it is pinned to.
   TimePoint since;     // While it backs off: when the next attempt is due.
   bool cancel_requested = false;
-  std::optional<Payload> heartbeat;  // Its last details, if they are at most 4 KiB.
+  std::optional<Payload> heartbeat;  // The last heartbeat's details, if they are at most 4 KiB.
 };
 
 struct PendingChild {
@@ -50,7 +50,7 @@ struct PendingUpdate {
 };
 
 struct RunDescription : RunSummary {
-  std::string first_run_id;  // Of its chain.
+  std::string first_run_id;  // The first run of this run's chain.
   std::uint32_t attempt = 1;
   std::string parent_id;
   std::int64_t history_events = 0;
@@ -71,7 +71,7 @@ struct RunDescription : RunSummary {
   std::uint32_t pending_timer_count = 0;
   std::optional<TimePoint> next_timer;
 
-  bool workflow_task_failing = false;  // Its code has failed, and is being tried again.
+  bool workflow_task_failing = false;  // The workflow's code has failed, and is being tried again.
   std::vector<std::string> obstacles;  // What keeps the run from moving, in sentences.
   // The last ten signals that its code could not take, and failures that it never awaited, in sentences.
   std::vector<std::string> dropped;
@@ -87,7 +87,7 @@ struct HistoryEvent {
 
 // A run must match every field that is set. Each span of time includes its beginning only.
 struct RunFilter {
-  std::vector<RunStatus> statuses;  // Any of these.
+  std::vector<RunStatus> statuses;  // A run must have one of these statuses.
   std::string workflow_id;
   std::string workflow_type;
   std::string task_queue;
@@ -132,13 +132,13 @@ struct TaskQueueInfo {
 };
 
 struct ScheduleSpec {
-  // What a firing does while the workflow of the one before is running. With the first two, every
-  // workflow has the schedule's id. With kAllow, a dash and the time follow it.
+  // What a firing does while the previous firing's workflow is still running. With kSkip and kTerminateOther,
+  // every workflow has the schedule's id. With kAllow, a dash and the time follow that id.
   enum class Overlap : std::uint8_t { kSkip, kTerminateOther, kAllow };
 
   // Crontab's five fields, a name such as "@daily", or "@every 90s".
   std::string cron;
-  // Its options take no id, and no id policy.
+  // The workflow to start. Its options must have no id and no id policy.
   StartSpec workflow;
   // An IANA name. Empty means UTC.
   std::string time_zone;
@@ -149,7 +149,7 @@ struct ScheduleInfo {
   struct Firing {
     TimePoint time;
     std::string workflow_id;
-    // One of these is set, once the start has been tried.
+    // Once the start has been tried, either `run_id` or `refusal` is set.
     std::string run_id;
     std::string refusal;
   };
@@ -174,7 +174,7 @@ struct ClusterInfo {
   };
 
   std::vector<Server> servers;  // In the order of their names.
-  std::uint32_t shards = 0;     // Of each service.
+  std::uint32_t shards = 0;     // The number of shards in each service.
   std::uint32_t schema_version = 0;
 };
 

@@ -27,12 +27,12 @@ struct Waiter {
 // The one first-in, first-out queue from which a run's coroutines are resumed.
 struct RunQueue {
   std::deque<Waiter> ready;
-  std::shared_ptr<Scope> scope;  // Of the coroutine that is running.
+  std::shared_ptr<Scope> scope;  // The scope of the coroutine that is running.
   std::uint64_t settled_count = 0;
   bool read_only = false;  // A query, a validator or a side effect is running.
 };
 
-// What a Future shares with whatever settles it.
+// The state that a Future shares with the code that settles it, by giving it a value or an error.
 class Slot {
  public:
   explicit Slot(RunQueue* run_queue) : queue(run_queue) {}
@@ -53,10 +53,10 @@ class Slot {
   std::uint64_t order = 0;  // 1 for the run's first slot to settle, and so on.
   std::exception_ptr error;
   std::vector<Waiter> waiters;
-  std::shared_ptr<Scope> scope;  // Cancels it, and so must live as long.
+  std::shared_ptr<Scope> scope;  // The scope that cancels this slot, kept alive as long as the slot.
   std::function<void()> on_cancel;
-  std::shared_ptr<Scope> task_scope;  // The one that a spawned task runs in.
-  bool observed = false;              // The workflow has awaited, read, canceled or detached it.
+  std::shared_ptr<Scope> task_scope;  // For a spawned task, the scope that the task runs in.
+  bool observed = false;              // The workflow has awaited, read, canceled or detached the future.
 
  private:
   std::vector<std::weak_ptr<Slot>> dependents_;

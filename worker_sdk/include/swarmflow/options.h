@@ -29,12 +29,12 @@ enum class OnCancel : std::uint8_t {
 
 // Set start_to_close or schedule_to_close, unless `worker` is set.
 struct ActivityOptions {
-  Duration start_to_close{};     // For one attempt. It is retried.
-  Duration schedule_to_close{};  // For all attempts together.
-  Duration schedule_to_start{};  // For an attempt to wait for a worker. It is not retried.
-  Duration heartbeat{};          // Between heartbeats. It is retried.
+  Duration start_to_close{};     // Limits one attempt. This timeout is retried.
+  Duration schedule_to_close{};  // Limits all attempts together.
+  Duration schedule_to_start{};  // Limits an attempt's wait for a worker. This timeout is not retried.
+  Duration heartbeat{};          // Limits the time between heartbeats. This timeout is retried.
   RetryPolicy retry;
-  // Empty means the workflow's own.
+  // Empty means the workflow's own task queue.
   std::string task_queue;
   // Runs the activity on this worker only, and fails it without retry when that worker is lost. The worker
   // must be one of `task_queue`.
@@ -50,16 +50,16 @@ enum class IdReuse : std::uint8_t { kAllow, kAllowUnlessCompleted, kReject };
 enum class IdConflict : std::uint8_t { kDefault, kFail, kUseExisting, kTerminateExisting };
 
 struct StartOptions {
-  // A client must set these two. A child gets a new id, and its parent's queue.
+  // A client must set `id` and `task_queue`. By default a child gets a new id, and its parent's queue.
   std::string id;
   std::string task_queue;
   IdReuse id_reuse = IdReuse::kAllow;
   IdConflict id_conflict = IdConflict::kDefault;
-  Duration delay{};              // Before its code first runs. A cancellation cuts it short.
-  Duration run_timeout{};        // For one run. It is retried.
-  Duration execution_timeout{};  // For all its runs together, through retries and continuing as new.
-  Duration task_timeout{};       // For a worker to do one workflow task. Zero means 10 s.
-  // Without one, a workflow that fails or times out is not tried again.
+  Duration delay{};              // The wait before the code first runs. A cancellation cuts it short.
+  Duration run_timeout{};        // Limits one run. This timeout is retried.
+  Duration execution_timeout{};  // Limits all runs together, through retries and continuing as new.
+  Duration task_timeout{};       // Limits a worker's time for one workflow task. Zero means 10 s.
+  // Without a retry policy, a workflow that fails or times out is not tried again.
   std::optional<RetryPolicy> retry;
   // For Describe to show.
   std::map<std::string, Payload> memo;
@@ -78,7 +78,7 @@ struct ChildOptions {
 struct ContinueOptions {
   // Deletes the finished run's history, so that an endless workflow takes bounded space.
   bool discard_history = false;
-  // Empty means this run's.
+  // Empty means this run's task queue.
   std::string task_queue;
 };
 

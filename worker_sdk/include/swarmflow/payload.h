@@ -32,7 +32,8 @@ struct Payload {
 
   Encoding encoding = Encoding::kJson;
   std::string data;  // Empty JSON stands for null.
-  // A person wrote it, so Decode refuses keys that the type lacks. Between programs, fields may come and go.
+  // Set if a person wrote the payload, in which case Decode refuses keys that the type lacks. Between
+  // programs, fields may come and go.
   bool handwritten = false;
 
   bool operator==(const Payload& other) const { return encoding == other.encoding && data == other.data; }
@@ -128,7 +129,8 @@ T Decode(const Payload& payload) {
 
 namespace internal {
 
-// For a result. Protobuf writes text that is not UTF-8, and then refuses to read it.
+// Encodes a result, and checks that it parses: Protobuf writes text that is not UTF-8, but refuses
+// to read it.
 template <class T>
 Payload EncodeReadable(const T& value) {
   Payload payload = Encode(value);

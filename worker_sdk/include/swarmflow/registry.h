@@ -13,7 +13,7 @@ namespace internal {
 
 struct WorkflowFunction {
   std::function<Task<Payload>(WorkflowContext&, const Payload&)> run;
-  // Both are empty unless it has a Migration.
+  // `version` and `migrate` are empty unless the workflow has a Migration.
   std::string version;
   std::function<Payload(const std::vector<HistoryEvent>&)> migrate;
 };
@@ -41,8 +41,8 @@ struct Migration {
   A (*carry_over)(const std::vector<HistoryEvent>& history);
 };
 
-// The code behind workflows' and activities' names. A Worker and a TestEnvironment are each one, so one
-// function can register yours with either. Registering a name twice throws std::invalid_argument.
+// Maps workflow and activity names to their code. Worker and TestEnvironment both derive from Registry, so
+// one function can register your code with either. Registering a name twice throws std::invalid_argument.
 class Registry {
  public:
   Registry() = default;

@@ -17,7 +17,7 @@ class Semaphore {
   };
 
  public:
-  // Goes back when it is destroyed or reset.
+  // A permit returns to the semaphore when it is destroyed or reset.
   using Permit = std::unique_ptr<State, Release>;
 
   // Throws std::invalid_argument for no permits.

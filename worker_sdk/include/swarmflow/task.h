@@ -56,7 +56,8 @@ struct PromiseBase {
   Return final_suspend() noexcept { return {.to = continuation}; }
   void unhandled_exception() { error = std::current_exception(); }
 
-  // Only these can be awaited. Anything else would resume a workflow at a time that history does not record.
+  // Only a Future or a Task can be awaited. Anything else would resume a workflow at a time that history
+  // does not record.
   template <class T>
   FutureAwaiter<T> await_transform(Future<T> future) {
     return {std::move(future)};
@@ -126,8 +127,9 @@ inline Task<void> internal::Promise<void>::get_return_object() {
 
 namespace internal {
 
-// Whether to refuse a value, or to act on a loose end, that release 0.1 let pass. It is false only while
-// workflow code replays a task that did let it pass, because a history must replay as it was recorded.
+// Whether to apply the checks that release 0.1 lacked: refusing inexact values, and acting on work and
+// failures that nobody awaits. False only while workflow code replays a task that ran without those checks,
+// because a history must replay as it was recorded.
 bool Strict();
 
 template <class R>

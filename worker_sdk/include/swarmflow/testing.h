@@ -18,7 +18,7 @@ struct TestSession;
 
 struct TestOptions {
   TimePoint start_time = std::chrono::sys_days(std::chrono::year(2030) / 1 / 1);
-  // Run ids follow from it, and so do workflows' random numbers.
+  // The seed determines run ids, and so workflows' random numbers.
   std::uint64_t seed = 1;
   // The queues that the registered code serves. Empty means all.
   std::vector<std::string> task_queues;
@@ -29,7 +29,7 @@ struct TestOptions {
   bool throw_on_bugs = true;
 };
 
-// Time would pass for ever, and the wait would not end. The message says why.
+// Thrown by a wait that would never end, however much time passed. The message says why.
 class StuckError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -39,11 +39,12 @@ class StuckError : public std::runtime_error {
 // to its session, and a test can do to it what happens to processes.
 class TestWorker {
  public:
-  // Its connection closes, and its session ends a second later.
+  // Closes the worker's connection. Its session ends a second later.
   void Kill() const;
-  // It ends its session at once, as at the end of a shutdown.
+  // Ends the worker's session at once, as at the end of a shutdown.
   void Stop() const;
-  // It neither takes tasks nor reports until Thaw. After 10 s it loses its session, and Thaw begins another.
+  // Stops the worker from taking tasks or reporting until Thaw. After 10 s the worker loses its session, and
+  // Thaw begins another.
   void Freeze() const;
   void Thaw() const;
 
@@ -69,7 +70,7 @@ class TestEnvironment : public Registry {
   TestEnvironment& operator=(const TestEnvironment&) = delete;
   ~TestEnvironment();
 
-  // It must not outlive the environment.
+  // The client must not outlive the environment.
   [[nodiscard]] const Client& GetClient() const { return client_; }
 
   // Starts a workflow under a new id, and awaits it.
@@ -83,7 +84,7 @@ class TestEnvironment : public Registry {
   void Skip(Duration duration);
   // Calls `action` when the clock has moved on by `delay`.
   void After(Duration delay, std::function<void()> action);
-  // Of `options`, it uses the task queue, the name and the labels.
+  // Only the task queue, the name and the labels of `options` are used.
   TestWorker AddWorker(const WorkerOptions& options, const Registry& code);
   // Forgets the cached runs, as a restarted worker has. Use it after registering changed code.
   void RestartWorker();

@@ -20,15 +20,15 @@ struct WorkflowInfo {
   std::string run_id;
   std::string workflow_type;
   std::string task_queue;
-  std::string parent_id;  // Empty unless it is a child.
+  std::string parent_id;  // Empty unless the workflow is a child.
   std::uint32_t attempt = 1;
-  std::optional<Failure> last_failure;  // Of the attempt before.
+  std::optional<Failure> last_failure;  // The previous attempt's failure.
 };
 
 template <class R>
 struct Child {
   std::string id;
-  // If the id is taken, both throw an ApplicationError of type "AlreadyExists".
+  // If the id is taken, `started` and `result` both throw an ApplicationError of type "AlreadyExists".
   Future<void> started;
   // May also throw ChildError or CanceledError. Cancel it to cancel the child.
   Future<R> result;
@@ -51,8 +51,9 @@ concept Captureless = std::is_empty_v<Function> || std::is_scalar_v<Function>;
 
 }  // namespace internal
 
-// A workflow's only way to the world. Its code is run again from history after a crash, and must then
-// make the same calls in the same order: no clocks, random numbers, threads or I/O but through this.
+// A workflow's only access to the outside world. Workflow code is run again from history after a crash,
+// and must then make the same calls in the same order: no clocks, random numbers, threads or I/O except
+// through this context.
 //
 // Code runs in a cancellation scope: the run's own, or that of a spawned task. Once a scope is canceled,
 // every activity, child, timer and wait that was or will be started in it is canceled. If the
@@ -90,9 +91,9 @@ class WorkflowContext {
     return MakeChild<R>({workflow, start}, options);
   }
 
-  // For any workflow in the namespace. Each arrives once, in order with this workflow's other messages to
-  // that id, even if this run closes. A future throws an ApplicationError of type "NotFound" if there is
-  // no such workflow, or if a signal finds it closed.
+  // Send and Cancel address any workflow in the namespace. Each message arrives once, in order with this
+  // workflow's other messages to that id, even if this run closes. The future throws an ApplicationError of
+  // type "NotFound" if there is no such workflow, or if a signal finds it closed.
   template <class T>
   Future<void> Send(const std::string& workflow_id, Signal<T> signal, const std::type_identity_t<T>& value) {
     return SendSignal(workflow_id, signal.name, Encode(value));
@@ -120,13 +121,13 @@ class WorkflowContext {
   Future<T> Spawn(Task<T> task) {
     return Fork(std::move(task), /*shielded=*/false);
   }
-  // The same, in a scope that no outer cancellation reaches. Use it to clean up.
+  // Like Spawn, but in a scope that no outer cancellation reaches. Use it to clean up.
   template <class T>
   Future<T> Shield(Task<T> task) {
     return Fork(std::move(task), /*shielded=*/true);
   }
-  // Cancels what is left in a spawned task's scope. It is ready, whatever the caller's scope, once the
-  // activities and children that were started there have really ended, apart from those with kAbandon.
+  // Cancels what is left in a spawned task's scope. The result is ready, whatever the caller's scope, once
+  // the activities and children that were started there have really ended, apart from those with kAbandon.
   template <class T>
   [[nodiscard]] Future<void> CancelAndDrain(const Future<T>& spawned) {
     return DrainScope(spawned.SharedSlot()->task_scope);
@@ -136,8 +137,8 @@ class WorkflowContext {
 
   // Signals, queries and updates
 
-  // Signals wait, in order, until they are received. One that is not of type T is dropped, and Describe shows
-  // it.
+  // Signals wait, in order, until they are received. A signal that is not of type T is dropped, and
+  // Describe shows it.
   template <class T>
   std::optional<T> TryReceive(Signal<T> signal) {
     std::optional<T> value;
@@ -162,7 +163,8 @@ class WorkflowContext {
     timer.Cancel();
     co_return value;
   }
-  // Ready once such a signal waits. It takes none, so it can lose a WhenAny without losing the signal.
+  // Ready once such a signal is waiting. The signal is not consumed, so it survives if this future
+  // loses a WhenAny.
   template <class T>
   [[nodiscard]] Future<void> Signaled(Signal<T> signal) {
     return UntilSignal(signal.name);
@@ -205,7 +207,8 @@ class WorkflowContext {
 
   // When the newest event that the workflow has been shown was recorded.
   [[nodiscard]] TimePoint Now() const;
-  // Uniform in [0, bound), and in [0, 1). They follow from the run's id, so they are no secrets.
+  // Random numbers, uniform in [0, bound) and in [0, 1). They derive from the run's id, so they
+  // are not secret.
   std::uint64_t RandomBelow(std::uint64_t bound);
   double RandomFraction();
   // A UUID.
@@ -224,7 +227,7 @@ class WorkflowContext {
   bool Patched(const std::string& id);
   void DeprecatePatch(const std::string& id);
 
-  // Being seen
+  // Logging and visibility
 
   // Writes to the worker's log, except while replaying.
   template <class... Args>
@@ -239,19 +242,20 @@ class WorkflowContext {
   void SetMemo(std::string_view key, const T& value) {
     SetMemoPayload(key, Encode(value));
   }
-  // Records a value that clients can list runs by. An empty one removes it.
+  // Records a value that clients can list runs by. An empty value removes the attribute.
   void SetAttribute(std::string_view key, std::string_view value);
 
-  // Makes the server refuse to reset this run and those that continue it, with this reason. It is for a
-  // workflow whose history stands for things that a reset would not take back.
+  // Makes the server refuse to reset this run and those that continue it, with this reason. Use it in a
+  // workflow whose history records external effects that a reset would not undo.
   void ForbidReset(const std::string& reason);
 
-  // Long lives
+  // Long-running workflows
 
   // The history's size when the current workflow task began.
   [[nodiscard]] std::int64_t HistoryLength() const;
   [[nodiscard]] std::int64_t HistoryBytes() const;
-  // True once it has grown by 10,000 events or 16 MiB since the first task, when replays begin to be slow.
+  // True once the history has grown by 10,000 events or 16 MiB since the first task, which is when replays
+  // begin to be slow.
   [[nodiscard]] bool ShouldContinueAsNew() const;
 
   // Ends this run and starts another with an empty history. It keeps the memo, the attributes and the
