@@ -30,7 +30,7 @@ struct Error {
 };
 
 // Whether the same call may succeed later.
-inline bool IsPassing(const Error& error) {
+inline bool IsTransient(const Error& error) {
   return error.code == Code::kUnavailable || error.code == Code::kResourceExhausted;
 }
 

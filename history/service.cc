@@ -8,7 +8,7 @@ constexpr std::uint32_t kRunsExpiredAtOnce = 100;
 
 }  // namespace
 
-Service::Service(Loop& loop, Store& store, Dispatcher& dispatcher, Courier courier,
+Service::Service(Loop& loop, Store& store, Dispatcher& dispatcher, MessageRouter courier,
                  const ServiceOptions& options)
     : store_(store),
       courier_(std::move(courier)),

@@ -20,9 +20,10 @@ struct ServiceOptions {
 class Service final : public TaskSource, private Outbox::Sender {
  public:
   // Carries a message to Handle on whichever history service owns the receiving workflow.
-  using Courier = std::function<void(const pb::Message&, Reply<pb::RunReference>)>;
+  using MessageRouter = std::function<void(const pb::Message&, Reply<pb::RunReference>)>;
 
-  Service(Loop& loop, Store& store, Dispatcher& dispatcher, Courier courier, const ServiceOptions& options);
+  Service(Loop& loop, Store& store, Dispatcher& dispatcher, MessageRouter courier,
+          const ServiceOptions& options);
 
   // Loads the stored schedules, messages and runs, and then calls `done`. Calls may come only after that.
   void Recover(Callback<> done);
@@ -53,7 +54,7 @@ class Service final : public TaskSource, private Outbox::Sender {
   void Acknowledge(const pb::Message& message, Result<pb::RunReference> receipt, Callback<> staged) override;
 
   Store& store_;
-  Courier courier_;
+  MessageRouter courier_;
   Committer committer_;
   Requests requests_;
   Outbox outbox_;

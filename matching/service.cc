@@ -313,7 +313,7 @@ void Service::OnStartReply(Session& session, const std::string& task_key, std::u
 }
 
 pb::ToWorker& Service::Outbox(Session& session, std::size_t bytes) {
-  if (!session.HasMail()) {
+  if (!session.HasUnsentMessages()) {
     loop_.AtEndOfTurn([this, id = session.Id(), number = session.link_number] {
       if (Session* same = OnLink(id, number)) same->Flush();
     });

@@ -44,7 +44,7 @@ class Session {
 
   // The message that is being gathered, which will hold `bytes` more.
   pb::ToWorker& Outbox(std::size_t bytes = 0);
-  [[nodiscard]] bool HasMail() const { return !outbox_.empty(); }
+  [[nodiscard]] bool HasUnsentMessages() const { return !outbox_.empty(); }
   void Flush();
 
   // Replaces the link, with null for none. Unsent messages are dropped: the next Hello makes up for them.

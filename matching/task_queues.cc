@@ -16,7 +16,7 @@ void TaskQueues::Push(pb::TaskOffer offer) {
   Offers& backlog = queue->second.backlog;
   const std::int64_t time = offer.time_ms();
   waiting_[std::move(key)] = {queue, backlog.emplace_hint(backlog.end(), time, std::move(offer))};
-  stirred_.insert(queue->first);
+  dirty_queues_.insert(queue->first);
 }
 
 void TaskQueues::WithdrawIf(const std::function<bool(const pb::TaskOffer&)>& unwanted) {
@@ -61,12 +61,12 @@ void TaskQueues::RemovePoller(Session& session) {
 }
 
 void TaskQueues::NoteRoom(Session& session) {
-  for (const bool workflow : {true, false}) stirred_.insert(KeyOf(session, workflow));
+  for (const bool workflow : {true, false}) dirty_queues_.insert(KeyOf(session, workflow));
 }
 
 std::optional<TaskQueues::Match> TaskQueues::NextMatch() {
-  for (; !stirred_.empty(); stirred_.erase(stirred_.begin())) {
-    const auto queue = queues_.find(*stirred_.begin());
+  for (; !dirty_queues_.empty(); dirty_queues_.erase(dirty_queues_.begin())) {
+    const auto queue = queues_.find(*dirty_queues_.begin());
     if (queue == queues_.end() || queue->second.backlog.empty()) continue;
     const pb::TaskOffer& offer = queue->second.backlog.begin()->second;
     std::list<Session*>& pollers = queue->second.pollers;

@@ -64,7 +64,7 @@ class TaskQueues {
   std::function<void(const QueueKey&, bool)> on_polling_;
   std::map<Key, Queue> queues_;
   std::unordered_map<std::string, std::pair<Entry, Offers::iterator>> waiting_;  // By TaskKey.
-  std::set<Key> stirred_;  // The queues in which a match may have become possible.
+  std::set<Key> dirty_queues_;  // The queues in which a match may have become possible.
 };
 
 }  // namespace swarmflow::matching

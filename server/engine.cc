@@ -108,13 +108,14 @@ void Engine::Route(const pb::ListWorkersRequest& request, Reply<pb::ListWorkersR
   std::vector questions = {AboutQueue(request.namespace_(), request.task_queue())};
   if (request.task_queue().empty()) {
     if (router_.View().Unowned(kMatching) > 0) {
-      reply(std::unexpected(router_.Moving(kMatching)));
+      reply(std::unexpected(router_.ShardUnavailable(kMatching)));
       return;
     }
     questions.clear();
     for (const Member& member : router_.View().members) {
-      if (member.tenures[kMatching].shards.empty()) continue;
-      questions.emplace_back(AboutQueue(request.namespace_(), "")).set_epoch(member.tenures[kMatching].epoch);
+      if (member.shard_leases[kMatching].shards.empty()) continue;
+      questions.emplace_back(AboutQueue(request.namespace_(), ""))
+          .set_epoch(member.shard_leases[kMatching].epoch);
     }
   }
   AskQueues(questions,
@@ -208,8 +209,8 @@ void Engine::Route(const pb::DescribeClusterRequest& /*request*/, Reply<pb::Desc
     for (const Role role : kRoles) {
       if (member.offers[role]) server.add_services(kRoleNames[role]);
     }
-    server.set_history_shards(static_cast<std::uint32_t>(member.tenures[kHistory].shards.size()));
-    server.set_matching_shards(static_cast<std::uint32_t>(member.tenures[kMatching].shards.size()));
+    server.set_history_shards(static_cast<std::uint32_t>(member.shard_leases[kHistory].shards.size()));
+    server.set_matching_shards(static_cast<std::uint32_t>(member.shard_leases[kMatching].shards.size()));
   }
   reply(std::move(cluster));
 }
@@ -217,7 +218,7 @@ void Engine::Route(const pb::DescribeClusterRequest& /*request*/, Reply<pb::Desc
 void Engine::Route(const pb::CheckHealthRequest& request, Reply<pb::CheckHealthResponse> reply) {
   for (const Role role : kRoles) {
     if (request.this_server() || (router_.View().Unowned(role) == 0 && !router_.Loading(role))) continue;
-    reply(std::unexpected(router_.Moving(role)));
+    reply(std::unexpected(router_.ShardUnavailable(role)));
     return;
   }
   pb::CheckHealthResponse health;

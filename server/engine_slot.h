@@ -12,7 +12,7 @@ struct EngineSlot {
   Engine* engine = nullptr;
   std::string why_unavailable = "it is starting";
 
-  [[nodiscard]] Error Absence() const {
+  [[nodiscard]] Error UnavailableError() const {
     return {Code::kUnavailable, "the server cannot take work: " + why_unavailable};
   }
 };

@@ -10,7 +10,7 @@ constexpr std::size_t kSmallItemBytes = 2000;
 }  // namespace
 
 HistoryHost::HistoryHost(Loop& loop, history::Store& store, ShardLease lease, Dial dial,
-                         history::Service::Courier courier, const history::ServiceOptions& options)
+                         history::Service::MessageRouter courier, const history::ServiceOptions& options)
     : loop_(loop),
       lease_(std::move(lease)),
       dial_(std::move(dial)),
@@ -27,7 +27,7 @@ void HistoryHost::Recover(Callback<> done) {
 }
 
 void HistoryHost::SetView(const ClusterView& view) {
-  const auto epoch_of = [](const Member& member) { return member.tenures[kMatching].epoch; };
+  const auto epoch_of = [](const Member& member) { return member.shard_leases[kMatching].epoch; };
   for (auto next = feeds_.begin(); next != feeds_.end();) {
     const auto feed = next++;
     if (std::ranges::contains(view.members, feed->first, epoch_of)) continue;
@@ -35,7 +35,7 @@ void HistoryHost::SetView(const ClusterView& view) {
     feeds_.erase(feed);
   }
   for (const Member& member : view.members) {
-    if (member.tenures[kMatching].shards.empty()) continue;
+    if (member.shard_leases[kMatching].shards.empty()) continue;
     const auto [feed, added] = feeds_.try_emplace(epoch_of(member), loop_, member);
     if (added && ready_) Open(feed->second);
   }
@@ -49,7 +49,7 @@ void HistoryHost::Handle(const pb::DescribeWorkflowRequest& request,
     if (description) {
       for (const auto& [epoch, feed] : feeds_) {
         const auto waits = [&](const pb::PendingTask& task) {
-          return feed.member.tenures[kMatching].Holds(space, task.task_queue());
+          return feed.member.shard_leases[kMatching].Holds(space, task.task_queue());
         };
         if (feed.accepted || std::ranges::none_of(description->pending(), waits)) continue;
         description->add_obstacles(std::format(
@@ -77,7 +77,7 @@ void HistoryHost::Open(Feed& feed) {
   pb::ToMatching::Opening& opening = *feed.writer->Add(0).mutable_opening();
   opening.set_history_epoch(lease_.epoch);
   opening.mutable_history_shards()->Add(lease_.shards.begin(), lease_.shards.end());
-  opening.set_matching_epoch(feed.member.tenures[kMatching].epoch);
+  opening.set_matching_epoch(feed.member.shard_leases[kMatching].epoch);
 }
 
 void HistoryHost::Close(Feed& feed) {
@@ -90,7 +90,7 @@ void HistoryHost::Take(Feed& feed, pb::ToHistory::Item& item) {
   if (item.has_accepted()) {
     feed.accepted = true;
     service_.Cache().OfferAgain([&](const std::string& space, const std::string& task_queue) {
-      return feed.member.tenures[kMatching].Holds(space, task_queue);
+      return feed.member.shard_leases[kMatching].Holds(space, task_queue);
     });
   } else if (item.has_polling()) {
     const pb::ToHistory::Polling& polling = item.polling();
@@ -110,7 +110,7 @@ void HistoryHost::Take(Feed& feed, pb::ToHistory::Item& item) {
 
 void HistoryHost::Offer(pb::TaskOffer offer) {
   for (auto& [epoch, feed] : feeds_) {
-    if (!feed.accepted || !feed.member.tenures[kMatching].Holds(offer.namespace_(), offer.task_queue()))
+    if (!feed.accepted || !feed.member.shard_leases[kMatching].Holds(offer.namespace_(), offer.task_queue()))
       continue;
     *feed.writer->Add(kSmallItemBytes).mutable_offer() = std::move(offer);
     return;
@@ -133,7 +133,7 @@ void HistoryHost::Withdraw(const pb::TaskToken& token) {
 bool HistoryHost::ReachesAllQueues() const {
   std::size_t reached = 0;
   for (const auto& [epoch, feed] : feeds_)
-    reached += feed.accepted ? feed.member.tenures[kMatching].shards.size() : 0;
+    reached += feed.accepted ? feed.member.shard_leases[kMatching].shards.size() : 0;
   return std::cmp_equal(reached, lease_.shard_count);
 }
 

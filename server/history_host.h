@@ -14,7 +14,7 @@ class HistoryHost final : private Dispatcher {
 
   // `store` must call nothing back once this is destroyed.
   HistoryHost(Loop& loop, history::Store& store, ShardLease lease, Dial dial,
-              history::Service::Courier courier, const history::ServiceOptions& options);
+              history::Service::MessageRouter courier, const history::ServiceOptions& options);
   ~HistoryHost() override;
 
   // Loads the stored state, and then calls `done`. Calls may come only after that.

@@ -2,7 +2,7 @@
 swarmflow_library(sdk_core
   SOURCES
     worker/activity.cc client/client.cc client/describe.cc client/schedules.cc client/connection.cc client/convert.cc runtime/determinism.cc
-    client/event_json.cc runtime/failure.cc runtime/future.cc worker/held_tasks.cc runtime/loose_ends.cc runtime/operations.cc runtime/payload.cc worker/registry.cc runtime/replay.cc runtime/runtime.cc
+    client/event_json.cc runtime/failure.cc runtime/future.cc worker/held_tasks.cc runtime/unawaited.cc runtime/operations.cc runtime/payload.cc worker/registry.cc runtime/replay.cc runtime/runtime.cc
     runtime/semaphore.cc worker/thread_pool.cc runtime/workflow.cc worker/workflow_cache.cc worker/workflow_threads.cc
   LINKS common engine_messages nlohmann_json::nlohmann_json)
 swarmflow_public_headers(sdk_core)

@@ -40,7 +40,7 @@ inline std::exception_ptr ClassifyCurrentError() {
     return std::make_exception_ptr(StageFailure(kNeedsOperator, error.what()));
   } catch (const std::system_error& error) {
     return std::make_exception_ptr(
-        StageFailure(MayPass(error) ? kStoreTrouble : kNeedsOperator, error.what()));
+        StageFailure(IsTransient(error) ? kStoreTrouble : kNeedsOperator, error.what()));
   } catch (const std::bad_alloc&) {
     return std::make_exception_ptr(StageFailure(kOutOfMemory, "it has run out of memory"));
   } catch (const std::exception& error) {

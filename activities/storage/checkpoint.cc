@@ -23,7 +23,7 @@ fs::path LayerPath(const fs::path& folder, const std::string& layer) {
 // Runs `read`, and treats a missing file as a damaged checkpoint. Any other I/O error is not
 // evidence of damage.
 template <class Read>
-auto ReadOrBlame(const fs::path& folder, Read read) {
+auto ReadOrThrowDamaged(const fs::path& folder, Read read) {
   const auto damaged = [&](const std::exception& error) {
     return DamagedCheckpoint(
         std::format("checkpoint {} is damaged: {}", folder.filename().string(), error.what()));
@@ -82,7 +82,7 @@ Checkpoint::Checkpoint(fs::path folder, const std::string& manifest_sha256) : fo
   const fs::path file = folder_ / "manifest.json";
   if (!StoreOf(file).SizeOf(file)) throw MissingCheckpoint(std::format("there is no {}", file.string()));
   std::string unknown;  // What only a newer release understands.
-  ReadOrBlame(folder_, [&] {
+  ReadOrThrowDamaged(folder_, [&] {
     const std::string text = ReadStored(file);
     manifest_sha256_ = Sha256::Of(text);
     if (!manifest_sha256.empty() && manifest_sha256_ != manifest_sha256)
@@ -119,7 +119,7 @@ void Checkpoint::ExpectDigest(int layer, const std::string& sha256) const {
 }
 
 std::unique_ptr<SafetensorsFile> Checkpoint::OpenLayer(int layer) const {
-  return ReadOrBlame(folder_, [&] {
+  return ReadOrThrowDamaged(folder_, [&] {
     auto file = std::make_unique<SafetensorsFile>(PathOf(layer));
     ExpectDigest(layer, Sha256::Of(file->Bytes()));
     return file;
@@ -128,15 +128,15 @@ std::unique_ptr<SafetensorsFile> Checkpoint::OpenLayer(int layer) const {
 
 void Checkpoint::Verify() const {
   for (int layer = 0; layer < LayerCount(config_.model); ++layer)
-    ReadOrBlame(folder_,
-                [&] { ExpectDigest(layer, Sha256::Of(*StoreOf(folder_).OpenRanges(PathOf(layer)))); });
+    ReadOrThrowDamaged(folder_,
+                       [&] { ExpectDigest(layer, Sha256::Of(*StoreOf(folder_).OpenRanges(PathOf(layer)))); });
 }
 
 std::string Checkpoint::Export(const std::function<void(std::string_view)>& write) const {
   std::vector<TensorView> weights;
   std::vector<std::vector<SafetensorsIndex::Entry>> places(LayerCount(config_.model));
   for (int layer = 0; layer < std::ssize(places); ++layer) {
-    ReadOrBlame(folder_, [&] {
+    ReadOrThrowDamaged(folder_, [&] {
       const SafetensorsIndex index(PathOf(layer), *StoreOf(folder_).OpenRanges(PathOf(layer)));
       for (const std::string& name : index.Weights())
         weights.push_back({name, places[layer].emplace_back(index.Entries().at(name)).sizes});
@@ -150,7 +150,7 @@ std::string Checkpoint::Export(const std::function<void(std::string_view)>& writ
   take(SafetensorsHeader(weights));
   for (int layer = 0; layer < std::ssize(places); ++layer) {
     const std::unique_ptr<Ranges> file =
-        ReadOrBlame(folder_, [&] { return StoreOf(folder_).OpenRanges(PathOf(layer)); });
+        ReadOrThrowDamaged(folder_, [&] { return StoreOf(folder_).OpenRanges(PathOf(layer)); });
     Sha256 whole;
     std::int64_t at = 0;
     ScanRange(*file, 0, file->Size(), [&](std::string_view piece) {
@@ -162,7 +162,7 @@ std::string Checkpoint::Export(const std::function<void(std::string_view)>& writ
       }
       at += std::ssize(piece);
     });
-    ReadOrBlame(folder_, [&] { ExpectDigest(layer, whole.Finish()); });
+    ReadOrThrowDamaged(folder_, [&] { ExpectDigest(layer, whole.Finish()); });
   }
   return exported.Finish();
 }
@@ -207,7 +207,7 @@ WeightsFile OpenInitialWeights(const fs::path& path, const std::vector<Parameter
     return {std::move(file), std::move(index)};
   } catch (const std::runtime_error& error) {
     if (const auto* failed = dynamic_cast<const std::system_error*>(&error);
-        failed != nullptr && MayPass(*failed))
+        failed != nullptr && IsTransient(*failed))
       throw;
     throw InputError(
         "{}; model.init_weights must name an export of a model of the same shape, model.vocab included, or a "

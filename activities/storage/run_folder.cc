@@ -97,7 +97,7 @@ void RunFolder::CheckAvailable(const v1::RunIdentity& run, const OwnerLookup& lo
   try {
     StoreOf(path_).Create(path_ / "run.json");
   } catch (const std::system_error& error) {
-    if (MayPass(error)) throw;
+    if (IsTransient(error)) throw;
     throw InputError("{}; choose another checkpoint.dir", error.what());
   }
 }

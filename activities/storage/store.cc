@@ -112,7 +112,7 @@ void WriteStored(const fs::path& file, std::string_view bytes) {
   upload->Commit();
 }
 
-bool MayPass(const std::system_error& error) {
+bool IsTransient(const std::system_error& error) {
   return error.code() == std::errc::no_space_on_device || error.code().value() == EDQUOT ||
          error.code() == std::errc::resource_unavailable_try_again;
 }

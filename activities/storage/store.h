@@ -86,6 +86,6 @@ std::string ReadStored(const fs::path& file);
 void WriteStored(const fs::path& file, std::string_view bytes);
 
 // Whether the same call may well succeed later, unaided: the store is full, or does not answer.
-bool MayPass(const std::system_error& error);
+bool IsTransient(const std::system_error& error);
 
 }  // namespace swarmflow::training

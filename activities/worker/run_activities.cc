@@ -186,7 +186,7 @@ void Flush(const Roots& roots, const v1::FlushInput& input) {
     try {
       run_folder.Delete(folder);
     } catch (const std::system_error& error) {
-      if (MayPass(error)) throw;
+      if (IsTransient(error)) throw;
       Log().warn("{}; delete it yourself", error.what());
     }
   }

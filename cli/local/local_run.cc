@@ -214,7 +214,7 @@ void LocalRun::Save(const Progress& progress) const {
     WriteLocalStatus(folder_, {config_, progress}, origin_dir_);
   } catch (const std::system_error& error) {
     // The run itself says that the disk is full, and waits for room.
-    if (!training::MayPass(error) || HasEnded(progress)) throw;
+    if (!training::IsTransient(error) || HasEnded(progress)) throw;
   }
 }
 

@@ -73,10 +73,10 @@ void Workflows::Unpin(Workflow& workflow) {
     cached_.erase(cached_.find(workflow.key));
   } else if (run != nullptr && (run->HasTasks() || run->task.phase != WorkflowTask::Phase::kNone)) {
     waiting_.Put(workflow, workflow.lru_position, run->Footprint());
-    while (Workflow* oldest = waiting_.Excess(limits_->waiting_bytes)) Park(*oldest);
+    while (Workflow* oldest = waiting_.EvictionCandidate(limits_->waiting_bytes)) Park(*oldest);
   } else if (run == nullptr || !DueSoon(*run)) {
     idle_.Put(workflow, workflow.lru_position, run != nullptr ? run->Footprint() : sizeof workflow);
-    while (Workflow* oldest = idle_.Excess(limits_->idle_bytes)) {
+    while (Workflow* oldest = idle_.EvictionCandidate(limits_->idle_bytes)) {
       oldest->lru_position.Leave();
       cached_.erase(cached_.find(oldest->key));
     }

@@ -35,7 +35,7 @@ class LruList {
 
   // Returns the oldest item if the list holds more than `limit` bytes, and otherwise null. The newest few
   // items stay, however large they are, so that a large run is not reloaded for each of its steps.
-  [[nodiscard]] T* Excess(std::size_t limit) const {
+  [[nodiscard]] T* EvictionCandidate(std::size_t limit) const {
     constexpr std::size_t kAlwaysKept = 3;
     return bytes_ > limit && items_.size() > kAlwaysKept ? items_.front().first : nullptr;
   }

@@ -28,7 +28,7 @@ void Outbox::DeliverFirst(Lines::iterator line) {
 
 void Outbox::OnAnswer(Lines::iterator line, Result<pb::RunReference> receipt) {
   Duration& pause = line->second.pause;
-  if (!receipt && IsPassing(receipt.error())) {
+  if (!receipt && IsTransient(receipt.error())) {
     pause = std::clamp(2 * pause, kFirstRedeliveryPause, kLongestRedeliveryPause);
     line->second.retry.Set(loop_.Now() + pause, [this, line] { DeliverFirst(line); });
     return;

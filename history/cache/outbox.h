@@ -32,13 +32,13 @@ class Outbox {
   void Resume(pb::Message message);
 
  private:
-  struct Line {
-    explicit Line(Loop& loop) : retry(loop) {}
+  struct DeliveryQueue {
+    explicit DeliveryQueue(Loop& loop) : retry(loop) {}
     std::deque<pb::Message> messages;  // The first message is being delivered.
     Duration pause{};
     Alarm retry;
   };
-  using Lines = std::map<std::pair<WorkflowKey, std::string>, Line>;
+  using Lines = std::map<std::pair<WorkflowKey, std::string>, DeliveryQueue>;
 
   void DeliverFirst(Lines::iterator line);
   void OnAnswer(Lines::iterator line, Result<pb::RunReference> receipt);

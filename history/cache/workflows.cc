@@ -100,8 +100,8 @@ void Workflows::Change(Workflow& workflow, Callback<Transition&> decide) {
   if (closed) OnClosed(workflow);
 }
 
-void Workflows::NoteUpdates(Workflow& workflow, const std::vector<UpdateNews>& updates) {
-  for (const UpdateNews& news : updates) {
+void Workflows::NoteUpdates(Workflow& workflow, const std::vector<UpdateStatusChange>& updates) {
+  for (const UpdateStatusChange& news : updates) {
     workflow.updates.Apply(news);
     // An update without an outcome needs no record here: the run itself shows that it was accepted.
     if (!news.outcome) continue;

@@ -97,7 +97,7 @@ class Workflows {
  private:
   void OnLoaded(Workflow& workflow, std::optional<Run> run);
   void Activate(Workflow& workflow);
-  void NoteUpdates(Workflow& workflow, const std::vector<UpdateNews>& updates);
+  void NoteUpdates(Workflow& workflow, const std::vector<UpdateStatusChange>& updates);
   void Dispatch(Effects effects);
   void OnClosed(Workflow& workflow);
   void DropRun(Workflow& workflow);

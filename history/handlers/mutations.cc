@@ -349,7 +349,7 @@ void Mutations::Handle(const pb::Message& message, Reply<pb::RunReference> reply
       }
       requests_.Answer(key, first, std::move(reply), [&] {
         Reference result = Receive(workflow, std::move(message));
-        if (result || IsPassing(result.error())) return result;
+        if (result || IsTransient(result.error())) return result;
         pb::Answer answer;
         answer.set_refusal_code(std::to_underlying(result.error().code));
         answer.set_refusal(result.error().message);

@@ -7,9 +7,10 @@ namespace {
 
 constexpr Duration kQueryTimeout = std::chrono::seconds(10);
 
-Result<pb::Payload> AnswerAt(const pb::WorkflowTaskResult& result, int seat) {
-  if (seat >= result.answers_size()) return Refuse(Code::kFailedPrecondition, "the worker gave no answer");
-  const pb::QueryAnswer& answer = result.answers(seat);
+Result<pb::Payload> AnswerAt(const pb::WorkflowTaskResult& result, int index_in_task) {
+  if (index_in_task >= result.answers_size())
+    return Refuse(Code::kFailedPrecondition, "the worker gave no answer");
+  const pb::QueryAnswer& answer = result.answers(index_in_task);
   if (answer.has_error()) return std::unexpected(Error{Code::kInvalidArgument, answer.error()});
   return answer.result();
 }
@@ -42,20 +43,20 @@ void Queries::RefuseAll(const Error& reason) {
 void Queries::AttachTo(pb::WorkflowTask& task) {
   std::size_t bytes = 0;
   for (Waiting& waiting : waiting_) {
-    waiting.seat = bytes < kBatchBytes ? task.queries_size() : -1;
-    if (waiting.seat >= 0) *task.add_queries() = waiting.query;
+    waiting.index_in_task = bytes < kBatchBytes ? task.queries_size() : -1;
+    if (waiting.index_in_task >= 0) *task.add_queries() = waiting.query;
     bytes += waiting.query.ByteSizeLong();
   }
 }
 
 void Queries::Settle(const pb::Report& report, const std::optional<Error>& failure, const Answer& answer) {
   for (auto waiting = waiting_.begin(); waiting != waiting_.end();) {
-    if (waiting->seat < 0) {
+    if (waiting->index_in_task < 0) {
       ++waiting;
       continue;
     }
     answer(std::move(waiting->reply),
-           failure ? std::unexpected(*failure) : AnswerAt(report.workflow(), waiting->seat));
+           failure ? std::unexpected(*failure) : AnswerAt(report.workflow(), waiting->index_in_task));
     waiting = waiting_.erase(waiting);
   }
 }

@@ -36,7 +36,7 @@ class Queries {
     pb::Query query;
     Reply<pb::Payload> reply;
     Alarm expiry;
-    int seat = -1;  // The query's index in the running task, or -1.
+    int index_in_task = -1;  // The query's index in the running task, or -1.
   };
 
   Loop& loop_;

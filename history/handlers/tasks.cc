@@ -111,7 +111,7 @@ bool Tasks::OnWorkflowReport(Workflow& workflow, Transition& change, SessionId s
   if (outcome == TaskOutcome::kFailed) {
     error = Error{Code::kFailedPrecondition, "the workflow's task fails: " + report.failure().message()};
   }
-  for (const UpdateNews& news : change.updates) workflow.updates.Apply(news);
+  for (const UpdateStatusChange& news : change.updates) workflow.updates.Apply(news);
   workflow.updates.Settle(report, error, change.run.Open());
   // A run that passes unread signals to the next run would answer queries without them, so the
   // next run answers.

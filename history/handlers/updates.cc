@@ -24,16 +24,16 @@ void Updates::AttachTo(pb::WorkflowTask& task) {
     const pb::Update& update = waiting.call.update;
     // If two callers have the same update id, only the first is attached, and the second waits
     // for its result.
-    waiting.aboard = !waiting.call.accepted && bytes < kBatchBytes && ids.insert(update.id()).second;
-    if (waiting.aboard) bytes += (*task.add_updates() = update).ByteSizeLong();
+    waiting.attached = !waiting.call.accepted && bytes < kBatchBytes && ids.insert(update.id()).second;
+    if (waiting.attached) bytes += (*task.add_updates() = update).ByteSizeLong();
   }
 }
 
-void Updates::Apply(const UpdateNews& news) {
+void Updates::Apply(const UpdateStatusChange& news) {
   AnswerEach([&](Waiting& waiting) -> std::optional<Response> {
     if (waiting.call.update.id() != news.id) return std::nullopt;
     waiting.call.accepted = true;
-    waiting.aboard = false;
+    waiting.attached = false;
     if (!news.outcome) return std::nullopt;
     Response response;
     response.set_accepted(true);
@@ -44,7 +44,7 @@ void Updates::Apply(const UpdateNews& news) {
 
 void Updates::Settle(const pb::Report& report, const std::optional<Error>& failure, bool run_open) {
   AnswerEach([&](Waiting& waiting) -> std::optional<Result<Response>> {
-    if (!std::exchange(waiting.aboard, false)) return std::nullopt;
+    if (!std::exchange(waiting.attached, false)) return std::nullopt;
     if (failure) return std::unexpected(*failure);
     const auto rejection = report.workflow().rejections().find(waiting.call.update.id());
     if (rejection != report.workflow().rejections().end()) {

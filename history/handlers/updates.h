@@ -28,7 +28,7 @@ class Updates {
   // Attaches the updates that are not yet accepted to a task that is starting.
   void AttachTo(pb::WorkflowTask& task);
   // Notes that a transition has accepted an update, and answers its callers if it has an outcome.
-  void Apply(const UpdateNews& news);
+  void Apply(const UpdateStatusChange& news);
   // Rejects the updates that were attached to the task and not accepted, or answers them with `failure` if
   // the task failed. If the run closed, the updates that it did not reach go on waiting.
   void Settle(const pb::Report& report, const std::optional<Error>& failure, bool run_open);
@@ -45,7 +45,7 @@ class Updates {
     Call call;
     Reply<Response> reply;
     Alarm expiry;
-    bool aboard = false;
+    bool attached = false;
   };
 
   // Answers and forgets each caller for whom `answer` has an answer.

@@ -9,7 +9,7 @@
 namespace swarmflow::history {
 
 // An update was accepted, or has an outcome.
-struct UpdateNews {
+struct UpdateStatusChange {
   std::string id;
   std::optional<pb::Outcome> outcome;
 };
@@ -49,7 +49,7 @@ class Transition {
 
   Run& run;
   const TimePoint now;
-  std::vector<UpdateNews> updates;  // The caller stores these too.
+  std::vector<UpdateStatusChange> updates;  // The caller stores these too.
 
  private:
   Effects effects_;

@@ -23,7 +23,7 @@ ServerLink<Out, In>* ServeStream(EngineSlot& slot, Context& context, const Resul
                                     [&](const std::shared_ptr<Link<Out>>& link) -> Receiver<In> {
                                       if (allowed && slot.engine != nullptr)
                                         return accept(*slot.engine, link);
-                                      link->Close(allowed ? slot.Absence() : allowed.error());
+                                      link->Close(allowed ? slot.UnavailableError() : allowed.error());
                                       return {};
                                     });
 }
@@ -85,7 +85,7 @@ class PeersApi final : public pb::Peers::CallbackService {
   PeersApi(EngineSlot& slot, const Access& access) : slot_(slot), access_(access) {}
 
  private:
-  Result<> LetIn(Context& context) const {
+  Result<> AuthorizePeer(Context& context) const {
     return access_.Identify(AuthorizationOf(context))
         .and_then([](const Grant* grant) { return grant->Check(Right::kAdmin, kEverywhere); })
         .transform([&] { context.AddTrailingMetadata(kDecidedHeader, "1"); });
@@ -98,12 +98,12 @@ class PeersApi final : public pb::Peers::CallbackService {
       if (result) *answer = std::move(*result);
       reactor->Finish(result ? grpc::Status::OK : ToStatus(result.error()));
     });
-    const Result<> allowed = LetIn(*context);
+    const Result<> allowed = AuthorizePeer(*context);
     slot_.loop.Turn([&] {
       if (allowed && slot_.engine != nullptr) {
         slot_.engine->GetRouter().OnRelayed(*call, std::move(reply));
       } else {
-        reply(std::unexpected(allowed ? slot_.Absence() : allowed.error()));
+        reply(std::unexpected(allowed ? slot_.UnavailableError() : allowed.error()));
       }
     });
     return reactor;
@@ -111,13 +111,13 @@ class PeersApi final : public pb::Peers::CallbackService {
 
   grpc::ServerBidiReactor<pb::FromWorker, pb::ToWorker>* RelayWork(Context* context) override {
     return ServeStream<pb::ToWorker, pb::FromWorker>(
-        slot_, *context, LetIn(*context),
+        slot_, *context, AuthorizePeer(*context),
         [](Engine& engine, const auto& link) { return engine.AcceptWorker(link, /*may_relay=*/false); });
   }
 
   grpc::ServerBidiReactor<pb::ToMatching, pb::ToHistory>* Feed(Context* context) override {
     return ServeStream<pb::ToHistory, pb::ToMatching>(
-        slot_, *context, LetIn(*context),
+        slot_, *context, AuthorizePeer(*context),
         [](Engine& engine, const auto& link) { return engine.GetRouter().AcceptFeed(link); });
   }
 

@@ -23,7 +23,7 @@ struct CallInterceptor {
         grant.and_then([&](const Grant* known) { return known->Check(right, NamespaceOf(request)); });
     const std::size_t bytes = request.ByteSizeLong();
     slot.loop.Turn([&] {
-      if (admitted && slot.engine == nullptr) admitted = std::unexpected(slot.Absence());
+      if (admitted && slot.engine == nullptr) admitted = std::unexpected(slot.UnavailableError());
       if (admitted) admitted = admission.Enter(KindOf<Request>(), bytes);
       if (!admitted) {
         finish(std::unexpected(admitted.error()));

@@ -70,7 +70,7 @@ class WorkerPort : public std::enable_shared_from_this<WorkerPort> {
     const Member* owner = router.OtherOwner(
         kMatching, ShardOf(worker.namespace_(), worker.task_queue(), router.View().shard_count));
     if (owner == nullptr || !may_relay_) {
-      link_->Close(router.Moving(kMatching));
+      link_->Close(router.ShardUnavailable(kMatching));
       return;
     }
     relay_ = router.GetNetwork().RelayWork(

@@ -15,14 +15,14 @@ std::uint64_t Score(const std::string& name, int shard) {
 
 const Member* ClusterView::OwnerOf(Role role, int shard) const {
   const auto owner = std::ranges::find_if(members, [&](const Member& member) {
-    return std::ranges::binary_search(member.tenures[role].shards, shard);
+    return std::ranges::binary_search(member.shard_leases[role].shards, shard);
   });
   return owner == members.end() ? nullptr : &*owner;
 }
 
 int ClusterView::Unowned(Role role) const {
   std::size_t owned = 0;
-  for (const Member& member : members) owned += member.tenures[role].shards.size();
+  for (const Member& member : members) owned += member.shard_leases[role].shards.size();
   return shard_count - static_cast<int>(owned);
 }
 

@@ -18,7 +18,7 @@ struct Member {
   std::string version;
   TimePoint started_at;
   std::array<bool, 2> offers{};  // Both arrays are indexed by Role.
-  std::array<ShardLease, 2> tenures;
+  std::array<ShardLease, 2> shard_leases;
 
   bool operator==(const Member&) const = default;
 };

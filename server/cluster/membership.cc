@@ -65,8 +65,8 @@ ClusterView Membership::ReadView(history::Connection& connection) {
     }
     for (const Role role : kRoles) {
       if (row[6].is_null() || row[6].view() != kRoleNames[role]) continue;
-      view.members.back().tenures[role] = {row[7].as<std::int64_t>(), row[8].as<std::vector<int>>(),
-                                           view.shard_count};
+      view.members.back().shard_leases[role] = {row[7].as<std::int64_t>(), row[8].as<std::vector<int>>(),
+                                                view.shard_count};
     }
   }
   return view;

@@ -4,18 +4,18 @@
 
 namespace swarmflow::server {
 
-// One end of a stream within a process. A `Carrier` runs each delivery later, and in order.
+// One end of a stream within a process. A `Executor` runs each delivery later, and in order.
 template <class Out, class In>
 class PipeEnd final : public Link<Out> {
  public:
-  using Carrier = std::function<void(Callback<>)>;
+  using Executor = std::function<void(Callback<>)>;
   using Other = PipeEnd<In, Out>;
 
-  explicit PipeEnd(Carrier carrier) : carrier_(std::move(carrier)) {}
+  explicit PipeEnd(Executor carrier) : carrier_(std::move(carrier)) {}
 
   // Opens a pipe and returns its near end. `accept` gets the far end at once, and returns its Receiver.
   template <class Accept>
-  static std::shared_ptr<PipeEnd> Open(Carrier out, Carrier back, Receiver<In> receiver, Accept accept) {
+  static std::shared_ptr<PipeEnd> Open(Executor out, Executor back, Receiver<In> receiver, Accept accept) {
     const auto near = std::make_shared<PipeEnd>(std::move(out));
     const auto far = std::make_shared<Other>(std::move(back));
     near->other_ = far;
@@ -48,7 +48,7 @@ class PipeEnd final : public Link<Out> {
  private:
   friend Other;
 
-  Carrier carrier_;
+  Executor carrier_;
   std::shared_ptr<Other> other_;
   std::shared_ptr<Receiver<In>> receiver_;  // Shared, so that a callback may close this end while it runs.
 };

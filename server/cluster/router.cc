@@ -54,11 +54,11 @@ const Member* Router::OtherOwner(Role role, int shard) const {
 
 bool Router::Loading(Role role) const {
   const auto self = std::ranges::find(view_.members, name_, &Member::name);
-  if (self == view_.members.end() || self->tenures[role].shards.empty()) return false;
+  if (self == view_.members.end() || self->shard_leases[role].shards.empty()) return false;
   return role == kHistory ? !history_ || !history_->Ready() : !matching_;
 }
 
-Error Router::Moving(Role role) const {
+Error Router::ShardUnavailable(Role role) const {
   const bool offered =
       std::ranges::any_of(view_.members, [&](const Member& member) { return member.offers[role]; });
   return {Code::kUnavailable,
@@ -77,7 +77,7 @@ void Router::ToMatching(const pb::QueueStatusRequest& request, Reply<pb::QueueSt
     return;
   }
   const auto owner = std::ranges::find_if(view_.members, [&](const Member& member) {
-    return member.name != name_ && meant(member.tenures[kMatching]);
+    return member.name != name_ && meant(member.shard_leases[kMatching]);
   });
   Relay(may_relay && owner != view_.members.end() ? &*owner : nullptr, kMatching, request, std::move(reply));
 }
@@ -121,7 +121,7 @@ void Router::OnRelayed(const pb::RelayedCall& call, Reply<pb::RelayedAnswer> rep
 
 Receiver<pb::ToMatching> Router::AcceptFeed(std::shared_ptr<Link<pb::ToHistory>> link) {
   if (matching_) return matching_->Accept(std::move(link));
-  link->Close(Moving(kMatching));
+  link->Close(ShardUnavailable(kMatching));
   return {};
 }
 

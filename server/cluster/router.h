@@ -70,13 +70,13 @@ class Router {
   // Returns the shard's owner, or null if the owner is this server or there is none.
   [[nodiscard]] const Member* OtherOwner(Role role, int shard) const;
   Network& GetNetwork() { return *network_; }
-  [[nodiscard]] Error Moving(Role role) const;
+  [[nodiscard]] Error ShardUnavailable(Role role) const;
 
  private:
   template <class Request, class Response>
   void Relay(const Member* owner, Role role, const Request& request, Reply<Response> reply) {
     if (owner == nullptr) {
-      reply(std::unexpected(Moving(role)));
+      reply(std::unexpected(ShardUnavailable(role)));
       return;
     }
     RelayMessage(

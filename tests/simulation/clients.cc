@@ -23,8 +23,8 @@ bool SaysAskAgain(const Response& response) {
   return false;
 }
 
-bool MayPass(const Error& error) {
-  return IsPassing(error) || error.message.starts_with("no worker answered the query");
+bool IsTransient(const Error& error) {
+  return IsTransient(error) || error.message.starts_with("no worker answered the query");
 }
 
 }  // namespace
@@ -61,7 +61,7 @@ void Clients::Ask(const Request& request, std::function<void(const Response&)> t
     if (Response response;
         answer && response.ParseFromString(answer->response()) && !SaysAskAgain(response)) {
       then(response);
-    } else if (answer || MayPass(answer.error())) {
+    } else if (answer || IsTransient(answer.error())) {
       Later(world_.Millis(10, 300), [this, request, then] { Ask<Response>(request, then); });
     } else {
       world_.Violate(std::format("a {} for {} was refused: {}", request.GetTypeName(), request.workflow_id(),

@@ -29,7 +29,7 @@ std::optional<ShardLease> Database::Take(const std::string& name, server::Role r
                                          const std::vector<int>& shards) {
   const auto found = members_.find(name);
   if (found == members_.end()) return std::nullopt;
-  ShardLease& lease = found->second.member.tenures[role] = {};
+  ShardLease& lease = found->second.member.shard_leases[role] = {};
   if (shards.empty()) return lease;
   const server::ClusterView view = View();
   lease = {.epoch = ++last_epoch_, .shard_count = shard_count_};
@@ -41,7 +41,7 @@ std::optional<ShardLease> Database::Take(const std::string& name, server::Role r
 
 bool Database::Admits(const ShardLease& lease) const {
   return sabotage_ == Sabotage::kNoFence || std::ranges::any_of(members_, [&](const auto& entry) {
-           return std::ranges::contains(entry.second.member.tenures, lease.epoch, &ShardLease::epoch);
+           return std::ranges::contains(entry.second.member.shard_leases, lease.epoch, &ShardLease::epoch);
          });
 }
 

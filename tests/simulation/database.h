@@ -17,7 +17,7 @@ class Database : public server::MemoryDatabase {
   Database(World& world, int shard_count, Sabotage sabotage)
       : world_(world), shard_count_(shard_count), sabotage_(sabotage) {}
 
-  // Replaces a member of the same name, and so ends its tenures.
+  // Replaces a member of the same name, and so ends its shard leases.
   void Join(const server::Member& member);
   // False if the member has been given up.
   [[nodiscard]] bool Renew(const std::string& name);

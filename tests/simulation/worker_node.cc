@@ -82,7 +82,7 @@ void WorkerNode::OnEnd(const Error& reason) {
     tasks_->AbandonTasks();
     BeginSession();
   } else {
-    world_.Expect(IsPassing(reason), "{} was turned away: {}", process_.Name(), reason.message);
+    world_.Expect(IsTransient(reason), "{} was turned away: {}", process_.Name(), reason.message);
   }
   next_.Set(world_.Now() + world_.Millis(10, 200), [this] { Connect(); });
 }

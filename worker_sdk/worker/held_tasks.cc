@@ -98,7 +98,7 @@ HeldTasks::State HeldTasks::Peek() {
   return {version_, !reports_due_.empty(), !heartbeats_due_.empty(), held_.empty()};
 }
 
-void HeldTasks::AwaitNews(std::uint64_t version, std::chrono::steady_clock::time_point until) {
+void HeldTasks::WaitForOutgoing(std::uint64_t version, std::chrono::steady_clock::time_point until) {
   std::unique_lock lock(mutex_);
   wake_.wait_until(lock, until, [&] { return version_ != version; });
 }

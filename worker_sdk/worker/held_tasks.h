@@ -40,7 +40,7 @@ class HeldTasks {
 
   State Peek();
   // Returns once there may be something to send that there was not at `version`, or Wake is called.
-  void AwaitNews(std::uint64_t version, std::chrono::steady_clock::time_point until);
+  void WaitForOutgoing(std::uint64_t version, std::chrono::steady_clock::time_point until);
   void Wake();
 
   std::atomic<bool> stopping = false;

@@ -116,7 +116,7 @@ void WorkerSession::WriteUntilClosed(Stream& stream, Duration idle_limit, const 
     const SteadyTime due = std::min({sent_at + idle_limit, leave_at_.load(),
                                      state.has_heartbeats ? heartbeats_allowed_at : SteadyTime::max()});
     if (!state.has_reports && !begins_draining && !leaves && now < due) {
-      tasks_.AwaitNews(state.version, due);
+      tasks_.WaitForOutgoing(state.version, due);
       continue;
     }
     sent_at = now;

@@ -16,9 +16,9 @@ const Counter kTaskFailures("swarmflow_workflow_task_failures_total",
 
 }  // namespace
 
-pb::Report WorkflowCache::Execute(const pb::Task& task, Pulse* pulse) {
-  Pulse unwatched;
-  Pulse& beat = pulse != nullptr ? *pulse : unwatched;
+pb::Report WorkflowCache::Execute(const pb::Task& task, ProgressCounter* pulse) {
+  ProgressCounter unwatched;
+  ProgressCounter& beat = pulse != nullptr ? *pulse : unwatched;
   const pb::TaskToken& token = task.token();
   pb::Report report;
   *report.mutable_token() = token;
@@ -47,7 +47,7 @@ pb::Report WorkflowCache::Execute(const pb::Task& task, Pulse* pulse) {
   return report;
 }
 
-bool WorkflowCache::CatchUp(Replayer& run, const pb::Task& task, Pulse& pulse) const {
+bool WorkflowCache::CatchUp(Replayer& run, const pb::Task& task, ProgressCounter& pulse) const {
   const std::int64_t through = task.workflow().through_event_id();
   const Events& at_hand = task.workflow().events();
   while (run.LastEventId() < through) {

@@ -23,10 +23,10 @@ class WorkflowCache {
       : functions_(functions), capacity_(capacity), read_history_(std::move(read_history)) {}
 
   // A counter that rises whenever workflow code is entered or left, so it is odd while workflow code runs.
-  using Pulse = std::atomic<std::uint64_t>;
+  using ProgressCounter = std::atomic<std::uint64_t>;
 
   // Never throws: whatever goes wrong is the report's failure.
-  pb::Report Execute(const pb::Task& task, Pulse* pulse = nullptr);
+  pb::Report Execute(const pb::Task& task, ProgressCounter* pulse = nullptr);
   void Clear();
 
  private:
@@ -34,7 +34,7 @@ class WorkflowCache {
 
   std::unique_ptr<Replayer> Take(const std::string& run_id);
   void Keep(const std::string& run_id, std::unique_ptr<Replayer> run);
-  [[nodiscard]] bool CatchUp(Replayer& run, const pb::Task& task, Pulse& pulse) const;
+  [[nodiscard]] bool CatchUp(Replayer& run, const pb::Task& task, ProgressCounter& pulse) const;
 
   const WorkflowFunctions& functions_;
   std::size_t capacity_;

@@ -47,9 +47,10 @@ void WorkflowThreads::Watch(const std::stop_token& stop) {
                         [&] { return stop.stop_requested(); })) {
     for (Running& running : running_) {
       const std::uint64_t pulse = running.pulse;
-      running.still_looks =
-          pulse % 2 == 1 && std::exchange(running.last_pulse, pulse) == pulse ? running.still_looks + 1 : 0;
-      if (running.still_looks < kLooksUntilBlocked || std::exchange(running.blocked, true)) continue;
+      running.stalled_checks = pulse % 2 == 1 && std::exchange(running.last_pulse, pulse) == pulse
+                                   ? running.stalled_checks + 1
+                                   : 0;
+      if (running.stalled_checks < kLooksUntilBlocked || std::exchange(running.blocked, true)) continue;
       Log().error("the code of workflow {} has held its thread for {}", running.token.workflow_id(),
                   FormatDuration(blocked_after_));
       ReportBlocked(running.token);

@@ -19,9 +19,9 @@ class WorkflowThreads {
  private:
   struct Running {
     pb::TaskToken token;
-    WorkflowCache::Pulse pulse;
+    WorkflowCache::ProgressCounter pulse;
     std::uint64_t last_pulse = 0;
-    int still_looks = 0;
+    int stalled_checks = 0;
     bool blocked = false;
   };
 
