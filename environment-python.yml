@@ -11,10 +11,11 @@ dependencies:
   - scipy=1
   - grpcio=1.78
   - protobuf=6.33
-  - boto3=1
   # Tools
   - pip
   - setuptools>=77
+  - binutils
+  - patchelf
   - pytest=9
   - ruff=0.16
   - mypy=1.20

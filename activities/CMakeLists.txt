@@ -1,32 +1,46 @@
-# Needs LibTorch and C++20 alone.
-include(backends/libtorch/sources.cmake)
-swarmflow_library(arithmetic PRECOMPILED torch SOURCES ${arithmetic_sources} LINKS model_shape)
-swarmflow_public_headers(arithmetic)
+# The interface that backends implement needs the standard library alone.
+add_library(backend STATIC backends/backend.cc)
+target_link_libraries(backend PUBLIC training_headers PRIVATE $<BUILD_LOCAL_INTERFACE:swarmflow_options>)
 
-# These two need neither LibTorch nor gRPC, so swarmctl can read checkpoints and data.
+include(backends/libtorch/sources.cmake)
+swarmflow_library(libtorch_backend PRECOMPILED torch SOURCES ${libtorch_backend_sources} LINKS backend)
+swarmflow_public_headers(libtorch_backend)
+
+swarmflow_library(child_backend SOURCES backends/child/backend_process.cc backends/child/child_backend.cc
+  LINKS backend training_sdk)
+
+# These two need neither a backend nor gRPC, so swarmctl can read checkpoints and data.
 swarmflow_library(storage
   SOURCES storage/block_cache.cc storage/checkpoint.cc storage/digest.cc storage/roots.cc storage/run_folder.cc
     storage/s3_store.cc storage/safetensors.cc storage/sharing.cc storage/store.cc
-  LINKS training_workflow OpenSSL::Crypto)
+  LINKS training_sdk OpenSSL::Crypto)
 target_link_libraries(storage PRIVATE aws-cpp-sdk-s3 aws-cpp-sdk-identity-management aws-cpp-sdk-sts aws-cpp-sdk-core)
 
 swarmflow_library(data
-  SOURCES data/tokenizers/bpe.cc data/corpus.cc formats/export.cc formats/huggingface.cc data/reading.cc data/run_data.cc
-    data/sources.cc formats/step_log.cc formats/tensorboard.cc formats/weights_record.cc data/token_file.cc data/tokenizers/tokenizer.cc data/tokenizers/unicode.cc data/tokenizers/word_splitter.cc
+  SOURCES
+    data/corpus.cc data/reading.cc data/run_data.cc data/sources.cc data/token_file.cc
+    data/tokenizers/bpe.cc data/tokenizers/tokenizer.cc data/tokenizers/unicode.cc data/tokenizers/word_splitter.cc
+    formats/export.cc formats/huggingface.cc formats/step_log.cc formats/tensorboard.cc data/weights_record.cc
   LINKS storage)
 target_link_libraries(data PRIVATE Crc32c::crc32c PCRE2::8BIT utf8proc::utf8proc)
 
-swarmflow_library(stages PRECOMPILED grpc
-  SOURCES stage/fault_point.cc worker/generate.cc transport/grpc_transport.cc stage/held_layers.cc stage/hosted_run.cc stage/layer_loader.cc
-    worker/machine.cc worker/run_activities.cc worker/run_gauges.cc stage/stage_host.cc stage/stage_runner.cc stage/stage_work.cc
-  LINKS arithmetic data swarmflow::sdk training tensor_stubs)
+# All that a user's program needs for training: the loop's API, and what a client does with a run's files.
+swarmflow_library(training SOURCES client/config_file.cc client/training.cc client/training_client.cc
+  LINKS data sdk training_workflow)
+add_library(swarmflow::training ALIAS training)
 
-swarmflow_library(worker SOURCES worker/sessions.cc worker/worker_program.cc LINKS common_cli stages torch)
+swarmflow_library(stage_host PRECOMPILED grpc
+  SOURCES
+    stage/fault_point.cc stage/held_layers.cc stage/hosted_run.cc stage/layer_loader.cc stage/stage_host.cc
+    stage/stage_runner.cc stage/stage_work.cc transport/grpc_transport.cc
+    worker/generate.cc worker/machine.cc worker/run_activities.cc worker/run_gauges.cc
+  LINKS backend tensor_stubs training)
+swarmflow_library(worker_program SOURCES worker/sessions.cc worker/worker_program.cc LINKS common_cli stage_host)
+swarmflow_program(swarmflow-stage-host SOURCES worker/host_main.cc LINKS child_backend worker_program)
+
+swarmflow_library(worker PRECOMPILED torch SOURCES worker/torch_worker.cc LINKS libtorch_backend torch worker_program)
 add_library(swarmflow::worker ALIAS worker)
 swarmflow_program(swarmflow-worker PRECOMPILED torch SOURCES worker/main.cc LINKS worker)
 
 # examples/llama is also a project of its own, which builds against the installed libraries.
 swarmflow_program(llama-worker PRECOMPILED torch SOURCES examples/llama/llama.cc LINKS worker)
-
-swarmflow_library(training SOURCES client/config_file.cc client/training.cc client/training_client.cc LINKS data sdk)
-add_library(swarmflow::training ALIAS training)

@@ -20,7 +20,7 @@ void AddCompletionCommand(CLI::App& app);
 std::vector<std::string> Completions(const CLI::App& app, const std::vector<std::string>& words);
 
 // `train check`: the sizes of a run that has not started.
-void PrintRunSizes(const Globals& globals, const training::Config& config);
+void PrintRunSizes(const Globals& globals, const training::Config& config, const fs::path& worker);
 
 // `train metrics`: a row for each step.
 void PrintMetrics(bool as_json, const std::vector<training::LoggedStep>& steps);

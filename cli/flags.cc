@@ -116,7 +116,7 @@ void StartFlags::WarnIfUnserved(const Client& client) const {
       types.insert(worker.workflow_types.begin(), worker.workflow_types.end());
   }
   const auto listed = [](const std::set<std::string>& names) {
-    return Abbreviate(absl::StrJoin({names.begin(), names.end()}, ", "), kMaxCell);
+    return Abbreviate(absl::StrJoin(names, ", "), kMaxCell);
   };
   if (!queues.contains(options.task_queue)) {
     Tell(std::format("warning: no worker polls task queue '{}' for workflows, so it will wait for one{}",

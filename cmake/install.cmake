@@ -3,9 +3,10 @@ include(CMakePackageConfigHelpers)
 
 # The first four are public. The rest are what they link, under names that may change.
 set(libraries sdk testing training worker
-  arithmetic common common_cli common_http common_rpc data engine engine_messages engine_stubs history history_memory matching
-  model_shape sdk_core stage_messages stages storage tensor_stubs training_sdk training_workflow)
-set(programs swarmflow-server swarmflow-worker swarmctl)
+  backend common common_cli common_http common_rpc data engine engine_messages engine_stubs history history_memory
+  libtorch_backend matching sdk_core stage_host stage_messages storage tensor_stubs training_headers training_sdk
+  training_workflow worker_program)
+set(programs swarmflow-server swarmflow-stage-host swarmflow-worker swarmctl)
 
 foreach(library ${libraries})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME swarmflow_${library})

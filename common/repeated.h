@@ -4,6 +4,7 @@
 // neither.
 
 #include <algorithm>
+#include <cstdint>
 
 namespace swarmflow {
 
@@ -13,6 +14,11 @@ void EraseIf(auto& field, const auto& unwanted) {
 
 void Erase(auto& field, const auto& value) {
   EraseIf(field, [&](const auto& each) { return each == value; });
+}
+
+template <class Repeated>
+void KeepLast(Repeated& items, std::int64_t count) {
+  if (items.size() > count) items.erase(items.begin(), items.end() - count);
 }
 
 }  // namespace swarmflow

@@ -4,7 +4,6 @@
 
 #include <iostream>
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "activities/client/config_file.h"
 #include "cli/local/local_run.h"
 #include "cli/train/generate_text.h"
@@ -79,7 +78,8 @@ void RunDemo(const std::vector<fs::path>& files, const fs::path& folder) {
       "Training a reversible transformer of {} parameters on {} of text.\n"
       "Two worker processes hold its layers, and PostgreSQL records every pass.\n\n"
       "1. Undisturbed\n",
-      FormatCount(training::ParameterCount(config.model)), FormatBytes(fs::file_size(config.data.path)));
+      FormatCount(training::AskForManifest(config).ParameterCount()),
+      FormatBytes(fs::file_size(config.data.path)));
   const std::string calm = TrainOnce(folder / "undisturbed", config, /*disturb=*/false);
   std::cerr << "\n2. The same run, while a worker and the server are killed\n";
   const std::string disturbed = TrainOnce(folder / "killed", config, /*disturb=*/true);

@@ -29,6 +29,6 @@ proto_library(engine_messages core types events worker schedule api internal)
 proto_library(engine_stubs grpc api internal)
 target_link_libraries(engine_stubs PUBLIC engine_messages gRPC::grpc++)
 
-proto_library(stage_messages core stage tensor tensorboard training_state)
+proto_library(stage_messages core backend stage tensor tensorboard training_state)
 proto_library(tensor_stubs grpc tensor)
 target_link_libraries(tensor_stubs PUBLIC stage_messages gRPC::grpc++)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PROTO = HERE.parent / "proto"
-NAMES = ("types", "events", "schedule", "worker", "api", "stage", "tensor", "tensorboard")
+NAMES = ("types", "events", "schedule", "worker", "api", "backend", "stage", "tensor")
 
 
 def generate() -> None:

@@ -14,7 +14,7 @@ build:
       cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
       -DCMAKE_CXX_COMPILER="$BUILD_PREFIX/bin/clang++" -DCMAKE_LINKER_TYPE=LLD -DCMAKE_PREFIX_PATH="$PREFIX"
       -DSWARMFLOW_TESTS=OFF
-    - cmake --build build --parallel "$CPU_COUNT" --target swarmflow-server swarmflow-worker swarmctl
+    - cmake --build build --parallel "$CPU_COUNT" --target swarmflow-server swarmflow-stage-host swarmflow-worker swarmctl
     - cmake --install build --prefix "$PREFIX" --component programs --strip
 
 requirements:

@@ -9,21 +9,25 @@ mapfile -t all < <(sources '*.h' && sources '*.cc')
 if [[ $1 == --format ]]; then exec clang-format -i "${all[@]}"; fi
 build=$1 cache=$2 jobs=$3
 
-echo "clang-format and shellcheck"
+echo "layout, clang-format and shellcheck"
+scripts/check-layout.sh
 clang-format --dry-run --Werror "${all[@]}"
 shellcheck --external-sources dev .ci/run scripts/*.sh bench/peers/*.sh deploy/*.sh deploy/{docker,tpu}/*.sh deploy/slurm/*
 
-# Most of clang-tidy's time goes into the libraries' headers, so a folder's sources are checked as one
-# unit. A unit that was clean is remembered by its content, with every header that it includes.
+# Most of clang-tidy's time goes into the libraries' headers, so the sources of a folder and those below
+# it are checked as one unit. The LibTorch backend, and each folder of tests or examples, is a unit of its own.
+# A unit that was clean is remembered by its content, with every header that it includes.
 tidy_folder() {
   local folder=$1 unit=$build/lint/${1//\//_}.cc prefix key
+  local members
+  mapfile -t members < <(awk -v unit="$folder" '$1 == unit { print $2 }' "$build/lint/units")
   prefix=$(cat "$build/environment")
   local flags=(-std=c++23 -DNDEBUG -DCLI11_COMPILE -DSPDLOG_FMT_EXTERNAL -DSPDLOG_COMPILED_LIB
     -DSWARMFLOW_VERSION='""' -DSWARMFLOW_POSTGRES_BIN='""' -DSWARMFLOW_SOURCE_DIR='""' -DSWARMFLOW_BIN_DIR='""'
     -DSWARMFLOW_CMAKE='""' -DSWARMFLOW_CXX='""'
     -I . -I activities/include -I worker_sdk/include -I workflows/include -I training_sdk/include -isystem "$build/proto" -isystem "$prefix/include"
     -isystem "$prefix/include/torch/csrc/api/include")
-  printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "$folder"/*.cc >"$unit"
+  printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "${members[@]}" >"$unit"
   key=$({ clang-tidy --version && cat .clang-tidy && clang++ -E -P -C "${flags[@]}" "$unit"; } | sha256sum)
   [[ -e $cache/${key%% *} ]] && return
   echo "clang-tidy $folder"
@@ -34,5 +38,11 @@ tidy_folder() {
 mkdir -p "$build/lint" "$cache"
 export -f tidy_folder
 export build cache
-sources '*.cc' | xargs dirname | sort -u | xargs -P "$jobs" -I {} bash -euo pipefail -c 'tidy_folder {}'
+sources '*.cc' | awk -F / '{
+  unit = $0; sub(/\/[^\/]*$/, "", unit)
+  if ($0 ~ /^activities\/backends\/libtorch\/|torch_worker|worker\/main/) unit = "activities/backends/libtorch"
+  else if ($0 !~ /^(tests|bench)\/|\/(examples|testing)\//) unit = $1
+  print unit, $0
+}' >"$build/lint/units"
+cut -d ' ' -f 1 "$build/lint/units" | sort -u | xargs -P "$jobs" -I {} bash -euo pipefail -c 'tidy_folder {}'
 echo "lint passed"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Run by ./dev:  python.sh build | test [PYTEST_ARGUMENTS] | lint | format  in environment-python.yml's environment.
+# Run by ./dev:  python.sh build | wheel | test [PYTEST_ARGUMENTS] | lint | format  in environment-python.yml's environment.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 cd "$root"
@@ -16,10 +16,12 @@ shift
 case $command in
   build)
     mkdir -p build/bin
-    printf '#!/usr/bin/env bash\nPYTHONPATH=%q exec %q -m swarmflow.stages "$@"\n' "$PYTHONPATH" "$prefix/bin/python" \
-      >build/bin/swarmflow-jax-worker
+    # shellcheck disable=SC2016
+    printf '#!/usr/bin/env bash\nPATH=%q:$PATH PYTHONPATH=%q exec %q -m swarmflow.stages "$@"\n' \
+      "$root/build/bin" "$PYTHONPATH" "$prefix/bin/python" >build/bin/swarmflow-jax-worker
     chmod +x build/bin/swarmflow-jax-worker
     ;;
+  wheel) exec python python/build_wheel.py build/bin/swarmflow-stage-host build/package ;;
   test) cd python && exec python -m pytest "$@" ;;
   lint)
     echo "ruff and mypy"

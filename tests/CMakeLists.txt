@@ -18,11 +18,11 @@ swarmflow_test(unit
   SOURCES
     fuzz/parsers.cc unit/activity_machine_test.cc unit/config_test.cc unit/data_test.cc
     unit/environment_test.cc unit/histories_test.cc unit/matching_test.cc
-    unit/placement_test.cc unit/planning_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
+    unit/fault_policy_test.cc unit/placement_test.cc unit/run_state_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
     unit/time_test.cc ${PROJECT_SOURCE_DIR}/activities/worker/machine.cc
   LINKS training_examples)
 swarmflow_test(arithmetic PRECOMPILED torch
-  SOURCES arithmetic/golden_test.cc arithmetic/kernels_test.cc arithmetic/same_bits_test.cc LINKS arithmetic)
+  SOURCES arithmetic/golden_test.cc arithmetic/kernels_test.cc arithmetic/same_bits_test.cc LINKS libtorch_backend)
 foreach(device cpu cuda)
   add_test(NAME device_${device} COMMAND swarmflow-check-device ${device} ${CMAKE_CURRENT_SOURCE_DIR}/golden/case-a.safetensors)
 endforeach()
@@ -50,12 +50,12 @@ add_dependencies(cluster_test ledger_worker)
 swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc training/device_test.cc
   training/local_test.cc training/models_test.cc)
 swarmflow_test(store SOURCES store/fake_s3.cc store/quirks_test.cc LINKS common_http)
-swarmflow_test(swarm SOURCES training/steering_test.cc training/swarm_test.cc)
+swarmflow_test(swarm SOURCES training/lost_work_test.cc training/steering_test.cc training/swarm_test.cc)
 swarmflow_test(fault SOURCES training/fault_test.cc)
 add_subdirectory(simulation)
 add_subdirectory(trainer_simulation)
 
-swarmflow_program(print_logits SOURCES oracles/print_logits.cc LINKS stages)
+swarmflow_program(print_logits SOURCES oracles/print_logits.cc LINKS libtorch_backend stage_host)
 set_target_properties(print_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # The parsers are compiled again with libFuzzer's instrumentation, and take the place of the libraries' own.
@@ -67,3 +67,12 @@ target_compile_options(fuzz PRIVATE -O1 -fsanitize=fuzzer,address,undefined -fno
 target_link_options(fuzz PRIVATE -fsanitize=fuzzer,address,undefined)
 target_link_libraries(fuzz PRIVATE data precompiled_core_uses)
 set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# examples/llama once more, with other code and the same parameters.
+file(READ ${PROJECT_SOURCE_DIR}/activities/examples/llama/llama.cc llama)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/activities/examples/llama/llama.cc)
+string(REPLACE "+ 1e-5" "+ 1e-6" llama "${llama}")
+file(CONFIGURE OUTPUT other_llama.cc CONTENT "${llama}" @ONLY)
+swarmflow_program(other_llama_worker PRECOMPILED torch SOURCES ${CMAKE_CURRENT_BINARY_DIR}/other_llama.cc LINKS worker)
+set_target_properties(other_llama_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_dependencies(training_test llama-worker other_llama_worker)

@@ -1,5 +1,8 @@
-swarmflow_library(training_sdk SOURCES config_json.cc messages.cc progress.cc LINKS model_shape sdk_core stage_messages)
+# Backends need only these headers, and so neither the SDK nor Protobuf.
+add_library(training_headers INTERFACE)
+target_include_directories(training_headers INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+install(DIRECTORY include/ DESTINATION include)
 
-add_library(model_shape STATIC ../activities/backends/libtorch/models/model_shape.cc)
-target_link_libraries(model_shape PRIVATE $<BUILD_LOCAL_INTERFACE:swarmflow_options>)
-swarmflow_public_headers(model_shape)
+swarmflow_library(training_sdk SOURCES config_json.cc manifest_proto.cc messages.cc progress.cc runs.cc
+  LINKS sdk_core stage_messages training_headers)

@@ -11,7 +11,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "common/json.h"
 #include "common/text.h"
 
@@ -20,7 +19,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::int64_t kMaxParameters = std::int64_t{1} << 40;
 constexpr std::size_t kMaxOptions = 64;
 
 bool IsPlainName(std::string_view name) {
@@ -343,11 +341,6 @@ void ValidateConfig(const Config& config) {
         "checkpoint.keep_best needs validation; set data.validation_fraction or data.validation_path");
   if (config.optimizer.schedule == Schedule::kCosine && config.optimizer.min_lr > config.optimizer.lr) {
     RefuseValue("optimizer.min_lr", config.optimizer.min_lr, "at most optimizer.lr");
-  }
-  if (const std::int64_t count = ParameterCount(config.model); count > kMaxParameters) {
-    throw ConfigError(
-        std::format("the model has {} parameters, and the limit is {}; lower model.width or model.layers",
-                    FormatCount(count), FormatCount(kMaxParameters)));
   }
 }
 

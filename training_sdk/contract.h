@@ -1,6 +1,7 @@
 #pragma once
 
-// What the training workflow asks of the workers. stage.proto describes the messages.
+// What the training workflow asks of the workers. stage.proto describes the messages. The names in quotes
+// are in recorded histories, and workers that hand over their layers during an upgrade answer to them.
 
 #include <string_view>
 
@@ -12,7 +13,7 @@ namespace swarmflow::training {
 // Any stage worker can do this one. The rest are sent to a particular worker.
 inline constexpr Activity<v1::WatchWorkersResult(v1::WatchWorkersInput)> kWatchWorkers{"WatchWorkers"};
 
-// Checks that the worker can use the run's files, without reading them.
+// Checks that the worker can use the run's files, without reading them, and describes its model.
 inline constexpr Activity<v1::CheckWorkerResult(v1::RunIdentity)> kCheckWorker{"Vet"};
 // Tries another worker's address.
 inline constexpr Activity<v1::ProbeResult(v1::StageWorker)> kProbe{"Probe"};
@@ -50,7 +51,7 @@ inline constexpr Signal<v1::Relocation> kRelocate{"relocate"};
 inline constexpr Query<nlohmann::json()> kOverview{"overview"};
 inline constexpr Query<std::string()> kUnlogged{"unlogged"};
 
-// The types of failure that the workflow tells apart. Any other rests the worker.
+// The types of failure that the workflow tells apart. After any other, it backs off from the worker.
 inline constexpr std::string_view kNeedsOperator = "NeedsOperator";  // Trying again there will not help.
 inline constexpr std::string_view kStoreTrouble = "StoreTrouble";    // It is full, or does not answer.
 inline constexpr std::string_view kDamagedCheckpoint = "DamagedCheckpoint";
@@ -64,6 +65,11 @@ inline constexpr std::string_view kWorkerLeaving = "Leaving";
 inline constexpr std::string_view kProgressMemo = "progress";
 inline constexpr std::string_view kConfigMemo = "config";
 inline constexpr std::string_view kEventsMemo = "events";
+
+// The attributes by which training runs of any workflow type are listed: "true", and the stage workers' task
+// queue.
+inline constexpr std::string_view kTrainingAttribute = "training";
+inline constexpr std::string_view kQueueAttribute = "training_queue";
 
 // The labels of a worker that runs stages are the fields of StageWorker from `address` on, after this.
 inline constexpr std::string_view kLabelPrefix = "stages.";

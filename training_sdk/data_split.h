@@ -8,23 +8,12 @@
 
 namespace swarmflow::training {
 
-// The file that a prepared run takes its samples from.
-inline v1::TokenFile TokensOf(const Config& config, const v1::RunIdentity& run) {
-  if (run.has_tokens()) return run.tokens();
-  v1::TokenFile bytes;
-  bytes.set_path(config.data.path);
-  bytes.set_count(run.data().size());
-  bytes.set_width(1);
-  *bytes.mutable_fingerprint() = run.data();
-  return bytes;
-}
-
 // How a corpus is divided. Training samples come from its front. The rest, or else the validation file, is
 // cut into windows that overlap by one token, and evenly spaced ones among them, up to eval.max_tokens, are
 // validated on.
 struct DataSplit {
   DataSplit(const Config& config, const v1::RunIdentity& run) : context(config.model.context) {
-    training = static_cast<std::int64_t>(TokensOf(config, run).count());
+    training = static_cast<std::int64_t>(run.tokens().count());
     held_out = static_cast<std::int64_t>(run.validation().count());
     if (!run.has_validation()) {
       held_out = static_cast<std::int64_t>(static_cast<double>(training) * config.data.validation_fraction);

@@ -14,6 +14,9 @@ void VisitRequest(auto& request, auto field) {
   field("from", request.from);
   field("reread_data", request.reread_data);
   field("adopt_checkpoints", request.adopt_checkpoints);
+  field("task_queue", request.task_queue);
+  field("loop_state", request.loop_state);
+  field("state", request.state);
 }
 
 void VisitExportRequest(auto& request, auto field) {
@@ -35,8 +38,18 @@ void VisitExported(auto& exported, auto field) {
 void to_json(nlohmann::json& json, const Config& config) { json = ConfigToJson(config); }
 void from_json(const nlohmann::json& json, Config& config) { MergeConfig(config, json); }
 
-void to_json(nlohmann::json& json, const Request& request) { VisitRequest(request, FieldWriter{json}); }
-void from_json(const nlohmann::json& json, Request& request) { VisitRequest(request, FieldReader{json}); }
+void to_json(nlohmann::json& json, const Request& request) {
+  VisitRequest(request, FieldWriter{json});
+  if (request.state.is_null()) json.erase("state");
+}
+void from_json(const nlohmann::json& json, Request& request) {
+  nlohmann::json known;
+  VisitRequest(request, FieldWriter{known});
+  for (const auto& item : json.items()) {
+    if (!known.contains(item.key())) throw ConfigError("a request has no field " + item.key());
+  }
+  VisitRequest(request, FieldReader{json});
+}
 
 void to_json(nlohmann::json& json, Control control) { json = kControlNames.at(std::to_underlying(control)); }
 void from_json(const nlohmann::json& json, Control& control) {

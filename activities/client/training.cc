@@ -8,10 +8,6 @@ namespace swarmflow::training {
 
 Config ReadConfig(const fs::path& file) { return LoadConfig({.file = file}); }
 
-Progress GetProgress(const Client& client, const std::string& id) {
-  return DescribeTraining(client, id).progress;
-}
-
 Exported ExportWeights(const ExportRequest& request) { return WriteExport(request); }
 
 }  // namespace swarmflow::training

@@ -3,59 +3,33 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
+#include <google/protobuf/json/json.h>
+
 #include <set>
 
 #include "activities/data/run_data.h"
+#include "activities/data/weights_record.h"
 #include "activities/formats/huggingface.h"
-#include "activities/formats/weights_record.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "swarmflow/training/workflow.h"
 #include "training_sdk/config_json.h"
 #include "training_sdk/contract.h"
+#include "training_sdk/manifest_proto.h"
 
 namespace swarmflow::training {
-namespace {
 
-const Payload* MemoOf(const RunDescription& run, std::string_view key) {
-  const auto found = run.memo.find(std::string(key));
-  return found == run.memo.end() ? nullptr : &found->second;
-}
-
-}  // namespace
-
-Training DescribeTraining(const Client& client, const std::string& id) {
-  const RunDescription run = client.Describe(id);
-  if (run.workflow_type != kTrain.name) {
+Manifest AskForManifest(const Config& config, const fs::path& worker) {
+  const ProgramOutput result = RunProgram({worker.empty() ? SiblingProgram("swarmflow-worker") : worker,
+                                           "describe", ConfigToJson(config).dump()});
+  if (result.status != 0) throw std::runtime_error(std::string(ErrorIn(result.errors)));
+  v1::ModelManifest manifest;
+  if (!google::protobuf::json::JsonStringToMessage(result.output, &manifest).ok())
     throw std::runtime_error(
-        std::format("'{}' is a workflow of type {}, and not a training run", id, run.workflow_type));
-  }
-  Training result{.progress = {.id = id}};
-  Progress& progress = result.progress;
-  if (const Payload* config = MemoOf(run, kConfigMemo)) {
-    result.config = ParseConfig(Decode<nlohmann::json>(*config));
-    progress.steps = result.config.steps;
-  }
-  if (const Payload* recorded = MemoOf(run, kProgressMemo)) progress = Decode<Progress>(*recorded);
-  if (run.status != RunStatus::kRunning) {
-    progress.status = ToString(run.status);
-    progress.message = run.failure.transform([](const Failure& failure) { return failure.message; });
-    progress.seconds_left.reset();
-  } else if (!run.obstacles.empty() && progress.status != "paused") {
-    progress.message = "waiting: " + absl::StrJoin(run.obstacles, "; ");
-  }
-  return result;
-}
-
-std::optional<Training> FindTraining(const Client& client, const std::string& id) {
-  try {
-    Training found = DescribeTraining(client, id);
-    if (found.progress.status != "failed") return found;
-  } catch (const RpcError& error) {
-    if (error.GetCode() != RpcError::Code::kNotFound) throw;
-  }
-  return std::nullopt;
+        std::format("{} has not described a model; give a worker program", worker.string()));
+  return FromProto(manifest, config.model);
 }
 
 OwnerState StateOfOwner(const Client& client, const v1::RunIdentity& owner) {
@@ -85,9 +59,7 @@ void CheckInputs(const Request& request) {
     ImportHuggingface(model.init_weights, model, [](std::string_view) {});
     return;
   }
-  std::vector<ParameterShape> shapes;
-  for (int layer = 0; layer < LayerCount(model); ++layer) shapes.append_range(ParametersOf(model, layer));
-  OpenInitialWeights(model.init_weights, shapes);
+  OpenInitialWeights(model.init_weights, AskForManifest(request.config).Parameters());
   ExpectRecordedModel(model);
 }
 
@@ -98,8 +70,8 @@ void ExpectSameConfig(const Training& existing, const Config& config, std::strin
                    absl::StrJoin(differences, ", "), remedy);
 }
 
-bool StartNew(const Client& client, const std::string& id, const std::string& task_queue,
-              const Request& request, bool check_files) {
+bool StartNew(const Client& client, const std::string& id, const LoopWorkflow& loop, const Request& request,
+              bool check_files) {
   const nlohmann::json json = ConfigToJson(request.config);
   if (check_files) {
     CheckInputs(request);
@@ -109,8 +81,11 @@ bool StartNew(const Client& client, const std::string& id, const std::string& ta
     RunFolder(request.config.checkpoint.dir).CheckAvailable(run, std::bind_front(StateOfOwner, client));
   }
   try {
-    client.Start(kTrain, request,
-                 {.id = id, .task_queue = task_queue, .memo = {{std::string(kConfigMemo), Encode(json)}}});
+    client.Start(Workflow<Progress(Request)>{loop.type}, request,
+                 {.id = id,
+                  .task_queue = loop.task_queue,
+                  .memo = {{std::string(kConfigMemo), Encode(json)}},
+                  .attributes = {{std::string(kTrainingAttribute), "true"}}});
     return true;
   } catch (const RpcError& error) {
     if (error.GetCode() != RpcError::Code::kAlreadyExists) throw;
@@ -118,9 +93,9 @@ bool StartNew(const Client& client, const std::string& id, const std::string& ta
   return false;
 }
 
-bool StartOrAttach(const Client& client, const std::string& id, const std::string& task_queue,
+bool StartOrAttach(const Client& client, const std::string& id, const LoopWorkflow& loop,
                    const Request& request, bool check_files) {
-  if (!FindTraining(client, id) && StartNew(client, id, task_queue, request, check_files)) return true;
+  if (!FindTraining(client, id) && StartNew(client, id, loop, request, check_files)) return true;
   ExpectSameConfig(DescribeTraining(client, id), request.config,
                    "give the same one to go on with it, or start another run. `swarmctl train set` changes a "
                    "run, and `train start --from` goes on from one");
@@ -160,7 +135,8 @@ std::vector<nlohmann::ordered_json> EventsOf(const Client& client, const std::st
   } catch (const std::exception& error) {
     Log().warn("{}; only the last events are shown", error.what());
   }
-  if (const Payload* recent = MemoOf(run, kEventsMemo)) lines += Decode<std::string>(*recent);
+  if (const auto recent = run.memo.find(std::string(kEventsMemo)); recent != run.memo.end())
+    lines += Decode<std::string>(recent->second);
 
   std::vector<nlohmann::ordered_json> events;
   std::set<std::string_view> seen;

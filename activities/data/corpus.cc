@@ -68,7 +68,7 @@ void TokenReader::CheckBeginning(const v1::TokenFile& file, std::int64_t vocab) 
 
 void CheckLength(const Config& config, const v1::RunIdentity& run) {
   const DataSplit split(config, run);
-  const std::uint64_t count = TokensOf(config, run).count();
+  const std::uint64_t count = run.tokens().count();
   const std::int64_t window = split.context + 1;
   if (split.training < window) {
     throw InputError(
@@ -91,9 +91,7 @@ void CheckLength(const Config& config, const v1::RunIdentity& run) {
 }
 
 Corpus::Corpus(Config config, const v1::RunIdentity& run)
-    : config_(std::move(config)),
-      split_(config_, run),
-      training_(TokensOf(config_, run), config_.model.vocab) {
+    : config_(std::move(config)), split_(config_, run), training_(run.tokens(), config_.model.vocab) {
   if (run.has_validation()) validation_.emplace(run.validation(), config_.model.vocab);
   CheckLength(config_, run);
 }

@@ -3,7 +3,7 @@
 #include <absl/strings/ascii.h>
 
 #include "activities/data/corpus.h"
-#include "activities/formats/weights_record.h"
+#include "activities/data/weights_record.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"

@@ -3,9 +3,9 @@
 #include <absl/strings/str_join.h>
 
 #include "activities/data/run_data.h"
+#include "activities/data/weights_record.h"
 #include "activities/formats/huggingface.h"
 #include "activities/formats/step_log.h"
-#include "activities/formats/weights_record.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"

@@ -43,11 +43,28 @@ Floats Transposed(const Floats& values, std::int64_t rows) {
   return result;
 }
 
-// With every bias, as theirs always has.
-std::vector<ParameterShape> FullShapes(ModelConfig model) {
-  model.bias = true;
-  std::vector<ParameterShape> shapes;
-  for (int layer = 0; layer < LayerCount(model); ++layer) shapes.append_range(ParametersOf(model, layer));
+// The tensors of a GPT-2 in this format, by our names and in our orientation. The format always has every
+// bias.
+std::vector<ParameterShape> FullShapes(const ModelConfig& model) {
+  const std::int64_t width = model.width;
+  const std::int64_t inner = model.heads * model.HeadSize();
+  std::vector<ParameterShape> shapes = {{"embed.token", {model.vocab, width}},
+                                        {"embed.position", {model.context, width}}};
+  const auto add = [&](const std::string& name, const std::vector<std::int64_t>& sizes) {
+    shapes.push_back({name + ".weight", sizes});
+    shapes.push_back({name + ".bias", {sizes.front()}});
+  };
+  for (int layer = 1; layer <= model.layers; ++layer) {
+    const std::string name = LayerName(model, layer);
+    add(name + ".attn.norm", {width});
+    add(name + ".attn.qkv", {3 * inner, width});
+    add(name + ".attn.out", {width, inner});
+    add(name + ".mlp.norm", {width});
+    add(name + ".mlp.up", {model.widening * width, width});
+    add(name + ".mlp.down", {width, model.widening * width});
+  }
+  add("head.norm", {width});
+  if (!model.Tied()) shapes.push_back({"head.out.weight", {model.vocab, width}});
   return shapes;
 }
 

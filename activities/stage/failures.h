@@ -3,6 +3,7 @@
 #include <exception>
 #include <string>
 
+#include "activities/backends/backend.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/store.h"
 #include "swarmflow/failure.h"
@@ -27,7 +28,7 @@ inline ApplicationError StalePlacement(std::uint32_t placement) {
 }
 
 // Gives the exception being handled the type by which the workflow chooses what to do about it.
-inline std::exception_ptr ClassifyCurrentError() {
+inline std::exception_ptr ClassifyCurrentError(const Backend& backend) {
   try {
     throw;
   } catch (const FailureError&) {
@@ -46,20 +47,20 @@ inline std::exception_ptr ClassifyCurrentError() {
   } catch (const std::exception& error) {
     // LibTorch follows its messages with a stack trace.
     const std::string_view message = error.what();
-    const bool out_of_memory = message.contains("out of memory") || message.contains("can't allocate memory");
-    return std::make_exception_ptr(StageFailure(out_of_memory ? kOutOfMemory : "Exception",
+    return std::make_exception_ptr(StageFailure(backend.IsOutOfMemory(error) ? kOutOfMemory : "Exception",
                                                 std::string(message.substr(0, message.find('\n')))));
   }
 }
 
 // Registers `function(context, input)`, whose errors are classified.
 template <class R, class Input, class Function>
-void RegisterClassified(Registry& registry, Activity<R(Input)> activity, const Function& function) {
-  registry.Register(activity, [function](ActivityContext& context, const Input& input) {
+void RegisterClassified(Registry& registry, const Backend& backend, Activity<R(Input)> activity,
+                        const Function& function) {
+  registry.Register(activity, [&backend, function](ActivityContext& context, const Input& input) {
     try {
       return function(context, input);
     } catch (const std::exception&) {
-      std::rethrow_exception(ClassifyCurrentError());
+      std::rethrow_exception(ClassifyCurrentError(backend));
     }
   });
 }

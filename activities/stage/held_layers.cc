@@ -77,10 +77,11 @@ void HeldLayers::Advance(int layer, const Update& update) {
   if (decision.clip_factors_size() != std::ssize(slots_))
     throw std::invalid_argument("a decision needs one clip factor for each layer");
   try {
-    copy.state->Update(decision.step(), decision.learning_rate(), *update.gradient,
-                       decision.clip_factors(layer) / decision.loss_scale());
+    const double factor = decision.clip_factors(layer) / decision.loss_scale();
+    if (!decision.skip())
+      copy.state->Update(decision.step(), decision.learning_rate(), *update.gradient, factor);
   } catch (const std::exception&) {
-    Replace(slot, {});  // It is neither version.
+    Replace(slot, {});  // The layer is now of neither version.
     throw;
   }
   if (FaultAsked("flip", decision.step() + 1)) {
@@ -143,7 +144,7 @@ std::optional<std::vector<TensorMessage>> HeldLayers::Fetch(const v1::FetchReque
   const std::vector<Update> updates(copy.log.end() - behind, copy.log.end());
   lock.unlock();
   for (const auto& [decision, gradient] : updates) {
-    messages.push_back(MessageOf(v1::TensorHeader::UPDATE, decision.step(), Serialize(*gradient)));
+    messages.push_back(MessageOf(v1::TensorHeader::UPDATE, decision.step(), gradient->Serialize()));
     *messages.back().header.mutable_decision() = decision;
   }
   return messages;

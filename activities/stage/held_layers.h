@@ -5,7 +5,7 @@
 #include <deque>
 #include <mutex>
 
-#include "activities/backends/libtorch/layer_state.h"
+#include "activities/backends/backend.h"
 #include "activities/transport/transport.h"
 
 namespace swarmflow::training {

@@ -1,11 +1,10 @@
 #include "activities/stage/hosted_run.h"
 
-#include "activities/backends/libtorch/allocator.h"
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "activities/stage/failures.h"
 #include "activities/stage/fault_point.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
 namespace {
@@ -26,7 +25,7 @@ HostedRun::HostedRun(v1::RunIdentity run, const WorkerResources& resources, Tran
 HostedRun::~HostedRun() { StopWork(placement_); }
 
 void HostedRun::Begin(std::uint32_t placement) {
-  UseThreads(static_cast<int>(config_.threads));
+  resources_.backend.PrepareThread(config_);
   const std::scoped_lock lock(mutex_);
   if (placement < placement_) throw StalePlacement(placement);
   if (placement == placement_) return;
@@ -76,7 +75,7 @@ void HostedRun::Follow(const v1::FollowInput& input, const std::stop_token& stop
   const std::scoped_lock lock(mutex_);
   if (placement_ != input.key().placement()) return;
   follower_ = std::jthread([this, input](const std::stop_token& ended) {
-    UseThreads(static_cast<int>(config_.threads));
+    resources_.backend.PrepareThread(config_);
     try {
       for (const Stopwatch watch; !ended.stop_requested() && watch.Seconds() < kLongestFollowSeconds;) {
         CatchUp(input, ended);
@@ -103,7 +102,7 @@ void HostedRun::Load(const v1::LoadInput& input, const std::stop_token& stop) {
     throw std::invalid_argument("a tied embedding must be told where the head is");
 
   Begin(placement);
-  // First, so that two lineages never need room at once.
+  // This comes first, so that two lineages never need room at once.
   layers_->Trim(placement, input.weights().lineage(), 0, LayerCount(config_.model));
   std::shared_ptr<Corpus> corpus = first == 0 || has_head ? corpus_.load() : nullptr;
   if (!corpus && (first == 0 || has_head)) corpus = std::make_shared<Corpus>(config_, run_);
@@ -115,7 +114,8 @@ void HostedRun::Load(const v1::LoadInput& input, const std::stop_token& stop) {
   if (runner_) return;  // This is a repeat.
   corpus_ = corpus;
   runner_ = std::make_shared<StageRunner>(
-      input, config_, std::make_unique<StageWork>(input, config_, layers_, states, corpus), transport_);
+      input, config_, resources_.backend,
+      std::make_unique<StageWork>(input, config_, resources_.backend, layers_, states, corpus), transport_);
   StageRunner::Start(runner_, std::max(resources_.cores / static_cast<int>(config_.threads), 1));
   Log().info("run {}: holding {} at step {}, in placement {}", run_.workflow_id(),
              LayerNames(config_.model, first, end), input.weights().version(), placement);
@@ -139,7 +139,7 @@ v1::SnapshotResult HostedRun::Snapshot(const v1::SnapshotInput& input, const std
     layers_->Read(static_cast<int>(layer), input.weights(), stop, [&](const LayerState& state) {
       if (!state.Finite())
         throw StageFailure(kNotHeld, LayerName(config_.model, static_cast<int>(layer)) + " is not finite");
-      copies->layers[static_cast<int>(layer)] = state.Serialize();
+      copies->layers[static_cast<int>(layer)] = {state.Shapes(), state.Serialize()};
     });
   }
   v1::SnapshotResult result;
@@ -159,9 +159,9 @@ v1::SaveResult HostedRun::Save(const std::string& folder) {
   const RunFolder run_folder(config_.checkpoint.dir);
   run_folder.ExpectOwner(run_);
   v1::SaveResult result;
-  for (const auto& [layer, bytes] : copies->layers) {
+  for (const auto& [layer, copy] : copies->layers) {
     *result.add_files() = WriteLayerFile(run_folder.CheckpointPath(folder), LayerName(config_.model, layer),
-                                         ViewsOf(config_.model, layer, bytes));
+                                         ViewsOf(copy.shapes, copy.bytes));
     FaultPoint("save", copies->step);
   }
   snapshot_.compare_exchange_strong(copies, nullptr);

@@ -15,7 +15,7 @@ class HostedRun {
   HostedRun(v1::RunIdentity run, const WorkerResources& resources, Transport& transport);
   ~HostedRun();
 
-  // The layers that it holds, once it has finished the decision.
+  // Applies the last decision, and gives the layers that are then held.
   std::vector<std::uint32_t> ListHeldLayers(const v1::ListHeldLayersInput& input);
   void Follow(const v1::FollowInput& input, const std::stop_token& stop);
   void Load(const v1::LoadInput& input, const std::stop_token& stop);
@@ -30,10 +30,15 @@ class HostedRun {
   [[nodiscard]] const v1::RunIdentity& Identity() const { return run_; }
 
  private:
+  struct LayerCopy {
+    std::vector<ParameterShape> shapes;
+    std::string bytes;
+  };
+
   struct Copies {
     std::string folder;
     std::int64_t step = 0;
-    std::map<int, std::string> layers;
+    std::map<int, LayerCopy> layers;
   };
 
   // Ends all that earlier placements were doing.

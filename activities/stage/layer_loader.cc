@@ -1,10 +1,10 @@
 #include "activities/stage/layer_loader.h"
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "activities/stage/failures.h"
 #include "activities/stage/fault_point.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/run_folder.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
 namespace {
@@ -16,23 +16,23 @@ LayerState::Finder FinderIn(const SafetensorsFile& file) {
 }
 
 std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Config& config, int layer,
-                                         const Device& device) {
+                                         const Backend& backend) {
   if (run.has_origin()) {
     try {
-      return ReadLayer(config, Checkpoint(run.origin().folder(), run.origin().manifest_sha256()), layer,
-                       device);
+      return ReadLayer(backend, config, Checkpoint(run.origin().folder(), run.origin().manifest_sha256()),
+                       layer);
     } catch (const DamagedCheckpoint& error) {
       throw InputError("{}; the run started from it, so put it back", error.what());
     }
   }
-  auto state = std::make_shared<LayerState>(config, layer, device.name);
+  std::shared_ptr<LayerState> state = backend.MakeLayerState(config, layer);
   if (config.model.init_weights.empty()) {
-    state->Initialize(config.seed);
+    state->Initialize();
     return state;
   }
   const std::string& path =
       run.init_weights_file().empty() ? config.model.init_weights : run.init_weights_file();
-  const WeightsFile weights = OpenInitialWeights(path, AllShapes(config.model));
+  const WeightsFile weights = OpenInitialWeights(path, DescribeModel(backend, config).Parameters());
   ExpectUnchanged("model.init_weights", path, run.init_weights(), *weights.file, FingerprintOf);
   std::string tensor;
   state->Restore(/*with_moments=*/false,
@@ -47,19 +47,17 @@ bool Has(const v1::Holder& holder, int layer) { return std::ranges::contains(hol
 
 }  // namespace
 
-std::vector<ParameterShape> AllShapes(const ModelConfig& model) {
-  std::vector<ParameterShape> shapes;
+Manifest DescribeModel(const Backend& backend, const Config& config) {
   try {
-    for (int layer = 0; layer < LayerCount(model); ++layer) shapes.append_range(ShapesOf(model, layer));
+    return backend.Describe(config);
   } catch (const std::invalid_argument& error) {
     throw InputError("{}", error.what());
   }
-  return shapes;
 }
 
-std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer,
-                                      const Device& device) {
-  auto state = std::make_shared<LayerState>(config, layer, device.name);
+std::shared_ptr<LayerState> ReadLayer(const Backend& backend, const Config& config,
+                                      const Checkpoint& checkpoint, int layer) {
+  std::shared_ptr<LayerState> state = backend.MakeLayerState(config, layer);
   state->Restore(/*with_moments=*/true, FinderIn(*checkpoint.OpenLayer(layer)));
   return state;
 }
@@ -78,9 +76,9 @@ std::shared_ptr<LayerState> LayerLoader::Load(int layer, const v1::LoadInput& lo
     const Checkpoint checkpoint(folder.CheckpointPath(stored.folder()), stored.manifest_sha256());
     if (checkpoint.Step() != weights.version())
       throw InputError("{} is not of step {}", stored.folder(), weights.version());
-    layers.Put(placement, layer, weights, ReadLayer(config, checkpoint, layer, resources.device));
+    layers.Put(placement, layer, weights, ReadLayer(resources.backend, config, checkpoint, layer));
   } else if (load.has_checkpoint()) {
-    layers.Put(placement, layer, weights, FirstWeights(run, config, layer, resources.device));
+    layers.Put(placement, layer, weights, FirstWeights(run, config, layer, resources.backend));
   }
   FaultPoint("load", weights.version());
   if (auto held = layers.Find(layer, weights)) return held;
@@ -94,7 +92,7 @@ void LayerLoader::CatchUp(int layer, std::uint32_t lineage,
   request.set_training_id(run.training_id());
   request.set_lineage(lineage);
   request.set_layer(layer);
-  request.set_arithmetic(resources.device.arithmetic);
+  request.set_arithmetic(resources.backend.GetDevice().arithmetic);
   request.set_follows(follows);
   if (const auto version = layers.VersionOf(layer, lineage)) request.set_version(*version);
 
@@ -112,7 +110,7 @@ void LayerLoader::CatchUp(int layer, std::uint32_t lineage,
       layers.Replay(placement, layer, header.decision(), tensors.front());
       continue;
     }
-    auto state = std::make_shared<LayerState>(config, layer, resources.device.name);
+    std::shared_ptr<LayerState> state = resources.backend.MakeLayerState(config, layer);
     state->Deserialize(tensors.front());
     v1::WeightsId weights;
     weights.set_lineage(lineage);

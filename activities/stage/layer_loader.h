@@ -24,10 +24,10 @@ struct LayerLoader {
   std::stop_token stop;
 };
 
-// Of every layer. Throws InputError if this worker cannot run the model.
-std::vector<ParameterShape> AllShapes(const ModelConfig& model);
+// Throws InputError if the backend cannot run the model.
+Manifest DescribeModel(const Backend& backend, const Config& config);
 
-std::shared_ptr<LayerState> ReadLayer(const Config& config, const Checkpoint& checkpoint, int layer,
-                                      const Device& device);
+std::shared_ptr<LayerState> ReadLayer(const Backend& backend, const Config& config,
+                                      const Checkpoint& checkpoint, int layer);
 
 }  // namespace swarmflow::training

@@ -5,11 +5,12 @@
 #include "common/log.h"
 #include "common/random.h"
 #include "common/text.h"
+#include "training_sdk/manifest_proto.h"
 
 namespace swarmflow::training {
 namespace {
 
-// A run that is terminated cannot say so.
+// A run that is terminated cannot tell its workers, so they ask.
 constexpr std::chrono::seconds kEndCheckInterval{10};
 
 // The runner encodes its own results, so that it can treat all its jobs alike.
@@ -23,12 +24,10 @@ Client Impatient(ClientOptions options) {
   return Client(options);
 }
 
-void CheckFiles(const Roots& roots, const v1::RunIdentity& run) {
-  const Config config = roots.Allowed(run);
+void CheckFiles(const Config& config, const v1::RunIdentity& run) {
   RunFolder(config.checkpoint.dir).ExpectOwner(run);
-  std::ignore = AllShapes(config.model);
-  // Another size is for the stages that read the file to explain.
-  for (const std::string& file : {TokensOf(config, run).path(), run.validation().path()}) {
+  // If a file has another size, the stages that read it say so.
+  for (const std::string& file : {run.tokens().path(), run.validation().path()}) {
     if (!file.empty() && !StoreOf(file).SizeOf(file))
       throw InputError("cannot read the data file {}; every worker must see the same data.path", file);
   }
@@ -51,7 +50,7 @@ StageHost::StageHost(ClientOptions client, WorkerResources resources, Address& l
   };
   const auto fetch = [this](v1::FetchRequest request) -> std::optional<std::vector<TensorMessage>> {
     // Another kind of arithmetic would get other bits from the same update.
-    if (request.arithmetic() != resources_.device.arithmetic) request.clear_version();
+    if (request.arithmetic() != resources_.backend.GetDevice().arithmetic) request.clear_version();
     try {
       return Find(request.training_id())->Layers().Fetch(request);
     } catch (const std::exception&) {
@@ -75,32 +74,37 @@ void StageHost::Serve(Registry& registry) {
 }
 
 void StageHost::ServeJoining(Registry& registry) {
+  RegisterClassified(registry, resources_.backend, kCheckWorker,
+                     [this](ActivityContext& /*context*/, const v1::RunIdentity& run) {
+                       v1::CheckWorkerResult result;
+                       try {
+                         const Config config = resources_.roots.Allowed(run);
+                         CheckFiles(config, run);
+                         *result.mutable_model() = ToProto(DescribeModel(resources_.backend, config));
+                       } catch (const std::exception& error) {
+                         Log().error("this worker cannot take part in run {}: {}", run.workflow_id(),
+                                     error.what());
+                         throw;
+                       }
+                       result.set_memory_bytes(MemoryFor(run.training_id()));
+                       return result;
+                     });
   RegisterClassified(
-      registry, kCheckWorker, [this](ActivityContext& /*context*/, const v1::RunIdentity& run) {
-        try {
-          CheckFiles(resources_.roots, run);
-        } catch (const std::exception& error) {
-          Log().error("this worker cannot take part in run {}: {}", run.workflow_id(), error.what());
-          throw;
-        }
-        v1::CheckWorkerResult result;
-        result.set_memory_bytes(MemoryFor(run.training_id()));
+      registry, resources_.backend, kProbe,
+      [this](ActivityContext& /*context*/, const v1::StageWorker& other) {
+        v1::ProbeResult result;
+        const auto instance = transport_->Ping(other.address());
+        if (instance != other.instance())
+          result.set_error(instance ? "another worker answers there" : ValidUtf8(instance.error()));
         return result;
       });
-  RegisterClassified(registry, kProbe, [this](ActivityContext& /*context*/, const v1::StageWorker& other) {
-    v1::ProbeResult result;
-    const auto instance = transport_->Ping(other.address());
-    if (instance != other.instance())
-      result.set_error(instance ? "another worker answers there" : ValidUtf8(instance.error()));
-    return result;
-  });
   registry.Register(kLogNotice, [](ActivityContext& /*context*/, const v1::Notice& notice) {
     Log().warn("{}", notice.text());
   });
 }
 
 void StageHost::ServePlacing(Registry& registry) {
-  RegisterClassified(registry, kListHeldLayers,
+  RegisterClassified(registry, resources_.backend, kListHeldLayers,
                      [this](ActivityContext& /*context*/, const v1::ListHeldLayersInput& input) {
                        v1::ListHeldLayersResult result;
                        for (const std::uint32_t layer : Open(input.run())->ListHeldLayers(input))
@@ -109,24 +113,29 @@ void StageHost::ServePlacing(Registry& registry) {
                        result.set_leaving(leaving_);
                        return result;
                      });
-  RegisterClassified(registry, kFollow, [this](ActivityContext& context, const v1::FollowInput& input) {
-    Open(input.run())->Follow(input, context.StopToken());
-  });
-  RegisterClassified(registry, kLoad, [this](ActivityContext& context, const v1::LoadInput& input) {
-    const std::shared_ptr<HostedRun> run = Open(input.run());
-    Reserve(input.run().training_id(), input.memory_bytes());
-    run->Load(input, context.StopToken());
-  });
-  RegisterClassified(registry, kRelease, [this](ActivityContext& /*context*/, const v1::StageKey& key) {
-    Find(key.training_id())->Release(key.placement());
-    Reserve(key.training_id(), 0);
-  });
-  RegisterClassified(registry, kSnapshot, [this](ActivityContext& context, const v1::SnapshotInput& input) {
-    return Find(input.key().training_id())->Snapshot(input, context.StopToken());
-  });
-  RegisterClassified(registry, kSave, [this](ActivityContext& /*context*/, const v1::SaveInput& input) {
-    return Find(input.training_id())->Save(input.folder());
-  });
+  RegisterClassified(registry, resources_.backend, kFollow,
+                     [this](ActivityContext& context, const v1::FollowInput& input) {
+                       Open(input.run())->Follow(input, context.StopToken());
+                     });
+  RegisterClassified(registry, resources_.backend, kLoad,
+                     [this](ActivityContext& context, const v1::LoadInput& input) {
+                       const std::shared_ptr<HostedRun> run = Open(input.run());
+                       Reserve(input.run().training_id(), input.memory_bytes());
+                       run->Load(input, context.StopToken());
+                     });
+  RegisterClassified(registry, resources_.backend, kRelease,
+                     [this](ActivityContext& /*context*/, const v1::StageKey& key) {
+                       Find(key.training_id())->Release(key.placement());
+                       Reserve(key.training_id(), 0);
+                     });
+  RegisterClassified(registry, resources_.backend, kSnapshot,
+                     [this](ActivityContext& context, const v1::SnapshotInput& input) {
+                       return Find(input.key().training_id())->Snapshot(input, context.StopToken());
+                     });
+  RegisterClassified(registry, resources_.backend, kSave,
+                     [this](ActivityContext& /*context*/, const v1::SaveInput& input) {
+                       return Find(input.training_id())->Save(input.folder());
+                     });
 }
 
 void StageHost::ServeSteps(Registry& registry) {
@@ -175,7 +184,7 @@ std::uint64_t StageHost::MemoryFor(const std::string& training_id) {
   return free;
 }
 
-// Under the lock, so that HandOver either sees the reservation or prevents it.
+// This holds the lock, so that HandOver either sees the reservation or prevents it.
 void StageHost::Reserve(const std::string& training_id, std::uint64_t bytes) {
   const std::scoped_lock lock(mutex_);
   if (bytes > 0 && leaving_) throw StageFailure(kWorkerLeaving, "it is leaving");

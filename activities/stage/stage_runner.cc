@@ -2,11 +2,10 @@
 
 #include <thread>
 
-#include "activities/backends/libtorch/allocator.h"
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "activities/stage/failures.h"
 #include "activities/stage/fault_point.h"
 #include "common/log.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
 namespace {
@@ -37,10 +36,11 @@ std::string Subject(const StageRunner::JobKey& key, bool of_tensor) {
 
 }  // namespace
 
-StageRunner::StageRunner(const v1::LoadInput& load, const Config& config, std::unique_ptr<StageWork> work,
-                         Transport& transport)
+StageRunner::StageRunner(const v1::LoadInput& load, const Config& config, const Backend& backend,
+                         std::unique_ptr<StageWork> work, Transport& transport)
     : load_(load),
       config_(config),
+      backend_(backend),
       first_microbatch_(static_cast<std::uint32_t>(LaneStart(config.batch, load.first_lane()))),
       end_microbatch_(static_cast<std::uint32_t>(LaneStart(config.batch, load.end_lane()))),
       work_(std::move(work)) {
@@ -92,7 +92,7 @@ std::string StageRunner::Receive(TensorMessage message) {
 }
 
 void StageRunner::Run() {
-  UseThreads(static_cast<int>(config_.threads));
+  backend_.PrepareThread(config_);
   std::unique_lock lock(mutex_);
   while (!abandoned_) {
     const std::optional<Turn> turn = NextTurn();
@@ -113,7 +113,7 @@ void StageRunner::Run() {
     } catch (const std::exception& thrown) {
       if (!lock) lock.lock();
       if (!abandoned_) Log().warn("a stage failed: {}", thrown.what());
-      AbandonLocked(ClassifyCurrentError());
+      AbandonLocked(ClassifyCurrentError(backend_));
     }
     busy_.erase(busy);
   }
@@ -126,7 +126,7 @@ std::optional<StageRunner::Turn> StageRunner::NextTurn() {
       return turn;
     }
   }
-  // In order, or two stages could fill their windows with different microbatches.
+  // Forward passes go in order, or two stages could fill their windows with different microbatches.
   if (next_forward_ < end_microbatch_ &&
       next_forward_ - first_microbatch_ - gone_backward_ < std::max(load_.window(), 1U)) {
     if (auto turn = TakeIfReady(Kind::kForward, next_forward_)) {

@@ -33,10 +33,11 @@ class StageRunner {
     auto operator<=>(const JobKey&) const = default;
   };
 
-  StageRunner(const v1::LoadInput& load, const Config& config, std::unique_ptr<StageWork> work,
-              Transport& transport);
+  StageRunner(const v1::LoadInput& load, const Config& config, const Backend& backend,
+              std::unique_ptr<StageWork> work, Transport& transport);
 
-  // Each thread shares the runner until it has been abandoned. Nobody waits for one, since it may be stuck.
+  // Each thread shares the runner until it has been abandoned. Nobody waits for a thread, since it may be
+  // stuck.
   static void Start(const std::shared_ptr<StageRunner>& runner, int threads);
 
   void Admit(JobKey key, const Request& request, Attempt attempt);
@@ -51,7 +52,8 @@ class StageRunner {
   struct Job {
     Request request;
     std::vector<Attempt> attempts;
-    // One for each validation batch. Two to share and then sum a gradient, and for a deferring backward pass.
+    // How often a thread works on the job: once for each validation batch, and twice to share and then sum a
+    // gradient, or for a backward pass that puts part of its work off.
     std::uint32_t turns = 1;
     std::uint32_t begun = 0;
     std::uint32_t ended = 0;
@@ -104,6 +106,7 @@ class StageRunner {
 
   const v1::LoadInput load_;
   const Config config_;
+  const Backend& backend_;
   const std::uint32_t first_microbatch_;
   const std::uint32_t end_microbatch_;
   const std::unique_ptr<StageWork> work_;

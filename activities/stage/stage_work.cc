@@ -22,14 +22,15 @@ StageWork::Outbox MessageTo(const std::string& address, Header::Kind kind, std::
 
 }  // namespace
 
-StageWork::StageWork(const v1::LoadInput& load, const Config& config, std::shared_ptr<HeldLayers> layers,
+StageWork::StageWork(const v1::LoadInput& load, const Config& config, const Backend& backend,
+                     std::shared_ptr<HeldLayers> layers,
                      const std::vector<std::shared_ptr<LayerState>>& states, std::shared_ptr<Corpus> corpus)
     : load_(load),
       config_(config),
       layers_(std::move(layers)),
       states_(states),
       corpus_(std::move(corpus)),
-      stage_(config, static_cast<int>(load.first_layer()), states) {}
+      stage_(backend.MakeStage(config, static_cast<int>(load.first_layer()), states)) {}
 
 // Work comes only when every stage has loaded, so nobody needs our other layers any more.
 void StageWork::BeginWork() {
@@ -50,21 +51,21 @@ StageWork::Outbox StageWork::Lend(std::int64_t version, Outbox outbox) {
   const std::scoped_lock lock(tied_mutex_);
   if (!load_.head_address().empty() && std::exchange(tied_version_, version) != version)
     outbox.push_back(
-        std::move(MessageTo(load_.head_address(), Header::TIED_WEIGHT, 0, {stage_.LendTiedWeight()}).at(0)));
+        std::move(MessageTo(load_.head_address(), Header::TIED_WEIGHT, 0, {stage_->LendTiedWeight()}).at(0)));
   return outbox;
 }
 
 void StageWork::Borrow(const TensorMessage& weight) {
   const std::scoped_lock lock(tied_mutex_);
   if (std::exchange(tied_version_, weight.header.step()) != weight.header.step())
-    stage_.BorrowTiedWeight(weight.tensors.at(0));
+    stage_->BorrowTiedWeight(weight.tensors.at(0));
 }
 
 StageWork::Outbox StageWork::Forward(const v1::PassInput& pass, const Packed& input) {
   BeginWork();
   const TokenBatch batch = corpus_ ? corpus_->TrainingBatch(pass.step(), pass.microbatch(), pass.draw())
                                    : TokenBatch{.rows = config_.batch.microbatch_size};
-  Packed output = stage_.Forward(pass.microbatch(), batch, input, {pass.step(), pass.draw()});
+  Packed output = stage_->Forward(pass.microbatch(), batch, input, {pass.step(), pass.draw()});
   return Lend(pass.step(),
               MessageTo(load_.next_address(), Header::FORWARD, pass.microbatch(), std::move(output)));
 }
@@ -74,13 +75,13 @@ StageWork::Outbox StageWork::Backward(const v1::PassInput& pass, const Packed& i
   if (FaultAsked("hang", pass.step())) std::this_thread::sleep_for(std::chrono::years(1));
   const bool poison = load_.next_address().empty() && FaultAsked("poison", pass.step());
   return MessageTo(load_.previous_address(), Header::BACKWARD, pass.microbatch(),
-                   stage_.Backward(pass.microbatch(), poison ? NAN : pass.loss_scale(), input, defer));
+                   stage_->Backward(pass.microbatch(), poison ? NAN : pass.loss_scale(), input, defer));
 }
 
 StageWork::Outbox StageWork::Share() {
   BeginWork();
   Outbox outbox;
-  for (const Stage::Piece& piece : stage_.Share(!load_.replicas().empty())) {
+  for (const Stage::Piece& piece : stage_->Share(!load_.replicas().empty())) {
     std::vector<std::string> addresses;
     if (piece.layer == LayerCount(config_.model)) addresses.append_range(load_.embedding_addresses());
     for (const v1::Holder& replica : load_.replicas()) {
@@ -98,8 +99,8 @@ StageWork::Outbox StageWork::Share() {
 v1::StepSummary StageWork::Summarize(const v1::SummarizeInput& input,
                                      const std::vector<TensorMessage>& pieces) {
   for (const auto& [header, tensors] : pieces)
-    stage_.Take({static_cast<int>(header.index()), header.first_lane(), header.end_lane(), tensors.front()});
-  const Stage::Summary summary = stage_.Finish(input.loss_scale());
+    stage_->Take({static_cast<int>(header.index()), header.first_lane(), header.end_lane(), tensors.front()});
+  const Stage::Summary summary = stage_->Finish(input.loss_scale());
 
   v1::StepSummary result;
   for (std::size_t i = 0; i < states_.size(); ++i) {
@@ -132,9 +133,9 @@ std::pair<StageWork::Outbox, std::optional<double>> StageWork::Evaluate(std::int
   if (batch >= split.batches) throw std::invalid_argument("there is no such validation batch");
   const std::int64_t size = config_.batch.microbatch_size;
   Stage::Evaluation evaluation =
-      stage_.Evaluate(corpus_ ? corpus_->ValidationBatch(batch)
-                              : TokenBatch{.rows = std::min(size, split.windows - (batch * size))},
-                      input);
+      stage_->Evaluate(corpus_ ? corpus_->ValidationBatch(batch)
+                               : TokenBatch{.rows = std::min(size, split.windows - (batch * size))},
+                       input);
   return {Lend(step, MessageTo(load_.next_address(), Header::EVALUATE, batch, std::move(evaluation.output))),
           load_.next_address().empty() ? std::optional(evaluation.loss_sum) : std::nullopt};
 }

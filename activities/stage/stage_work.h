@@ -1,6 +1,6 @@
 #pragma once
 
-#include "activities/backends/libtorch/stage.h"
+#include "activities/backends/backend.h"
 #include "activities/data/corpus.h"
 #include "activities/stage/held_layers.h"
 
@@ -16,8 +16,9 @@ class StageWork {
   };
   using Outbox = std::vector<Outgoing>;
 
-  StageWork(const v1::LoadInput& load, const Config& config, std::shared_ptr<HeldLayers> layers,
-            const std::vector<std::shared_ptr<LayerState>>& states, std::shared_ptr<Corpus> corpus);
+  StageWork(const v1::LoadInput& load, const Config& config, const Backend& backend,
+            std::shared_ptr<HeldLayers> layers, const std::vector<std::shared_ptr<LayerState>>& states,
+            std::shared_ptr<Corpus> corpus);
 
   // Whether a step's passes need a TIED_WEIGHT message first.
   [[nodiscard]] bool Borrows() const { return config_.model.Tied() && HasHead() && !HasEmbed(); }
@@ -27,12 +28,12 @@ class StageWork {
   }
   [[nodiscard]] std::int64_t LanesToReceive() const;
 
-  // Does nothing the second time.
+  // Takes the tied weight, once for each version.
   void Borrow(const TensorMessage& weight);
   Outbox Forward(const v1::PassInput& pass, const Packed& input);
-  // As Stage's two.
+  // These two are as in Stage.
   Outbox Backward(const v1::PassInput& pass, const Packed& input, bool defer);
-  void CompleteBackward(std::uint32_t microbatch) { stage_.CompleteBackward(microbatch); }
+  void CompleteBackward(std::uint32_t microbatch) { stage_->CompleteBackward(microbatch); }
   Outbox Share();
   v1::StepSummary Summarize(const v1::SummarizeInput& input, const std::vector<TensorMessage>& pieces);
   void Update(const v1::Decision& decision);
@@ -52,7 +53,7 @@ class StageWork {
   const std::shared_ptr<HeldLayers> layers_;
   const std::vector<std::shared_ptr<LayerState>> states_;
   const std::shared_ptr<Corpus> corpus_;  // Only the two ends of the model read tokens.
-  Stage stage_;
+  const std::unique_ptr<Stage> stage_;
   std::once_flag trimmed_;
   std::mutex tied_mutex_;
   std::int64_t tied_version_ = -1;  // The last that was lent or borrowed.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "activities/backends/libtorch/device.h"
+#include "activities/backends/backend.h"
 #include "activities/storage/roots.h"
 #include "activities/transport/transport.h"
 
@@ -9,7 +9,7 @@ namespace swarmflow::training {
 // What a worker offers the runs that it hosts.
 struct WorkerResources {
   Roots roots;
-  Device device;
+  const Backend& backend;
   int cores = 1;
   std::uint64_t memory_bytes = 0;
 };

@@ -4,12 +4,12 @@
 
 #include <set>
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "common/json.h"
 #include "common/text.h"
 #include "training_sdk/config_json.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
 namespace {

@@ -6,9 +6,10 @@
 #include <memory>
 #include <optional>
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "activities/storage/safetensors.h"
 #include "swarmflow/v1/stage.pb.h"
+#include "training_sdk/manifest.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
 

@@ -124,7 +124,7 @@ class TensorService final : public v1::Tensors::Service {
     for (v1::TensorChunk chunk; stream->Read(&chunk);) {
       TensorMessage message;
       if (!ReadMessage(*stream, chunk, message))
-        return {grpc::INVALID_ARGUMENT, "the chunks do not match the parcel's header"};
+        return {grpc::INVALID_ARGUMENT, "the chunks do not match the message's header"};
       v1::Receipt receipt;
       receipt.set_refusal(handlers_.receive(std::move(message)));
       if (!stream->Write(receipt)) break;

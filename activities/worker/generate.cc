@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "activities/backends/libtorch/allocator.h"
 #include "activities/data/run_data.h"
 #include "activities/data/tokenizers/unicode.h"
 #include "activities/stage/layer_loader.h"
@@ -49,16 +48,16 @@ std::vector<std::int64_t> EncodePrompt(Tokenizer& tokenizer, const std::string& 
 
 }  // namespace
 
-std::unique_ptr<Stage> LoadModel(const Checkpoint& checkpoint) {
+std::unique_ptr<Stage> LoadModel(const Backend& backend, const Checkpoint& checkpoint) {
   const Config& config = checkpoint.GetConfig();
-  UseThreads(static_cast<int>(config.threads));
+  backend.PrepareThread(config);
   std::vector<std::shared_ptr<LayerState>> layers;
   for (int layer = 0; layer < LayerCount(config.model); ++layer)
-    layers.push_back(ReadLayer(config, checkpoint, layer, Device()));
-  return std::make_unique<Stage>(config, 0, layers);
+    layers.push_back(ReadLayer(backend, config, checkpoint, layer));
+  return backend.MakeStage(config, 0, layers);
 }
 
-std::string Generate(const fs::path& checkpoint_folder, const Sampling& sampling) {
+std::string Generate(const Backend& backend, const fs::path& checkpoint_folder, const Sampling& sampling) {
   const Checkpoint checkpoint(checkpoint_folder);
   const ModelConfig& config = checkpoint.GetConfig().model;
   const std::unique_ptr<Tokenizer> tokenizer =
@@ -69,7 +68,7 @@ std::string Generate(const fs::path& checkpoint_folder, const Sampling& sampling
         "the model was trained on ids without a tokenizer; give the tokenizer.json that made them with "
         "--tokenizer");
   std::vector<std::int64_t> window = EncodePrompt(*tokenizer, sampling.prompt, config.vocab);
-  const std::unique_ptr<Stage> model = LoadModel(checkpoint);
+  const std::unique_ptr<Stage> model = LoadModel(backend, checkpoint);
 
   const KeyedRandom random(sampling.seed, "generate");
   std::vector<TokenId> written;

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "activities/backends/libtorch/stage.h"
+#include "activities/backends/backend.h"
 #include "activities/storage/checkpoint.h"
 
 namespace swarmflow::training {
@@ -17,11 +17,11 @@ struct Sampling {
   std::string tokenizer;  // In place of the run's.
 };
 
-// The whole model, on the CPU.
-std::unique_ptr<Stage> LoadModel(const Checkpoint& checkpoint);
+// The whole model, as one stage.
+std::unique_ptr<Stage> LoadModel(const Backend& backend, const Checkpoint& checkpoint);
 
 // The text that a checkpoint's model writes after the prompt, up to its end of text. Equal arguments give
 // equal bytes.
-std::string Generate(const fs::path& checkpoint_folder, const Sampling& sampling);
+std::string Generate(const Backend& backend, const fs::path& checkpoint_folder, const Sampling& sampling);
 
 }  // namespace swarmflow::training

@@ -6,11 +6,11 @@
 
 #include "activities/client/training_client.h"
 #include "activities/data/run_data.h"
+#include "activities/data/weights_record.h"
 #include "activities/formats/export.h"
 #include "activities/formats/huggingface.h"
 #include "activities/formats/step_log.h"
 #include "activities/formats/tensorboard.h"
-#include "activities/formats/weights_record.h"
 #include "activities/stage/failures.h"
 #include "activities/stage/fault_point.h"
 #include "activities/stage/layer_loader.h"
@@ -18,6 +18,7 @@
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
 #include "common/time.h"
+#include "training_sdk/manifest_proto.h"
 
 namespace swarmflow::training {
 namespace {
@@ -74,8 +75,8 @@ v1::WatchWorkersResult WatchWorkers(const ActivityContext& context, const Client
   return found;
 }
 
-void PrepareWeights(const Config& config, const PathCheck& check, v1::RunIdentity& run) {
-  const std::vector<ParameterShape> shapes = AllShapes(config.model);
+void PrepareWeights(const Config& config, const Manifest& model, const PathCheck& check,
+                    v1::RunIdentity& run) {
   fs::path file = config.model.init_weights;
   if (run.has_origin()) {
     const Checkpoint origin = OpenOrigin(run.origin().folder(), config);
@@ -91,7 +92,7 @@ void PrepareWeights(const Config& config, const PathCheck& check, v1::RunIdentit
       out->Commit();
       run.set_init_weights_file(file);
     }
-    *run.mutable_init_weights() = FingerprintOf(file, *OpenInitialWeights(file, shapes).file);
+    *run.mutable_init_weights() = FingerprintOf(file, *OpenInitialWeights(file, model.Parameters()).file);
     if (run.init_weights_file().empty()) ExpectRecordedModel(config.model, check);
   }
 }
@@ -120,9 +121,13 @@ void ListAdopted(const RunFolder& folder, v1::PrepareResult& result) {
   }
 }
 
-v1::PrepareResult Prepare(const ActivityContext& context, const Client& client, const Roots& roots,
-                          v1::RunIdentity run) {
+v1::PrepareResult Prepare(const ActivityContext& context, const Client& client,
+                          const WorkerResources& resources, v1::RunIdentity run) {
+  const Roots& roots = resources.roots;
   const Config config = roots.Allowed(run);
+  const Manifest model = DescribeModel(resources.backend, config);
+  v1::PrepareResult result;
+  *result.mutable_model() = ToProto(model);
   // A link within a folder may lead anywhere.
   const PathCheck check = [&](const fs::path& path) { roots.CheckPath("one of the run's files", path); };
   const RunData data(config, {run.origin().folder(), run.reread_data()}, check,
@@ -132,16 +137,15 @@ v1::PrepareResult Prepare(const ActivityContext& context, const Client& client, 
   if (v1::RunIdentity trial = run; run.has_origin() && folder.Owner()) data.Measure(trial);
   // run.json must never vouch for inputs that are being replaced.
   if (data.KeepsInputs()) *run.mutable_data() = folder.Owner().value_or(run).data();
-  // Before any writing, or two runs could both put their inputs there.
+  // The claim comes before any writing, or two runs could both put their inputs there.
   folder.Claim(run, std::bind_front(StateOfOwner, client));
   const fs::path inputs = RunInputs(folder.Path());
   for (const std::string& name : StoreOf(inputs).List(inputs)) {
     if (IsPartialFile(name)) StoreOf(inputs).Delete(inputs / name);
   }
-  PrepareWeights(config, check, run);
+  PrepareWeights(config, model, check, run);
   data.Prepare(run);
   folder.RecordPrepared(run);
-  v1::PrepareResult result;
   *result.mutable_run() = std::move(run);
   result.set_last_placement(folder.LastPlacement());
   for (const std::int64_t part : folder.LogParts()) result.set_last_log_part(part);
@@ -160,12 +164,12 @@ v1::CommitCheckpointResult CommitCheckpoint(const Roots& roots, const v1::Commit
   result.mutable_checkpoint()->set_folder(input.folder());
   result.mutable_checkpoint()->set_manifest_sha256(WriteManifest(folder, input));
   FaultPoint("seal", input.step());
-  if (input.step() != config.steps) return result;
+  if (input.step() != config.steps && !input.stops_early()) return result;
   try {
     result.set_weights_sha256(Checkpoint(folder).Export([](std::string_view) {}));
   } catch (const DamagedCheckpoint& error) {
-    throw StageFailure("Exception",
-                       error.what());  // It is not yet among the run's checkpoints, to be passed over.
+    // The checkpoint is not yet one of the run's, so it must not be reported as one to pass over.
+    throw StageFailure("Exception", error.what());
   }
   return result;
 }
@@ -206,19 +210,20 @@ Exported ExportOnWorker(const Roots& roots, const ExportRequest& request) {
 }  // namespace
 
 void ServeRunActivities(Worker& worker, const Client& client, const std::string& task_queue,
-                        const Roots& roots) {
+                        const WorkerResources& resources) {
   worker.Register(kWatchWorkers,
                   [client, task_queue](ActivityContext& context, const v1::WatchWorkersInput& input) {
                     return WatchWorkers(context, client, task_queue, input);
                   });
   const auto serve = [&](auto activity, auto function) {
-    RegisterClassified(worker, activity, [&roots, function](ActivityContext& /*context*/, const auto& input) {
-      return function(roots, input);
-    });
+    RegisterClassified(worker, resources.backend, activity,
+                       [&resources, function](ActivityContext& /*context*/, const auto& input) {
+                         return function(resources.roots, input);
+                       });
   };
-  RegisterClassified(worker, kPrepare,
-                     [client, &roots](ActivityContext& context, const v1::RunIdentity& run) {
-                       return Prepare(context, client, roots, run);
+  RegisterClassified(worker, resources.backend, kPrepare,
+                     [client, &resources](ActivityContext& context, const v1::RunIdentity& run) {
+                       return Prepare(context, client, resources, run);
                      });
   serve(kCommitCheckpoint, CommitCheckpoint);
   serve(kVerify, Verify);

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "activities/storage/roots.h"
+#include "activities/stage/worker_resources.h"
 #include "swarmflow/worker.h"
 
 namespace swarmflow::training {
 
-// Registers the activities that concern a run as a whole, and that any stage worker can do. `roots`
+// Registers the activities that concern a run as a whole, and that any stage worker can do. `resources`
 // must outlive the worker's Run.
 void ServeRunActivities(Worker& worker, const Client& client, const std::string& task_queue,
-                        const Roots& roots);
+                        const WorkerResources& resources);
 
 }  // namespace swarmflow::training

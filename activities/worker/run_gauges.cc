@@ -2,10 +2,10 @@
 
 #include <condition_variable>
 
-#include "activities/client/training_client.h"
 #include "common/log.h"
 #include "common/metrics.h"
 #include "swarmflow/training/workflow.h"
+#include "training_sdk/runs.h"
 
 namespace swarmflow::training {
 namespace {
@@ -39,11 +39,9 @@ const std::array<RunGauge, 7> kRunGauges = {{
 }};
 
 void ShowOnce(const Client& client, const std::string& space, const std::string& task_queue) {
-  const RunFilter open{
-      .statuses = {RunStatus::kRunning}, .workflow_type = std::string(kTrain.name), .task_queue = task_queue};
   std::vector<Progress> runs;
-  for (const RunSummary& run : client.List(open, kMaxRunsShown).runs)
-    runs.push_back(DescribeTraining(client, run.workflow_id).progress);
+  for (const std::string& id : ListTrainings(client, {RunStatus::kRunning}, kMaxRunsShown, task_queue))
+    runs.push_back(DescribeTraining(client, id).progress);
   for (const auto& [gauge, read] : kRunGauges) {
     std::map<Labels, double> series;
     for (const Progress& run : runs) {

@@ -1,10 +1,13 @@
 #include "activities/worker/sessions.h"
 
+#include <absl/strings/str_join.h>
+
 #include <future>
 
 #include "activities/stage/stage_host.h"
 #include "activities/worker/machine.h"
 #include "activities/worker/run_activities.h"
+#include "common/log.h"
 #include "common/program/stop_signal.h"
 #include "common/text.h"
 #include "swarmflow/training/workflow.h"
@@ -21,13 +24,15 @@ constexpr Duration kExitMargin{500};
 constexpr int kGpuThreads = 2;
 constexpr int kGpuSpeed = 100;
 
-WorkerResources ResourcesOf(const SessionOptions& options, const Device& device) {
+WorkerResources ResourcesOf(const SessionOptions& options, const Backend& backend) {
+  const Device& device = backend.GetDevice();
+  const auto is_on_device = [&](const auto& other) { return other->GetDevice().name == device.name; };
   const int sharers =
-      options.sharers * static_cast<int>(std::ranges::count(options.devices, device.name, &Device::name));
-  return {
-      Roots(options.roots), device,
-      options.cores.value_or(device.IsCpu() ? std::max(UsableCores() / sharers, 1) : kGpuThreads),
-      options.memory.value_or((device.IsCpu() ? UsableMemory() : device.memory_bytes) / 10 * 9 / sharers)};
+      options.sharers * static_cast<int>(std::ranges::count_if(options.backends, is_on_device));
+  return {Roots(options.roots), backend,
+          options.cores.value_or(device.IsCpu() ? std::max(UsableCores() / sharers, 1) : kGpuThreads),
+          options.memory.value_or((device.memory_bytes == 0 ? UsableMemory() : device.memory_bytes) / 10 * 9 /
+                                  sharers)};
 }
 
 Address PortAfter(Address address, int offset) {
@@ -39,10 +44,10 @@ class DeviceSession {
  public:
   DeviceSession(const SessionOptions& options, int index, const std::function<void()>& on_leaving) {
     WorkerOptions own = options.worker;
-    if (options.devices.size() > 1)
+    if (options.backends.size() > 1)
       own.name = std::format("{}/{}",
                              own.name.empty() ? std::format("{}:{}", HostName(), getpid()) : own.name, index);
-    if (!options.devices.empty()) HostStages(options, index, own);
+    if (!options.backends.empty()) HostStages(options, index, own);
     own.before_stop = [this, on_leaving, patience = options.drain_timeout - kHandOverMargin] {
       on_leaving();
       if (stages_) stages_->HandOver(patience);
@@ -52,7 +57,7 @@ class DeviceSession {
     if (options.runs_workflows) RegisterWorkflow(worker);
     if (!stages_) return;
     stages_->Serve(worker);
-    ServeRunActivities(worker, client, own.task_queue, stages_->Resources().roots);
+    ServeRunActivities(worker, client, own.task_queue, stages_->Resources());
   }
 
   void Run(const std::stop_token& stop) { worker_->Run(stop); }
@@ -62,20 +67,22 @@ class DeviceSession {
     Address listen = PortAfter(options.listen, index);
     const WorkerResources& resources =
         stages_
-            .emplace(options.client, ResourcesOf(options, options.devices.at(index)), listen,
+            .emplace(options.client, ResourcesOf(options, *options.backends.at(index)), listen,
                      options.credentials)
             .Resources();
+    const Device& device = resources.backend.GetDevice();
+    Log().info("computing on {}", device.arithmetic);
     const std::string advertise =
         options.advertise.empty() ? "" : PortAfter(Address::Parse(options.advertise), index).ToString();
     const Labels labels = {{"address", Advertised(advertise, listen).ToString()},
                            {"instance", stages_->Instance()},
-                           {"arithmetic", resources.device.arithmetic},
-                           {"device", resources.device.name},
-                           {"models", Abbreviate(KnownModels(), 250)},
+                           {"arithmetic", device.arithmetic},
+                           {"device", device.name},
+                           {"models", Abbreviate(absl::StrJoin(resources.backend.Models(), ","), 250)},
                            {"host", options.host},
                            {"zone", options.zone},
                            {"cores", std::to_string(resources.cores)},
-                           {"speed", std::to_string(resources.device.IsCpu() ? 1 : kGpuSpeed)}};
+                           {"speed", std::to_string(device.IsCpu() ? 1 : kGpuSpeed)}};
     for (const auto& [name, value] : labels) own.labels[std::string(kLabelPrefix) + name] = value;
   }
 
@@ -86,7 +93,7 @@ class DeviceSession {
 }  // namespace
 
 void ServeSessions(const SessionOptions& options) {
-  const int count = std::max(static_cast<int>(options.devices.size()), 1);
+  const int count = std::max(static_cast<int>(options.backends.size()), 1);
   const auto on_leaving = [count, limit = options.drain_timeout - kExitMargin] {
     static std::atomic<int> leaving = 0;
     if (++leaving < count) return;
@@ -95,7 +102,7 @@ void ServeSessions(const SessionOptions& options) {
       std::_Exit(0);
     }).detach();
   };
-  // They are never destroyed, because a pass may still be running, or be stuck.
+  // The sessions are never destroyed, because a pass may still be running, or be stuck.
   static auto& sessions = *new std::deque<DeviceSession>;
   for (int index = 0; index < count; ++index) sessions.emplace_back(options, index, on_leaving);
 

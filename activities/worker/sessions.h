@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "activities/backends/libtorch/device.h"
+#include "activities/backends/backend.h"
 #include "activities/storage/roots.h"
 #include "common/net/address.h"
 #include "common/net/credentials.h"
@@ -14,7 +14,8 @@ struct SessionOptions {
   ClientOptions client;
   WorkerOptions worker;
   bool runs_workflows = true;
-  std::vector<Device> devices;  // None, unless it runs stages.
+  // One for each device, and none unless the worker runs stages.
+  std::vector<std::shared_ptr<const Backend>> backends;
   std::vector<fs::path> roots;
   Credentials credentials;
   // Each further device takes the next port, unless that is 0.
@@ -22,7 +23,8 @@ struct SessionOptions {
   std::string advertise;
   std::string host;
   std::string zone;
-  // For each device. By default it has its share of the machine, which this many workers use.
+  // These two are for each device. By default a device gets its share of the machine, which `sharers` workers
+  // use.
   std::optional<int> cores;
   std::optional<std::uint64_t> memory;
   int sharers = 1;

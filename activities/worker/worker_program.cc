@@ -1,14 +1,18 @@
-// The worker's command line.
+#include "activities/worker/worker_program.h"
+
+#include <google/protobuf/json/json.h>
+
 #include <iostream>
 
-#include "activities/backends/libtorch/allocator.h"
-#include "activities/backends/libtorch/models/layer.h"
+#include "activities/stage/layer_loader.h"
 #include "activities/storage/store.h"
 #include "activities/worker/generate.h"
 #include "activities/worker/run_gauges.h"
 #include "activities/worker/sessions.h"
 #include "common/program/operator_flags.h"
 #include "swarmflow/training/workflow.h"
+#include "training_sdk/config_json.h"
+#include "training_sdk/manifest_proto.h"
 
 namespace swarmflow::training {
 namespace {
@@ -17,9 +21,9 @@ struct WorkerFlags {
   // Passes wait for other workers, so a grace would only put off the recovery.
   SessionOptions session{.worker = {.task_queue = std::string(kDefaultTaskQueue), .shutdown_grace = {}},
                          .host = HostName()};
-  std::vector<std::string> devices{"cpu"};
+  std::vector<std::string> devices;
   std::string listen = "127.0.0.1:0";
-  std::vector<std::string> roles{"workflows", "stages"};
+  std::vector<std::string> roles;
   std::vector<fs::path> roots;
   CredentialFiles credentials;
   bool allow_unauthenticated = false;
@@ -47,29 +51,39 @@ void CheckTensorPort(const WorkerFlags& flags, const Credentials& credentials) {
                   flags.listen));
 }
 
-void Serve(WorkerFlags flags) {
+void Serve(const WorkerProgram& program, WorkerFlags flags) {
   SessionOptions& session = flags.session;
   UseCredentials(session.client, flags.credentials);
   session.client.trusted_accounts =
       flags.allow_unauthenticated ? TrustedAccounts::kAny : TrustedAccounts::kOwn;
   session.runs_workflows = std::ranges::contains(flags.roles, "workflows");
   if (std::ranges::contains(flags.roles, "stages")) {
-    session.devices = OpenDevices(flags.devices);
     session.roots = AllowedRoots(flags);
     session.listen = Address::Parse(flags.listen);
     session.credentials = Credentials::Read(flags.credentials);
     session.credentials.trusts_any_account = flags.allow_unauthenticated;
     CheckTensorPort(flags, session.credentials);
+    session.backends = program.open(flags.devices);
   }
   std::jthread gauges;
   if (flags.metrics.Start()) gauges = ShowRunGauges(session.client, session.worker.task_queue);
   ServeSessions(session);
 }
 
-int WorkerMain(int argc, char** argv) {
-  WorkerFlags flags;
-  CLI::App app("A Swarmflow worker: runs training workflows, and the stages that they place on it.",
-               "swarmflow-worker");
+void PrintManifest(const Backend& backend, const std::string& config) {
+  std::string json;
+  const v1::ModelManifest manifest =
+      ToProto(DescribeModel(backend, ParseConfig(nlohmann::json::parse(config))));
+  if (!google::protobuf::json::MessageToJsonString(manifest, &json).ok())
+    throw std::runtime_error("the manifest is not valid");
+  std::cout << json << '\n';
+}
+
+}  // namespace
+
+int RunWorkerProgram(const WorkerProgram& program, int argc, char** argv) {
+  WorkerFlags flags{.devices = program.default_devices, .roles = program.default_roles};
+  CLI::App app(program.summary, program.name);
   app.option_defaults()->always_capture_default();
   app.add_option("--address", flags.session.client.address,
                  "The servers, with commas between (default 127.0.0.1:7433)")
@@ -77,9 +91,7 @@ int WorkerMain(int argc, char** argv) {
       ->envname("SWARMFLOW_ADDRESS")
       ->check(AddressListValidator());
   app.add_option("--name", flags.session.worker.name, "What to call this worker (default HOST:PID)");
-  app.add_option("--device", flags.devices,
-                 "Where to compute: cpu, cuda:N, several with commas between, or cuda for every GPU")
-      ->delimiter(',');
+  app.add_option("--device", flags.devices, program.device_help)->delimiter(',');
   app.add_option("--sharers", flags.session.sharers)->group("")->check(CLI::PositiveNumber);
   app.add_option("--cores", flags.session.cores,
                  "How many cores its passes may use (default: all; 2 for a GPU)")
@@ -118,7 +130,10 @@ int WorkerMain(int argc, char** argv) {
                "Without TLS, take tensors from anyone, and obey a server of another account")
       ->group("Credentials");
 
-  // For `swarmctl train generate`, which does not link LibTorch.
+  // These two commands are for swarmctl, which has no backend.
+  std::string config;
+  CLI::App* describe = app.add_subcommand("describe")->group("");
+  describe->add_option("config", config)->required();
   fs::path checkpoint;
   Sampling sampling;
   CLI::App* generate = app.add_subcommand("generate")->group("");
@@ -132,21 +147,16 @@ int WorkerMain(int argc, char** argv) {
       ->required();
 
   app.callback([&] {
-    if (!generate->parsed()) {
-      Serve(flags);
-      return;
+    if (describe->parsed()) {
+      PrintManifest(*program.open({"cpu"}).front(), config);
+    } else if (generate->parsed()) {
+      sampling.prompt.erase(0, 1);
+      std::cout << Generate(*program.open({"cpu"}).front(), checkpoint, sampling);
+    } else {
+      Serve(program, flags);
     }
-    sampling.prompt.erase(0, 1);
-    std::cout << Generate(checkpoint, sampling);
   });
   return RunCommandLine(app, argc, argv);
 }
 
-}  // namespace
 }  // namespace swarmflow::training
-
-int swarmflow::models::RunWorker(int argc, char** argv, std::map<std::string, Model> models) {
-  training::PrepareProcess();
-  training::SetCustomModels(std::move(models));
-  return training::WorkerMain(argc, argv);
-}

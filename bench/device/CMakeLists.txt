@@ -8,7 +8,7 @@ find_package(LibTorch REQUIRED)
 find_package(Threads REQUIRED)
 include(${root}/activities/backends/libtorch/sources.cmake)
 
-add_executable(swarmflow-check-device main.cc solo.cc ${arithmetic_sources} ${root}/activities/backends/libtorch/models/model_shape.cc)
+add_executable(swarmflow-check-device main.cc solo.cc ${libtorch_backend_sources} ${root}/activities/backends/backend.cc)
 set_target_properties(swarmflow-check-device PROPERTIES CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(swarmflow-check-device PRIVATE -O2)
 target_include_directories(swarmflow-check-device PRIVATE ${root} ${root}/activities/include ${root}/training_sdk/include)

@@ -91,7 +91,7 @@ bool CheckGolden(const std::string& device, const GoldenFile& golden, BackwardMo
   solo.Step({windows});
   solo.Step({windows});
   for (int layer = 0; const std::string& state : solo.Save()) {
-    for (const training::TensorView& view : training::ViewsOf(config.model, layer++, state)) {
+    for (const training::TensorView& view : training::ViewsOf(solo.layers[layer++]->Shapes(), state)) {
       if (view.name.starts_with("adam")) continue;
       passed &=
           std::ranges::equal(Values<float>(view.bytes), Values<float>(golden["stepped3/" + view.name]),

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "activities/backends/libtorch/models/model_shape.h"
+#include "activities/backends/libtorch/torch_backend.h"
 
 namespace swarmflow::bench {
 namespace {
@@ -25,14 +25,13 @@ std::vector<training::TokenBatch> SomeMicrobatches(const training::Config& confi
 
 Solo::Solo(const training::Config& config, const std::string& device, std::vector<int> cuts)
     : config_(config) {
+  const training::TorchBackend backend({.name = device});
   cuts.push_back(training::LayerCount(config.model));
   for (const int end : cuts) {
     const auto first = static_cast<int>(layers.size());
     for (int layer = first; layer < end; ++layer)
-      layers.emplace_back(std::make_shared<training::LayerState>(config, layer, device))
-          ->Initialize(config.seed);
-    stages_.push_back(
-        std::make_unique<training::Stage>(config, first, std::vector(layers.begin() + first, layers.end())));
+      layers.emplace_back(backend.MakeLayerState(config, layer))->Initialize();
+    stages_.push_back(backend.MakeStage(config, first, std::vector(layers.begin() + first, layers.end())));
   }
 }
 
@@ -41,7 +40,8 @@ double Solo::Step(std::vector<training::TokenBatch> microbatches) {
   for (std::int64_t index = 0; index < std::ssize(microbatches); ++index) {
     training::Packed packed;
     for (const auto& stage : stages_) packed = stage->Forward(index, microbatches[index], packed, {step_});
-    for (std::size_t i = stages_.size(); i-- > 0;) packed = stages_[i]->Backward(index, 1, packed);
+    for (std::size_t i = stages_.size(); i-- > 0;)
+      packed = stages_[i]->Backward(index, 1, packed, /*defer=*/false);
   }
   double loss = 0;
   std::vector<std::shared_ptr<const training::Gradient>> gradients;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "activities/backends/libtorch/stage.h"
+#include "activities/backends/backend.h"
 
 namespace swarmflow::bench {
 

@@ -8,7 +8,7 @@
 
 #include "cli/engine/workflow_views.h"
 #include "common/random.h"
-#include "swarmflow/training/workflow.h"
+#include "training_sdk/runs.h"
 
 namespace swarmflow::cli {
 namespace {
@@ -244,7 +244,7 @@ void ResetWorkflow(const Globals& globals, const WorkflowFlags& flags) {
   }
   const Client client = globals.Connect();
   const RunDescription run = client.Describe(flags.id, flags.run_id);
-  if (run.workflow_type == training::kTrain.name) {
+  if (training::IsTraining(run)) {
     throw std::runtime_error(
         std::format("'{}' is a training run, whose workers and checkpoints a reset would not take back; use "
                     "`swarmctl train rollback {} --to-step N`",

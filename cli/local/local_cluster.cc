@@ -80,6 +80,9 @@ void LocalCluster::StartWorker(const std::string& name, const std::vector<std::s
   std::vector<std::string> arguments = {"--address", address_, "--name", name};
   arguments.append_range(options_.worker_flags);
   arguments.append_range(more_flags);
+  // The default of a worker with another backend is to run only stages.
+  if (!std::ranges::contains(arguments, "--roles"))
+    arguments.insert(arguments.end(), {"--roles", "workflows,stages"});
   workers_[name] = Launch(
       name, options_.worker_program.empty() ? "swarmflow-worker" : fs::absolute(options_.worker_program),
       std::move(arguments), options_.worker_environment);

@@ -88,8 +88,7 @@ bool LocalRun::StartOrTakeUp(const Client& client, const std::optional<LocalStat
                        !training::RunFolder(config_.checkpoint.dir).Checkpoints().empty();
   if (retries) existing = *saved;
   origin_dir_ = existing && saved ? saved->origin_dir : asked_origin;
-  if (!existing)
-    return StartNew(client, kId, std::string(training::kDefaultTaskQueue), request_, /*check_files=*/true);
+  if (!existing) return StartNew(client, kId, {}, request_, /*check_files=*/true);
   if (!asked_origin.empty() && asked_origin != origin_dir_ && asked_origin != config_.checkpoint.dir) {
     throw std::runtime_error(
         std::format("{} holds a run that did not start from {}; choose another --dir, or leave out --from to "
@@ -128,7 +127,7 @@ void LocalRun::Extend(const Client& client) {
   if (training::IsReadable(training::RunInputs(config_.checkpoint.dir) / training::kTrainingCopy))
     more.config.data = trained.data;
   more.config.data.tokenizer = trained.data.tokenizer;
-  StartNew(client, kId, std::string(training::kDefaultTaskQueue), more, /*check_files=*/true);
+  StartNew(client, kId, {}, more, /*check_files=*/true);
 }
 
 void LocalRun::FollowMove(const Client& client, const training::Config& before) const {

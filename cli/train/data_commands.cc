@@ -111,7 +111,7 @@ void InspectData(const Globals& globals, const DataFlags& flags) {
     formats.emplace(source.layout.format);
     bytes += source.size;
   }
-  const std::string format = absl::StrJoin({formats.begin(), formats.end()}, ", ");
+  const std::string format = absl::StrJoin(formats, ", ");
   const std::int64_t files = std::ssize(data->sources);
   const std::int64_t distinct = std::ranges::count(seen, true);
   const std::int64_t least_vocab = seen.rend() - std::ranges::find(seen.rbegin(), seen.rend(), true);

@@ -10,6 +10,7 @@
 #include "cli/flags.h"
 #include "cli/local/local_run.h"
 #include "cli/train/generate_text.h"
+#include "common/json.h"
 #include "common/net/address.h"
 #include "common/program/operator_flags.h"
 #include "common/program/stop_signal.h"
@@ -30,6 +31,8 @@ struct TrainFlags {
   fs::path dir;
   std::string from;
   std::string task_queue{training::kDefaultTaskQueue};
+  training::LoopWorkflow loop{.task_queue = ""};
+  std::string loop_state;
   bool no_check = false;
   LocalRun::Options local;
   training::ExportRequest weights;  // Which checkpoint is meant, and how to export it.
@@ -136,6 +139,12 @@ void StartTraining(const Globals& globals, const TrainFlags& flags) {
   training::Request request = flags.from.empty() ? training::Request() : RequestFrom(flags);
   training::Config& config = request.config;
   config = LoadConfig(flags.sources, config);
+  training::LoopWorkflow loop{flags.task_queue};
+  if (!flags.loop.task_queue.empty()) {
+    loop = flags.loop;
+    request.task_queue = flags.task_queue;
+  }
+  if (!flags.loop_state.empty()) request.loop_state = ReadTypedJson(flags.loop_state);
   const Client client = globals.Connect();
   if (config.checkpoint.dir.empty()) {
     const std::optional<training::Training> existing = training::FindTraining(client, flags.id);
@@ -145,7 +154,7 @@ void StartTraining(const Globals& globals, const TrainFlags& flags) {
   }
   // Elsewhere, the files may exist only on the workers.
   const bool local = std::ranges::all_of(ServerAddresses(globals.client.address), &Address::IsLoopback);
-  const bool started = StartOrAttach(client, flags.id, flags.task_queue, request, local && !flags.no_check);
+  const bool started = StartOrAttach(client, flags.id, loop, request, local && !flags.no_check);
   const Progress progress = training::GetProgress(client, flags.id);
   Tell(HasEnded(progress)
            ? std::format("run '{}' has already ended; choose another --id for a new one", flags.id)
@@ -238,7 +247,7 @@ void ShowMetrics(const Globals& globals, const TrainFlags& flags) {
 }
 
 void CheckRun(const Globals& globals, const TrainFlags& flags) {
-  PrintRunSizes(globals, LoadConfig(flags.sources));
+  PrintRunSizes(globals, LoadConfig(flags.sources), flags.local.worker_program);
 }
 
 }  // namespace
@@ -291,8 +300,9 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
       ->add_option("--ui", flags->local.ui,
                    "Where to serve the web page, or off (default 127.0.0.1:7480, or a free port)")
       ->type_name("HOST:PORT");
-  for (const auto& [command, program] :
-       {std::pair(local, &flags->local.worker_program), {generate, &flags->generate.worker}}) {
+  for (const auto& [command, program] : {std::pair(local, &flags->local.worker_program),
+                                         {check, &flags->local.worker_program},
+                                         {generate, &flags->generate.worker}}) {
     command->add_option("--worker", *program, "A worker of your own, for a custom model")
         ->type_name("PROGRAM")
         ->check(CLI::ExistingFile.description(""));
@@ -300,6 +310,28 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
   start->add_option("--id", flags->id, "The run's id")->required();
   start->add_option("--task-queue", flags->task_queue, "The queue that its workers serve")
       ->capture_default_str();
+  CLI::Option* loop =
+      start->add_option("--loop", flags->loop.type, "The workflow type of a training loop of your own")
+          ->type_name("TYPE");
+  CLI::Option* loop_queue =
+      start
+          ->add_option("--loop-queue", flags->loop.task_queue,
+                       "The task queue that your loop's worker serves")
+          ->type_name("QUEUE")
+          ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; })
+          ->needs(loop);
+  loop->needs(loop_queue);
+  start->add_option("--loop-state", flags->loop_state, "The first value of your loop's own state")
+      ->type_name("JSON")
+      ->needs(loop)
+      ->check([](const std::string& text) -> std::string {
+        try {
+          ReadTypedJson(text);
+          return "";
+        } catch (const std::invalid_argument& error) {
+          return error.what();
+        }
+      });
   start->add_flag("--no-check", flags->no_check,
                   "Do not look for the run's files here, though the server is on loopback");
   for (CLI::App* command : {local, start}) {

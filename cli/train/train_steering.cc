@@ -139,15 +139,12 @@ void ListEvents(const Globals& globals, const SteeringFlags& flags) {
 
 void ListRuns(const Globals& globals, const SteeringFlags& flags) {
   const Client client = globals.Connect();
-  const RunFilter latest{.statuses = {RunStatus::kRunning, RunStatus::kCompleted, RunStatus::kFailed,
-                                      RunStatus::kCanceled, RunStatus::kTerminated, RunStatus::kTimedOut},
-                         .workflow_type = std::string(training::kTrain.name)};
+  const std::vector latest = {RunStatus::kRunning,  RunStatus::kCompleted,  RunStatus::kFailed,
+                              RunStatus::kCanceled, RunStatus::kTerminated, RunStatus::kTimedOut};
   OrderedJson json = OrderedJson::array();
   Rows rows = {{"ID", "STATUS", "STEP", "LOSS", "TOKENS/S", "NOTE"}};
-  std::set<std::string> seen;
-  for (const RunSummary& run : client.List(latest, flags.limit).runs) {
-    if (!seen.insert(run.workflow_id).second) continue;
-    const Progress progress = training::GetProgress(client, run.workflow_id);
+  for (const std::string& id : training::ListTrainings(client, latest, flags.limit)) {
+    const Progress progress = training::GetProgress(client, id);
     json.emplace_back(nlohmann::json(progress));
     rows.push_back({progress.id, progress.status, std::format("{}/{}", progress.step, progress.steps),
                     progress.loss ? std::format("{:.4f}", *progress.loss) : "-",

@@ -12,23 +12,24 @@ for _name in list(os.environ):
     if _name.startswith(("AWS_", "SWARMFLOW_TLS_", "SWARMFLOW_TOKEN_", "SWARMFLOW_S3_", "SWARMFLOW_ADDRESS")):
         del os.environ[_name]
 
-from support.processes import COMMANDS, ROOT, Cluster  # noqa: E402
+from support.processes import BIN, COMMANDS, ROOT, Cluster  # noqa: E402
 from support.scripted_run import ScriptedRun  # noqa: E402
 
 os.environ["PYTHONPATH"] = str(ROOT / "python/src")
+os.environ["PATH"] += f"{os.pathsep}{BIN}"
 
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--worker-command",
-        help="run the conformance suite against this command line, and not our two workers",
+        "--backend-command",
+        help="run the conformance suite against the backend that this command line starts, and not our two",
     )
     parser.addoption("--text", help="tinyshakespeare.txt, for the slow test")
 
 
 def pytest_generate_tests(metafunc):
     if "implementation" in metafunc.fixturenames:
-        given = metafunc.config.getoption("--worker-command")
+        given = metafunc.config.getoption("--backend-command")
         metafunc.parametrize("implementation", ["given"] if given else ["cpp", "jax"])
 
 
@@ -46,7 +47,8 @@ def cluster(tmp_path_factory):
 @pytest.fixture(scope="session")
 def stage_worker(cluster, request):
     """Gives the worker of an implementation and a number, which is started once and shared among tests."""
-    commands = COMMANDS | {"given": shlex.split(request.config.getoption("--worker-command") or "")}
+    backend = shlex.split(request.config.getoption("--backend-command") or "")
+    commands = COMMANDS | {"given": [BIN / "swarmflow-stage-host", *backend, "--"]}
     started = {}
 
     def find(implementation, number=0):

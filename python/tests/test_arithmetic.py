@@ -38,9 +38,9 @@ def test_a_large_tensor_is_packed_as_the_protocol_says(format):
 LARGE_PASS = """
 import hashlib, os, sys
 os.sched_setaffinity(0, map(int, sys.argv[1:]))
-from swarmflow.stages.arithmetic import backend, passes, reversible
+from swarmflow.stages.arithmetic import device, passes, reversible
 import jax, numpy as np
-backend.prepare_process()
+device.prepare_process()
 block = reversible.Block(128, 4, 32, 4, 4, True, "float32", "mlp", "attn")
 random = np.random.default_rng(0)
 weights = {each.name: random.normal(0, 0.1, each.shape).astype("f") for each in block.parameters()}

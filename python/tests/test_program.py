@@ -1,19 +1,24 @@
 """The program swarmflow-jax-worker: its package, its flags and its credentials."""
 
+import json
 import os
-import shutil
+import select
+import signal
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import grpc
 import pytest
 
-from support.processes import COMMANDS, PATIENCE, ROOT, Cluster
+from support import tensor_port
+from support.processes import BIN, COMMANDS, PATIENCE, ROOT, Cluster
 from support.scripted_run import ScriptedRun, address_of, label_of
-from swarmflow.stages.transport import Transport, TransportError
 from swarmflow.v1.stage_pb2 import StageWorker
 from swarmflow.worker import Credentials
-from swarmflow.worker.network import Address, open_channel
+
+GLIBC = {f"lib{name}" for name in ("c.so.6", "m.so.6", "dl.so.2", "rt.so.1", "pthread.so.0", "resolv.so.2")}
 
 
 def run(*command, **options):
@@ -22,20 +27,67 @@ def run(*command, **options):
     )
 
 
-def test_the_installed_package_has_its_program_and_its_protocol(tmp_path):
-    ignored = shutil.ignore_patterns("v1", "__pycache__", "tests", ".*", "build")
-    shutil.copytree(ROOT / "python", tmp_path / "python", ignore=ignored)
-    shutil.copytree(ROOT / "proto", tmp_path / "proto")
-    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
-
+def test_one_pip_install_of_the_wheel_gives_a_worker_that_prepares_text_and_trains(tmp_path):
+    built = run(sys.executable, ROOT / "python/build_wheel.py", BIN / "swarmflow-stage-host", tmp_path)
+    assert built.returncode == 0, built.stderr
+    (wheel,) = tmp_path.glob("*manylinux*x86_64.whl")
+    assert "swarmflow/py.typed" in zipfile.ZipFile(wheel).namelist()
+    site = tmp_path / "site"
     installed = run(
-        sys.executable, "-m", "pip", "install", *offline, "--target", tmp_path / "site", tmp_path / "python"
+        sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel
     )
-
     assert installed.returncode == 0, installed.stderr
-    alone = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    assert "--allow-root" in run(tmp_path / "site/bin/swarmflow-jax-worker", "--help", env=alone).stdout
-    assert (tmp_path / "site/swarmflow/py.typed").exists()
+
+    loaded = run("ldd", site / "swarmflow/stages/host/bin/swarmflow-stage-host").stdout
+    found = {Path(line.split()[2]) for line in loaded.splitlines() if "=>" in line}
+    assert {each.name for each in found if site not in each.parents} <= GLIBC
+    assert not [each for each in found if "torch" in each.name]
+
+    alone = os.environ | {"PYTHONPATH": str(site), "PATH": os.defpath}
+    worker = ["--worker", site / "bin/swarmflow-jax-worker"]
+    command = [BIN / "swarmctl", "train", "local", "--data", ROOT / "LICENSE", "--workers", 1, "--ui", "off"]
+    settings = ["steps=20", "data.tokenizer=char", "model.layers=1", "model.width=16", "model.context=8"]
+    folder = ["--dir", tmp_path / "run", "--output", "json"]
+    trained = run(*command, *worker, *folder, *(f"--set={each}" for each in settings), env=alone)
+    assert trained.returncode == 0, trained.stderr
+    assert json.loads(trained.stdout)["validation_loss"] < 5
+    assert "jaxlib" in (tmp_path / "run/logs/w1.log").read_text()
+
+    generate = [
+        BIN / "swarmctl",
+        "train",
+        "generate",
+        *folder,
+        "--prompt",
+        "the",
+        "--temperature",
+        0,
+        "--length",
+        5,
+    ]
+    assert run(*generate, *worker, env=alone).stdout == run(*generate).stdout != ""
+
+
+def test_the_host_and_its_backend_end_together(cluster):
+    for victim in ("host", "backend"):
+        worker = cluster.start_worker(COMMANDS["jax"], "together", victim)
+        (backend,) = worker.children()
+        backend_ended = os.pidfd_open(backend)
+
+        os.kill(worker.id if victim == "host" else backend, signal.SIGKILL)
+
+        assert worker.wait() == -signal.SIGKILL
+        assert select.select([backend_ended], [], [], PATIENCE)[0]
+        os.close(backend_ended)
+
+
+def test_a_sigterm_to_every_process_leaves_the_backend_to_the_host(cluster):
+    worker = cluster.start_worker(COMMANDS["jax"], "together", "stopped", "--metrics", "127.0.0.1:0")
+
+    for process in (*worker.children(), worker.id):
+        os.kill(process, signal.SIGTERM)
+
+    assert worker.wait() == 0
 
 
 @pytest.mark.parametrize(
@@ -43,7 +95,7 @@ def test_the_installed_package_has_its_program_and_its_protocol(tmp_path):
     [
         (["--memory", "much"], 2, "24GiB"),
         (["--listen", "7433"], 2, "HOST:PORT"),
-        (["--roles", "workflows"], 2, "stages"),
+        (["--roles", "layers"], 2, "stages"),
         (["--tls-cert", ROOT / "LICENSE"], 2, "--tls-key"),
         (["--tls-ca", ROOT / "LICENSE"], 2, "no certificate"),
         (["--listen", "0.0.0.0:0"], 2, "--allow-unauthenticated"),
@@ -97,12 +149,9 @@ def test_tls_and_tokens_guard_the_server_and_the_tensor_port(secured, tmp_path):
     )
     scripted.close()
 
-    with pytest.raises(TransportError):
-        Transport(Credentials()).ping(address_of(jax))
-    with open_channel(Address.parse(address_of(jax)), Credentials.read(files[0])) as without_certificate:
-        ping = without_certificate.unary_unary("/swarmflow.v1.Tensors/Ping")
+    for credentials in (Credentials(), Credentials.read(files[0])):
         with pytest.raises(grpc.RpcError):
-            ping(b"", timeout=PATIENCE)
+            tensor_port.ping(address_of(jax), credentials)
     refused = cluster.launch(COMMANDS["jax"], "secure", "tokenless", *tls)
     assert refused.wait() == 1
     assert "token" in refused.log.read_text().splitlines()[-1]

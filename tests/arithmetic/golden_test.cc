@@ -65,16 +65,16 @@ class Golden : public ::testing::TestWithParam<BackwardMode> {
     const auto expect_weights = [&](const std::string& prefix) {
       for (int layer = 0; layer < 4; ++layer) {
         const std::string state = pipeline.LayerAt(layer).Serialize();
-        for (const training::TensorView& view : training::ViewsOf(config.model, layer, state)) {
+        for (const training::TensorView& view : training::ViewsOf(pipeline.LayerAt(layer).Shapes(), state)) {
           if (!view.name.contains('/'))
             ExpectGolden(FromBytes(view.bytes, view.sizes, at::kFloat), prefix + view.name, 3e-6);
         }
       }
     };
-    const training::StepDecision first = pipeline.Step(batch);
+    const training::StepResult first = pipeline.Step(batch);
     EXPECT_NEAR(first.loss, GoldenTensor("loss").item<double>(), 5e-6);
     for (int layer = 0; layer < 4; ++layer) {
-      EXPECT_NEAR(0.25 / first.decision.clip_factors(layer),
+      EXPECT_NEAR(std::sqrt(first.squared_norms.at(layer)),
                   GoldenTensor("grad_norm/" + training::LayerName(config.model, layer)).item<double>(), 5e-6);
     }
     expect_weights("stepped/");

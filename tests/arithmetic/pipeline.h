@@ -2,8 +2,10 @@
 
 #include <ranges>
 
-#include "activities/backends/libtorch/models/model_shape.h"
-#include "activities/backends/libtorch/stage.h"
+#include "activities/backends/libtorch/torch_backend.h"
+#include "activities/backends/libtorch/torch_layer_state.h"
+#include "swarmflow/training/swarm.h"
+#include "training_sdk/model_layout.h"
 #include "workflows/steps/step_result.h"
 
 namespace swarmflow::test {
@@ -31,21 +33,20 @@ class Pipeline {
         Part& part = parts_.emplace_back(plan_.pipelines_size() - 1, first);
         pipeline.add_stages()->set_first_layer(first);
         for (; first < end; ++first)
-          part.layers.emplace_back(std::make_shared<training::LayerState>(config, first))
-              ->Initialize(config.seed);
-        part.stage = std::make_unique<training::Stage>(config, part.first, part.layers);
+          part.layers.emplace_back(training::TorchBackend().MakeLayerState(config, first))->Initialize();
+        part.stage = training::TorchBackend().MakeStage(config, part.first, part.layers);
       }
     }
   }
 
   // In the last copy.
-  training::LayerState& LayerAt(int layer) {
+  training::TorchLayerState& LayerAt(int layer) {
     const Part& part =
         *std::ranges::find_last_if(parts_, [&](const Part& each) { return each.first <= layer; }).begin();
-    return *part.layers.at(layer - part.first);
+    return dynamic_cast<training::TorchLayerState&>(*part.layers.at(layer - part.first));
   }
 
-  training::StepDecision Step(const std::vector<training::TokenBatch>& microbatches) {
+  training::StepResult Step(const std::vector<training::TokenBatch>& microbatches) {
     for (int copy = 0; copy < plan_.pipelines_size(); ++copy) RunPasses(copy, microbatches);
     if (plan_.pipelines_size() > 1 || config_.model.Tied()) Exchange();
     std::vector<training::Stage::Summary> summaries;
@@ -59,15 +60,17 @@ class Pipeline {
       message.mutable_losses()->Add(summary.losses.begin(), summary.losses.end());
       if (summary.reconstruction_error) message.set_reconstruction_error(*summary.reconstruction_error);
     }
-    const training::StepDecision decided = training::Decide(config_, step_, plan_, messages).value();
+    training::StepResult result = training::CombineSummaries(config_, step_, plan_, messages).value();
+    const v1::Decision decision = training::Decide(
+        config_, step_, result, {training::LearningRateAt(config_, step_), config_.optimizer.clip});
     for (const auto& [part, summary] : std::views::zip(parts_, summaries)) {
       for (int layer = part.first;
            const auto& [state, gradient] : std::views::zip(part.layers, summary.gradients))
-        state->Update(step_, decided.decision.learning_rate(), *gradient,
-                      decided.decision.clip_factors(layer++) / config_.wire.loss_scale);
+        state->Update(step_, decision.learning_rate(), *gradient,
+                      decision.clip_factors(layer++) / config_.wire.loss_scale);
     }
     ++step_;
-    return decided;
+    return result;
   }
 
  private:

@@ -87,24 +87,22 @@ TEST(TiedWeight, GetsTheSumOfTheGradientsThatTwoEqualWeightsWould) {
   // So that after one step a first moment is the gradient itself.
   config.optimizer = {.betas = {0, 0.99}, .clip = 0};
   Pipeline tied(config, {2});
-  const training::ModelConfig tied_model = config.model;
   config.model.tie_embeddings = false;
   Pipeline apart(config, {2});
-  const auto find = [](Pipeline& pipeline, const training::ModelConfig& model, int layer,
-                       const std::string& name) {
+  const auto find = [](Pipeline& pipeline, int layer, const std::string& name) {
     const std::string state = pipeline.LayerAt(layer).Serialize();
-    const std::vector<training::TensorView> views = training::ViewsOf(model, layer, state);
+    const std::vector<training::TensorView> views =
+        training::ViewsOf(pipeline.LayerAt(layer).Shapes(), state);
     const training::TensorView& view = *std::ranges::find(views, name, &training::TensorView::name);
     const at::Tensor tensor = at::empty(view.sizes);
     training::FillFromBytes({tensor}, view.bytes);
     return tensor;
   };
-  apart.LayerAt(4).GetLayer().Parameters().back().detach().copy_(find(apart, config.model, 0, "embed.token"));
+  apart.LayerAt(4).GetLayer().Parameters().back().detach().copy_(find(apart, 0, "embed.token"));
 
   EXPECT_EQ(tied.Step(RandomBatch(0, 5)).loss, apart.Step(RandomBatch(0, 5)).loss);
-  EXPECT_TRUE(find(tied, tied_model, 0, "adam.m/embed.token")
-                  .equal(find(apart, config.model, 0, "adam.m/embed.token") +
-                         find(apart, config.model, 4, "adam.m/head.out.weight")));
+  EXPECT_TRUE(find(tied, 0, "adam.m/embed.token")
+                  .equal(find(apart, 0, "adam.m/embed.token") + find(apart, 4, "adam.m/head.out.weight")));
 }
 
 TEST(Dropout, DropsItsShareAndEachSampleStepLayerAndUseHasAMaskOfItsOwn) {
@@ -167,18 +165,57 @@ TEST(CustomLayers, GetGradientsOfTheirOwnAndAreHeldToTheContract) {
 
   EXPECT_THAT(MessageOf([&] { std::ignore = training::MakeLayer(config, 4)->Forward(x, pass); }),
               HasSubstr("head of custom:offsets must give float32 [3, 7, 16], and gave float [3, 7, 18]"));
-  EXPECT_THAT(MessageOf([&] { training::ShapesOf(config.model, 0); }), HasSubstr("makes no such layer"));
+  EXPECT_THAT(MessageOf([&] { training::MakeLayer(config, 0); }), HasSubstr("makes no such layer"));
   config.model.type = "custom:other";
-  EXPECT_THAT(MessageOf([&] { training::ShapesOf(config.model, 0); }),
-              HasSubstr("has reversible,gpt2,custom:offsets"));
+  EXPECT_THAT(MessageOf([&] { training::MakeLayer(config, 0); }),
+              HasSubstr("custom:offsets; use the worker"));
+}
+
+// A linear map onto `hidden` values, an activation, and a map back.
+struct Mlp final : models::Layer {
+  Mlp(const models::ModelConfig& config, models::Parameters& parameters, std::int64_t hidden, double scale,
+      bool swapped)
+      : up(parameters.Add("up", {hidden, config.width}, {})),
+        down(parameters.Add("down", {config.width, hidden}, {})),
+        factor(scale),
+        subtracts_input(swapped) {}
+
+  [[nodiscard]] at::Tensor Forward(const at::Tensor& x, models::Pass& pass) const override {
+    const at::Tensor y = pass.Linear(at::silu(pass.Linear(x, up)).mul(factor), down);
+    return subtracts_input ? y - x : x - y;
+  }
+
+  at::Tensor up;
+  at::Tensor down;
+  double factor;
+  bool subtracts_input;
+};
+
+TEST(CustomLayers, DescribeTheirRealSizeAndTheirCode) {
+  const auto describe = [](std::int64_t hidden, double scale = 2, bool swapped = false) {
+    const auto make = [=](const models::ModelConfig& config, models::Parameters& parameters, int /*block*/) {
+      return std::make_unique<Mlp>(config, parameters, hidden, scale, swapped);
+    };
+    training::SetCustomModels({{"mlp", {.block = make}}});
+    return training::MakeLayer({.model = {.type = "custom:mlp", .width = 100, .context = 500}}, 1, at::kMeta)
+        ->Describe();
+  };
+  const training::LayerManifest wide = describe(10'000);
+  EXPECT_EQ(wide.ParameterCount(), 2'000'000);
+  EXPECT_NEAR(wide.cost / (3 * 2'000'000), 1, 0.2);
+  // The activation's input, and that of the second map.
+  EXPECT_NEAR(static_cast<double>(wide.activation_bytes) / (4 * 2 * 10'000), 1, 0.02);
+  EXPECT_EQ(describe(10'000).code, wide.code);
+  EXPECT_NE(describe(10'000, 2.001).code, wide.code);
+  EXPECT_NE(describe(10'000, 2, /*swapped=*/true).code, wide.code);
 }
 
 TEST(Inversion, GivesTheGradientOfStoredActivationsAndReportsItsError) {
   const auto first_step = [](const training::Config& config) {
     return Pipeline(config, {2}).Step(RandomBatch(0));
   };
-  const training::StepDecision stored = first_step(OddSizedConfig(kFloat32, training::BackwardMode::kStored));
-  const training::StepDecision inverted = first_step(OddSizedConfig(kFloat32));
+  const training::StepResult stored = first_step(OddSizedConfig(kFloat32, training::BackwardMode::kStored));
+  const training::StepResult inverted = first_step(OddSizedConfig(kFloat32));
   EXPECT_EQ(inverted.loss, stored.loss);
   EXPECT_NEAR(inverted.gradient_norm / stored.gradient_norm, 1, 1e-3);
   EXPECT_FALSE(stored.reconstruction_error);

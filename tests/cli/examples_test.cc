@@ -16,6 +16,15 @@ class Examples : public ::testing::Test {
     return result.output;
   }
 
+  // Builds the project in the folder `project` against an installation, into the folder `build`.
+  void BuildProject() const {
+    Run({SWARMFLOW_CMAKE, "--install", ProgramPath(".."), "--prefix", folder / "installed"});
+    Run({SWARMFLOW_CMAKE, "-S", "project", "-B", "build",
+         "-DCMAKE_PREFIX_PATH=" + (folder / "installed").string(),
+         std::string("-DCMAKE_CXX_COMPILER=") + SWARMFLOW_CXX, "-GNinja"});
+    Run({SWARMFLOW_CMAKE, "--build", "build"});
+  }
+
   const std::string example = ProgramPath("swarmflow-example");
   TempFolder folder;
 };
@@ -78,16 +87,78 @@ TEST_F(Examples, AProjectElsewhereBuildsTheGuidesFirstWorkflowAgainstTheInstalle
                 "add_executable(others others.cc)\ntarget_link_libraries(others PRIVATE swarmflow::testing "
                 "swarmflow::training)\n");
 
-  Run({SWARMFLOW_CMAKE, "--install", ProgramPath(".."), "--prefix", folder / "installed"});
-  Run({SWARMFLOW_CMAKE, "-S", "project", "-B", "build",
-       "-DCMAKE_PREFIX_PATH=" + (folder / "installed").string(),
-       std::string("-DCMAKE_CXX_COMPILER=") + SWARMFLOW_CXX, "-GNinja"});
-  Run({SWARMFLOW_CMAKE, "--build", "build"});
+  BuildProject();
   EXPECT_EQ(Run({folder / "build/hello"}), "Hello, world!\n");
   Run({folder / "build/others"});
   EXPECT_THAT(Run({"ldd", folder / "build/others"}),
               AllOf(HasSubstr("libprotobuf"), Not(HasSubstr("torch"))));
   EXPECT_THAT(Run({folder / "installed/bin/swarmctl", "workflow", "result", "hello-1"}), HasSubstr("Hello"));
+}
+
+TEST_F(Examples, ALoopBuiltElsewhereSeesEachStepOnceAndEndsInTheSameWeightsUnderKills) {
+  const fs::path source = SourcePath("workflows/examples/plateau");
+  fs::copy(source, folder / "project");
+  BuildProject();
+  EXPECT_THAT(Run({"ldd", folder / "build/plateau"}), Not(HasSubstr("torch")));
+
+  TestCluster cluster("2", {"--roles", "stages"});
+  StartWorkers(cluster, 2);
+  const ProcessOptions loop_worker{.command = {folder / "build/plateau"},
+                                   .errors = cluster.LogOf("loop"),
+                                   .environment = {"SWARMFLOW_ADDRESS=" + cluster.ServerAddress()}};
+  auto loop = std::make_unique<Process>(loop_worker);
+  training::Config config = TinyConfig(folder.Path(), 5000);
+  config.eval.every_steps = 60;
+  const auto swarmctl = [&](std::vector<std::string> arguments) {
+    arguments.insert(arguments.end(), {"--address", cluster.ServerAddress()});
+    return SwarmctlJson(std::move(arguments));
+  };
+  const auto start = [&](const std::string& id) {
+    config.checkpoint.dir = folder / id;
+    swarmctl({"train", "start", SaveConfig(folder.Path(), config), "--id", id, "--loop", "Plateau",
+              "--loop-queue", "plateau", "--loop-state", R"({"spike": 1.3, "gain": 0.1, "halvings": 2})"});
+  };
+  const auto state_of = [&](const std::string& id) {
+    return Decode<nlohmann::json>(cluster.MakeClient().Describe(id).memo.at("plateau"));
+  };
+
+  start("calm");
+  const training::Progress calm = AwaitStatus(cluster, "calm", "completed");
+  EXPECT_LT(calm.step, config.steps);
+  EXPECT_EQ(calm.checkpoint_step, calm.step);
+  EXPECT_EQ(calm.learning_rate.value_or(0) * 4, config.optimizer.lr);
+  EXPECT_GT(state_of("calm")["steps_skipped"], 0);
+
+  for (const char* point : {"update-37", "backward-95", "backward-130", "save-190"}) cluster.Arm(point);
+  start("killed");
+  cluster.Workers().at(cluster.AwaitStoppedWorker())->Stop(SIGKILL);
+  cluster.Revive();
+  Process* waiting = cluster.Workers().at(cluster.AwaitStoppedWorker()).get();
+  loop->Stop(SIGKILL);
+  loop = std::make_unique<Process>(loop_worker);
+  waiting->Signal(SIGCONT);
+  WaitUntil([&] { return !cluster.Armed("backward-130"); });
+  waiting = cluster.Workers().at(cluster.AwaitStoppedWorker()).get();
+  cluster.Server().Stop(SIGKILL);
+  waiting->Signal(SIGCONT);
+  cluster.Revive();
+  WaitUntil([&] { return !cluster.Armed("save-190"); });
+  cluster.Workers().at(cluster.AwaitStoppedWorker())->Stop(SIGKILL);
+  cluster.Revive();
+
+  const training::Progress killed = AwaitStatus(cluster, "killed", "completed");
+  EXPECT_EQ(killed.weights_sha256.value(), calm.weights_sha256.value());
+  EXPECT_THAT(killed.steps_recomputed,
+              AllOf(testing::Ge(7 + 10), testing::Le(4 * 2 * config.checkpoint.every_steps)));
+  EXPECT_EQ(state_of("killed"), state_of("calm"));
+  EXPECT_EQ(state_of("killed")["steps_seen"], killed.step);
+  const RunDescription last = cluster.MakeClient().Describe("killed");
+  EXPECT_NE(last.run_id, last.first_run_id) << "it has not continued as new";
+
+  EXPECT_EQ(swarmctl({"train", "list"}).size(), 2);
+  EXPECT_EQ(swarmctl({"train", "export", "killed", "--to", folder / "weights"})["weights_sha256"],
+            *killed.weights_sha256);
+  EXPECT_EQ(swarmctl({"train", "metrics", "killed"}).back()["step"], killed.step);
 }
 
 }  // namespace

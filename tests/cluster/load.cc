@@ -99,7 +99,7 @@ void TrainingLoad::Train(const std::stop_token& stop) {
     const std::string id = std::format("run-{}", number);
     training::Config config = config_;
     config.checkpoint.dir = cluster_ / id;
-    training::StartOrAttach(client, id, std::string(training::kDefaultTaskQueue), {config},
+    training::StartOrAttach(client, id, {}, {config},
                             /*check_files=*/false);
     for (training::Progress now; now.status == "running" && !stop.stop_requested();
          std::this_thread::sleep_for(100ms)) {

@@ -101,7 +101,7 @@ TEST_F(ObjectStore, WorkersThatShareNoDirectoryTrainAcrossAPartition) {
   config.data.path = "s3://runs/text";
   config.checkpoint.dir = "s3://runs/run";
   config.placement.replicas = 2;
-  training::StartOrAttach(client, "run", "training", {config}, /*check_files=*/true);
+  training::StartOrAttach(client, "run", {}, {config}, /*check_files=*/true);
   const auto progress = [&] { return training::DescribeTraining(client, "run").progress; };
   const auto await_steps_on = [&](std::size_t workers) {
     WaitUntil([&] { return WorkersIn(progress()).size() == workers; });

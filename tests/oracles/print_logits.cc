@@ -3,11 +3,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "activities/backends/libtorch/torch_backend.h"
 #include "activities/worker/generate.h"
 
 int main(int argc, char** argv) {
   using namespace swarmflow::training;  // NOLINT(google-build-using-namespace)
-  const std::unique_ptr<Stage> model = LoadModel(Checkpoint(argv[1]));
+  const std::unique_ptr<Stage> model = LoadModel(TorchBackend(), Checkpoint(argv[1]));
   std::vector<std::int64_t> ids;
   nlohmann::json logits;
   for (const char* id : std::span(argv + 2, argv + argc)) {

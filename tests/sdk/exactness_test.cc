@@ -116,7 +116,9 @@ TEST_P(SdkExactness, AResultThatCannotBeSentFailsItsActivityOnce) {
           return notice;
         });
       });
-  EXPECT_EQ(client.Await(Start(kPlay)), "UnencodableResult UnencodableResult UnencodableResult ");
+  const auto run = Start(kPlay);
+  AwaitStatus(id, RunStatus::kCompleted);  // Unlike Await, it gives up on a run that is stuck.
+  EXPECT_EQ(client.Await(run), "UnencodableResult UnencodableResult UnencodableResult ");
   EXPECT_EQ(effects, 3);
 }
 

@@ -23,7 +23,7 @@ bool SaysAskAgain(const Response& response) {
   return false;
 }
 
-bool IsTransient(const Error& error) {
+bool WorthRepeating(const Error& error) {
   return IsTransient(error) || error.message.starts_with("no worker answered the query");
 }
 
@@ -61,7 +61,7 @@ void Clients::Ask(const Request& request, std::function<void(const Response&)> t
     if (Response response;
         answer && response.ParseFromString(answer->response()) && !SaysAskAgain(response)) {
       then(response);
-    } else if (answer || IsTransient(answer.error())) {
+    } else if (answer || WorthRepeating(answer.error())) {
       Later(world_.Millis(10, 300), [this, request, then] { Ask<Response>(request, then); });
     } else {
       world_.Violate(std::format("a {} for {} was refused: {}", request.GetTypeName(), request.workflow_id(),

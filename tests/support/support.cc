@@ -11,6 +11,11 @@ namespace swarmflow::test {
 fs::path SourcePath(const fs::path& relative) { return SWARMFLOW_SOURCE_DIR / relative; }
 fs::path ProgramPath(std::string_view name) { return fs::path(SWARMFLOW_BIN_DIR) / name; }
 
+fs::path TestedWorker() {
+  const char* given = std::getenv("SWARMFLOW_TEST_WORKER");
+  return given == nullptr ? ProgramPath("swarmflow-worker") : given;
+}
+
 void WaitUntil(const std::function<bool()>& condition, std::source_location where) {
   for (const auto deadline = std::chrono::steady_clock::now() + 1min; !condition();
        std::this_thread::sleep_for(5ms)) {
@@ -24,7 +29,8 @@ TestCluster::TestCluster(const std::string& worker_lease, std::vector<std::strin
                     .programs = ProgramPath(""),
                     .server_flags = {"--worker-lease", worker_lease},
                     .worker_flags = std::move(worker_flags),
-                    .worker_environment = {"SWARMFLOW_FAULT_DIR=" + Path().string()}}) {}
+                    .worker_environment = {"SWARMFLOW_FAULT_DIR=" + Path().string()},
+                    .worker_program = TestedWorker()}) {}
 
 std::string TestCluster::StoppedWorker() {
   for (const auto& [name, worker] : Workers()) {

@@ -24,6 +24,8 @@ using ::testing::Not;
 
 fs::path SourcePath(const fs::path& relative);
 fs::path ProgramPath(std::string_view name);
+// The program that test clusters run as their workers: SWARMFLOW_TEST_WORKER, or else swarmflow-worker.
+fs::path TestedWorker();
 
 // Throws, which fails the test, if `condition` has not held within a minute.
 void WaitUntil(const std::function<bool()>& condition,

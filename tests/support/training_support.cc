@@ -34,6 +34,21 @@ training::Config TinyConfig(const fs::path& folder, std::int64_t steps) {
           .steps = steps};
 }
 
+training::Manifest PlainManifest(const training::Config& config) {
+  const training::ModelConfig& model = config.model;
+  training::Manifest manifest;
+  for (int index = 0; index < training::LayerCount(model); ++index) {
+    const std::string name = training::LayerName(model, index);
+    const std::int64_t rows = index == 0 || index > model.layers ? model.vocab : 3 * model.width;
+    manifest.layers.push_back(
+        {.parameters = {{name + ".weight", {rows, model.width}}, {name + ".bias", {rows}}},
+         .cost = index == 0 ? 32.0 * static_cast<double>(model.width)
+                            : 4.0 * static_cast<double>(rows * model.width),
+         .activation_bytes = 40 * static_cast<std::uint64_t>(model.width)});
+  }
+  return manifest;
+}
+
 v1::RunIdentity PreparedRun(const training::Config& config) {
   v1::RunIdentity run;
   training::RunData(config).Prepare(run);
@@ -48,12 +63,13 @@ fs::path WriteCheckpoint(const training::Config& config, v1::RunIdentity run, st
   *commit.mutable_run() = run;
   commit.set_step(step);
   const fs::path path = folder.CheckpointPath(std::format("step-{:08}-p1", step));
+  const training::Manifest manifest = PlainManifest(config);
   for (int layer = 0; layer < training::LayerCount(config.model); ++layer) {
     std::deque<std::string> values;
     std::vector<training::TensorView> tensors;
     for (const std::string_view prefix :
          {std::string_view(), training::kFirstMoment, training::kSecondMoment}) {
-      for (const training::ParameterShape& shape : training::ParametersOf(config.model, layer))
+      for (const training::ParameterShape& shape : manifest.layers[layer].parameters)
         tensors.push_back(
             {std::string(prefix) + shape.name, shape.sizes, values.emplace_back(4 * shape.Count(), '0')});
     }
@@ -88,7 +104,7 @@ void StartWorkers(TestCluster& cluster, int count) {
 }
 
 void StartTraining(TestCluster& cluster, const std::string& id, const training::Config& config) {
-  training::StartOrAttach(cluster.MakeClient(), id, std::string(training::kDefaultTaskQueue), {config},
+  training::StartOrAttach(cluster.MakeClient(), id, {}, {config},
                           /*check_files=*/false);
 }
 

@@ -12,6 +12,8 @@ std::string SampleText(std::size_t bytes = 20'000);
 
 // A model of six layers that takes milliseconds for a step, with its data and checkpoints in `folder`.
 training::Config TinyConfig(const fs::path& folder, std::int64_t steps);
+// A manifest for tests that have no backend: an embedding, blocks of one matrix and a bias each, and a head.
+training::Manifest PlainManifest(const training::Config& config);
 // What Prepare makes of its data.
 v1::RunIdentity PreparedRun(const training::Config& config);
 // Writes a checkpoint of constant weights into its checkpoint.dir, and gives the folder.

@@ -1,7 +1,8 @@
 #include "tests/trainer_simulation/checker.h"
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "activities/formats/step_log.h"
+#include "tests/trainer_simulation/own_loop.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::trainer_simulation {
 
@@ -69,6 +70,7 @@ void Checker::OnCommit(std::uint32_t lineage, std::int64_t step) {
   }
   for (auto& [after_step, rate] : rates_) after_step = std::min(after_step, step);
   furthest_ = step;
+  ++rollbacks_;
   rollback_.reset();
 }
 
@@ -136,7 +138,7 @@ std::vector<std::string> Checker::Conclude(const training::Progress& end) {
                     std::views::transform(FirstWeight) | std::ranges::to<Weights>();
   std::vector<double> losses;
   std::map<std::int64_t, double> validations;
-  for (std::int64_t step = 0; step < config_.steps; ++step) {
+  for (std::int64_t step = 0; step < last_step_; ++step) {
     Weights gradients(weights.size());
     double loss = 0;
     for (std::int64_t microbatch = 0; microbatch < config_.batch.microbatches; ++microbatch) {
@@ -148,10 +150,12 @@ std::vector<std::string> Checker::Conclude(const training::Progress& end) {
     }
     double rate = config_.optimizer.lr;
     for (const auto& [after_step, changed] : rates_) rate = after_step <= step ? changed : rate;
-    for (const auto& [weight, gradient] : std::views::zip(weights, gradients))
-      weight = Updated(weight, gradient, rate);
     losses.push_back(loss / static_cast<double>(config_.batch.microbatches));
-    if (step + 1 == config_.steps ||
+    for (const auto& [weight, gradient] : std::views::zip(weights, gradients)) {
+      if (!own_loop_ || !SkipsAt(losses.back()))
+        weight = Updated(weight, gradient, own_loop_ ? RateFactorAt(step) * rate : rate);
+    }
+    if (step + 1 == last_step_ ||
         (config_.eval.every_steps > 0 && (step + 1) % config_.eval.every_steps == 0))
       validations[step + 1] = LossOf(std::ranges::fold_left(weights, kValidationSample, Through));
   }

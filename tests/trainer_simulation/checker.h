@@ -29,6 +29,12 @@ class Checker {
  public:
   Checker(training::Config config, const Store& store) : config_(std::move(config)), store_(store) {}
 
+  // The run has OwnLoop, which is to end at this step.
+  void ExpectOwnLoop(std::int64_t last_step) {
+    own_loop_ = true;
+    last_step_ = last_step;
+  }
+
   // From the workers.
   void OnLoad(std::uint32_t lineage, std::int64_t version);
   void OnUpdate(std::uint32_t lineage, std::int64_t step);
@@ -54,6 +60,8 @@ class Checker {
 
   // How often the run has gone back to the store.
   [[nodiscard]] int Fallbacks() const { return fallbacks_; }
+  // How many rollbacks have had their step saved.
+  [[nodiscard]] int Rollbacks() const { return rollbacks_; }
 
  private:
   struct Rollback {
@@ -69,6 +77,8 @@ class Checker {
 
   const training::Config config_;
   const Store& store_;
+  bool own_loop_ = false;
+  std::int64_t last_step_ = config_.steps;
   std::vector<std::pair<std::int64_t, double>> rates_;
   std::multiset<std::int64_t> skips_;
   std::optional<Rollback> rollback_;
@@ -80,6 +90,7 @@ class Checker {
   std::set<std::string> shown_;      // Checkpoints that the progress has named.
   std::set<std::string> abandoned_;  // Those that a finished rollback has left behind.
   int fallbacks_ = 0;
+  int rollbacks_ = 0;
   std::int64_t least_recomputed_ = 0;
   std::int64_t most_recomputed_ = 0;
 

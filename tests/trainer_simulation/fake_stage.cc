@@ -6,8 +6,9 @@ namespace swarmflow::trainer_simulation {
 void FakeWorker::Apply(const v1::Decision& decision) {
   for (Layer& layer : layers_ | std::views::values) {
     if (layer.version != decision.step() || layer.gradient_placement != decision.placement()) continue;
-    layer = {layer.lineage, layer.version + 1,
-             Updated(layer.weight, layer.gradient, decision.learning_rate())};
+    layer = {
+        layer.lineage, layer.version + 1,
+        decision.skip() ? layer.weight : Updated(layer.weight, layer.gradient, decision.learning_rate())};
     world_.checker.OnUpdate(layer.lineage, decision.step());
   }
 }

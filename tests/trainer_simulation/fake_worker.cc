@@ -1,7 +1,8 @@
 // A fake worker's life, and its activities that concern the run and the store.
 #include "tests/trainer_simulation/fake_worker.h"
 
-#include "activities/backends/libtorch/models/model_shape.h"
+#include "tests/support/training_support.h"
+#include "training_sdk/manifest_proto.h"
 
 namespace swarmflow::trainer_simulation {
 namespace {
@@ -107,8 +108,9 @@ void FakeWorker::ServeRun(Registry& registry) {
     result.mutable_run()->mutable_tokens()->set_count(1000);
     return std::optional(result);
   });
-  Serve(registry, training::kCheckWorker, 5ms, [](const v1::RunIdentity& /*run*/) {
+  Serve(registry, training::kCheckWorker, 5ms, [this](const v1::RunIdentity& /*run*/) {
     v1::CheckWorkerResult result;
+    *result.mutable_model() = training::ToProto(test::PlainManifest(world_.config));
     result.set_memory_bytes(kMemoryBytes);
     return std::optional(result);
   });

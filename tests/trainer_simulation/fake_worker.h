@@ -7,7 +7,7 @@
 
 namespace swarmflow::trainer_simulation {
 
-// One process of a stage worker, as docs/protocol.md describes it, with hashes for tensors.
+// One process of a stage worker, as training_sdk/contract.h describes it, with hashes for tensors.
 class FakeWorker {
  public:
   FakeWorker(World& world, Machine machine, const std::string& address);

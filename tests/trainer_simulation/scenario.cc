@@ -19,7 +19,11 @@ class Scenario {
 
   Outcome Play() {
     for (std::uint64_t i = 1 + Below(3); i > 0; --i) StartHealthy();
-    world_.Begin();
+    if (Below(3) == 0) {
+      world_.BeginOwnLoop();
+    } else {
+      world_.Begin();
+    }
     // A few kinds in each seed, so that a rare pair of them gets its chance.
     std::vector<Incident> kinds = Incidents();
     std::ranges::shuffle(kinds, random_);

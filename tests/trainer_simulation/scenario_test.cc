@@ -8,6 +8,7 @@
 #include "swarmflow/training/workflow.h"
 #include "tests/support/support.h"
 #include "tests/trainer_simulation/fake_worker.h"
+#include "training_sdk/runs.h"
 
 namespace swarmflow::trainer_simulation {
 namespace {
@@ -25,10 +26,14 @@ class TrainerSimulation : public testing::Test {
   }
 
   // Starts `config` on these machines.
-  World& Begin(const std::vector<Machine>& machines) {
+  World& Begin(const std::vector<Machine>& machines, const std::optional<OwnLoopState>& own_loop = {}) {
     World& world = world_.emplace(config, 1, 100ms);
     for (const Machine& machine : machines) world.Start(machine);
-    world.Begin();
+    if (own_loop) {
+      world.BeginOwnLoop(*own_loop);
+    } else {
+      world.Begin();
+    }
     return world;
   }
   Progress Await(const std::function<bool(const Progress&)>& condition) {
@@ -202,6 +207,41 @@ TEST_F(TrainerSimulation, EveryLossIsLoggedHoweverRareTheCheckpoints) {
   config.checkpoint.every_steps = 0;
   config.eval.every_steps = 5;
   Begin({{.name = "w1"}});
+  EXPECT_EQ(ExpectPromisesKept(), 0);
+}
+
+TEST_F(TrainerSimulation, ALoopThatContinuesAsNewInMidIterationStillSeesEachStepOnce) {
+  config.eval.every_steps = 1;  // So that a pause, which comes during a step, holds the loop in Evaluate.
+  World& world = Begin({{.name = "w1"}}, OwnLoopState());
+  AwaitStep(15);
+  const std::int64_t step = Pause().step;
+  const std::string paused_run = world.client.Describe(kRun).run_id;
+  while (world.client.Describe(kRun).run_id == paused_run)
+    world.client.Send(kRun, training::kControl, training::Control::kPause);
+  EXPECT_EQ(world.Progress().step, step);
+  Resume();
+  EXPECT_EQ(ExpectPromisesKept(), 0);
+}
+
+TEST_F(TrainerSimulation, ADrainLosesNoUpdateWhileTheLoopWaitsForSomethingOfItsOwn) {
+  config.checkpoint.every_steps = 0;
+  World& world = Begin({{.name = "w1"}}, OwnLoopState{.dawdle_at = 25});
+  while (world.Progress().step < 25) world.environment.Skip(1s);
+  world.environment.Skip(1min);
+  const std::shared_ptr<FakeWorker> holder = world.Living().front();
+  holder->Drain();
+  world.environment.Skip(10min);
+  EXPECT_FALSE(holder->Alive());
+  EXPECT_EQ(world.Progress().checkpoint_step, 25);
+  world.Start({.name = "w2"});
+  world.environment.Skip(50min);
+  // Only the gradient that the loop had not decided on has gone with the worker.
+  EXPECT_EQ(Await(training::HasEnded).steps_recomputed, 1);
+  EXPECT_THAT(world.Finish(), testing::Each(HasSubstr("it reports 1 steps recomputed")));
+}
+
+TEST_F(TrainerSimulation, ALoopMayStopEarlyEvenAtAStepThatIsSavedAlready) {
+  Begin({{.name = "w1"}, {.name = "w2"}}, OwnLoopState{.stop_at = 37});
   EXPECT_EQ(ExpectPromisesKept(), 0);
 }
 

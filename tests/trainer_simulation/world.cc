@@ -20,6 +20,7 @@ World::World(training::Config run_config, std::uint64_t seed, Duration time_of_s
       step_time(time_of_step),
       environment({.seed = seed, .throw_on_bugs = true}) {
   training::RegisterWorkflow(environment);
+  environment.Register(kOwnLoop, OwnLoop);
   environment.RegisterAsync(
       training::kWatchWorkers,
       [this](const auto& attempt, const v1::WatchWorkersInput& input) { Watch(attempt, input); });
@@ -51,6 +52,14 @@ std::shared_ptr<FakeWorker> World::Start(const Machine& machine) {
 }
 
 void World::Begin() { client.Start(training::kTrain, {config}, {.id = kRun, .task_queue = "training"}); }
+
+void World::BeginOwnLoop(const OwnLoopState& state) {
+  checker.ExpectOwnLoop(state.stop_at < 0 ? config.steps : state.stop_at);
+  client.Start(kOwnLoop, {.config = config, .loop_state = state},
+               {.id = kRun,
+                .task_queue = "training",
+                .attributes = {{std::string(training::kTrainingAttribute), "true"}}});
+}
 
 void World::AnnounceRollBack(std::int64_t step) {
   std::string cost;
@@ -85,6 +94,10 @@ bool World::RunUntil(const std::function<bool(const training::Progress&)>& done,
 
 std::vector<std::string> World::Finish() {
   RunUntil(training::HasEnded);
+  if (const auto memo = client.Describe(kRun).memo; memo.contains("loop")) {
+    if (Decode<OwnLoopState>(memo.at("loop")).rollbacks_seen > checker.Rollbacks())
+      checker.Fail("the loop has seen a step twice");
+  }
   return checker.Conclude(Progress());
 }
 

@@ -7,6 +7,7 @@
 
 #include "swarmflow/testing.h"
 #include "tests/trainer_simulation/checker.h"
+#include "tests/trainer_simulation/own_loop.h"
 #include "training_sdk/contract.h"
 
 namespace swarmflow::trainer_simulation {
@@ -37,6 +38,8 @@ struct World {
   // Starts a process, and another whenever that ends by its machine's own fault.
   std::shared_ptr<FakeWorker> Start(const Machine& machine);
   void Begin();
+  // As Begin, with OwnLoop in place of our own.
+  void BeginOwnLoop(const OwnLoopState& state = {});
   // The checker must know of a rollback, and of its stated cost, before the run acts on it.
   void AnnounceRollBack(std::int64_t step);
   [[nodiscard]] training::Progress Progress() const;

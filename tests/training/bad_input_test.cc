@@ -109,13 +109,19 @@ TEST_F(BadInput, ALiveRunsFolderIsRefusedBeforeItHasACheckpoint) {
   cluster.Arm("update-3");
   StartTraining(cluster, "owner", config);
   const Process& holder = *cluster.Workers().at(cluster.AwaitStoppedWorker());
+  // A run that is let in would not end by itself, so this waits only for its first step.
+  const auto refusal = [&](TestCluster& where, const std::string& id) {
+    StartTraining(where, id, config);
+    training::Progress progress;
+    WaitUntil([&] { return training::HasEnded(progress = ProgressOf(where, id)) || progress.step > 0; });
+    EXPECT_EQ(progress.status, "failed") << id << " is at step " << progress.step;
+    if (!training::HasEnded(progress)) where.MakeClient().Terminate(id);
+    return progress.message.value_or("");
+  };
   // Another cluster cannot know whether the owner lives.
-  StartTraining(SharedCluster(), "elsewhere", config);
-  EXPECT_THAT(AwaitStatus(SharedCluster(), "elsewhere", "failed").message.value(),
-              HasSubstr("of another cluster"));
+  EXPECT_THAT(refusal(SharedCluster(), "elsewhere"), HasSubstr("of another cluster"));
   holder.Signal(SIGCONT);
-  StartTraining(cluster, "other", config);
-  EXPECT_THAT(AwaitStatus(cluster, "other", "failed").message.value(), HasSubstr("run 'owner' is using"));
+  ASSERT_THAT(refusal(cluster, "other"), HasSubstr("run 'owner' is using"));
 
   const Client client = cluster.MakeClient();
   client.Terminate("owner");

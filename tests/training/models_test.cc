@@ -123,10 +123,44 @@ TEST(OwnModel, TrainsOnItsOwnWorkersToTheSameBitsAndOthersRefuseIt) {
                           "--length", "5"})["step"],
             40);
 
+  const fs::path file = SaveConfig(folder.Path(), config);
+  const std::string weights = ReadFile(folder / "w.safetensors");
+  EXPECT_EQ(SwarmctlJson({"train", "check", file, "--worker", llama})["parameters"],
+            (weights.size() - 8 - *reinterpret_cast<const std::uint64_t*>(weights.data())) / sizeof(float));
+  EXPECT_THAT(Swarmctl({"train", "check", file}).errors, HasSubstr("give --worker PROGRAM"));
+
   StartWorkers(SharedCluster(), 1);
   StartTraining(SharedCluster(), "llama", config);
   EXPECT_THAT(AwaitStatus(SharedCluster(), "llama", "failed").message.value(),
               HasSubstr("this worker has reversible,gpt2;"));
+}
+
+TEST(OwnModel, AWorkerWithOtherCodeForItIsLeftOutAndToldWhy) {
+  TestCluster cluster;
+  training::Config config = TinyConfig(cluster.Path(), 1'000'000);
+  config.model = {.type = "custom:llama", .layers = 2, .width = 16, .context = 12};
+  const auto start = [&](const fs::path& program, const std::string& name) {
+    return std::make_unique<Process>(
+        ProcessOptions{.command = {program, "--address", cluster.ServerAddress(), "--name", name},
+                       .errors = cluster.LogOf(name)});
+  };
+  const auto await = [&](const std::function<bool(const training::Progress&)>& condition) {
+    WaitUntil([&] { return condition(ProgressOf(cluster, "run")); });
+    return ProgressOf(cluster, "run");
+  };
+  const auto first = start(ProgramPath("llama-worker"), "first");
+  StartTraining(cluster, "run", config);
+  await([](const training::Progress& run) { return run.step > 0; });
+
+  const auto other = start(ProgramPath("../tests/other_llama_worker"), "other");
+  const auto same = start(ProgramPath("llama-worker"), "same");
+  const training::Progress shared = await(
+      [](const training::Progress& run) { return WorkersIn(run).size() == 2 && !run.excluded.empty(); });
+  EXPECT_THAT(WorkersIn(shared), ElementsAre("first", "same"));
+  EXPECT_THAT(shared.excluded.at(0).reason, HasSubstr("it computes layers.0 with other operations"));
+  WaitUntil([&] {
+    return ReadFile(cluster.LogOf("other")).contains("its code for custom:llama is not the run's");
+  });
 }
 
 TEST(DataCommands, PrepareWritesWhatInspectCountsAndOverwritesNothingElse) {

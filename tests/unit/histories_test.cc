@@ -5,7 +5,7 @@
 #include "tests/unit/careless_workflow.h"
 #include "worker_sdk/client/event_json.h"
 #include "workflows/examples/examples.h"
-#include "workflows/state/ledger.h"
+#include "workflows/reporting/progress.h"
 #include "workflows/state/migration.h"
 #include "workflows/state/saved_run.h"
 
@@ -36,21 +36,25 @@ TEST(RecordedHistories, AllReplay) {
 
 // At every point of its history, as if the release had been stopped there.
 TEST(RecordedHistories, AReleasedTrainingRunIsCarriedOverWithItsStepAndItsCheckpoint) {
-  for (const char* file : {"tests/histories/train-recovered.json", "tests/histories/train-continued.json"}) {
+  for (const char* file :
+       {"tests/histories/train-0.1-recovered.json", "tests/histories/train-0.1-continued.json"}) {
     const std::vector<HistoryEvent> history = ReadHistory(SourcePath(file));
     for (auto event = history.begin(); event != history.end(); ++event) {
       if (event->type != "MemoUpdated" || event->attributes["key"] != "progress") continue;
       const auto shown = nlohmann::json(event->attributes["value"]["json"]).get<training::Progress>();
-      training::SavedRun saved =
-          training::ReadInput(training::CarryOver({history.begin(), event + 1}), "", "");
-      const training::Ledger ledger(std::move(saved.state), std::move(saved.progress));
-      ASSERT_EQ(ledger.state.step(), shown.step) << file << event->id;
-      ASSERT_EQ(ledger.StoredStep(), shown.checkpoint_step.value_or(0)) << file << event->id;
-      ASSERT_EQ(ledger.state.amendments_size(), shown.settings.size()) << file << event->id;
+      SCOPED_TRACE(std::format("{} at event {}", file, event->id));
+      const training::RunState run(
+          training::FromRequest(training::CarryOver({history.begin(), event + 1}), {}));
+      const training::Progress carried = training::ProgressOf(run, {}, {});
+      ASSERT_EQ(carried.step, shown.step);
+      ASSERT_EQ(carried.checkpoint_step, shown.checkpoint_step);
+      ASSERT_EQ(carried.settings, shown.settings);
+      ASSERT_EQ(carried.status, shown.status);
+      ASSERT_EQ(carried.loss, shown.loss);
+      ASSERT_EQ(carried.weights_sha256, shown.weights_sha256);
+      ASSERT_EQ(carried.steps_recomputed, shown.steps_recomputed);
       // They must be asked for their layers before the run may go back to a checkpoint.
-      if (shown.status == "running" && ledger.HasUnsavedSteps())
-        ASSERT_GT(ledger.state.roster_size(), 0) << file << event->id;
-      if (shown.status == "paused") ASSERT_NE(ledger.state.pause_reason(), "") << file << event->id;
+      if (shown.status == "running" && run.HasUnsavedSteps()) ASSERT_FALSE(run.workers.Entries().empty());
     }
   }
 }

@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "activities/backends/libtorch/models/model_shape.h"
-#include "tests/support/support.h"
+#include "tests/support/training_support.h"
+#include "training_sdk/model_layout.h"
 #include "workflows/workers/worker_pool.h"
 
 namespace swarmflow::test {
@@ -37,15 +37,22 @@ std::string Shown(const std::optional<v1::Plan>& plan) {
 
 const v1::Plan kNoPlan;
 
+Planner PlannerFor(const training::Config& config, std::vector<Candidate> workers, const v1::Plan& previous,
+                   std::vector<std::string> kinds = {}) {
+  static std::deque<training::Manifest> manifests;  // A planner only refers to its own.
+  return {config, manifests.emplace_back(PlainManifest(config)), std::move(workers), previous,
+          std::move(kinds)};
+}
+
 TEST(Placement, EqualWorkersAllGetLayersInTheOrderOfTheirNames) {
   const training::Config config{.model = {.layers = 10}};
   for (int count = 1; count <= 14; ++count) {
-    const v1::Plan plan = Planner{config, Workers(count), kNoPlan}.Make().value();
+    const v1::Plan plan = PlannerFor(config, Workers(count), kNoPlan).Make().value();
     ASSERT_EQ(plan.pipelines(0).stages_size(), std::min(count, 12));
     for (int number = 0; const v1::StagePlan& stage : plan.pipelines(0).stages())
       EXPECT_EQ(stage.worker().session(), ++number);
   }
-  EXPECT_EQ(Shown(Planner{{}, Workers(2), kNoPlan}.Make()), "w1 0-3 w2 3-6 [0,8)");
+  EXPECT_EQ(Shown(PlannerFor({}, Workers(2), kNoPlan).Make()), "w1 0-3 w2 3-6 [0,8)");
 }
 
 TEST(Placement, AnyPlanCoversEveryLayerAndLaneWithinMemoryAndIsNotReplacedByItself) {
@@ -60,11 +67,11 @@ TEST(Placement, AnyPlanCoversEveryLayerAndLaneWithinMemoryAndIsNotReplacedByItse
     std::vector<Candidate> workers = Workers(up_to(9));
     for (Candidate& each : workers) {
       each.speed = up_to(5) == 1 ? 0.2 : 1;
-      each.memory_bytes = up_to(8) * training::StageBytes(config, 1, 2, 4, 2);
+      each.memory_bytes = up_to(8) * training::StageBytes(config, PlainManifest(config), 1, 2, 4, 2);
       each.worker.set_cores(up_to(2));
       each.worker.set_host(std::to_string(up_to(4)));
     }
-    const std::optional<v1::Plan> plan = Planner{config, workers, kNoPlan}.Make();
+    const std::optional<v1::Plan> plan = PlannerFor(config, workers, kNoPlan).Make();
     if (!plan) continue;
     ++planned;
     std::uint32_t lane = 0;
@@ -82,10 +89,10 @@ TEST(Placement, AnyPlanCoversEveryLayerAndLaneWithinMemoryAndIsNotReplacedByItse
     EXPECT_EQ(lane, training::LaneCount(config.batch));
 
     std::ranges::shuffle(workers, random);
-    EXPECT_EQ(Shown(Planner{config, workers, kNoPlan}.Make()), Shown(plan));
+    EXPECT_EQ(Shown(PlannerFor(config, workers, kNoPlan).Make()), Shown(plan));
     v1::Plan current = *plan;
     for (int moves = 0;; ++moves) {
-      const Planner planner{config, workers, current};
+      const Planner planner = PlannerFor(config, workers, current);
       const std::optional<v1::Plan> next = planner.Make();
       ASSERT_TRUE(next);
       if (planner.Compare(*next) == Planner::Reason::kNone) break;
@@ -98,7 +105,7 @@ TEST(Placement, AnyPlanCoversEveryLayerAndLaneWithinMemoryAndIsNotReplacedByItse
 
 TEST(Placement, LaterStagesPutOffWeightGradientsAsFarAsTheyHaveMemoryToSpare) {
   std::vector<Candidate> workers = Workers(3);
-  const auto stages = [&] { return Planner{{}, workers, kNoPlan}.Make().value().pipelines(0).stages(); };
+  const auto stages = [&] { return PlannerFor({}, workers, kNoPlan).Make().value().pipelines(0).stages(); };
   const auto roomy = stages();
   EXPECT_THAT(roomy | std::views::transform(&v1::StagePlan::deferrals) | std::ranges::to<std::vector>(),
               testing::ElementsAre(0, 2, 4));
@@ -112,44 +119,59 @@ TEST(Placement, LaterStagesPutOffWeightGradientsAsFarAsTheyHaveMemoryToSpare) {
   EXPECT_EQ(stages()[1].deferrals(), 0);
 }
 
+TEST(Placement, FollowsTheManifestAndNotTheConfiguredSizes) {
+  const training::Config config;
+  training::Manifest model = PlainManifest(config);
+  model.layers[1].cost *= 10;
+  EXPECT_EQ(Shown(Planner{config, model, Workers(2), kNoPlan}.Make()), "w1 0-2 w2 2-6 [0,8)");
+
+  model.layers[3].parameters.push_back({"layers.2.experts", {1 << 14, 1 << 14}});
+  std::vector<Candidate> workers = Workers(2);
+  for (Candidate& each : workers) each.memory_bytes = std::uint64_t{8} << 30;
+  const Planner planner{config, model, workers, kNoPlan};
+  EXPECT_FALSE(planner.Make());
+  EXPECT_THAT(planner.WhyNothingFits(), HasSubstr("11.0 GiB for its largest layer"));
+}
+
 TEST(Placement, ReplicasKeepToDifferentHostsAndThenZones) {
   const training::Config config{.placement = {.replicas = 2}};
   std::vector<Candidate> workers = Workers(4);
   for (Candidate& each : workers) each.worker.set_host(each.worker.session() <= 2 ? "a" : "b");
-  EXPECT_EQ(Shown(Planner{config, workers, kNoPlan}.Make()), "w1 0-3 w2 3-6 [0,4); w3 0-3 w4 3-6 [4,8)");
+  EXPECT_EQ(Shown(PlannerFor(config, workers, kNoPlan).Make()), "w1 0-3 w2 3-6 [0,4); w3 0-3 w4 3-6 [4,8)");
   for (Candidate& each : workers) {
     each.worker.set_host(each.worker.name());
     each.worker.set_zone(each.worker.session() == 2 ? "north" : "south");
   }
-  EXPECT_THAT(Shown(Planner{config, workers, kNoPlan}.Make()), HasSubstr("; w2 0-6 "));
+  EXPECT_THAT(Shown(PlannerFor(config, workers, kNoPlan).Make()), HasSubstr("; w2 0-6 "));
 }
 
 TEST(Placement, ALossMovesOnlyThatPipelinesLayers) {
   const training::Config config{.placement = {.replicas = 2}};
   std::vector<Candidate> workers = Workers(4);
-  const v1::Plan before = Planner{config, workers, kNoPlan}.Make().value();
+  const v1::Plan before = PlannerFor(config, workers, kNoPlan).Make().value();
   ASSERT_EQ(Shown(before), "w1 0-3 w3 3-6 [0,4); w2 0-3 w4 3-6 [4,8)");
   workers.pop_back();
-  EXPECT_EQ(Shown(Planner{config, workers, before}.Make()), "w2 0-3 w4 3-6 [0,5); w3 0-6 [5,8)");
+  EXPECT_EQ(Shown(PlannerFor(config, workers, before).Make()), "w2 0-3 w4 3-6 [0,5); w3 0-6 [5,8)");
 }
 
 TEST(Placement, WorkMovesOffAStragglerButNotForNoise) {
   const training::Config config{.model = {.layers = 12}};
   v1::TrainingState state;
-  training::WorkerPool roster(state);
+  training::WorkerPool pool(*state.mutable_workers(), state);
   for (const Candidate& each : Workers(4)) {
-    v1::PooledWorker& entry = *state.add_roster();
+    v1::PooledWorker& entry = *state.mutable_workers()->add_workers();
+    entry.set_has_model(true);
     *entry.mutable_worker() = each.worker;
     entry.set_status(v1::PooledWorker::FIT);
     entry.set_memory_bytes(UINT64_MAX);
   }
-  const v1::Plan even = Planner{config, Workers(4), kNoPlan}.Make().value();
+  const v1::Plan even = PlannerFor(config, Workers(4), kNoPlan).Make().value();
   const auto measured = [&](double seconds_of_w2) {
     for (int step = 0; step < 10; ++step) {
       for (const SessionId session : {1, 2, 3, 4})
-        roster.Measure(session, 1, session == 2 ? seconds_of_w2 : 1, {});
+        pool.Measure(session, 1, session == 2 ? seconds_of_w2 : 1, {});
     }
-    return Planner{config, roster.Choices(config, {}).front(), even};
+    return PlannerFor(config, pool.Choices(config, {}).front(), even);
   };
   EXPECT_EQ(Shown(measured(1.4).Make()), Shown(even));
   const Planner planner = measured(5);
@@ -163,10 +185,10 @@ TEST(Placement, ALayerAndItsReplicasKeepToOneKindOfArithmetic) {
   const training::Config config{.placement = {.replicas = 2}};
   std::vector<Candidate> workers = Workers(4);
   for (Candidate& each : workers) each.worker.set_arithmetic(each.worker.session() % 2 == 1 ? "a" : "b");
-  const v1::Plan plan = Planner{config, workers, kNoPlan}.Make().value();
+  const v1::Plan plan = PlannerFor(config, workers, kNoPlan).Make().value();
   EXPECT_EQ(Shown(plan), "w1 0-3 w2 3-6 [0,4); w3 0-3 w4 3-6 [4,8)");
   std::erase_if(workers, [](const Candidate& each) { return each.worker.arithmetic() == "b"; });
-  EXPECT_EQ(Shown(Planner{config, workers, plan, training::KindsOf(plan)}.Make()), "");
+  EXPECT_EQ(Shown(PlannerFor(config, workers, plan, training::KindsOf(plan)).Make()), "");
 }
 
 }  // namespace

@@ -262,7 +262,7 @@ std::vector<std::string> Runtime::Waits() const {
     const std::shared_ptr<Slot> slot = weak.lock();
     if (closed_ || completion_ || !slot || slot->Settled() || waits.size() == kMaxWaits) continue;
     if (what.starts_with("signal") && !unread.empty())
-      what += std::format(", and has not read '{}'", absl::StrJoin({unread.begin(), unread.end()}, "', '"));
+      what += std::format(", and has not read '{}'", absl::StrJoin(unread, "', '"));
     if (!std::ranges::contains(waits, what)) waits.push_back(std::move(what));
   }
   return waits;

@@ -67,7 +67,7 @@ class TestRig final : public Connection {
       router.SetView({.members = {{.name = "test",
                                    .version = SWARMFLOW_VERSION,
                                    .offers = {true, true},
-                                   .tenures = {all, all}}}});
+                                   .shard_leases = {all, all}}}});
       router.BeginMatching(sessions_, all, kEndlessPoll, {});
       router.BeginHistory(store_, all,
                           {.random = std::ref(random_), .long_poll = kEndlessPoll, .cache = std::nullopt});

@@ -15,26 +15,26 @@ class CheckpointCatalog {
  public:
   explicit CheckpointCatalog(v1::CatalogState& state) : state_(state) {}
 
-  // Those that are not known to be damaged, newest first.
+  // The checkpoints that are not known to be damaged, newest first.
   [[nodiscard]] std::vector<v1::CheckpointReference> Whole(std::int64_t limit) const;
-  // Among those, or null.
+  // These choose among the whole checkpoints, and give null if there is none.
   [[nodiscard]] const v1::CheckpointReference* Newest(std::int64_t limit) const;
   [[nodiscard]] const v1::KeptCheckpoint* Best(std::int64_t limit) const;
 
   // A folder is being written. Unless it is added, it goes after the next checkpoint that is.
   void Begin(const std::string& folder);
-  // It will never be whole, and may go at once.
+  // The folder will never be whole, and may go at once.
   void Abandon(const std::string& folder);
-  // It replaces any other of its step.
+  // The checkpoint replaces any other of its step.
   void Add(const v1::CheckpointReference& checkpoint, std::optional<double> validation_loss);
   void SetValidationLoss(std::int64_t step, double loss);
-  // It stays until the rule drops it, and does not count as one of the newest.
+  // A damaged checkpoint stays until the rule drops it, and does not count as one of the newest.
   void MarkDamaged(const std::string& folder);
 
   // Applies the rule for keeping them: the newest few, the best, and older ones that lie ever further apart.
-  // That of the step `pinned` stays too.
+  // The checkpoint of step `pinned` stays too.
   void Prune(const CheckpointConfig& config, std::int64_t limit, std::optional<std::int64_t> pinned = {});
-  // For a rollback whose own step has been saved.
+  // Drops the later checkpoints, once a rollback's own step has been saved.
   void DropAfter(std::int64_t step);
 
   [[nodiscard]] const google::protobuf::RepeatedPtrField<std::string>& Deletable() const {

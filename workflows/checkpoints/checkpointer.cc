@@ -1,21 +1,22 @@
 #include "workflows/checkpoints/checkpointer.h"
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "common/repeated.h"
 #include "swarmflow/cleanup.h"
 #include "training_sdk/config_json.h"
+#include "training_sdk/model_layout.h"
 #include "workflows/placement/planner.h"
 
 namespace swarmflow::training {
 namespace {
 
-// Only for a store that hangs: a lease covers a dead worker.
+constexpr std::int64_t kMaxStepsBetweenCheckpoints = 4000;
+// This timeout is only for a store that hangs, because a lease covers a dead worker.
 constexpr Duration kStorePatience = std::chrono::hours(1);
 
 template <class R>
 Task<R> ResultAt(v1::StageWorker worker, Future<R> future) {
   auto result = co_await Try(future);
-  if (!result) throw FailureAt(worker, result.error());
+  if (!result) throw RecoverableFailure(FaultAt(worker, result.error()));
   co_return std::move(*result);
 }
 
@@ -39,10 +40,34 @@ bool Covers(const std::vector<Holding>& holdings, const Config& config) {
                              [&](int layer) { return AnyHas(holdings, layer); });
 }
 
+bool Checkpointer::Due() const {
+  const std::int64_t step = run_.weights.Step();
+  const std::optional<std::int64_t> begun = Busy() ? begun_ : std::nullopt;
+  if (run_.schedule.OwedBy(step) && begun < run_.schedule.Owed()) return true;
+  const std::int64_t unsaved = step - begun.value_or(run_.StoredStep());
+  // The loop asks for the checkpoints of new steps. Steps that are computed again follow the configuration.
+  const bool configured =
+      run_.weights.Behind() && run_.schedule.Configured(run_.GetConfig().checkpoint, step, run_.Now());
+  return unsaved > 0 &&
+         (configured || unsaved >= kMaxStepsBetweenCheckpoints ||
+          run_.schedule.SinceLastBegan(run_.Now()) >= run_.workers.LongestUnsavedTime(run_.Now()));
+}
+
+std::string Checkpointer::Folder() const {
+  return std::format("step-{:08}-p{}", run_.weights.Step(), run_.placement.Number());
+}
+
+bool Checkpointer::AlreadyWritten() const {
+  return run_.Stored() != nullptr && run_.Stored()->folder() == Folder();
+}
+
 void Checkpointer::Begin(ActivityBatch& batch, const std::vector<Holding>& holdings) {
   v1::SnapshotInput common;
-  *common.mutable_weights() = run_.Weights();
-  common.set_folder(run_.BeginCheckpoint(run_.context.Now()));
+  *common.mutable_weights() = run_.weights.Id();
+  common.set_folder(Folder());
+  run_.checkpoints.Begin(common.folder());
+  run_.schedule.Owe(run_.weights.Step());
+  run_.schedule.RestartClock(run_.Now());
   std::map<std::uint32_t, std::vector<const Holding*>> holders;
   for (const Holding& holding : holdings) {
     for (const std::uint32_t layer : holding.layers) holders[layer].push_back(&holding);
@@ -58,10 +83,10 @@ void Checkpointer::Begin(ActivityBatch& batch, const std::vector<Holding>& holdi
     if (!holding.layers.empty())
       parts.push_back({holding.worker, input, batch.Add(holding.worker, kSnapshot, input)});
   }
-  begun_ = run_.state.step();
-  validation_loss_ = run_.ValidationLoss();
-  placement_ = run_.state.placement();
-  failure_.reset();
+  begun_ = run_.weights.Step();
+  validation_loss_ = run_.validation.LossAt(*begun_);
+  placement_ = run_.placement.Number();
+  fault_.reset();
   writer_ = run_.context.Spawn(Write(std::move(parts)));
 }
 
@@ -72,14 +97,14 @@ Task<> Checkpointer::Write(std::vector<Part> parts) {
     // What a failed attempt left may be what fills the disk.
     if (!run_.checkpoints.Deletable().empty()) co_await FlushOrWarn(worker);
     co_await Save(std::move(parts));
-  } catch (const RecoverableFailure& setback) {
-    failure_ = setback;
-    failure_->in_background = true;
-    if (setback.GetFailure().type == kStoreTrouble) run_.checkpoints.Abandon(folder);
+  } catch (const RecoverableFailure& failure) {
+    fault_ = failure.fault;
+    fault_->in_background = true;
+    if (fault_->kind == Fault::Kind::kStoreTrouble) run_.checkpoints.Abandon(folder);
     co_return;
   }
-  run_.progress.retrying = false;
-  run_.Publish(run_.progress.message);
+  run_.pause.Unblock();
+  run_.Republish();
   co_await FlushOrWarn(worker);
 }
 
@@ -89,21 +114,23 @@ Task<> Checkpointer::Save(std::vector<Part> parts) {
     const v1::SnapshotResult taken = co_await ResultAt(part.worker, part.snapshot);
     for (const auto& [layer, digest] : std::views::zip(part.input.compared_layers(), taken.digests())) {
       if (digests.try_emplace(layer, digest).first->second == digest) continue;
-      throw RecoverableFailure(
-          {.type = std::string(kWrongWeights),
-           .message = std::format("the replicas of {} differ",
-                                  LayerName(run_.config.model, static_cast<int>(layer)))});
+      throw RecoverableFailure({Fault::Kind::kWrongWeights,
+                                std::format("the replicas of {} differ",
+                                            LayerName(run_.GetConfig().model, static_cast<int>(layer)))});
     }
   }
 
   v1::CommitCheckpointInput commit;
-  *commit.mutable_run() = run_.state.run();
+  *commit.mutable_run() = run_.settings.Identity();
   commit.set_step(parts.front().input.weights().version());
   commit.set_folder(parts.front().input.folder());
   // Changes from after the step of a rollback will hold from that step.
-  const Config config = run_.ConfigAt(commit.step() == run_.StepLimit() ? INT64_MAX : commit.step());
+  const Config config =
+      run_.settings.At(commit.step() == run_.rollback.StepLimit() ? INT64_MAX : commit.step());
   commit.mutable_run()->set_config(ConfigToJson(config).dump());
-  commit.set_provisional(run_.RollingBack() && commit.step() < run_.StepLimit());
+  commit.set_provisional(run_.rollback.UnderWay() && commit.step() < run_.rollback.StepLimit());
+  commit.set_stops_early(run_.finishing && commit.step() == run_.weights.FurthestStep() &&
+                         commit.step() < config.steps);
   v1::SaveInput save;
   save.set_training_id(commit.run().training_id());
   save.set_folder(commit.folder());
@@ -111,25 +138,28 @@ Task<> Checkpointer::Save(std::vector<Part> parts) {
   for (const Part& part : parts)
     saves.push_back(run_.context.Spawn(
         ResultAt(part.worker, run_.Ask(part.worker.session(), kSave, save, kStorePatience))));
-  // Even after a failure, so that a second attempt does not race the first.
+  // All are awaited even after a failure, so that a second attempt does not race the first.
   for (const Future<v1::SaveResult>& each : saves) co_await WhenAny(each);
   for (const Future<v1::SaveResult>& each : saves) commit.mutable_files()->MergeFrom(each.Get().files());
 
   const v1::StageWorker& committer = parts.front().worker;
   const v1::CommitCheckpointResult committed =
       co_await ResultAt(committer, run_.Ask(committer.session(), kCommitCheckpoint, commit, kStorePatience));
-  if (!run_.context.Canceled()) run_.RecordCheckpoint(committed, validation_loss_);
+  if (run_.context.Canceled()) co_return;
+  if (run_.RecordCheckpoint(committed.checkpoint(), validation_loss_)) run_.restart_loop = true;
+  if (commit.stops_early() || commit.step() == config.steps)
+    run_.schedule.RecordFinalDigest(commit.step(), committed.weights_sha256());
 }
 
-Task<std::expected<void, Failure>> Checkpointer::Flush(v1::StageWorker worker) {
+Task<std::expected<void, Fault>> Checkpointer::Flush(v1::StageWorker worker) {
   v1::FlushInput flush;
-  *flush.mutable_run() = run_.state.run();
+  *flush.mutable_run() = run_.settings.Identity();
   *flush.mutable_folders() = run_.checkpoints.Deletable();
-  run_.journal.FillIn(flush);
+  run_.log.FillIn(flush);
   if (flush.log().empty() && flush.folders().empty()) co_return {};
   const auto done = co_await Try(run_.Ask(worker.session(), kFlush, flush, kStorePatience));
-  if (!done) co_return std::unexpected(FailureAt(worker, done.error()).GetFailure());
-  run_.journal.Written();
+  if (!done) co_return std::unexpected(FaultAt(worker, done.error()));
+  run_.log.Written();
   for (const std::string& folder : flush.folders()) run_.checkpoints.Deleted(folder);
   co_return {};
 }
@@ -137,7 +167,7 @@ Task<std::expected<void, Failure>> Checkpointer::Flush(v1::StageWorker worker) {
 // What cannot be done now is tried again with the next checkpoint.
 Task<> Checkpointer::FlushOrWarn(v1::StageWorker worker) {
   if (const auto done = co_await Flush(std::move(worker)); !done)
-    run_.context.Log(LogLevel::kWarning, "{}", done.error().message);
+    run_.context.Log(LogLevel::kWarning, "{}", done.error().Message());
 }
 
 void Checkpointer::BeginFlush(const v1::StageWorker& worker) {
@@ -168,10 +198,9 @@ void Checkpointer::Abandon() {
 }
 
 void Checkpointer::ThrowFailure() {
-  const std::optional<RecoverableFailure> failure = std::exchange(failure_, std::nullopt);
-  if (failure && placement_ == run_.state.placement() &&
-      failure->GetFailure().kind != Failure::Kind::kCanceled)
-    throw RecoverableFailure(*failure);
+  const std::optional<Fault> fault = std::exchange(fault_, std::nullopt);
+  if (fault && placement_ == run_.placement.Number() && fault->kind != Fault::Kind::kCanceled)
+    throw RecoverableFailure(*fault);
 }
 
 }  // namespace swarmflow::training

@@ -12,38 +12,38 @@ struct Holding {
 
 std::vector<Holding> HoldingsOf(const v1::Plan& plan);
 
-// Whether each layer of the model is held by one of them.
+// Whether each layer of the model is in one of the holdings.
 bool Covers(const std::vector<Holding>& holdings, const Config& config);
 bool AnyHas(const std::vector<Holding>& holdings, std::uint32_t layer);
 
-// Writes checkpoints and the log in the background, one at a time. One that fails stays owed.
+// Writes checkpoints and the log in the background, one at a time. A checkpoint that fails stays owed.
 class Checkpointer {
  public:
   explicit Checkpointer(Run& run) : run_(run) {}
 
   [[nodiscard]] bool Busy() const { return writer_ && !writer_->Ready(); }
-  [[nodiscard]] bool Due() const {
-    return run_.CheckpointDue(run_.context.Now(), Busy() ? begun_ : std::nullopt,
-                              run_.roster.LongestUnsavedTime(run_.context.Now()));
-  }
+  // Whether a checkpoint of the current step should begin.
+  [[nodiscard]] bool Due() const;
+  // Whether the checkpoint that would begin now is whole already. It must not be written into.
+  [[nodiscard]] bool AlreadyWritten() const;
 
   // Adds snapshots of the current version to `batch`, and writes them when they have been taken. It must not
   // be busy.
   void Begin(ActivityBatch& batch, const std::vector<Holding>& holdings);
-  // Begins one, and waits only for the snapshots.
+  // Begins a checkpoint, and waits only for the snapshots.
   Task<> BeginNow(std::vector<Holding> holdings);
-  // Begins one, waits for it, and throws its RecoverableFailure.
+  // Begins a checkpoint, waits for it, and throws its RecoverableFailure.
   Task<> SaveNow(std::vector<Holding> holdings);
   // Writes the log, and deletes old checkpoints, unless it is busy.
   void BeginFlush(const v1::StageWorker& worker);
 
-  // The same, awaited. It must not be busy.
-  Task<std::expected<void, Failure>> Flush(v1::StageWorker worker);
+  // As BeginFlush, and awaited. The checkpointer must not be busy.
+  Task<std::expected<void, Fault>> Flush(v1::StageWorker worker);
 
   Task<> Wait();
   void Abandon();
 
-  // Throws what the last one failed with, once, if the run has not recovered from anything since.
+  // Throws what the last checkpoint failed with, once, if the run has not recovered from anything since.
   void ThrowFailure();
 
  private:
@@ -53,6 +53,7 @@ class Checkpointer {
     Future<v1::SnapshotResult> snapshot;
   };
 
+  [[nodiscard]] std::string Folder() const;
   Task<> Write(std::vector<Part> parts);
   Task<> Save(std::vector<Part> parts);
   Task<> FlushOrWarn(v1::StageWorker worker);
@@ -60,9 +61,9 @@ class Checkpointer {
   Run& run_;
   std::optional<Future<void>> writer_;
   std::optional<std::int64_t> begun_;
-  std::optional<double> validation_loss_;  // Of that step.
+  std::optional<double> validation_loss_;  // Of the step that was begun.
   std::uint32_t placement_ = 0;
-  std::optional<RecoverableFailure> failure_;
+  std::optional<Fault> fault_;
 };
 
 }  // namespace swarmflow::training

@@ -8,16 +8,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Only for a store that hangs: a lease covers a dead worker.
+// This timeout is only for a store that hangs, because a lease covers a dead worker.
 constexpr Duration kReadPatience = 1h;
 constexpr Duration kLongestRereadPause = 30s;
-// They take about a minute.
+// This many rereads take about a minute.
 constexpr std::uint32_t kMaxRereads = 12;
 
 Task<std::expected<void, Failure>> Verify(Run& run, SessionId worker, v1::CheckpointReference checkpoint,
                                           bool manifest_only) {
   v1::VerifyInput input;
-  *input.mutable_run() = run.state.run();
+  *input.mutable_run() = run.settings.Identity();
   *input.mutable_checkpoint() = std::move(checkpoint);
   input.set_manifest_only(manifest_only);
   const auto read = co_await Try(run.Ask(worker, kVerify, input, kReadPatience));
@@ -37,7 +37,7 @@ std::string WrongView(const std::string& failure) {
 struct Reading {
   v1::StageWorker worker;
   std::vector<Failure> failures;
-  bool found_whole = false;  // The one after those.
+  bool found_whole = false;  // The checkpoint after those that failed.
 };
 
 Task<Reading> ReadUntilWhole(Run& run, v1::StageWorker worker,
@@ -53,10 +53,10 @@ Task<Reading> ReadUntilWhole(Run& run, v1::StageWorker worker,
 }
 
 void LeaveOut(Run& run, SessionId worker, const std::string& failure) {
-  WorkerPool::Entry* entry = run.roster.Find(worker);
+  const WorkerPool::Entry* entry = run.workers.Find(worker);
   if (entry == nullptr) return;
-  entry->set_misreads(true);
-  run.roster.Demote(worker, WorkerPool::Entry::UNFIT, WrongView(failure), run.context.Now());
+  run.workers.MarkMisreading(worker);
+  run.workers.Demote(worker, WorkerPool::Entry::UNFIT, WrongView(failure), run.Now());
   run.Note("worker", std::format("worker {} is left out: {}", entry->worker().name(), entry->trouble()));
 }
 
@@ -64,39 +64,42 @@ Task<> WaitForRepair(Run& run, std::vector<v1::CheckpointReference> checkpoints,
                      std::vector<Reading> readings) {
   const auto told = std::ranges::find_if(
       readings, [](const Reading& each) { return IsAboutTheFiles(each.failures.front()); });
-  PauseUntilMended(
-      run, std::format(
-               "no worker can read the newest checkpoint{}. Nothing is deleted. Put it back, or add a worker "
-               "that can see it; `swarmctl train rollback (ID | --dir DIR) --to-step {} --yes` gives it up",
-               told == readings.end()
-                   ? ""
-                   : std::format(" (worker {}: {})", told->worker.name(), told->failures.front().message),
-               checkpoints.size() > 1 ? checkpoints[1].step() : run.state.run().origin().step()));
-  run.state.set_failures(run.state.failures() + 1);
-  const std::vector<SessionId> present = run.roster.Present();
+  BlockOn(run,
+          std::format(
+              "no worker can read the newest checkpoint{}. Nothing is deleted. Put it back, or add a worker "
+              "that can see it; `swarmctl train rollback (ID | --dir DIR) --to-step {} --yes` gives it up",
+              told == readings.end()
+                  ? ""
+                  : std::format(" (worker {}: {})", told->worker.name(), told->failures.front().message),
+              checkpoints.size() > 1 ? checkpoints[1].step() : run.settings.FirstStep()));
+  run.recovery.CountFailure();
+  const std::vector<SessionId> present = run.workers.Present();
   const bool was_stopping = run.Stopping();
   co_await run.context.Until(
       [&] {
-        return run.roster.Present() != present || run.Stopping() != was_stopping ||
-               run.state.has_rollback_asked() || run.HasLeavers();
+        return run.workers.Present() != present || run.Stopping() != was_stopping || run.rollback.Asked() ||
+               run.workers.HasLeavers();
       },
-      std::min<Duration>(1s * run.state.failures(), kLongestRereadPause));
+      std::min<Duration>(1s * run.recovery.Failures(), kLongestRereadPause));
 }
 
 }  // namespace
 
 Task<> FindReadableCheckpoint(Run& run) {
-  const std::vector<v1::CheckpointReference> checkpoints = run.checkpoints.Whole(run.StepLimit());
-  const SessionId failed_reader = run.state.failed_reader();
+  std::vector<v1::CheckpointReference> checkpoints = run.checkpoints.Whole(run.rollback.StepLimit());
+  // The run cannot get from a checkpoint to its step without the recipes in between.
+  while (checkpoints.size() > 1 && checkpoints.back().step() < run.recipes.FirstKnownStep())
+    checkpoints.pop_back();
+  const SessionId failed_reader = run.recovery.FailedReader().value();
   std::vector<v1::StageWorker> workers;
-  for (const WorkerPool::Entry& entry : run.roster.Entries()) {
+  for (const WorkerPool::Entry& entry : run.workers.Entries()) {
     if (IsStaying(entry) && entry.status() != WorkerPool::Entry::QUARANTINED)
       workers.push_back(entry.worker());
   }
   std::ranges::stable_partition(workers,
                                 [&](const v1::StageWorker& each) { return each.session() != failed_reader; });
 
-  // One at a time, since the first will usually do.
+  // Workers read one at a time, since the first will usually do.
   std::vector<Reading> readings;
   for (const v1::StageWorker& worker : workers) {
     if (readings.emplace_back(co_await ReadUntilWhole(run, worker, checkpoints)).failures.empty()) break;
@@ -109,12 +112,12 @@ Task<> FindReadableCheckpoint(Run& run) {
            each.failures.size() <= best->failures.size();
   };
   if (best == readings.end() || !best->found_whole ||
-      (run.state.failures() < kMaxRereads && std::ranges::any_of(readings, undecided))) {
+      (run.recovery.Failures() < kMaxRereads && std::ranges::any_of(readings, undecided))) {
     co_await WaitForRepair(run, checkpoints, std::move(readings));
     co_return;
   }
 
-  run.state.clear_failed_reader();
+  run.recovery.ClearFailedReader();
   const std::size_t damaged = best->failures.size();
   for (const Reading& reading : readings) {
     if (reading.failures.size() > damaged && IsAboutTheFiles(reading.failures.back()))
@@ -130,17 +133,17 @@ Task<> FindReadableCheckpoint(Run& run) {
     run.Note("failure", failure.message + "; the run passes over it");
     run.checkpoints.MarkDamaged(checkpoint.folder());
   }
-  GoBack(run);
+  FallBackToStore(run);
 }
 
 Task<std::optional<std::string>> CheckView(Run& run, v1::StageWorker worker,
                                            std::optional<v1::StageWorker> witness) {
-  while (run.Stored() != nullptr && run.roster.Find(worker.session()) != nullptr) {
+  while (run.Stored() != nullptr && run.workers.Find(worker.session()) != nullptr) {
     const v1::CheckpointReference newest = *run.Stored();
-    const bool misread = run.roster.Find(worker.session())->misreads();
+    const bool misread = run.workers.Find(worker.session())->misreads();
     const auto read = co_await Verify(run, worker.session(), newest, /*manifest_only=*/!misread);
     if (read || !IsAboutTheFiles(read.error())) break;
-    // It may have been pruned meanwhile.
+    // The checkpoint may have been pruned meanwhile.
     if (run.Stored() == nullptr || run.Stored()->folder() != newest.folder()) continue;
     if (misread || (witness && co_await Verify(run, witness->session(), newest, /*manifest_only=*/true)))
       co_return WrongView(read.error().message);

@@ -8,38 +8,37 @@
 namespace swarmflow::training {
 namespace {
 
-using Settings = std::map<std::string, std::string>;
+using Changes = std::map<std::string, std::string>;
 
-// They are carried in the state, which must fit in one payload.
+// Changes are carried in the state, which must fit in one payload.
 constexpr int kMaxChanges = 1000;
 
 // A step that has been decided, or begun, keeps the settings that it had.
 std::int64_t FirstOpenStep(const Run& run) {
-  return std::max(run.state.furthest_step(), run.state.step() + (run.step_under_way ? 1 : 0));
+  return run.weights.FurthestStep() + (run.NewStepBegun() ? 1 : 0);
 }
 
 // Where the run will go on from, which is earlier if a rollback is under way and is not undone.
 std::int64_t NextNewStep(const Run& run) {
-  return run.state.has_rollback_asked() ? run.state.rollback_asked()
-                                        : std::min(FirstOpenStep(run), run.StepLimit());
+  return run.rollback.Asked().value_or(std::min(FirstOpenStep(run), run.rollback.StepLimit()));
 }
 
 void ExpectRoom(const Run& run, std::size_t more) {
-  if (run.ending)
+  if (run.closing)
     throw std::invalid_argument("the run is ending; go on in another, with `train start --from`");
-  if (!run.Prepared())
+  if (!run.settings.Prepared())
     throw std::invalid_argument("the run has not begun yet; try again when it has a worker");
-  if (std::cmp_greater(run.state.amendments_size() + run.state.skipped_steps_size() + more, kMaxChanges))
+  if (std::cmp_greater(run.settings.OverrideCount() + run.recipes.RedrawCount() + more, kMaxChanges))
     throw std::invalid_argument(std::format(
         "a run takes at most {} changes; go on in another, with `train start --from`", kMaxChanges));
 }
 
-// With each key's proper name.
-Settings CheckSettings(const Run& run, const Settings& settings) {
+// Gives the changes with each key's proper name.
+Changes CheckChanges(const Run& run, const Changes& settings) {
   ExpectRoom(run, settings.size());
   if (settings.empty()) throw ConfigError("no key is given");
-  Config config = run.ConfigAt(FirstOpenStep(run));
-  Settings checked;
+  Config config = run.settings.At(FirstOpenStep(run));
+  Changes checked;
   for (const auto& [key, value] : settings) {
     const std::string name = SetConfigKey(config, key, value);
     if (!std::ranges::contains(SettableKeys(), name))
@@ -56,38 +55,44 @@ Settings CheckSettings(const Run& run, const Settings& settings) {
   return checked;
 }
 
-Task<std::int64_t> Set(WorkflowContext& /*context*/, std::shared_ptr<Run> run, Settings settings) {
+Task<std::int64_t> Set(WorkflowContext& /*context*/, std::shared_ptr<Run> run, Changes settings) {
   const std::int64_t step = NextNewStep(*run);
   try {
-    settings = CheckSettings(*run, settings);
+    settings = CheckChanges(*run, settings);
   } catch (const std::invalid_argument& error) {  // The run has moved since the validator saw it.
     throw ApplicationError({.type = "InvalidConfig", .message = error.what()});
   }
   for (const auto& [key, value] : settings) {
-    v1::ConfigOverride& amendment = *run->state.add_amendments();
-    amendment.set_step(FirstOpenStep(*run));  // The end of a rollback moves it.
-    amendment.set_key(key);
-    amendment.set_value(value);
-    run->progress.settings[key] = value;
+    run->settings.Override(FirstOpenStep(*run), key, value);  // The end of a rollback moves it back.
     run->Note("set", std::format("{} is {} after step {}", key, value, step),
               {{"key", key}, {"value", nlohmann::json::parse(value)}, {"after_step", step}});
   }
-  run->Reconfigure();
-  run->Publish(run->progress.message);
+  // The loop has ended because it had made all its steps, and now there are more.
+  if (run->finishing && settings.contains("steps")) run->restart_loop = true;
+  run->Republish();
   co_return step;
 }
 
 void CheckRollBack(const Run& run, std::int64_t step) {
   ExpectRoom(run, 0);
-  const std::int64_t first = run.state.run().origin().step();
-  if (step < first || step >= run.state.furthest_step()) {
+  const std::int64_t first = run.settings.FirstStep();
+  if (step < first || step >= run.weights.FurthestStep()) {
     throw std::invalid_argument(
         std::format("the run has come from step {} to step {}, so it cannot go back to step {}; --from "
                     "starts another run from any checkpoint",
-                    first, run.state.furthest_step(), step));
+                    first, run.weights.FurthestStep(), step));
   }
-  if (const std::int64_t steps = run.ConfigAt(INT64_MAX).steps; steps <= step)
+  if (const std::int64_t steps = run.settings.Latest().steps; steps <= step)
     throw std::invalid_argument(std::format("steps has been set to {}; raise it first", steps));
+  const v1::CheckpointReference* base = run.checkpoints.Newest(step);
+  if (const std::int64_t from = base == nullptr ? first : base->step();
+      from < std::min(step, run.recipes.FirstKnownStep())) {
+    throw std::invalid_argument(
+        std::format("the run no longer knows the rates and clips that its loop chose before step {}, so it "
+                    "cannot compute step {} "
+                    "again; go back to the step of a checkpoint, such as {}",
+                    run.recipes.FirstKnownStep(), step, from));
+  }
 }
 
 std::string DescribeCost(const Run& run, std::int64_t step) {
@@ -95,15 +100,15 @@ std::string DescribeCost(const Run& run, std::int64_t step) {
   const v1::CheckpointReference* base = run.checkpoints.Newest(step);
   return std::format(
       "going back to step {} gives up {} steps, and computes {} steps again, from {}", step,
-      FormatCount(run.state.furthest_step() - step),
-      FormatCount(step - (base == nullptr ? run.state.run().origin().step() : base->step())),
+      FormatCount(run.weights.FurthestStep() - step),
+      FormatCount(step - (base == nullptr ? run.settings.FirstStep() : base->step())),
       base == nullptr ? "the run's beginning" : std::format("the checkpoint of step {}", base->step()));
 }
 
-// It must start from one of the newest checkpoints, and compute no more than lies between two.
+// A cheap rollback must start from one of the newest checkpoints, and compute no more than lies between two.
 void CheckCheapRollBack(const Run& run, std::int64_t step) {
   const std::string cost = DescribeCost(run, step);
-  const CheckpointConfig& config = run.config.checkpoint;
+  const CheckpointConfig& config = run.GetConfig().checkpoint;
   const std::int64_t interval = config.every_steps > 0 ? config.every_steps : CheckpointConfig().every_steps;
   for (const v1::CheckpointReference& kept :
        run.checkpoints.Whole(INT64_MAX) | std::views::take(config.NewestKept())) {
@@ -113,55 +118,51 @@ void CheckCheapRollBack(const Run& run, std::int64_t step) {
 }
 
 Task<std::int64_t> RollBack(WorkflowContext& /*context*/, std::shared_ptr<Run> run, std::int64_t step) {
-  run->state.set_rollback_asked(step);
+  run->rollback.Ask(step);
   co_return step;
 }
 
 void CheckUndo(const Run& run) {
   ExpectRoom(run, 0);
-  if (!run.state.has_rollback_asked() && !run.RollingBack())
+  if (!run.rollback.Asked() && !run.rollback.UnderWay())
     throw std::invalid_argument(
         "no rollback is under way; once its step has been saved, the later ones are gone");
-  if (const std::int64_t steps = run.ConfigAt(INT64_MAX).steps; steps < run.state.furthest_step())
+  if (const std::int64_t steps = run.settings.Latest().steps; steps < run.weights.FurthestStep())
     throw std::invalid_argument(std::format("steps has been set to {}; raise it to more than {} first", steps,
-                                            run.state.furthest_step()));
+                                            run.weights.FurthestStep()));
 }
 
-// Undoing is rolling back to the furthest step.
 Task<std::int64_t> UndoRollBack(WorkflowContext& /*context*/, std::shared_ptr<Run> run) {
-  run->state.clear_rollback_asked();
-  run->state.clear_skips_after_rollback();
-  if (run->RollingBack()) run->state.set_rollback_asked(run->state.furthest_step());
-  co_return run->state.furthest_step();
+  run->rollback.Undo(run->weights.FurthestStep());
+  co_return run->weights.FurthestStep();
 }
 
 void Resume(Run& run) {
-  if (run.state.pause_reason().empty()) return;
-  run.state.clear_pause_reason();
-  run.state.clear_workers_failed_time_ms();
-  run.state.clear_failures();
-  for (WorkerPool::Entry& entry : run.roster.Entries()) {
-    entry.clear_memory_limit();
-    entry.clear_misreads();
-    entry.clear_at_fault();
-    entry.clear_earlier_losses();
-    if (entry.status() != WorkerPool::Entry::FIT) run.roster.Recheck(entry.worker().session());
-  }
+  if (!run.pause.Requested()) return;
+  run.pause.Withdraw();
+  run.recovery.ClearFailures();
+  run.workers.Forgive();
   run.Note("resume", "resumed by an operator");
+}
+
+void AskForCheckpoint(Run& run) {
+  run.Note("checkpoint", "an operator has asked for a checkpoint");
+  if (run.rollback.UnderWay() || (run.Stopping() && !run.HasUnsavedSteps())) return;
+  run.schedule.Owe(std::max(run.weights.Step() + (run.NewStepBegun() ? 1 : 0), run.StoredStep() + 1));
 }
 
 void CheckSkip(const Run& run) {
   ExpectRoom(run, 1);
-  if (run.state.pause_reason().empty() || (run.step_under_way && !run.RollingBack()))
+  if (!run.pause.Requested() || (run.NewStepBegun() && !run.rollback.UnderWay()))
     throw std::invalid_argument("the run is not paused, so it has no step to skip");
 }
 
 Task<std::int64_t> SkipStep(WorkflowContext& /*context*/, std::shared_ptr<Run> run) {
   const std::int64_t step = NextNewStep(*run);
-  if (run->state.has_rollback_asked() || run->RollingBack()) {
-    run->state.set_skips_after_rollback(run->state.skips_after_rollback() + 1);
+  if (run->rollback.Asked() || run->rollback.UnderWay()) {
+    run->rollback.RedrawAfterwards();
   } else {
-    run->state.add_skipped_steps(step);
+    run->recipes.Redraw(step);
   }
   run->Note("skip", std::format("step {} gets other samples", step + 1), {{"after_step", step}});
   Resume(*run);
@@ -172,14 +173,14 @@ Task<std::int64_t> SkipStep(WorkflowContext& /*context*/, std::shared_ptr<Run> r
 
 void AcceptSteering(const std::shared_ptr<Run>& run) {
   WorkflowContext& context = run->context;
-  context.OnQuery(kProgress, run, [](const Run& asked) { return asked.progress; });
+  context.OnQuery(kProgress, run, [](const Run& asked) { return asked.GetProgress(); });
   context.OnQuery(kOverview, run, [](const Run& asked) {
-    nlohmann::json overview = asked.chart.ToJson(asked.config.model);
-    overview["progress"] = asked.progress;
+    nlohmann::json overview = asked.chart.ToJson(asked.GetConfig().model);
+    overview["progress"] = asked.GetProgress();
     return overview;
   });
-  context.OnQuery(kUnlogged, run, [](const Run& asked) { return asked.journal.Unlogged(); });
-  context.OnUpdate(kSet, run, Set, CheckSettings);
+  context.OnQuery(kUnlogged, run, [](const Run& asked) { return asked.log.Unlogged(); });
+  context.OnUpdate(kSet, run, Set, CheckChanges);
   context.OnQuery(kRollBackCost, run, DescribeCost);
   context.OnUpdate(kRollBack, run, RollBack, CheckCheapRollBack);
   context.OnUpdate(kRollBackAtAnyCost, run, RollBack, CheckRollBack);
@@ -189,16 +190,11 @@ void AcceptSteering(const std::shared_ptr<Run>& run) {
 
 Task<> ListenForControls(Run& run) {
   while (true) {
-    const Control control = co_await run.context.Receive(kControl);
-    if (control == Control::kResume) Resume(run);
-    if (control == Control::kPause) run.state.clear_workers_failed_time_ms();
-    if (control == Control::kPause && run.state.pause_reason().empty())
-      run.state.set_pause_reason(kOperatorsPause);
-    if (control != Control::kCheckpoint) continue;
-    run.Note("checkpoint", "an operator has asked for a checkpoint");
-    if (!run.RollingBack() && (run.HasUnsavedSteps() || !run.Stopping()))
-      run.state.set_checkpoint_owed(std::max({run.state.step() + (run.step_under_way ? 1 : 0),
-                                              run.StoredStep() + 1, run.state.checkpoint_owed()}));
+    switch (co_await run.context.Receive(kControl)) {
+      case Control::kPause: run.pause.RequestByOperator(); break;
+      case Control::kResume: Resume(run); break;
+      case Control::kCheckpoint: AskForCheckpoint(run); break;
+    }
   }
 }
 
@@ -206,13 +202,14 @@ Task<> ListenForRelocations(Run& run) {
   while (true) {
     const v1::Relocation relocation = co_await run.context.Receive(kRelocate);
     try {
-      run.Relocate(relocation);
+      run.settings.Relocate(relocation);
     } catch (const std::exception& error) {
       run.Note("failure", std::format("the run cannot follow its files: {}", error.what()));
       continue;
     }
-    run.context.SetMemo(kConfigMemo, nlohmann::json::parse(run.state.run().config()));
-    run.Note("move", "the run's files are now in " + run.config.checkpoint.dir);
+    run.placement.End();
+    run.context.SetMemo(kConfigMemo, nlohmann::json::parse(run.settings.Identity().config()));
+    run.Note("move", "the run's files are now in " + run.GetConfig().checkpoint.dir);
   }
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "activities/backends/libtorch/models/model_shape.h"
+#include "training_sdk/layer_costs.h"
 
 namespace swarmflow::training {
 namespace {
@@ -12,8 +12,8 @@ constexpr double kImpossible = std::numeric_limits<double>::infinity();
 
 // Sums over the layers before each layer.
 struct Totals {
-  explicit Totals(const Config& config) : stored(!config.model.Inverts()) {
-    for (int layer = 0; layer < LayerCount(config.model); ++layer) {
+  explicit Totals(const Config& config, const Manifest& model) : stored(!config.model.Inverts()) {
+    for (const LayerManifest& layer : model.layers) {
       cost.push_back(cost.back() + LayerCost(config, layer));
       state.push_back(state.back() + StateBytes(config, layer));
       activations.push_back(activations.back() + ActivationBytes(config, layer));
@@ -22,7 +22,7 @@ struct Totals {
 
   [[nodiscard]] std::uint64_t Bytes(int first, int end, std::int64_t window, std::int64_t slots) const {
     const auto of = [&](int layer) { return activations[layer + 1] - activations[layer]; };
-    // An inverted layer holds its activations only while it goes backward, and the blocks are all alike.
+    // An inverted layer holds its activations only while it goes backward, and such blocks are all alike.
     const std::uint64_t passing =
         stored ? window * (activations[end] - activations[first])
                : (window * of(0)) + (std::min(slots, window) *
@@ -43,8 +43,14 @@ std::int64_t WindowFor(const Config& config, std::int64_t slots_from_here) {
 
 class Cutter {
  public:
-  Cutter(const Config& config, std::span<const Candidate> workers, std::span<const std::string> kinds)
-      : config_(config), workers_(workers), kinds_(kinds), totals_(config), windows_(workers.size()) {
+  Cutter(const Config& config, const Manifest& model, std::span<const Candidate> workers,
+         std::span<const std::string> kinds)
+      : config_(config),
+        model_(model),
+        workers_(workers),
+        kinds_(kinds),
+        totals_(config, model),
+        windows_(workers.size()) {
     std::int64_t slots = 0;
     for (std::size_t i = workers.size(); i-- > 0;)
       windows_[i] = WindowFor(config, slots += workers[i].Slots(config));
@@ -99,20 +105,21 @@ class Cutter {
     // Only the CPU's float32 products can wait, and a custom model may have few of them.
     if (config_.precision != Precision::kFloat32 || stage.worker().speed() > 1 || config_.model.IsCustom())
       return;
-    const std::uint64_t each = DeferralBytes(config_, stage);
+    const std::uint64_t each = DeferralBytes(config_, model_, stage);
     const std::uint64_t count = std::min({2 * stages_before, (memory_bytes - stage.memory_bytes()) / 2 / each,
                                           static_cast<std::uint64_t>(config_.batch.microbatches)});
     stage.set_deferrals(static_cast<std::uint32_t>(count));
     stage.set_memory_bytes(stage.memory_bytes() + (count * each));
   }
 
-  // Given that it takes the layers after `first`.
+  // Whether worker i can take layers [first, end), given that it can take those after `first`.
   [[nodiscard]] bool Takes(std::size_t i, int first, int end) const {
     return (kinds_.empty() || kinds_[first] == workers_[i].worker.arithmetic()) &&
            totals_.Bytes(first, end, windows_[i], workers_[i].Slots(config_)) <= workers_[i].memory_bytes;
   }
 
   const Config& config_;
+  const Manifest& model_;
   std::span<const Candidate> workers_;
   std::span<const std::string> kinds_;
   Totals totals_;
@@ -121,9 +128,10 @@ class Cutter {
 
 }  // namespace
 
-std::optional<v1::PipelinePlan> CutPipeline(const Config& config, std::span<const Candidate> workers,
+std::optional<v1::PipelinePlan> CutPipeline(const Config& config, const Manifest& model,
+                                            std::span<const Candidate> workers,
                                             std::span<const std::string> kinds) {
-  const Cutter cutter(config, workers, kinds);
+  const Cutter cutter(config, model, workers, kinds);
   const double slowest =
       cutter.Best([](double score, double /*cost*/, double time) { return std::max(score, time); }).first;
   if (slowest == kImpossible) return std::nullopt;
@@ -133,22 +141,23 @@ std::optional<v1::PipelinePlan> CutPipeline(const Config& config, std::span<cons
   return cutter.PlanOf(cutter.Best(evenness).second);
 }
 
-double StageCost(const Config& config, const v1::StagePlan& stage) {
+double StageCost(const Config& config, const Manifest& model, const v1::StagePlan& stage) {
   double cost = 0;
   for (std::uint32_t layer = stage.first_layer(); layer < stage.end_layer(); ++layer)
-    cost += LayerCost(config, static_cast<int>(layer));
+    cost += LayerCost(config, model.layers.at(layer));
   return cost;
 }
 
-std::uint64_t DeferralBytes(const Config& config, const v1::StagePlan& stage) {
+std::uint64_t DeferralBytes(const Config& config, const Manifest& model, const v1::StagePlan& stage) {
   std::uint64_t bytes = 0;
   for (std::uint32_t layer = stage.first_layer(); layer < stage.end_layer(); ++layer)
-    bytes += ActivationBytes(config, static_cast<int>(layer));
+    bytes += ActivationBytes(config, model.layers.at(layer));
   return bytes;
 }
 
-std::uint64_t StageBytes(const Config& config, int first, int end, std::int64_t window, std::int64_t slots) {
-  return Totals(config).Bytes(first, end, window, slots);
+std::uint64_t StageBytes(const Config& config, const Manifest& model, int first, int end, std::int64_t window,
+                         std::int64_t slots) {
+  return Totals(config, model).Bytes(first, end, window, slots);
 }
 
 }  // namespace swarmflow::training

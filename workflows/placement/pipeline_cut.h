@@ -7,6 +7,7 @@
 
 #include "swarmflow/training/config.h"
 #include "swarmflow/v1/training_state.pb.h"
+#include "training_sdk/manifest.h"
 
 namespace swarmflow::training {
 
@@ -28,16 +29,18 @@ struct Candidate {
 // Gives the workers neighbouring layers in their order, so that the slowest stage is as fast as it can be,
 // and then so that the work is as even as it can be. It may leave some out. A layer goes only to its kind of
 // arithmetic, unless `kinds` is empty. There is no result if the model does not fit.
-std::optional<v1::PipelinePlan> CutPipeline(const Config& config, std::span<const Candidate> workers,
+std::optional<v1::PipelinePlan> CutPipeline(const Config& config, const Manifest& model,
+                                            std::span<const Candidate> workers,
                                             std::span<const std::string> kinds);
 
-// The sum of its layers' LayerCost.
-double StageCost(const Config& config, const v1::StagePlan& stage);
+// The sum of LayerCost over the stage's layers.
+double StageCost(const Config& config, const Manifest& model, const v1::StagePlan& stage);
 
-// What each of its deferrals adds to its memory.
-std::uint64_t DeferralBytes(const Config& config, const v1::StagePlan& stage);
+// The memory that the stage needs for each microbatch whose weights' gradients it puts off.
+std::uint64_t DeferralBytes(const Config& config, const Manifest& model, const v1::StagePlan& stage);
 
 // The memory that layers [first, end) need, with `window` microbatches in flight and `slots` passes at once.
-std::uint64_t StageBytes(const Config& config, int first, int end, std::int64_t window, std::int64_t slots);
+std::uint64_t StageBytes(const Config& config, const Manifest& model, int first, int end, std::int64_t window,
+                         std::int64_t slots);
 
 }  // namespace swarmflow::training

@@ -2,9 +2,9 @@
 
 #include <absl/strings/str_join.h>
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "common/time.h"
 #include "swarmflow/cleanup.h"
+#include "training_sdk/model_layout.h"
 #include "workflows/recovery/recovery.h"
 
 namespace swarmflow::training {
@@ -18,7 +18,7 @@ using Entry = WorkerPool::Entry;
 constexpr Duration kCheckPatience = 4s;
 constexpr Duration kGonePatience = 100ms;
 constexpr Duration kListingPatience = 30s;
-// For any of those, and for a checkpoint that is under way, while a worker waits to leave.
+// The limit for any of those waits, and for a checkpoint that is under way, while a worker waits to leave.
 constexpr Duration kHurriedPatience = 1s;
 constexpr Duration kReleasePatience = 3s;
 // Without a plan, memory that another run frees is noticed within this.
@@ -76,49 +76,49 @@ std::string Describe(const ModelConfig& model, const v1::Plan& plan) {
 }  // namespace
 
 bool Placer::Due() const {
-  if (!run_.state.placed() || rebalancer_.Ready()) return true;
-  const bool alone = std::ranges::distance(StagesOf(run_.state.plan())) == 1;
-  return std::ranges::any_of(StagesOf(run_.state.plan()), [&](const v1::StagePlan& stage) {
-    const Entry* entry = run_.roster.Find(stage.worker().session());
+  if (!run_.placement.Live() || rebalancer_.Ready()) return true;
+  const bool alone = std::ranges::distance(StagesOf(run_.placement.GetPlan())) == 1;
+  return std::ranges::any_of(StagesOf(run_.placement.GetPlan()), [&](const v1::StagePlan& stage) {
+    const Entry* entry = run_.workers.Find(stage.worker().session());
     return entry == nullptr || entry->leaving() || entry->status() == Entry::UNFIT ||
            entry->status() == Entry::QUARANTINED || (entry->status() == Entry::UNREACHABLE && !alone);
   });
 }
 
 Task<> Placer::Place() {
-  v1::TrainingState& state = run_.state;
-  state.set_placed(false);
+  run_.placement.End();
   rebalancer_.Reset();
   const auto checked = [&] {
-    return !run_.roster.Any(
+    return !run_.workers.Any(
         [](const Entry& entry) { return IsStaying(entry) && entry.status() == Entry::UNCHECKED; });
   };
-  if (!checked()) co_await run_.context.Until([&] { return checked() || run_.HasLeavers(); }, kCheckPatience);
-  if (!checked() && run_.HasLeavers()) co_await run_.context.Until(checked, kHurriedPatience);
+  if (!checked())
+    co_await run_.context.Until([&] { return checked() || run_.workers.HasLeavers(); }, kCheckPatience);
+  if (!checked() && run_.workers.HasLeavers()) co_await run_.context.Until(checked, kHurriedPatience);
 
   std::vector<Holding> holdings = co_await ListHeldLayers();
-  if (run_.HasUnsavedSteps() && !Covers(holdings, run_.config)) {
+  if (run_.HasUnsavedSteps() && !Covers(holdings, run_.GetConfig())) {
     co_await checkpointer_.Wait();
     if (run_.HasUnsavedSteps()) {
-      GoBack(run_);
+      FallBackToStore(run_);
       holdings.clear();
     }
   }
   std::vector<Holding> sources = holdings;
   std::erase_if(sources, [&](const Holding& holding) {
-    const Entry* entry = run_.roster.Find(holding.worker.session());
+    const Entry* entry = run_.workers.Find(holding.worker.session());
     return entry == nullptr || entry->status() == Entry::UNREACHABLE;
   });
 
-  const Duration waited =
-      state.waiting_time_ms() == 0 ? 0ms : run_.context.Now() - FromMillis(state.waiting_time_ms());
+  const Duration waited = run_.placement.Waited(run_.Now());
   std::optional<v1::Plan> plan = ChoosePlan(/*any_kind=*/false);
-  if (!plan && waited >= std::chrono::seconds(run_.config.placement.wait_seconds))
+  if (!plan && waited >= std::chrono::seconds(run_.GetConfig().placement.wait_seconds))
     plan = ChoosePlan(/*any_kind=*/true);
-  // Without a plan the wait may be long, so it saves unless the store is the very trouble.
+  // With no plan, the run may wait a long time with unsaved steps. Checkpoint first, provided that a worker
+  // that holds the layers can reach the store.
   const bool store_in_sight =
-      run_.roster.Any([](const Entry& entry) { return entry.holds() && entry.status() == Entry::FIT; });
-  if (plan ? !CanLoad(*plan, holdings, sources) : run_.HasLeavers() || store_in_sight) {
+      run_.workers.Any([](const Entry& entry) { return entry.holds() && entry.status() == Entry::FIT; });
+  if (plan ? !CanLoad(*plan, holdings, sources) : run_.workers.HasLeavers() || store_in_sight) {
     co_await checkpointer_.Wait();
     if (run_.HasUnsavedSteps()) co_await checkpointer_.SaveNow(holdings);
   }
@@ -127,60 +127,59 @@ Task<> Placer::Place() {
     co_await WaitForWorkers();
     co_return;
   }
-  state.clear_waiting_time_ms();
+  run_.placement.EndWaiting();
   if (run_.HasUnsavedSteps()) plan = co_await SaveOnlyCopies(std::move(*plan), holdings);
   co_await Load(std::move(*plan), std::move(sources));
   releasing_ = run_.context.Spawn(Release([this](const Entry& entry) {
-    return StageOf(run_.state.plan(), entry.worker().session()) == nullptr;
+    return StageOf(run_.placement.GetPlan(), entry.worker().session()) == nullptr;
   }));
 }
 
 Task<std::vector<Holding>> Placer::ListHeldLayers() {
-  run_.state.set_placement(run_.state.placement() + 1);
+  run_.placement.BeginNext();
   v1::ListHeldLayersInput input;
   *input.mutable_key() = run_.Key();
-  *input.mutable_run() = run_.state.run();
-  *input.mutable_weights() = run_.Weights();
-  if (run_.state.has_decision()) *input.mutable_decision() = run_.state.decision();
-  run_.state.set_decision_scheduled(true);
+  *input.mutable_run() = run_.settings.Identity();
+  *input.mutable_weights() = run_.weights.Id();
+  if (const v1::Decision* decision = run_.weights.LastDecision()) *input.mutable_decision() = *decision;
+  run_.weights.TakeUnsentDecision();
 
   std::vector<std::pair<v1::StageWorker, Future<v1::ListHeldLayersResult>>> silent;
-  for (Entry& entry : run_.roster.Entries()) {
+  for (const Entry& entry : run_.workers.Entries()) {
     const bool usable = IsStaying(entry) && entry.status() != Entry::UNFIT;
     if (entry.status() == Entry::QUARANTINED || (!usable && !entry.holds())) continue;
-    entry.set_holds(true);
+    run_.workers.MarkHolding(entry.worker().session());
     silent.emplace_back(entry.worker(), run_.Ask(entry.worker().session(), kListHeldLayers, input));
   }
 
   std::vector<Holding> holdings;
   const auto probably_gone = [&](const auto& asked) {
-    const Entry* entry = run_.roster.Find(asked.first.session());
+    const Entry* entry = run_.workers.Find(asked.first.session());
     return entry == nullptr || entry->absent() || entry->status() == Entry::UNREACHABLE ||
            entry->status() == Entry::BACKING_OFF;
   };
   const auto patience = [&] {
-    if (run_.HasUnsavedSteps() && !Covers(holdings, run_.config))
+    if (run_.HasUnsavedSteps() && !Covers(holdings, run_.GetConfig()))
       return std::max<Duration>(run_.Stall(), kListingPatience);
     return std::ranges::all_of(silent, probably_gone) ? kGonePatience
-           : run_.HasLeavers()                        ? kHurriedPatience
+           : run_.workers.HasLeavers()                ? kHurriedPatience
                                                       : kListingPatience;
   };
   const auto answered = [](const auto& asked) { return asked.second.Ready(); };
-  for (const TimePoint began = run_.context.Now();
-       !silent.empty() && run_.context.Now() < began + patience();) {
+  for (const TimePoint began = run_.Now(); !silent.empty() && run_.Now() < began + patience();) {
     const Duration before = patience();
     co_await run_.context.Until([&] { return std::ranges::any_of(silent, answered) || patience() != before; },
-                                began + before - run_.context.Now());
+                                began + before - run_.Now());
     for (const auto& [worker, answer] : silent | std::views::filter(answered))
       TakeAnswer(worker, answer, holdings);
     std::erase_if(silent, answered);
   }
   for (const auto& [worker, answer] : silent) {
     answer.Cancel();
-    const Entry* entry = run_.roster.Find(worker.session());
+    const Entry* entry = run_.workers.Find(worker.session());
     if (entry == nullptr || entry->absent() || entry->status() == Entry::UNREACHABLE) NoteLoss(run_, worker);
     if (entry != nullptr && entry->status() <= Entry::FIT)
-      run_.roster.Demote(worker.session(), Entry::UNFIT, "it does not answer", run_.context.Now());
+      run_.workers.Demote(worker.session(), Entry::UNFIT, "it does not answer", run_.Now());
   }
   co_return holdings;
 }
@@ -190,31 +189,31 @@ void Placer::TakeAnswer(const v1::StageWorker& worker, const Future<v1::ListHeld
   try {
     const v1::ListHeldLayersResult result = answer.Get();
     holdings.push_back({worker, {result.layers().begin(), result.layers().end()}});
-    if (Entry* entry = run_.roster.Find(worker.session())) {
-      entry->set_memory_bytes(result.memory_bytes());
-      if (result.leaving()) entry->set_leaving(true);
-    }
+    run_.workers.SetMemory(worker.session(), result.memory_bytes());
+    if (result.leaving()) run_.workers.MarkLeaving(worker.session());
   } catch (const ActivityError& error) {
     if (error.Cause().kind != Failure::Kind::kWorkerLost) {
-      run_.roster.Demote(worker.session(), Entry::UNFIT, error.Cause().message, run_.context.Now());
+      run_.workers.Demote(worker.session(), Entry::UNFIT, error.Cause().message, run_.Now());
       return;
     }
     NoteLoss(run_, worker);
-    run_.roster.Remove(worker.session(), run_.context.Now());
+    run_.workers.Remove(worker.session(), run_.Now());
   }
 }
 
 std::optional<v1::Plan> Placer::ChoosePlan(bool any_kind) const {
-  std::vector<std::string> kinds;
-  if (!any_kind) kinds.append_range(run_.state.layer_kinds());
-  for (const std::vector<Candidate>& candidates : run_.roster.Choices(run_.config, run_.context.Now())) {
-    if (auto plan = Planner{run_.config, candidates, run_.state.plan(), kinds}.Make()) return plan;
+  const std::vector<std::string> kinds = any_kind ? std::vector<std::string>() : run_.placement.LayerKinds();
+  for (const std::vector<Candidate>& candidates : run_.workers.Choices(run_.GetConfig(), run_.Now())) {
+    if (auto plan =
+            Planner{run_.GetConfig(), run_.settings.Model(), candidates, run_.placement.GetPlan(), kinds}
+                .Make())
+      return plan;
   }
   return std::nullopt;
 }
 
 Task<v1::Plan> Placer::SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdings) {
-  const v1::Plan before = run_.state.plan();
+  const v1::Plan before = run_.placement.GetPlan();
   const auto without = [&](auto dropped) {
     std::vector<Holding> rest = holdings;
     std::erase_if(rest, [&](const Holding& holding) { return dropped(holding.worker.session()); });
@@ -222,13 +221,13 @@ Task<v1::Plan> Placer::SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdin
   };
   // A worker that has only followed has yet to show that it can hold layers, and may be far from the store.
   std::vector<Holding> savers = without([&](SessionId worker) { return StageOf(before, worker) == nullptr; });
-  if (!Covers(savers, run_.config)) savers = holdings;
+  if (!Covers(savers, run_.GetConfig())) savers = holdings;
 
   const auto leaves = [&](SessionId worker) {
-    const Entry* entry = run_.roster.Find(worker);
+    const Entry* entry = run_.workers.Find(worker);
     return entry == nullptr || entry->leaving();
   };
-  if (!Covers(without(leaves), run_.config)) {
+  if (!Covers(without(leaves), run_.GetConfig())) {
     // Time is short, and either of saving and copying may be the slow one, so the two race.
     co_await run_.context.Until([this] { return !checkpointer_.Busy(); }, kHurriedPatience);
     if (!checkpointer_.Busy() && run_.HasUnsavedSteps()) co_await checkpointer_.BeginNow(savers);
@@ -237,11 +236,14 @@ Task<v1::Plan> Placer::SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdin
   if (!MovesEveryCopy(before, plan)) co_return plan;
   co_await checkpointer_.Wait();
   if (!run_.HasUnsavedSteps()) co_return plan;
-  const auto saved = co_await Try(checkpointer_.SaveNow(savers));
-  if (saved) co_return plan;
-  if (saved.error().type == kWrongWeights) throw RecoverableFailure(saved.error());
+  try {
+    co_await checkpointer_.SaveNow(savers);
+    co_return plan;
+  } catch (const RecoverableFailure& failure) {
+    if (failure.fault.kind == Fault::Kind::kWrongWeights) throw;
+  }
   const auto serves = [&](const v1::StagePlan& stage) {
-    const Entry* entry = run_.roster.Find(stage.worker().session());
+    const Entry* entry = run_.workers.Find(stage.worker().session());
     return entry != nullptr && IsStaying(*entry) && entry->status() <= Entry::FIT;
   };
   // The checkpoint stays owed, so the next batch meets the failure again.
@@ -250,8 +252,8 @@ Task<v1::Plan> Placer::SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdin
 
 Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
   v1::LoadInput common;
-  *common.mutable_run() = run_.state.run();
-  *common.mutable_weights() = run_.Weights();
+  *common.mutable_run() = run_.settings.Identity();
+  *common.mutable_weights() = run_.weights.Id();
   if (!run_.HasUnsavedSteps()) {
     *common.mutable_checkpoint() = run_.Stored() == nullptr ? v1::CheckpointReference() : *run_.Stored();
   }
@@ -270,52 +272,52 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
       load.set_memory_bytes(stage.memory_bytes());
       if (i > 0) load.set_previous_address(pipeline.stages(i - 1).worker().address());
       if (i + 1 < pipeline.stages_size()) load.set_next_address(pipeline.stages(i + 1).worker().address());
-      if (run_.config.model.Tied()) AddTiedEnds(load, plan, pipeline, i);
+      if (run_.GetConfig().model.Tied()) AddTiedEnds(load, plan, pipeline, i);
       AddHolders(*load.mutable_replicas(), replicas, stage);
       AddHolders(*load.mutable_sources(), sources, stage);
       batch.Add(stage.worker(), kLoad, load);
       NoteGivenLayers(run_, stage);
     }
   }
-  if (run_.progress.status == "running")
-    run_.Publish(std::format("loading the weights of step {}", run_.state.step()));
+  if (!run_.pause.Halted() && !run_.pause.Blocked())
+    run_.Publish(std::format("loading the weights of step {}", run_.weights.Step()));
   co_await batch.Finish(run_.Stall());
 
-  const bool was_reproducible = run_.progress.reproducible;
-  run_.RecordPlan(std::move(plan));
-  run_.state.set_placed(true);
-  run_.Note("placement", Describe(run_.config.model, run_.state.plan()),
-            {{"placement", run_.state.placement()}});
-  if (was_reproducible && !run_.progress.reproducible)
+  const bool same_kinds = run_.placement.RecordLoaded(std::move(plan));
+  run_.Note("placement", Describe(run_.GetConfig().model, run_.placement.GetPlan()),
+            {{"placement", run_.placement.Number()}});
+  if (!same_kinds && run_.weights.Reproducible()) {
+    run_.weights.LoseReproducibility();
     run_.Note("arithmetic",
               "some layers have moved to another kind of arithmetic, so the run's bits cannot be reproduced");
+  }
   NotePlaced(run_);
 }
 
 Task<> Placer::WaitForWorkers() {
-  if (run_.state.waiting_time_ms() == 0) run_.state.set_waiting_time_ms(ToMillis(run_.context.Now()));
+  run_.placement.BeginWaiting(run_.Now());
   if (run_.Stopping()) co_return;
   const std::vector<Candidate> candidates =
-      run_.roster.Choices(run_.config, run_.context.Now()).at(WorkerPool::kEveryUsableWorker);
-  const std::vector<Progress::Excluded> excluded = run_.roster.Excluded(run_.context.Now());
+      run_.workers.Choices(run_.GetConfig(), run_.Now()).at(WorkerPool::kEveryUsableWorker);
+  const std::vector<Progress::Excluded> excluded = run_.workers.Excluded(run_.Now());
   if (ChoosePlan(/*any_kind=*/true)) {
     run_.Publish(
         std::format("waiting up to {} (placement.wait_seconds) for workers with the arithmetic that its "
                     "layers have run on",
-                    FormatDuration(std::chrono::seconds(run_.config.placement.wait_seconds))));
+                    FormatDuration(std::chrono::seconds(run_.GetConfig().placement.wait_seconds))));
   } else if (!candidates.empty()) {
     run_.Publish("waiting for memory: " +
-                 Planner{run_.config, candidates, run_.state.plan()}.WhyNothingFits());
+                 Planner{run_.GetConfig(), run_.settings.Model(), candidates, run_.placement.GetPlan()}
+                     .WhyNothingFits());
   } else if (!excluded.empty()) {
-    PauseUntilMended(run_, std::format("worker {}: {}", excluded.front().worker, excluded.front().reason));
+    BlockOn(run_, std::format("worker {}: {}", excluded.front().worker, excluded.front().reason));
   } else {
     run_.Publish("waiting for a worker that runs stages");
   }
   const std::string before = SummaryOfChoices(run_);
   const auto news = [&] {
-    return SummaryOfChoices(run_) != before ||
-           run_.roster.Excluded(run_.context.Now()).size() != excluded.size() || run_.Stopping() ||
-           run_.state.has_rollback_asked() || run_.HistoryIsLong() || run_.HasLeavers();
+    return SummaryOfChoices(run_) != before || run_.workers.Excluded(run_.Now()).size() != excluded.size() ||
+           run_.Stopping() || run_.rollback.Asked() || run_.HistoryIsLong() || run_.workers.HasLeavers();
   };
   if (candidates.empty()) {
     co_await run_.context.Until(news);
@@ -326,7 +328,7 @@ Task<> Placer::WaitForWorkers() {
 
 Task<> Placer::LetLeaversGo() {
   if (run_.HasUnsavedSteps()) co_await Place();
-  run_.state.set_placed(false);
+  run_.placement.End();
   co_await Release([](const Entry& entry) { return entry.leaving(); });
 }
 
@@ -340,13 +342,12 @@ Task<> Placer::ReleaseAll() {
 
 Task<> Placer::Release(std::function<bool(const Entry&)> chosen) {
   const v1::StageKey key = run_.Key();
-  co_await checkpointer_.Wait();  // It may be writing their snapshots.
-  if (key.placement() != run_.state.placement()) co_return;
+  co_await checkpointer_.Wait();  // A checkpoint may be being written from these workers' snapshots.
+  if (key.placement() != run_.placement.Number()) co_return;
   std::vector<Future<void>> releases;
-  for (Entry& entry : run_.roster.Entries()) {
+  for (const Entry& entry : run_.workers.Entries()) {
     if (!entry.holds() || !chosen(entry)) continue;
-    entry.set_holds(false);
-    entry.clear_placed_time_ms();
+    run_.workers.Release(entry.worker().session());
     const Future<void> release = run_.Ask(entry.worker().session(), kRelease, key, kReleasePatience);
     if (!entry.absent()) releases.push_back(release);
   }

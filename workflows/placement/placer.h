@@ -22,11 +22,12 @@ class Placer {
     if (!Due()) rebalancer_.Consider();
   }
 
-  // For a run that is paused.
+  // Releases the workers that are leaving, after saving what only they hold. It is for a run that is not
+  // stepping.
   Task<> LetLeaversGo();
   // Waits until the workers that the last placement left out have been released.
   Task<> Settle();
-  // Frees every worker's memory. They do so by themselves in time, so a failure does not matter.
+  // Frees every worker's memory. Workers do so by themselves in time, so a failure does not matter.
   Task<> ReleaseAll();
 
  private:

@@ -7,8 +7,8 @@
 #include <map>
 #include <set>
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "common/text.h"
+#include "training_sdk/layer_costs.h"
 
 namespace swarmflow::training {
 namespace {
@@ -29,13 +29,13 @@ auto NameOrder(const Candidate& candidate) {
 }
 
 // A pipeline's time for one microbatch, and for each further one.
-struct Pace {
-  Pace(const Planner& planner, const v1::PipelinePlan& pipeline) {
+struct PipelineTime {
+  PipelineTime(const Planner& planner, const v1::PipelinePlan& pipeline) {
     for (const v1::StagePlan& stage : pipeline.stages()) {
       const auto found = std::ranges::find(planner.candidates, stage.worker().session(),
                                            [](const Candidate& each) { return each.worker.session(); });
       const Candidate worker = found == planner.candidates.end() ? Candidate{stage.worker()} : *found;
-      const double cost = StageCost(planner.config, stage);
+      const double cost = StageCost(planner.config, planner.model, stage);
       first += cost / worker.speed;
       further = std::max(further, cost / worker.Capacity(planner.config));
     }
@@ -54,14 +54,14 @@ double StepTime(const Planner& planner, const v1::Plan& plan) {
   for (const v1::PipelinePlan& pipeline : plan.pipelines()) {
     const BatchConfig& batch = planner.config.batch;
     time = std::max(
-        time, Pace(planner, pipeline)
+        time, PipelineTime(planner, pipeline)
                   .For(LaneStart(batch, pipeline.end_lane()) - LaneStart(batch, pipeline.first_lane())));
   }
   return time;
 }
 
 // How often a layer's replica shares a host with another, and how often a zone.
-std::pair<int, int> Exposure(const v1::Plan& plan) {
+std::pair<int, int> SharedFailureDomains(const v1::Plan& plan) {
   std::set<std::pair<std::uint32_t, std::string>> hosts;
   std::set<std::pair<std::uint32_t, std::string>> zones;
   std::pair<int, int> shared;
@@ -87,7 +87,7 @@ double MovedShare(const v1::Plan& from, const v1::Plan& to) {
 
 // Keeps workers with equal keys together, and gives each such group, the largest first, to the team that has
 // least of its kind of arithmetic.
-std::vector<Team> Deal(const Planner& planner, std::int64_t count, auto key_of, auto weight_of) {
+std::vector<Team> Partition(const Planner& planner, std::int64_t count, auto key_of, auto weight_of) {
   struct Group {
     double weight = 0;
     Team members;
@@ -114,7 +114,7 @@ std::vector<Team> Deal(const Planner& planner, std::int64_t count, auto key_of, 
   return teams;
 }
 
-std::vector<std::vector<Team>> WaysToDeal(const Planner& planner, std::int64_t count) {
+std::vector<std::vector<Team>> WaysToPartition(const Planner& planner, std::int64_t count) {
   const auto capacity = [&](const Candidate& each) { return each.Capacity(planner.config); };
   const auto alone = [](const Candidate& each) { return std::to_string(each.worker.session()); };
   if (count == 1) return {{planner.candidates}};
@@ -126,14 +126,14 @@ std::vector<std::vector<Team>> WaysToDeal(const Planner& planner, std::int64_t c
   const auto as_before = [&](const Candidate& each) {
     return pipelines.contains(each.worker.session()) ? pipelines.at(each.worker.session()) : alone(each);
   };
-  return {Deal(planner, count, as_before, capacity),
-          Deal(
+  return {Partition(planner, count, as_before, capacity),
+          Partition(
               planner, count, [](const Candidate& each) { return each.worker.zone(); }, capacity),
-          Deal(
+          Partition(
               planner, count, [](const Candidate& each) { return each.worker.host(); }, capacity),
-          Deal(planner, count, alone, capacity), Deal(planner, count, alone, [](const Candidate& each) {
-            return static_cast<double>(each.memory_bytes);
-          })};
+          Partition(planner, count, alone, capacity),
+          Partition(planner, count, alone,
+                    [](const Candidate& each) { return static_cast<double>(each.memory_bytes); })};
 }
 
 // Each kind of arithmetic in one stretch; within it, workers stay in the order that they had.
@@ -153,7 +153,7 @@ std::optional<v1::PipelinePlan> PipelineOf(const Planner& planner, Team team, st
   const auto depth = std::min<std::int64_t>(
       LayerCount(config.model), kMaxActivitiesInStep / ((2 * config.batch.microbatches) + (3 * count)));
   std::ranges::stable_sort(team, std::greater(), [&](const Candidate& each) {
-    return std::tuple(each.Capacity(config), each.memory_bytes > StateBytes(config, 1),
+    return std::tuple(each.Capacity(config), each.memory_bytes > StateBytes(config, planner.model.layers[1]),
                       StageOf(planner.previous, each.worker.session()) != nullptr);
   });
   if (std::ssize(team) > depth) team.resize(depth);
@@ -164,8 +164,9 @@ std::optional<v1::PipelinePlan> PipelineOf(const Planner& planner, Team team, st
   for (; !team.empty(); team.pop_back()) {
     Team arranged = team;
     Arrange(planner, arranged);
-    const std::optional<v1::PipelinePlan> cut = CutPipeline(config, arranged, planner.kinds);
-    if (!cut || (best && Pace(planner, *cut).For(microbatches) > Pace(planner, *best).For(microbatches)))
+    const std::optional<v1::PipelinePlan> cut = CutPipeline(config, planner.model, arranged, planner.kinds);
+    if (!cut || (best && PipelineTime(planner, *cut).For(microbatches) >
+                             PipelineTime(planner, *best).For(microbatches)))
       break;
     best = cut;
     if (team.back().speed >= team.front().speed) break;
@@ -175,8 +176,9 @@ std::optional<v1::PipelinePlan> PipelineOf(const Planner& planner, Team team, st
 
 void ShareLanes(const Planner& planner, v1::Plan& plan) {
   const BatchConfig& batch = planner.config.batch;
-  std::vector<std::pair<Pace, std::uint32_t>> shares;
-  for (const v1::PipelinePlan& pipeline : plan.pipelines()) shares.emplace_back(Pace(planner, pipeline), 0);
+  std::vector<std::pair<PipelineTime, std::uint32_t>> shares;
+  for (const v1::PipelinePlan& pipeline : plan.pipelines())
+    shares.emplace_back(PipelineTime(planner, pipeline), 0);
   for (std::int64_t lane = 0; lane < LaneCount(batch); ++lane)
     ++std::ranges::min_element(shares, {}, [&](const auto& share) {
         return share.first.For(LaneStart(batch, share.second + 1));
@@ -190,7 +192,7 @@ void ShareLanes(const Planner& planner, v1::Plan& plan) {
 
 std::optional<v1::Plan> BestWith(const Planner& planner, std::int64_t count) {
   std::vector<v1::Plan> plans;
-  for (const std::vector<Team>& teams : WaysToDeal(planner, count)) {
+  for (const std::vector<Team>& teams : WaysToPartition(planner, count)) {
     v1::Plan plan;
     for (const Team& team : teams) {
       if (auto pipeline = PipelineOf(planner, team, count)) *plan.add_pipelines() = std::move(*pipeline);
@@ -201,7 +203,7 @@ std::optional<v1::Plan> BestWith(const Planner& planner, std::int64_t count) {
   }
   if (plans.empty()) return std::nullopt;
   return std::ranges::min(plans, {}, [&](const v1::Plan& plan) {
-    return std::tuple(Exposure(plan),
+    return std::tuple(SharedFailureDomains(plan),
                       StepTime(planner, plan) * (1 + (kMovePenalty * MovedShare(planner.previous, plan))));
   });
 }
@@ -231,7 +233,8 @@ Planner::Reason Planner::Compare(const v1::Plan& next) const {
   const bool more_workers = std::ranges::distance(StagesOf(next)) > std::ranges::distance(StagesOf(previous));
   const bool too_many = previous.pipelines_size() > config.placement.replicas;
   if (next.pipelines_size() < previous.pipelines_size()) return too_many ? Reason::kWorkers : Reason::kNone;
-  if (next.pipelines_size() > previous.pipelines_size() || Exposure(next) < Exposure(previous))
+  if (next.pipelines_size() > previous.pipelines_size() ||
+      SharedFailureDomains(next) < SharedFailureDomains(previous))
     return Reason::kWorkers;
   if (more_workers && time < 1.001) return Reason::kWorkers;
   return time < kWorthwhileTime ? Reason::kSpeed : Reason::kNone;
@@ -240,8 +243,8 @@ Planner::Reason Planner::Compare(const v1::Plan& next) const {
 std::string Planner::WhyNothingFits() const {
   const int layers = LayerCount(config.model);
   std::uint64_t largest = 0;
-  for (const int layer : {0, 1, layers - 1})
-    largest = std::max(largest, StageBytes(config, layer, layer + 1, 1, 1));
+  for (int layer = 0; layer < layers; ++layer)
+    largest = std::max(largest, StageBytes(config, model, layer, layer + 1, 1, 1));
   std::uint64_t free = 0;
   std::vector<std::string> parts;
   for (const Candidate& candidate : candidates) {
@@ -250,7 +253,7 @@ std::string Planner::WhyNothingFits() const {
   }
   return std::format(
       "the model needs at least {}, and {} for its largest layer; the workers have {} for it ({})",
-      FormatBytes(StageBytes(config, 0, layers, 1, 1)), FormatBytes(largest), FormatBytes(free),
+      FormatBytes(StageBytes(config, model, 0, layers, 1, 1)), FormatBytes(largest), FormatBytes(free),
       Abbreviate(absl::StrJoin(parts, ", "), 300));
 }
 
@@ -260,7 +263,7 @@ std::string Planner::WhyIdle(const Candidate& worker) const {
         "its arithmetic ({}) is not that of the run's layers ({}), so it would change their bits",
         Abbreviate(worker.worker.arithmetic(), 150), Abbreviate(kinds.front(), 150));
   }
-  if (const std::uint64_t needed = StageBytes(config, 1, 2, 1, 1); worker.memory_bytes < needed)
+  if (const std::uint64_t needed = StageBytes(config, model, 1, 2, 1, 1); worker.memory_bytes < needed)
     return std::format("it has {} for the run, and a layer needs {}", FormatBytes(worker.memory_bytes),
                        FormatBytes(needed));
   if (std::ranges::distance(StagesOf(previous)) == LayerCount(config.model) * config.placement.replicas)

@@ -24,6 +24,7 @@ struct Planner {
   [[nodiscard]] std::string WhyIdle(const Candidate& worker) const;
 
   const Config& config;
+  const Manifest& model;
   std::vector<Candidate> candidates;
   const v1::Plan& previous;
   std::vector<std::string> kinds;  // By layer; empty if any will do.

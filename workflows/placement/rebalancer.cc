@@ -2,6 +2,7 @@
 
 #include "common/time.h"
 #include "swarmflow/cleanup.h"
+#include "workflows/recovery/fault.h"
 #include "workflows/workers/probation.h"
 
 namespace swarmflow::training {
@@ -9,8 +10,8 @@ namespace swarmflow::training {
 using Entry = WorkerPool::Entry;
 
 std::string SummaryOfChoices(const Run& run) {
-  std::string text = std::to_string(run.config.placement.replicas);
-  for (const std::vector<Candidate>& candidates : run.roster.Choices(run.config, run.context.Now())) {
+  std::string text = std::to_string(run.GetConfig().placement.replicas);
+  for (const std::vector<Candidate>& candidates : run.workers.Choices(run.GetConfig(), run.Now())) {
     for (const Candidate& each : candidates)
       text += std::format(" {}:{}:{}", each.worker.session(), each.speed, each.memory_bytes);
     text += ';';
@@ -36,15 +37,9 @@ void AddHolders(google::protobuf::RepeatedPtrField<v1::Holder>& holders, std::ve
 }
 
 void NoteGivenLayers(Run& run, const v1::StagePlan& stage) {
-  Entry* entry = run.roster.Find(stage.worker().session());
-  if (entry == nullptr) return;
-  entry->set_holds(true);
-  entry->set_planned_bytes(stage.memory_bytes() - (stage.deferrals() * DeferralBytes(run.config, stage)));
-  entry->set_placement(run.state.placement());
-  entry->set_placed_step(run.state.step());
-  entry->clear_idle_reason();
-  entry->clear_loss_recorded();
-  if (entry->placed_time_ms() == 0) entry->set_placed_time_ms(ToMillis(run.context.Now()));
+  const std::uint64_t optional_bytes =
+      stage.deferrals() * DeferralBytes(run.GetConfig(), run.settings.Model(), stage);
+  run.workers.AssignLayers(stage.worker().session(), stage.memory_bytes() - optional_bytes, run.Now());
 }
 
 void Rebalancer::Reset() {
@@ -55,27 +50,28 @@ void Rebalancer::Reset() {
 
 void Rebalancer::ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan) {
   for (const Candidate& candidate :
-       run_.roster.Choices(run_.config, run_.context.Now()).at(WorkerPool::kEveryUsableWorker)) {
-    Entry& entry = *run_.roster.Find(candidate.worker.session());
+       run_.workers.Choices(run_.GetConfig(), run_.Now()).at(WorkerPool::kEveryUsableWorker)) {
+    const Entry& entry = *run_.workers.Find(candidate.worker.session());
     if (entry.status() != Entry::FIT || StageOf(plan, candidate.worker.session()) != nullptr) continue;
     const std::string reason =
-        run_.context.Now() < ProbationEnd(entry) ? DescribeProbation(entry) : planner.WhyIdle(candidate);
-    if (std::exchange(*entry.mutable_idle_reason(), reason) != reason)
+        run_.Now() < ProbationEnd(entry) ? DescribeProbation(entry) : planner.WhyIdle(candidate);
+    if (run_.workers.SetIdleReason(candidate.worker.session(), reason))
       run_.Tell(candidate.worker.session(), std::format("this worker has no layers in run {}: {}",
-                                                        run_.state.run().workflow_id(), reason));
+                                                        run_.settings.Identity().workflow_id(), reason));
   }
 }
 
 void Rebalancer::ExplainLongCopy() {
-  if (run_.context.Now() - following_since_ < std::chrono::seconds(10)) return;
-  for (Entry& entry : run_.roster.Entries()) {
-    if (entry.idle_reason().empty() && StageOf(run_.state.plan(), entry.worker().session()) == nullptr)
-      entry.set_idle_reason("layers are still being copied for the next placement");
+  if (run_.Now() - following_since_ < std::chrono::seconds(10)) return;
+  for (const Entry& entry : run_.workers.Entries()) {
+    if (entry.idle_reason().empty() && StageOf(run_.placement.GetPlan(), entry.worker().session()) == nullptr)
+      run_.workers.SetIdleReason(entry.worker().session(),
+                                 "layers are still being copied for the next placement");
   }
 }
 
 void Rebalancer::Consider() {
-  v1::TrainingState& state = run_.state;
+  const v1::Plan& plan = run_.placement.GetPlan();
   if (ready_) return;
   if (following_ && !following_->Ready()) {
     ExplainLongCopy();
@@ -83,53 +79,47 @@ void Rebalancer::Consider() {
   }
   // A worker that is being checked would only seem to have gone.
   const auto unsettled = [&](const v1::StagePlan& stage) {
-    const Entry& entry = *run_.roster.Find(stage.worker().session());
+    const Entry& entry = *run_.workers.Find(stage.worker().session());
     return entry.absent() || entry.status() == Entry::UNCHECKED;
   };
-  if (std::ranges::any_of(StagesOf(state.plan()), unsettled)) return;
-  const auto choices = run_.roster.Choices(run_.config, run_.context.Now());
-  // Each move for speed that follows another closely doubles the time until the next.
-  const std::int64_t since = state.step() - state.moved_step();
-  const std::int64_t cooldown = std::int64_t{4} << std::min(state.moves(), 16U);
-  const std::string summary = SummaryOfChoices(run_) + (since < cooldown ? "cooling" : "");
+  if (std::ranges::any_of(StagesOf(plan), unsettled)) return;
+  const auto choices = run_.workers.Choices(run_.GetConfig(), run_.Now());
+  const bool cooling = run_.placement.CoolingDown(run_.weights.Step());
+  const std::string summary = SummaryOfChoices(run_) + (cooling ? "cooling" : "");
   if (std::exchange(considered_, summary) == summary) return;
 
-  const Planner planner{
-      run_.config, choices[0], state.plan(), {state.layer_kinds().begin(), state.layer_kinds().end()}};
+  const Planner planner{run_.GetConfig(), run_.settings.Model(), choices[0], plan,
+                        run_.placement.LayerKinds()};
   const std::optional<v1::Plan> next = planner.Make();
   const auto keeps_being_lost = [&](const v1::StagePlan& stage) {
-    const Entry& entry = *run_.roster.Find(stage.worker().session());
-    return run_.context.Now() < ProbationEnd(entry) && !entry.earlier_losses().name().empty();
+    const Entry& entry = *run_.workers.Find(stage.worker().session());
+    return run_.Now() < ProbationEnd(entry) && !entry.earlier_losses().name().empty();
   };
   const Planner::Reason reason = !next ? Planner::Reason::kNone
-                                 : std::ranges::any_of(StagesOf(state.plan()), keeps_being_lost) &&
-                                         next->pipelines_size() >= state.plan().pipelines_size()
+                                 : std::ranges::any_of(StagesOf(plan), keeps_being_lost) &&
+                                         next->pipelines_size() >= plan.pipelines_size()
                                      ? Planner::Reason::kWorkers
                                      : planner.Compare(*next);
-  const bool stays = reason == Planner::Reason::kNone ||
-                     (reason == Planner::Reason::kSpeed && state.moves() > 0 && since < cooldown);
-  ExplainIdleWorkers(planner, stays ? state.plan() : *next);
+  const bool stays = reason == Planner::Reason::kNone || (reason == Planner::Reason::kSpeed && cooling);
+  ExplainIdleWorkers(planner, stays ? plan : *next);
   if (stays) return;
-  if (reason == Planner::Reason::kSpeed) {
-    state.set_moves(since > 64 * cooldown ? 1 : state.moves() + 1);
-    state.set_moved_step(state.step());
-  }
-  following_since_ = run_.context.Now();
+  if (reason == Planner::Reason::kSpeed) run_.placement.RecordMoveForSpeed(run_.weights.Step());
+  following_since_ = run_.Now();
   following_ = run_.context.Spawn(Follow(*next));
 }
 
 Task<> Rebalancer::Follow(v1::Plan next) {
   std::vector<std::pair<v1::StageWorker, Future<void>>> followers;
   for (const v1::StagePlan& stage : StagesOf(next)) {
-    std::vector<Holding> sources = HoldingsOf(run_.state.plan());
-    const v1::StagePlan* before = StageOf(run_.state.plan(), stage.worker().session());
+    std::vector<Holding> sources = HoldingsOf(run_.placement.GetPlan());
+    const v1::StagePlan* before = StageOf(run_.placement.GetPlan(), stage.worker().session());
     for (Holding& source : sources)
       std::erase_if(source.layers,
                     [&](std::uint32_t layer) { return before != nullptr && Holds(*before, layer); });
     v1::FollowInput input;
     *input.mutable_key() = run_.Key();
-    *input.mutable_run() = run_.state.run();
-    input.set_lineage(run_.state.lineage());
+    *input.mutable_run() = run_.settings.Identity();
+    input.set_lineage(run_.weights.Id().lineage());
     AddHolders(*input.mutable_sources(), sources, stage);
     if (input.sources().empty()) continue;
     NoteGivenLayers(run_, stage);
@@ -141,14 +131,13 @@ Task<> Rebalancer::Follow(v1::Plan next) {
     if (run_.context.Canceled()) co_return;
     if (followed) continue;
     // Any other failure is for the placement itself to meet or to avoid.
-    const RecoverableFailure setback = FailureAt(worker, followed.error());
-    run_.Note("worker", setback.GetFailure().message + ", while it copied layers");
-    if (setback.GetFailure().kind == Failure::Kind::kWorkerLost)
-      run_.roster.Remove(worker.session(), run_.context.Now());
-    if (setback.GetFailure().kind == Failure::Kind::kTimeout)
-      run_.roster.Demote(worker.session(), Entry::BACKING_OFF, "it was too slow to copy layers",
-                         run_.context.Now());
-    spoiled = spoiled || setback.GetFailure().kind != Failure::Kind::kApplication;
+    const Fault fault = FaultAt(worker, followed.error());
+    const Failure::Kind kind = followed.error().cause ? followed.error().cause->kind : followed.error().kind;
+    run_.Note("worker", fault.Message() + ", while it copied layers");
+    if (kind == Failure::Kind::kWorkerLost) run_.workers.Remove(worker.session(), run_.Now());
+    if (kind == Failure::Kind::kTimeout)
+      run_.workers.Demote(worker.session(), Entry::BACKING_OFF, "it was too slow to copy layers", run_.Now());
+    spoiled = spoiled || kind != Failure::Kind::kApplication;
   }
   ready_ = !spoiled;
 }

@@ -14,7 +14,7 @@ class Rebalancer {
   void Consider();
   // Whether the copying has ended, so that a new placement is due.
   [[nodiscard]] bool Ready() const { return ready_; }
-  // For the beginning of a placement.
+  // Stops any copying. A placement calls it first.
   void Reset();
 
  private:
@@ -29,14 +29,14 @@ class Rebalancer {
   std::string considered_;  // What the last search for a better plan depended on.
 };
 
-// All that a plan depends on.
+// A text that changes whenever anything does that a plan depends on.
 std::string SummaryOfChoices(const Run& run);
 
 // Adds the other workers that have any of the stage's layers, with those layers.
 void AddHolders(google::protobuf::RepeatedPtrField<v1::Holder>& holders, std::vector<Holding> holdings,
                 const v1::StagePlan& stage);
 
-// Notes in a worker's entry that it is being given the stage's layers.
+// Tells the worker pool that the stage's worker is being given its layers.
 void NoteGivenLayers(Run& run, const v1::StagePlan& stage);
 
 }  // namespace swarmflow::training

@@ -1,7 +1,6 @@
 #include "workflows/recovery/recovery.h"
 
-#include "common/time.h"
-#include "workflows/placement/planner.h"
+#include "workflows/recovery/policy.h"
 
 namespace swarmflow::training {
 namespace {
@@ -9,220 +8,182 @@ namespace {
 using namespace std::chrono_literals;
 using Entry = WorkerPool::Entry;
 
-// This many failures without a step between them pause the run. Lost machines, links and stores do not count.
-constexpr std::uint32_t kMaxFailures = 8;
 // A longer gap is a fresh start-up, as when a stopped run is resumed, and is left out of the speed.
 constexpr Duration kLongestTimedRecovery = 1min;
 
 void MarkTime(Run& run) {
-  run.Mark(run.context.Now(),
-           run.context.Now() - FromMillis(run.state.mark_time_ms()) < kLongestTimedRecovery);
-}
-
-void ShowRecovery(Run& run) {
-  const v1::Recovery& recovery = run.state.recovery();
-  run.progress.last_recovery = std::format("at step {}, {}", recovery.step(), recovery.cause());
-  if (recovery.resumed_step() < recovery.step())
-    *run.progress.last_recovery += std::format(", so the run went back to step {}", recovery.resumed_step());
+  run.throughput.Mark(run.Now(), run.throughput.SinceMark(run.Now()) < kLongestTimedRecovery);
 }
 
 void EndRecovery(Run& run) {
-  const v1::Recovery recovery = run.state.recovery();
-  run.state.clear_recovery();
+  const v1::Recovery recovery = *run.recovery.Current();
+  run.recovery.End();
   run.chart.AddRecovery(recovery.step(), recovery.cause());
-  run.Note("recovery", run.progress.last_recovery.value_or(""),
+  run.Note("recovery", run.recovery.Description(),
            {{"cause", recovery.cause()},
             {"detecting_ms", recovery.detecting_ms()},
             {"loading_ms", recovery.placed_time_ms() - recovery.noticed_time_ms()},
-            {"recomputing_ms", ToMillis(run.context.Now()) - recovery.placed_time_ms()},
-            {"steps_recomputed", run.state.step() - recovery.resumed_step()}});
+            {"recomputing_ms", ToMillis(run.Now()) - recovery.placed_time_ms()},
+            {"steps_recomputed", run.weights.Step() - recovery.resumed_step()}});
+}
+
+void EndRecoveryIfCaughtUp(Run& run) {
+  const v1::Recovery* current = run.recovery.Current();
+  if (current != nullptr && run.weights.Step() >= current->step()) EndRecovery(run);
 }
 
 // Failures that come before the run is placed again belong to one recovery.
 void BeginRecovery(Run& run, const std::string& cause, Duration detecting) {
-  if (run.state.recovery().placed_time_ms() != 0) EndRecovery(run);
-  if (run.state.has_recovery()) return;
-  v1::Recovery& recovery = *run.state.mutable_recovery();
-  recovery.set_cause(cause);
-  recovery.set_step(run.state.step());
-  recovery.set_resumed_step(run.state.step());
-  recovery.set_detecting_ms(detecting.count());
-  recovery.set_noticed_time_ms(ToMillis(run.context.Now()));
-  ++run.progress.recoveries;
-  ShowRecovery(run);
+  if (const v1::Recovery* current = run.recovery.Current();
+      current != nullptr && current->placed_time_ms() != 0)
+    EndRecovery(run);
+  if (run.recovery.Current() == nullptr) run.recovery.Begin(cause, run.weights.Step(), detecting, run.Now());
 }
 
-void BlameLink(Run& run, const RecoverableFailure& setback) {
-  const Failure& failure = setback.GetFailure();
-  for (const Entry& entry : run.roster.Entries()) {
-    if (!failure.details || entry.worker().address() != Decode<std::string>(*failure.details)) continue;
-    // An address may answer, and still not carry tensors.
-    if (run.state.failures() > 3) {
-      run.roster.Demote(entry.worker().session(), Entry::UNREACHABLE, failure.message, run.context.Now());
-    } else {
-      run.roster.Recheck(entry.worker().session(), setback.worker);
-    }
+Circumstances CircumstancesOf(const Run& run, const Fault& fault) {
+  const Entry* worker = run.workers.Find(fault.worker);
+  const auto is_other = [&](const Entry& entry) {
+    return &entry != worker && IsStaying(entry) && entry.status() <= Entry::FIT;
+  };
+  return {.failures = run.recovery.Failures(),
+          .lasting_failures = run.recovery.LastingFailures(),
+          .worker_was_at_fault = worker == nullptr || worker->at_fault(),
+          .has_other_workers = run.workers.Any(is_other),
+          .has_checkpoint = run.Stored() != nullptr,
+          .placed = run.placement.Live(),
+          .pause_requested = run.pause.Requested()};
+}
+
+void MarkUnfit(Run& run, const Fault& fault) {
+  if (fault.kind != Fault::Kind::kStoreTrouble) run.workers.MarkAtFault(fault.worker);
+  // A file that one worker misses may be the fault of another, which wrote it elsewhere.
+  if (fault.in_background) {
+    for (const v1::StagePlan& stage : StagesOf(run.placement.GetPlan()))
+      run.workers.Recheck(stage.worker().session());
   }
+  run.workers.Demote(fault.worker, Entry::UNFIT, fault.cause, run.Now());
 }
 
-void Blame(Run& run, const RecoverableFailure& setback) {
-  const Failure& failure = setback.GetFailure();
-  Entry* entry = run.roster.Find(setback.worker);
-  if (failure.type == kWrongWeights) {
-    BeginRecovery(run, failure.message, {});
-    GoBack(run);
-  } else if ((failure.type == kDamagedCheckpoint || failure.type == kMissingCheckpoint) &&
-             run.Stored() != nullptr) {
-    run.state.set_failed_reader(setback.worker);
-  } else if (failure.type == kTransfer) {
-    BlameLink(run, setback);
-  } else if (entry == nullptr || failure.type == kNotHeld) {
-    return;
-  } else if (failure.kind == Failure::Kind::kWorkerLost) {
-    run.roster.Remove(setback.worker, run.context.Now());
-  } else if (failure.type == kOutOfMemory) {
-    entry->set_memory_limit(entry->planned_bytes() / 10 * 8);
-  } else {
-    const bool files = failure.type == kNeedsOperator || failure.type == kStoreTrouble;
-    if (failure.type != kStoreTrouble) entry->set_at_fault(true);
-    // A file that one worker misses may be the fault of another, which wrote it elsewhere.
-    for (const v1::StagePlan& stage : StagesOf(run.state.plan())) {
-      if (files && setback.in_background) run.roster.Recheck(stage.worker().session());
-    }
-    const std::string prefix = std::format("worker {}: ", entry->worker().name());
-    run.roster.Demote(setback.worker, files ? Entry::UNFIT : Entry::BACKING_OFF,
-                      failure.message.substr(failure.message.starts_with(prefix) ? prefix.size() : 0),
-                      run.context.Now());
+void Apply(Run& run, const Fault& fault, Response::Blame blame) {
+  using enum Response::Blame;
+  WorkerPool& workers = run.workers;
+  switch (blame) {
+    case kNobody: break;
+    case kLetLeave: workers.MarkLeaving(fault.worker); break;
+    case kForgetWorker: workers.Remove(fault.worker, run.Now()); break;
+    case kRecheckWorker: workers.Recheck(fault.worker); break;
+    case kRecheckPeer:
+      for (const SessionId peer : workers.At(fault.peer)) workers.Recheck(peer, fault.worker);
+      break;
+    case kIsolatePeer:
+      for (const SessionId peer : workers.At(fault.peer))
+        workers.Demote(peer, Entry::UNREACHABLE, fault.Message(), run.Now());
+      break;
+    case kLowerMemory: workers.LowerMemory(fault.worker); break;
+    case kMarkUnfit: MarkUnfit(run, fault); break;
+    case kBackOff:
+      workers.MarkAtFault(fault.worker);
+      workers.Demote(fault.worker, Entry::BACKING_OFF, fault.cause, run.Now());
+      break;
+    case kAskOtherReaders: run.recovery.SetFailedReader(fault.worker); break;
+    case kDiscardWeights:
+      BeginRecovery(run, fault.Message(), {});
+      FallBackToStore(run);
+      break;
   }
-}
-
-void PauseForOperator(Run& run, std::string reason) {
-  run.state.set_pause_reason(std::move(reason));
-  run.state.clear_workers_failed_time_ms();
-  run.state.clear_checkpoint_owed();
-  run.state.set_placed(false);
 }
 
 }  // namespace
 
-Duration HandleFailure(Run& run, const RecoverableFailure& setback) {
-  v1::TrainingState& state = run.state;
-  const Failure& failure = setback.GetFailure();
+Duration HandleFailure(Run& run, const Fault& fault) {
+  using Next = Response::Next;
+  const Response response = RespondTo(fault, CircumstancesOf(run, fault));
   MarkTime(run);
-  if (failure.type == kWorkerLeaving) {
-    if (Entry* entry = run.roster.Find(setback.worker)) entry->set_leaving(true);
-    state.set_placed(false);
-    return {};
+  if (response.counts != Response::Counts::kNot)
+    run.recovery.CountFailure(/*lasting=*/response.counts == Response::Counts::kAsLasting);
+  if (response.next != Next::kWaitForStore) {
+    if (fault.kind != Fault::Kind::kWorkerLeaving) run.Note("failure", fault.Message());
+    run.placement.End();
   }
-  const bool lost = failure.kind == Failure::Kind::kWorkerLost;
-  if (state.failures() == 0) state.clear_lasting_failures();
-  if (!lost) state.set_failures(state.failures() + 1);
-  const Duration pause = state.failures() < 3 ? 0ms : 50ms * (1 << std::min(state.failures() - 3, 7U));
-
-  // The stages stay as they are, unless this one has lost sight of the store.
-  if (failure.type == kStoreTrouble && state.placed() && setback.in_background) {
-    run.roster.Recheck(setback.worker);
-    PauseUntilMended(run, failure.message);
-    return std::max<Duration>(pause, 500ms);
+  Apply(run, fault, response.blame);
+  switch (response.next) {
+    case Next::kPlaceAgain: break;
+    case Next::kRecover:
+      BeginRecovery(run, fault.Message(), fault.detecting);
+      run.Publish("recovering");
+      break;
+    case Next::kWaitForStore: BlockOn(run, fault.Message()); break;
+    case Next::kPause:
+      run.pause.RequestForWorkers(fault.Message(), run.Now());
+      run.schedule.OweNothing();
+      break;
   }
-  run.Note("failure", failure.message);
-  state.set_placed(false);
-  if (!state.pause_reason().empty() && failure.type == kDoubtedStep) return {};
-  // Several workers may each turn out to have a bad mount, beside a good one.
-  const Entry* culprit = run.roster.Find(setback.worker);
-  const bool first_bad_mount = failure.type == kNeedsOperator && culprit != nullptr && !culprit->at_fault();
-  Blame(run, setback);
-  const bool passing = lost || state.has_failed_reader() || failure.type == kTransfer ||
-                       failure.type == kStoreTrouble || failure.type == kOutOfMemory;
-  if (!passing && !first_bad_mount) state.set_lasting_failures(state.lasting_failures() + 1);
-  const bool nobody_else =
-      !run.roster.Any([](const Entry& entry) { return IsStaying(entry) && entry.status() <= Entry::FIT; });
-  if ((failure.type == kNeedsOperator && nobody_else) ||
-      (!passing && state.lasting_failures() >= kMaxFailures)) {
-    const bool operator_paused = !state.pause_reason().empty() && state.workers_failed_time_ms() == 0;
-    PauseForOperator(run, failure.message);
-    if (!operator_paused) state.set_workers_failed_time_ms(ToMillis(run.context.Now()));
-    return {};
-  }
-  BeginRecovery(run, failure.message, setback.detecting);
-  run.Publish("recovering");
-  return pause;
+  return response.delay;
 }
 
-void Dispute(Run& run, const BadStep& bad) {
-  v1::TrainingState& state = run.state;
-  const TimePoint now = run.context.Now();
+void RejectStep(Run& run, const BadStep& bad) {
   if (bad.kind == BadStep::Kind::kReplicasDiffer) {
     for (const SessionId suspect : bad.suspects)
-      run.roster.Demote(suspect, Entry::QUARANTINED, bad.message + ", and the others agree", now);
+      run.workers.Demote(suspect, Entry::QUARANTINED, bad.message + ", and the others agree", run.Now());
     throw RecoverableFailure(
-        {.type = std::string(bad.suspects.empty() ? kWrongWeights : kDoubtedStep), .message = bad.message});
+        {bad.suspects.empty() ? Fault::Kind::kWrongWeights : Fault::Kind::kBadStep, bad.message});
   }
-  if (state.has_doubted_step() && state.doubted_step() == state.step()) {
-    for (const SessionId suspect : state.suspects()) run.roster.Recheck(suspect);
-    state.clear_doubted_step();
-    PauseForOperator(run, bad.message +
-                              ", twice, so no update was made; `swarmctl train resume --skip-step` goes on "
-                              "with other samples, and "
-                              "`train set` can lower optimizer.lr or wire.loss_scale");
+  if (run.recovery.SuspectStep() == run.weights.Step()) {
+    for (const SessionId suspect : run.recovery.TakeSuspects()) run.workers.Recheck(suspect);
+    run.pause.RequestForFault(
+        bad.message +
+        ", twice, so no update was made; `swarmctl train resume --skip-step` goes on with "
+        "other samples, and `train set` can lower optimizer.lr or wire.loss_scale");
+    run.schedule.OweNothing();
   } else {
-    state.set_doubted_step(state.step());
-    state.mutable_suspects()->Assign(bad.suspects.begin(), bad.suspects.end());
+    run.recovery.Suspect(run.weights.Step(), bad.suspects);
     for (const SessionId suspect : bad.suspects)
-      run.roster.Demote(suspect, Entry::BACKING_OFF, bad.message, now);
+      run.workers.Demote(suspect, Entry::BACKING_OFF, bad.message, run.Now());
   }
-  throw RecoverableFailure({.type = std::string(kDoubtedStep), .message = bad.message});
+  throw RecoverableFailure({Fault::Kind::kBadStep, bad.message});
 }
 
 void NoteStep(Run& run) {
-  v1::TrainingState& state = run.state;
-  if (state.has_doubted_step() && state.doubted_step() < state.step()) {
-    state.clear_doubted_step();
-    for (const SessionId suspect : state.suspects()) {
-      // One that the run could not do without has just got it right.
-      const Entry* entry = run.roster.Find(suspect);
-      if (entry == nullptr || StageOf(state.plan(), suspect) != nullptr) continue;
+  run.recovery.ClearFailures();
+  if (run.recovery.SuspectStep().value_or(INT64_MAX) < run.weights.Step()) {
+    for (const SessionId suspect : run.recovery.TakeSuspects()) {
+      // A suspect that the run could not do without has just got the step right.
+      const Entry* entry = run.workers.Find(suspect);
+      if (entry == nullptr || StageOf(run.placement.GetPlan(), suspect) != nullptr) continue;
       const std::string trouble =
-          std::format("its part of step {} was not finite, and another worker's was", state.step());
+          std::format("its part of step {} was not finite, and another worker's was", run.weights.Step());
       run.Note("worker", std::format("worker {} is set aside: {}", entry->worker().name(), trouble));
-      run.roster.Demote(suspect, Entry::QUARANTINED, trouble, run.context.Now());
+      run.workers.Demote(suspect, Entry::QUARANTINED, trouble, run.Now());
     }
   }
-  if (state.has_recovery() && state.step() >= state.recovery().step()) EndRecovery(run);
+  EndRecoveryIfCaughtUp(run);
 }
 
 void NoteLoss(Run& run, const v1::StageWorker& worker) {
-  run.roster.CountLoss(worker.session(), run.context.Now());
-  const Entry* entry = run.roster.Find(worker.session());
-  if (StageOf(run.state.plan(), worker.session()) == nullptr || !run.state.has_recovery() ||
+  run.workers.CountLoss(worker.session(), run.Now());
+  const Entry* entry = run.workers.Find(worker.session());
+  if (StageOf(run.placement.GetPlan(), worker.session()) == nullptr || run.recovery.Current() == nullptr ||
       (entry != nullptr && entry->leaving()))
     return;
-  run.state.mutable_recovery()->set_cause(std::format("worker {} was lost", worker.name()));
-  ShowRecovery(run);
+  run.recovery.SetCause(std::format("worker {} was lost", worker.name()));
 }
 
-void GoBack(Run& run) {
+void FallBackToStore(Run& run) {
   BeginRecovery(run, "some layers had no copy left", {});
   run.GoBack();
-  run.state.mutable_recovery()->set_resumed_step(run.state.step());
-  ShowRecovery(run);
+  run.recovery.SetResumedStep(run.weights.Step());
 }
 
 void NotePlaced(Run& run) {
   MarkTime(run);
-  if (!run.state.has_checkpoint_owed()) run.progress.retrying = false;
-  if (!run.state.has_recovery()) return;
-  run.state.mutable_recovery()->set_placed_time_ms(ToMillis(run.context.Now()));
-  if (run.state.step() >= run.state.recovery().step()) EndRecovery(run);
+  if (!run.schedule.Owed()) run.pause.Unblock();
+  if (run.recovery.Current() != nullptr) run.recovery.SetPlacedTime(run.Now());
+  EndRecoveryIfCaughtUp(run);
 }
 
-void PauseUntilMended(Run& run, const std::string& cause) {
-  if (!std::exchange(run.progress.retrying, true)) {
-    ++run.progress.pauses;
-    run.Note("pause", cause);
-  }
-  run.progress.status = "paused";
-  run.Publish(cause + "; the run goes on by itself once that is mended");
+void BlockOn(Run& run, const std::string& cause) {
+  if (run.pause.Block(cause)) run.Note("pause", cause);
+  run.Publish();
 }
 
 }  // namespace swarmflow::training

@@ -1,10 +1,9 @@
 #include "workflows/reporting/chart.h"
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "common/repeated.h"
 #include "common/text.h"
+#include "training_sdk/model_layout.h"
 #include "workflows/placement/planner.h"
-#include "workflows/reporting/metrics_log.h"
 
 namespace swarmflow::training {
 namespace {

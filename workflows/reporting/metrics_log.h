@@ -8,10 +8,13 @@
 namespace swarmflow::training {
 
 // A run's losses and events, as lines of JSON, until they are in its log. No step's line is dropped: the run
-// waits while the journal is full. Events that the store does not take for a long time are, oldest first.
+// waits while too many are waiting. Events that the store does not take for a long time are, oldest first.
 class MetricsLog {
  public:
   explicit MetricsLog(v1::MetricsLogState& state) : state_(state) {}
+
+  // Parts of the log are numbered from the one after this.
+  void BeginAfterPart(std::int64_t part) { state_.set_log_part(part); }
 
   // Each does nothing, and says so, for a step that has its line already.
   bool AddStep(TimePoint now, std::int64_t step, double loss, double gradient_norm, double learning_rate);
@@ -41,10 +44,5 @@ class MetricsLog {
 
   v1::MetricsLogState& state_;
 };
-
-template <class Repeated>
-void KeepLast(Repeated& items, std::int64_t count) {
-  if (items.size() > count) items.erase(items.begin(), items.end() - count);
-}
 
 }  // namespace swarmflow::training

@@ -3,18 +3,21 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "common/repeated.h"
 #include "swarmflow/training/workflow.h"
+#include "training_sdk/config_json.h"
 #include "training_sdk/contract.h"
-#include "workflows/operator/steering.h"
-#include "workflows/state/ledger.h"
+#include "training_sdk/model_layout.h"
+#include "workflows/state/run_state.h"
 #include "workflows/state/saved_run.h"
 
 namespace swarmflow::training {
 namespace {
 
 using Attributes = nlohmann::ordered_json;
+
+// Release 0.1 told a pause by an operator from any other by this reason.
+constexpr std::string_view kReleasedOperatorsPause = "an operator has paused it";
 
 template <class Message>
 Message MessageIn(const Attributes& payload) {
@@ -25,32 +28,40 @@ Message MessageIn(const Attributes& payload) {
   return message;
 }
 
-// The state that the released workflow began this history with.
-SavedRun StateAtStart(const Attributes& started) {
-  nlohmann::json input = started.at("spec").at("input").at("json");
-  if (input.contains("state")) input["state"] = {{"protobuf", input["state"]}};
-  SavedRun saved = ReadInput(input, started.at("workflow_id"), started.at("run_id"));
-  v1::RetiredTrainingState retired;
-  std::ignore = retired.ParseFromString(saved.state.SerializeAsString());
-  saved.state.DiscardUnknownFields();
+// What the released workflow began this history with.
+struct Start {
+  v1::ReleasedTrainingState state;
+  Progress progress;
+};
 
-  v1::CatalogState& catalog = *saved.state.mutable_checkpoints();
-  CheckpointCatalog checkpoints(catalog);
-  for (const v1::CheckpointReference& checkpoint : retired.checkpoints())
-    checkpoints.Add(checkpoint, std::nullopt);
-  if (retired.has_best()) checkpoints.Add(retired.best().checkpoint(), retired.best().loss());
-  *catalog.mutable_deletable() = retired.deletable_folders();
-  *catalog.mutable_unfinished() = retired.discarded_folders();
-  saved.state.mutable_journal()->set_last_step(saved.state.step());
-  saved.state.mutable_journal()->set_last_validated_step(saved.state.evaluated_step());
-  return saved;
+Start StartOf(const Attributes& started) {
+  const nlohmann::json input = started.at("spec").at("input").at("json");
+  if (input.contains("state"))
+    return {MessageIn<v1::ReleasedTrainingState>({{"protobuf", input["state"].get<std::string>()}}),
+            input.at("progress").get<Progress>()};
+  const v1::SettingsState settings =
+      FromRequest(input.get<Request>(),
+                  {.workflow_id = started.at("workflow_id"), .run_id = started.at("run_id")})
+          .settings();
+  Start start;
+  *start.state.mutable_run() = settings.run();
+  start.state.set_notify(settings.notify());
+  return start;
 }
 
 // Follows what the released workflow did, by what it asked of workers and by the progress and the events that
 // it published.
-class HistoryReader : private Ledger {
+class HistoryReader {
  public:
-  explicit HistoryReader(SavedRun start) : Ledger(std::move(start.state), std::move(start.progress)) {}
+  explicit HistoryReader(Start start) : state_(std::move(start.state)), progress_(std::move(start.progress)) {
+    for (const v1::CheckpointReference& checkpoint : state_.checkpoints())
+      checkpoints_.Add(checkpoint, std::nullopt);
+    if (state_.has_best()) checkpoints_.Add(state_.best().checkpoint(), state_.best().loss());
+    *catalog_.mutable_deletable() = state_.deletable_folders();
+    *catalog_.mutable_unfinished() = state_.discarded_folders();
+    state_.mutable_log()->set_last_step(state_.step());
+    state_.mutable_log()->set_last_validated_step(state_.evaluated_step());
+  }
 
   // `shown` says whether the workflow came to see the event.
   void Read(const HistoryEvent& event, bool shown) {
@@ -65,64 +76,144 @@ class HistoryReader : private Ledger {
     if (event.type == "MemoUpdated" && fields.at("key") == kEventsMemo)
       OnEvents(fields.at("value").at("json"));
     if (event.type == "UpdateAccepted" && fields.at("update").at("name") == kRollBack.name)
-      state.set_rollback_asked(fields.at("update").at("input").at("json"));
+      state_.set_rollback_asked(fields.at("update").at("input").at("json"));
     if (event.type == "WorkflowSignaled" && shown && fields.at("name") == kControl.name &&
         fields.value("input", Attributes::object()).value("json", Attributes()) == "pause" &&
-        state.pause_reason().empty())
-      state.set_pause_reason(kOperatorsPause);
+        state_.pause_reason().empty())
+      state_.set_pause_reason(kReleasedOperatorsPause);
   }
 
-  SavedRun Finish() {
-    if (progress.status == "paused" && !progress.retrying && !last_pause_.empty())
-      state.set_pause_reason(last_pause_);
-    if (state.has_decision() && state.decision().step() + 1 != state.step()) state.clear_decision();
-    if (StoredStep() > state.step()) {
-      // The released workflow gave that checkpoint up on one worker's word, and has not deleted it yet.
-      state.set_furthest_step(std::max(state.furthest_step(), StoredStep()));
-      state.clear_recent_losses();
-      GoBack();
-      state.mutable_journal()->clear_unlogged_steps();
-      state.mutable_journal()->set_last_step(state.step());
+  v1::TrainingState Finish() {
+    if (state_.has_decision() && state_.decision().step() + 1 != state_.step()) state_.clear_decision();
+    if (StoredStep() > state_.step()) ReturnToStoredStep();
+    v1::TrainingState run;
+    *run.mutable_settings()->mutable_run() = state_.run();
+    *run.mutable_settings()->mutable_overrides() = state_.overrides();
+    run.mutable_settings()->set_notify(state_.notify());
+    *run.mutable_recipes()->mutable_redrawn_steps() = state_.skipped_steps();
+    if (state_.has_rollback_asked()) run.mutable_rollback()->set_asked(state_.rollback_asked());
+    run.mutable_placement()->set_number(state_.placement());
+    *run.mutable_placement()->mutable_layer_kinds() = state_.layer_kinds();
+    *run.mutable_checkpoints() = catalog_;
+    run.mutable_recovery()->set_count(progress_.recoveries);
+    run.mutable_recovery()->set_last_description(progress_.last_recovery.value_or(""));
+    run.mutable_throughput()->set_timed_tokens(state_.timed_tokens());
+    run.mutable_throughput()->set_timed_ms(state_.timed_ms());
+    run.mutable_throughput()->set_mark_time_ms(ToMillis(now_));
+    *run.mutable_log() = state_.log();
+    *run.mutable_chart() = state_.chart();
+    run.mutable_iteration()->set_first_step(state_.furthest_step());
+    if (progress_.status == "completed") run.set_end(v1::TrainingState::COMPLETED);
+    if (progress_.status == "canceled") run.set_end(v1::TrainingState::CANCELED);
+    // Only the holders matter, and a holder that is leaving would not be found again.
+    for (const v1::PooledWorker& entry : state_.workers() | std::views::filter(&v1::PooledWorker::holds)) {
+      v1::PooledWorker& holder = *run.mutable_workers()->add_workers();
+      *holder.mutable_worker() = entry.worker();
+      holder.set_holds(true);
     }
-    Reconfigure();
-    // A checkpoint that was under way is written again, in the next placement.
-    if (state.has_checkpoint_owed() && state.checkpoint_owed() <= StoredStep()) state.clear_checkpoint_owed();
-    state.set_placed(false);
-    // Only its holders matter, and one that is leaving would not be found again.
-    EraseIf(*state.mutable_roster(), [](const v1::PooledWorker& entry) { return !entry.holds(); });
-    for (v1::PooledWorker& entry : *state.mutable_roster()) {
-      const v1::StageWorker worker = entry.worker();
-      entry.Clear();
-      *entry.mutable_worker() = worker;
-      entry.set_holds(true);
-    }
-    state.clear_plan();
-    state.clear_recovery();
-    state.clear_failures();
-    state.clear_doubted_step();
-    state.clear_waiting_time_ms();
-    state.clear_evaluated_batches();
-    state.clear_evaluated_loss_sum();
-    Mark(now_, /*counts=*/false);
-    return {state, progress};
+    ConvertWeights(*run.mutable_weights());
+    ConvertPause(*run.mutable_pause());
+    ConvertWhatIsDue(run);
+    return run;
   }
 
  private:
+  [[nodiscard]] std::int64_t StoredStep() const {
+    const v1::CheckpointReference* newest = checkpoints_.Newest(INT64_MAX);
+    return newest == nullptr ? state_.run().origin().step() : newest->step();
+  }
+
+  // The released workflow gave that checkpoint up on one worker's word, and has not deleted it yet.
+  void ReturnToStoredStep() {
+    state_.set_step(StoredStep());
+    state_.set_furthest_step(std::max(state_.furthest_step(), StoredStep()));
+    state_.set_lineage(state_.lineage() + 1);
+    state_.clear_decision();
+    state_.clear_recent_losses();
+    state_.mutable_log()->clear_unlogged_steps();
+    state_.mutable_log()->set_last_step(StoredStep());
+  }
+
+  void ConvertWeights(v1::WeightsState& weights) const {
+    weights.set_step(state_.step());
+    weights.set_furthest_step(state_.furthest_step());
+    weights.set_lineage(state_.lineage());
+    if (state_.has_decision()) *weights.mutable_decision() = state_.decision();
+    *weights.mutable_recent_losses() = state_.recent_losses();
+    weights.set_steps_recomputed(progress_.steps_recomputed);
+    weights.set_irreproducible(!progress_.reproducible);
+    if (progress_.gradient_norm) weights.set_gradient_norm(*progress_.gradient_norm);
+    if (progress_.learning_rate) weights.set_learning_rate(*progress_.learning_rate);
+  }
+
+  void ConvertPause(v1::PauseState& pause) const {
+    const bool halted = progress_.status == "paused" && !progress_.retrying;
+    const std::string& reason = halted && !last_pause_.empty() ? last_pause_ : state_.pause_reason();
+    pause.set_count(progress_.pauses);
+    if (reason.empty()) return;
+    pause.set_cause(reason == kReleasedOperatorsPause ? v1::PauseState::OPERATOR : v1::PauseState::FAULT);
+    pause.set_reason(reason);
+    pause.set_halted(halted);
+  }
+
+  // Today's loop begins with the next step, so what it would have asked for after the last one is owed.
+  void ConvertWhatIsDue(v1::TrainingState& run) const {
+    const std::int64_t step = state_.furthest_step();
+    const Config config = Settings(*run.mutable_settings()).At(step);
+    v1::ValidationState& validation = *run.mutable_validation();
+    validation.set_step(std::min(state_.evaluated_step(), state_.step()));
+    if (progress_.validation_loss && validation.step() == state_.evaluated_step())
+      validation.set_loss(*progress_.validation_loss);
+    if (step > state_.evaluated_step() && Validation::Configured(config, step))
+      validation.set_asked_step(step);
+
+    CheckpointSchedule schedule(*run.mutable_schedule());
+    schedule.RestartClock(now_);
+    if (state_.checkpoint_owed() > StoredStep()) schedule.Owe(state_.checkpoint_owed());
+    if (step > StoredStep() && schedule.Configured(config.checkpoint, step, now_)) schedule.Owe(step);
+    if (progress_.weights_sha256) schedule.RecordFinalDigest(step, *progress_.weights_sha256);
+  }
+
+  void OnPrepared(const v1::PrepareResult& prepared) {
+    *state_.mutable_run() = prepared.run();
+    state_.set_placement(prepared.last_placement());
+    state_.mutable_log()->set_log_part(prepared.last_log_part());
+    state_.set_step(StoredStep());
+    state_.set_furthest_step(state_.step());
+    state_.set_evaluated_step(state_.step());
+  }
+
+  // The released workflow gave the later steps up as soon as a rollback began.
+  void OnRollback(std::int64_t step) {
+    state_.clear_rollback_asked();
+    committed_.clear();
+    checkpoints_.DropAfter(step);
+    log_.EndAt(step);
+    chart_.EndAt(step);
+    const std::int64_t kept =
+        std::max<std::int64_t>(state_.recent_losses_size() - (state_.furthest_step() - step), 0);
+    state_.mutable_recent_losses()->Truncate(static_cast<int>(kept));
+    state_.set_furthest_step(step);
+    for (v1::ConfigOverride& change : *state_.mutable_overrides())
+      change.set_step(std::min(change.step(), step));
+    state_.set_checkpoint_owed(step);
+  }
+
   template <class Input>
   Input Enter(const Attributes& payload) {
     const auto input = MessageIn<Input>(payload);
-    state.set_placement(std::max(state.placement(), input.key().placement()));
-    state.set_lineage(input.weights().lineage());
+    state_.set_placement(std::max(state_.placement(), input.key().placement()));
+    state_.set_lineage(input.weights().lineage());
     return input;
   }
 
   v1::PooledWorker* EntryOf(SessionId session) {
-    const auto found = std::ranges::find(*state.mutable_roster(), session, [](const v1::PooledWorker& entry) {
-      return entry.worker().session();
-    });
-    return found == state.mutable_roster()->end() ? nullptr : &*found;
+    const auto found =
+        std::ranges::find(*state_.mutable_workers(), session,
+                          [](const v1::PooledWorker& entry) { return entry.worker().session(); });
+    return found == state_.mutable_workers()->end() ? nullptr : &*found;
   }
-  // Of the worker that it is pinned to, or null.
+  // The entry of the worker that the activity is pinned to, or null.
   v1::PooledWorker* EntryOf(const Attributes& activity) {
     return EntryOf(std::stoull(activity.at("session").get<std::string>(), nullptr, 16));
   }
@@ -132,39 +223,39 @@ class HistoryReader : private Ledger {
     const Attributes input = activity.value("input", Attributes::object());
     if (type == kListHeldLayers.name) {
       if (const auto listing = Enter<v1::ListHeldLayersInput>(input); listing.has_decision())
-        *state.mutable_decision() = listing.decision();
+        *state_.mutable_decision() = listing.decision();
     } else if (type == kLoad.name) {
       const auto load = Enter<v1::LoadInput>(input);
       v1::PooledWorker* entry = EntryOf(activity);
       if (entry == nullptr) return;
       entry->set_holds(true);
       const std::string& kind = entry->worker().arithmetic();
-      while (state.layer_kinds_size() < LayerCount(config.model)) state.add_layer_kinds(kind);
+      const int layers = LayerCount(ParseConfig(nlohmann::json::parse(state_.run().config())).model);
+      while (state_.layer_kinds_size() < layers) state_.add_layer_kinds(kind);
       for (auto layer = static_cast<int>(load.first_layer()); std::cmp_less(layer, load.end_layer()); ++layer)
-        state.set_layer_kinds(layer, kind);
+        state_.set_layer_kinds(layer, kind);
     } else if (type == kRelease.name) {
       if (v1::PooledWorker* entry = EntryOf(activity)) entry->set_holds(false);
     } else if (type == kUpdate.name) {
-      *state.mutable_decision() = MessageIn<v1::UpdateInput>(input).decision();
+      *state_.mutable_decision() = MessageIn<v1::UpdateInput>(input).decision();
     } else if (type == kEvaluate.name) {
       evaluating_ = MessageIn<v1::EvaluateInput>(input).step();
     } else if (type == kSnapshot.name) {
       const auto snapshot = Enter<v1::SnapshotInput>(input);
-      checkpoints.Begin(snapshot.folder());
-      state.set_checkpoint_owed(std::max(state.checkpoint_owed(), snapshot.weights().version()));
+      checkpoints_.Begin(snapshot.folder());
+      state_.set_checkpoint_owed(std::max(state_.checkpoint_owed(), snapshot.weights().version()));
     } else if (type == kFlush.name) {
       OnFlush(MessageIn<v1::FlushInput>(input));
     }
   }
 
-  // It may not have been done, so its part of the log is written again.
+  // The flush may not have been done, so its part of the log is written again.
   void OnFlush(const v1::FlushInput& flush) {
-    v1::CatalogState& catalog = *state.mutable_checkpoints();
-    EraseIf(*catalog.mutable_kept(), [&](const v1::KeptCheckpoint& kept) {
+    EraseIf(*catalog_.mutable_kept(), [&](const v1::KeptCheckpoint& kept) {
       return std::ranges::contains(flush.folders(), kept.reference().folder());
     });
-    *catalog.mutable_deletable() = flush.folders();
-    v1::MetricsLogState& lines = *state.mutable_journal();
+    *catalog_.mutable_deletable() = flush.folders();
+    v1::MetricsLogState& lines = *state_.mutable_log();
     lines.set_log(flush.log());
     if (lines.log_part() == flush.log_part()) return;
     lines.set_log_part(flush.log_part());
@@ -175,58 +266,55 @@ class HistoryReader : private Ledger {
   void OnCompleted(const std::string& type, const Attributes& result, bool shown) {
     if (type == kWatchWorkers.name) {
       for (const v1::StageWorker& worker : MessageIn<v1::WatchWorkersResult>(result).workers()) {
-        if (EntryOf(worker.session()) == nullptr) *state.add_roster()->mutable_worker() = worker;
+        if (EntryOf(worker.session()) == nullptr) *state_.add_workers()->mutable_worker() = worker;
       }
     } else if (type == kPrepare.name) {
-      RecordPrepared(MessageIn<v1::PrepareResult>(result), now_);
+      OnPrepared(MessageIn<v1::PrepareResult>(result));
     } else if (type == kCommitCheckpoint.name) {
       const v1::CheckpointReference checkpoint = MessageIn<v1::CommitCheckpointResult>(result).checkpoint();
       committed_[checkpoint.step()] = checkpoint;
       if (shown) return;
       Keep(checkpoint.step());
-      progress.checkpoint_step = checkpoint.step();
+      progress_.checkpoint_step = checkpoint.step();
     }
   }
 
   void Keep(std::int64_t step) {
     if (const auto committed = committed_.extract(step))
-      checkpoints.Add(committed.mapped(),
-                      validated_.contains(step) ? std::optional(validated_.at(step)) : std::nullopt);
+      checkpoints_.Add(committed.mapped(),
+                       validated_.contains(step) ? std::optional(validated_.at(step)) : std::nullopt);
   }
 
   void OnProgress(Progress next) {
-    if (next.step < state.step()) {
+    if (next.step < state_.step()) {
       // The released workflow logged a step again when it made it again.
-      v1::MetricsLogState& lines = *state.mutable_journal();
+      v1::MetricsLogState& lines = *state_.mutable_log();
       EraseIf(*lines.mutable_unlogged_steps(), [&](const auto& line) { return line.step() > next.step; });
       lines.set_last_step(next.step);
       lines.set_last_validated_step(std::min(lines.last_validated_step(), next.step));
-      state.set_evaluated_step(std::min(state.evaluated_step(), next.step));
-      state.set_lineage(state.lineage() + 1);
-      state.clear_decision();
-      state.clear_validation_loss();
-    } else if (next.step > state.step() && next.loss) {
-      if (next.step > state.furthest_step()) state.add_recent_losses(*next.loss);
-      state.set_furthest_step(std::max(state.furthest_step(), next.step));
-      state.clear_validation_loss();
-      if (journal.AddStep(now_, next.step, *next.loss, next.gradient_norm.value_or(0),
-                          next.learning_rate.value_or(0)))
-        chart.AddLoss(next.step, *next.loss);
+      state_.set_evaluated_step(std::min(state_.evaluated_step(), next.step));
+      state_.set_lineage(state_.lineage() + 1);
+      state_.clear_decision();
+    } else if (next.step > state_.step() && next.loss) {
+      if (next.step > state_.furthest_step()) state_.add_recent_losses(*next.loss);
+      state_.set_furthest_step(std::max(state_.furthest_step(), next.step));
+      if (log_.AddStep(now_, next.step, *next.loss, next.gradient_norm.value_or(0),
+                       next.learning_rate.value_or(0)))
+        chart_.AddLoss(next.step, *next.loss);
     } else if (evaluating_ == next.step && next.validation_loss &&
-               next.validation_loss != progress.validation_loss) {
+               next.validation_loss != progress_.validation_loss) {
       const double loss = validated_[next.step] = *next.validation_loss;
-      if (journal.AddValidation(now_, next.step, loss)) chart.AddValidationLoss(next.step, loss);
-      checkpoints.SetValidationLoss(next.step, loss);
-      state.set_validation_loss(loss);
-      state.set_evaluated_step(next.step);
+      if (log_.AddValidation(now_, next.step, loss)) chart_.AddValidationLoss(next.step, loss);
+      checkpoints_.SetValidationLoss(next.step, loss);
+      state_.set_evaluated_step(next.step);
     }
-    state.set_step(next.step);
+    state_.set_step(next.step);
     if (next.checkpoint_step) Keep(*next.checkpoint_step);
-    progress = std::move(next);
+    progress_ = std::move(next);
   }
 
   void OnEvents(const std::string& recent) {
-    v1::MetricsLogState& lines = *state.mutable_journal();
+    v1::MetricsLogState& lines = *state_.mutable_log();
     lines.clear_recent_events();
     for (const std::string& line :
          std::vector<std::string>(absl::StrSplit(recent, '\n', absl::SkipEmpty()))) {
@@ -241,27 +329,30 @@ class HistoryReader : private Ledger {
 
   void OnEvent(const std::string& kind, const nlohmann::json& event) {
     if (kind == "set") {
-      v1::ConfigOverride& amendment = *state.add_amendments();
-      amendment.set_step(event.at("after_step"));
-      amendment.set_key(event.at("key").get<std::string>());
-      amendment.set_value(event.at("value").dump());
+      v1::ConfigOverride& change = *state_.add_overrides();
+      change.set_step(event.at("after_step"));
+      change.set_key(event.at("key").get<std::string>());
+      change.set_value(event.at("value").dump());
     } else if (kind == "skip") {
-      state.add_skipped_steps(event.at("after_step"));
+      state_.add_skipped_steps(event.at("after_step"));
     } else if (kind == "rollback") {
-      state.clear_rollback_asked();
-      committed_.clear();
-      GiveUpStepsAfter(event.at("after_step"));
-      state.set_checkpoint_owed(event.at("after_step"));
+      OnRollback(event.at("after_step"));
     } else if (kind == "pause") {
       last_pause_ = event.at("text");
     } else if (kind == "resume") {
       last_pause_.clear();
-      state.clear_pause_reason();
+      state_.clear_pause_reason();
     } else if (kind == "recovery") {
-      chart.AddRecovery(event.at("at_step"), event.at("cause").get<std::string>());
+      chart_.AddRecovery(event.at("at_step"), event.at("cause").get<std::string>());
     }
   }
 
+  v1::ReleasedTrainingState state_;
+  Progress progress_;
+  v1::CatalogState catalog_;
+  CheckpointCatalog checkpoints_{catalog_};
+  MetricsLog log_{*state_.mutable_log()};
+  Chart chart_{*state_.mutable_chart()};
   TimePoint now_;
   std::map<std::uint32_t, std::string> types_;  // Of the activities that have not been canceled, by number.
   std::map<std::int64_t, v1::CheckpointReference> committed_;  // Until the progress shows them.
@@ -272,14 +363,14 @@ class HistoryReader : private Ledger {
 
 }  // namespace
 
-nlohmann::json CarryOver(const std::vector<HistoryEvent>& history) {
+Request CarryOver(const std::vector<HistoryEvent>& history) {
   std::int64_t last_shown = 0;
   for (const HistoryEvent& event : history) {
     if (event.type == "WorkflowTaskCompleted") last_shown = event.attributes.at("through_event_id");
   }
-  HistoryReader reader(StateAtStart(history.front().attributes));
+  HistoryReader reader(StartOf(history.front().attributes));
   for (const HistoryEvent& event : history) reader.Read(event, event.id <= last_shown);
-  return WriteInput(reader.Finish());
+  return ToRequest(reader.Finish());
 }
 
 }  // namespace swarmflow::training

@@ -7,48 +7,45 @@
 namespace swarmflow::training {
 namespace {
 
-SavedRun FirstState(const nlohmann::json& input, const std::string& workflow_id, const std::string& run_id) {
-  Request request;
+v1::TrainingState FirstState(const Request& request, const WorkflowInfo& workflow) {
   try {
-    input.get_to(request);
-    const nlohmann::json known = request;
-    for (const auto& item : input.items()) {
-      if (!known.contains(item.key()))
-        throw ConfigError(std::format("a request has no field {}", item.key()));
-    }
     ValidateConfig(request.config);
     if (request.config.checkpoint.dir.empty()) throw ConfigError("checkpoint.dir is not set");
-  } catch (const std::exception& error) {
+  } catch (const ConfigError& error) {
     throw ApplicationError({.type = "InvalidConfig", .message = error.what(), .non_retryable = true});
   }
-  SavedRun saved{.progress = {.id = workflow_id}};
-  saved.state.set_notify(request.notify);
-  v1::RunIdentity& run = *saved.state.mutable_run();
-  run.set_training_id(run_id);
-  run.set_workflow_id(workflow_id);
+  v1::TrainingState state;
+  v1::SettingsState& settings = *state.mutable_settings();
+  settings.set_notify(request.notify);
+  settings.set_task_queue(request.task_queue);
+  v1::RunIdentity& run = *settings.mutable_run();
+  run.set_training_id(workflow.run_id);
+  run.set_workflow_id(workflow.workflow_id);
   run.set_config(ConfigToJson(request.config).dump());
   run.set_reread_data(request.reread_data);
   run.set_adopt_checkpoints(request.adopt_checkpoints);
   if (!request.from.empty()) run.mutable_origin()->set_folder(request.from);
-  return saved;
+  if (!request.loop_state.is_null()) state.mutable_iteration()->set_loop_state(request.loop_state.dump());
+  return state;
 }
 
 }  // namespace
 
-SavedRun ReadInput(const nlohmann::json& input, const std::string& workflow_id, const std::string& run_id) {
-  if (!input.contains("state")) return FirstState(input, workflow_id, run_id);
-  SavedRun saved{.progress = input.at("progress").get<Progress>()};
+v1::TrainingState FromRequest(const Request& request, const WorkflowInfo& workflow) {
+  if (request.state.is_null()) return FirstState(request, workflow);
+  v1::TrainingState state;
   std::string bytes;
-  if (!absl::Base64Unescape(input.at("state").at("protobuf").get<std::string>(), &bytes) ||
-      !saved.state.ParseFromString(bytes))
+  if (!request.state.contains("protobuf") ||
+      !absl::Base64Unescape(request.state["protobuf"].get<std::string>(), &bytes) ||
+      !state.ParseFromString(bytes))
     throw ApplicationError(
         {.type = "InvalidState", .message = "the input's state is not one that a run has saved"});
-  return saved;
+  return state;
 }
 
-nlohmann::json WriteInput(const SavedRun& run) {
-  return {{"state", {{"protobuf", absl::Base64Escape(run.state.SerializeAsString())}}},
-          {"progress", run.progress}};
+Request ToRequest(const v1::TrainingState& state) {
+  return {.config = ParseConfig(nlohmann::json::parse(state.settings().run().config())),
+          .state = {{"protobuf", absl::Base64Escape(state.SerializeAsString())}}};
 }
 
 }  // namespace swarmflow::training

@@ -1,21 +1,16 @@
 #pragma once
 
-#include "swarmflow/training/progress.h"
+#include "swarmflow/training/workflow.h"
 #include "swarmflow/v1/training_state.pb.h"
+#include "swarmflow/workflow.h"
 
 namespace swarmflow::training {
 
-// What the training workflow begins with.
-struct SavedRun {
-  v1::TrainingState state;
-  Progress progress;
-};
+// The state of a new run, or the one that ToRequest was given. Throws ApplicationError.
+v1::TrainingState FromRequest(const Request& request, const WorkflowInfo& workflow);
 
-// Takes a Request, or what WriteInput gave. Throws ApplicationError.
-SavedRun ReadInput(const nlohmann::json& input, const std::string& workflow_id, const std::string& run_id);
-
-// For continuing as new: {"state": {"protobuf": base64}, "progress": ...}. A worker of release 0.1 expects a
-// string as the state, so it leaves the task to another and does the run no harm.
-nlohmann::json WriteInput(const SavedRun& run);
+// The input for continuing as new. Its state is {"protobuf": base64}. A worker of release 0.1 expects a
+// string there, so it leaves the task to another and does the run no harm.
+Request ToRequest(const v1::TrainingState& state);
 
 }  // namespace swarmflow::training

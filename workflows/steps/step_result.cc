@@ -4,10 +4,9 @@
 #include <cmath>
 #include <format>
 #include <map>
-#include <numbers>
 #include <ranges>
 
-#include "activities/backends/libtorch/models/model_shape.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
 namespace {
@@ -96,48 +95,42 @@ std::optional<BadStep> FindNotFinite(const Config& config, std::int64_t step, co
 
 }  // namespace
 
-double LearningRate(const Config& config, std::int64_t step) {
-  const OptimizerConfig& optimizer = config.optimizer;
-  if (step < optimizer.warmup_steps) {
-    return optimizer.lr * static_cast<double>(step + 1) / static_cast<double>(optimizer.warmup_steps);
-  }
-  if (optimizer.schedule == Schedule::kConstant) return optimizer.lr;
-  const double done = static_cast<double>(step - optimizer.warmup_steps) /
-                      static_cast<double>(config.steps - optimizer.warmup_steps);
-  return optimizer.min_lr + ((optimizer.lr - optimizer.min_lr) * (1 + std::cos(std::numbers::pi * done)) / 2);
-}
-
-std::expected<StepDecision, BadStep> Decide(const Config& config, std::int64_t step, const v1::Plan& plan,
-                                            const std::vector<v1::StepSummary>& summaries) {
+std::expected<StepResult, BadStep> CombineSummaries(const Config& config, std::int64_t step,
+                                                    const v1::Plan& plan,
+                                                    const std::vector<v1::StepSummary>& summaries) {
   const Reports reports(config, plan, summaries);
   if (auto bad = CompareReplicas(config, step, reports,
                                  [](const auto& layer) { return std::to_string(layer.digest()); }))
     return std::unexpected(std::move(*bad));
-  StepDecision decided;
-  decided.loss = SumInOrder(reports.losses) / static_cast<double>(config.batch.microbatches);
-  if (auto bad = FindNotFinite(config, step, reports, decided.loss)) return std::unexpected(std::move(*bad));
+  StepResult result;
+  result.loss = SumInOrder(reports.losses) / static_cast<double>(config.batch.microbatches);
+  if (auto bad = FindNotFinite(config, step, reports, result.loss)) return std::unexpected(std::move(*bad));
   if (auto bad =
           CompareReplicas(config, step, reports, [](const auto& layer) { return layer.SerializeAsString(); }))
     return std::unexpected(std::move(*bad));
 
-  std::vector<double> squared_norms;
   for (const auto& replicas : reports.layers)
-    squared_norms.push_back(SumInOrder(replicas.front().layer->squared_norms()));
-  const double total = SumInOrder(squared_norms);
-  decided.gradient_norm = std::sqrt(total);
-  decided.decision.set_step(step);
-  decided.decision.set_loss_scale(config.wire.loss_scale);
-  decided.decision.set_learning_rate(LearningRate(config, step));
-  for (const double own : squared_norms) {
-    decided.decision.add_clip_factors(
-        ClipFactor(config.optimizer.clip_scope == ClipScope::kGlobal ? total : own, config.optimizer.clip));
-  }
+    result.squared_norms.push_back(SumInOrder(replicas.front().layer->squared_norms()));
+  result.gradient_norm = std::sqrt(SumInOrder(result.squared_norms));
   for (const v1::StepSummary& summary : summaries) {
     if (summary.has_reconstruction_error())
-      decided.reconstruction_error =
-          std::max(decided.reconstruction_error.value_or(0), summary.reconstruction_error());
+      result.reconstruction_error =
+          std::max(result.reconstruction_error.value_or(0), summary.reconstruction_error());
   }
-  return decided;
+  return result;
+}
+
+v1::Decision Decide(const Config& config, std::int64_t step, const StepResult& result, const Recipe& recipe) {
+  v1::Decision decision;
+  decision.set_step(step);
+  decision.set_loss_scale(config.wire.loss_scale);
+  decision.set_learning_rate(recipe.learning_rate);
+  decision.set_skip(recipe.skip);
+  const double total = SumInOrder(result.squared_norms);
+  for (const double own : result.squared_norms)
+    decision.add_clip_factors(
+        ClipFactor(config.optimizer.clip_scope == ClipScope::kGlobal ? total : own, recipe.clip));
+  return decision;
 }
 
 }  // namespace swarmflow::training

@@ -1,19 +1,20 @@
 #pragma once
 
+// From the stages' summaries of a step to the update that they are told to make. These functions are pure.
+
 #include <expected>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "swarmflow/training/config.h"
-#include "swarmflow/v1/training_state.pb.h"
+#include "workflows/steps/recipes.h"
 
 namespace swarmflow::training {
 
-struct StepDecision {
-  v1::Decision decision;
+struct StepResult {
   double loss = 0;
-  double gradient_norm = 0;  // Of the whole model, before clipping.
+  double gradient_norm = 0;           // Of the whole model, before clipping.
+  std::vector<double> squared_norms;  // By layer.
   std::optional<double> reconstruction_error;
 };
 
@@ -27,11 +28,12 @@ struct BadStep {
   std::vector<std::uint64_t> suspects;
 };
 
-double LearningRate(const Config& config, std::int64_t step);
+// `summaries` are in the plan's order. Sums run in the order of parameters and microbatches, so the plan
+// leaves no trace in them.
+std::expected<StepResult, BadStep> CombineSummaries(const Config& config, std::int64_t step,
+                                                    const v1::Plan& plan,
+                                                    const std::vector<v1::StepSummary>& summaries);
 
-// Decides a step from its stages' summaries, which are in the plan's order. Sums run in the order of
-// parameters and microbatches, so the plan leaves no trace in them.
-std::expected<StepDecision, BadStep> Decide(const Config& config, std::int64_t step, const v1::Plan& plan,
-                                            const std::vector<v1::StepSummary>& summaries);
+v1::Decision Decide(const Config& config, std::int64_t step, const StepResult& result, const Recipe& recipe);
 
 }  // namespace swarmflow::training

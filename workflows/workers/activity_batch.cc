@@ -1,8 +1,8 @@
 #include "workflows/workers/activity_batch.h"
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "common/time.h"
 #include "swarmflow/cleanup.h"
+#include "training_sdk/model_layout.h"
 #include "workflows/placement/planner.h"
 
 namespace swarmflow::training {
@@ -30,7 +30,7 @@ void ActivityBatch::Track(const v1::StageWorker& worker, std::string_view activi
 }
 
 Duration ActivityBatch::Silence(SessionId worker) const {
-  return run_.context.Now() - (last_ends_->contains(worker) ? last_ends_->at(worker) : began_);
+  return run_.Now() - (last_ends_->contains(worker) ? last_ends_->at(worker) : began_);
 }
 
 Task<> ActivityBatch::Finish(Duration stall) {
@@ -39,16 +39,15 @@ Task<> ActivityBatch::Finish(Duration stall) {
       WhenAll(pending_ | std::views::transform(&Pending::done) | std::ranges::to<std::vector>());
   // A placement that is being made already provides for the workers that were leaving when it began.
   const auto leavers = [this] {
-    return std::ranges::count_if(run_.roster.Entries(), [&](const WorkerPool::Entry& entry) {
+    return std::ranges::count_if(run_.workers.Entries(), [&](const WorkerPool::Entry& entry) {
       return entry.leaving() && entry.holds() &&
-             (!run_.state.placed() || workers_.contains(entry.worker().session()));
+             (!run_.placement.Live() || workers_.contains(entry.worker().session()));
     });
   };
-  const auto known = run_.state.placed() ? 0 : run_.HasUnsavedSteps() ? leavers() : INT_MAX;
+  const auto known = run_.placement.Live() ? 0 : run_.HasUnsavedSteps() ? leavers() : INT_MAX;
   const Future<void> leaver = context.Until([=] { return leavers() > known; });
 
-  for (Duration patience = std::max(kLeastExplainedWait, 2 * Duration(run_.state.last_step_ms()));
-       !all.Ready();) {
+  for (Duration patience = std::max(kLeastExplainedWait, 2 * run_.throughput.LastStepTime()); !all.Ready();) {
     const Future<void> timer = context.Sleep(std::min(patience, stall) - Silence());
     co_await WhenAny(all, timer, leaver);
     timer.Cancel();
@@ -56,17 +55,16 @@ Task<> ActivityBatch::Finish(Duration stall) {
       const Future<void> grace = context.Sleep(kLeaverPatience);
       co_await WhenAny(all, grace);
       grace.Cancel();
-      if (!all.Ready())
-        Fail(RecoverableFailure({.type = std::string(kWorkerLeaving), .message = "a worker is leaving"}));
+      if (!all.Ready()) Fail({Fault::Kind::kWorkerLeaving, "a worker is leaving"});
     }
     if (all.Ready() || Silence() < std::min(patience, stall)) continue;
     const Root root = co_await FindRootOfWait(all);
     if (all.Ready()) break;
     if (Silence() >= stall) {
-      Fail(RecoverableFailure({.type = std::string(kStalled),
-                               .message = std::format("nothing ended for {} (placement.stall_seconds): {}",
-                                                      FormatDuration(stall), root.text)},
-                              root.worker, Silence()));
+      Fail({.cause = std::format("nothing ended for {} (placement.stall_seconds): {}", FormatDuration(stall),
+                                 root.text),
+            .worker = root.worker,
+            .detecting = Silence()});
     }
     run_.Publish("waiting: " + root.text);
     patience *= 2;
@@ -77,21 +75,20 @@ Task<> ActivityBatch::Finish(Duration stall) {
     try {
       if (pending.done.Ready()) pending.done.Get();
     } catch (const FailureError& error) {
-      Fail(FailureAt(workers_.at(pending.worker), error.GetFailure(), Silence(pending.worker)));
+      Fault fault = FaultAt(workers_.at(pending.worker), error.GetFailure());
+      fault.detecting = Silence(pending.worker);
+      Fail(std::move(fault));
     }
   }
 }
 
-void ActivityBatch::Fail(RecoverableFailure setback) const {
+void ActivityBatch::Fail(Fault fault) const {
   for (const Pending& pending : pending_) pending.done.Cancel();
   // A neighbour usually notices a loss first.
   for (const auto& [session, worker] : workers_) {
-    const Failure& failure = setback.GetFailure();
-    if (failure.type == kTransfer && failure.details &&
-        Decode<std::string>(*failure.details) == worker.address())
-      setback.detecting = Silence(session);
+    if (fault.peer == worker.address()) fault.detecting = Silence(session);
   }
-  throw std::move(setback);
+  throw RecoverableFailure(std::move(fault));
 }
 
 Task<ActivityBatch::Root> ActivityBatch::FindRootOfWait(Future<void> all) {
@@ -145,10 +142,10 @@ Task<ActivityBatch::Root> ActivityBatch::FindRootOfWait(Future<void> all) {
 
 std::string ActivityBatch::Name(SessionId worker) const {
   std::string name = "worker " + workers_.at(worker).name();
-  const v1::StagePlan* stage = run_.state.placed() ? StageOf(run_.state.plan(), worker) : nullptr;
+  const v1::StagePlan* stage = run_.placement.Live() ? StageOf(run_.placement.GetPlan(), worker) : nullptr;
   if (stage == nullptr) return name;
   return std::format("{} ({})", name,
-                     LayerNames(run_.config.model, static_cast<int>(stage->first_layer()),
+                     LayerNames(run_.GetConfig().model, static_cast<int>(stage->first_layer()),
                                 static_cast<int>(stage->end_layer())));
 }
 

@@ -3,17 +3,18 @@
 #include <map>
 #include <vector>
 
-#include "workflows/state/run.h"
+#include "workflows/recovery/fault.h"
+#include "workflows/run.h"
 
 namespace swarmflow::training {
 
 // Activities for the workers of one placement, scheduled together and awaited together.
 class ActivityBatch {
  public:
-  explicit ActivityBatch(Run& run) : run_(run), began_(run.context.Now()) {}
+  explicit ActivityBatch(Run& run) : run_(run), began_(run.Now()) {}
 
-  // Fills in the input's key, and sends the activity to the worker. It has no timeout: Finish has one for
-  // all.
+  // Fills in the input's key, and sends the activity to the worker. The activity has no timeout, because
+  // Finish has one for all.
   template <class R, class Input>
   Future<R> Add(const v1::StageWorker& worker, Activity<R(Input)> activity, Input input) {
     *input.mutable_key() = run_.Key();
@@ -34,9 +35,11 @@ class ActivityBatch {
     SessionId worker;
   };
 
-  // Shared with the coroutines that keep it, which may outlive the batch.
+  // When each worker last ended an activity, and under 0, when any did. The coroutines that note it may
+  // outlive the batch.
   using LastEnds = std::map<SessionId, TimePoint>;
 
+  // The worker that the others are waiting for, and what it is doing.
   struct Root {
     SessionId worker = 0;
     std::string text;
@@ -47,7 +50,7 @@ class ActivityBatch {
   Task<Root> FindRootOfWait(Future<void> all);
   [[nodiscard]] std::string Name(SessionId worker) const;
   [[nodiscard]] std::string NameAt(const std::string& address) const;
-  [[noreturn]] void Fail(RecoverableFailure setback) const;
+  [[noreturn]] void Fail(Fault fault) const;
 
   Run& run_;
   const TimePoint began_;

@@ -5,6 +5,7 @@
 #include "common/time.h"
 #include "swarmflow/cleanup.h"
 #include "workflows/checkpoints/reading.h"
+#include "workflows/recovery/fault.h"
 
 namespace swarmflow::training {
 namespace {
@@ -20,30 +21,32 @@ constexpr Duration kProbePatience = 5s;
 Task<> Watch(Run& run) {
   while (true) {
     v1::WatchWorkersInput input;
-    for (const SessionId session : run.roster.Present()) input.add_known(session);
+    for (const SessionId session : run.workers.Present()) input.add_known(session);
     if (input.known().empty()) input.set_settle_ms(kSettleTime.count());
-    const v1::WatchWorkersResult connected = co_await run.context.Execute(
-        kWatchWorkers, input,
-        {.start_to_close = 15min, .retry = {.initial_interval = 50ms, .maximum_interval = 1s}});
-    run.roster.Update(connected, run.context.Now());
+    const v1::WatchWorkersResult connected =
+        co_await run.context.Execute(kWatchWorkers, input,
+                                     {.start_to_close = 15min,
+                                      .retry = {.initial_interval = 50ms, .maximum_interval = 1s},
+                                      .task_queue = run.settings.TaskQueue()});
+    run.workers.Update(connected, run.Now());
   }
 }
 
 Task<> ListenForLeavers(Run& run) {
   while (true) {
     const std::string instance = co_await run.context.Receive(kLeaving);
-    for (Entry& entry : run.roster.Entries()) {
+    for (const Entry& entry : run.workers.Entries()) {
       if (entry.worker().instance() != instance || entry.leaving()) continue;
-      entry.set_leaving(true);
-      entry.set_holds(true);
+      run.workers.MarkLeaving(entry.worker().session());
+      run.workers.MarkHolding(entry.worker().session());
       run.Note("worker", std::format("worker {} is leaving", entry.worker().name()));
     }
   }
 }
 
-std::optional<v1::StageWorker> WitnessFor(const WorkerPool& roster, const Entry& entry) {
+std::optional<v1::StageWorker> WitnessFor(const WorkerPool& workers, const Entry& entry) {
   std::vector<const Entry*> others;
-  for (const Entry& other : roster.Entries()) {
+  for (const Entry& other : workers.Entries()) {
     if (&other != &entry && IsStaying(other)) others.push_back(&other);
   }
   if (others.empty()) return std::nullopt;
@@ -57,31 +60,51 @@ std::optional<v1::StageWorker> WitnessFor(const WorkerPool& roster, const Entry&
       ->worker();
 }
 
-// Says whether that is news.
+// Demotes a worker that has failed its check, and says whether the trouble is news.
 bool Refuse(Run& run, const v1::StageWorker& worker, Entry::Status status, const std::string& trouble) {
-  const Entry* entry = run.roster.Find(worker.session());
+  const Entry* entry = run.workers.Find(worker.session());
   if (entry == nullptr || !IsStaying(*entry)) return false;
   const bool is_news = entry->trouble() != trouble;
-  run.roster.Demote(worker.session(), status, trouble, run.context.Now());
+  run.workers.Demote(worker.session(), status, trouble, run.Now());
   return is_news;
 }
 
 void Announce(Run& run, const v1::StageWorker& worker, const std::string& trouble) {
   run.Note("worker", std::format("worker {} is left out: {}", worker.name(), trouble));
-  run.Publish(run.progress.message);
+  run.Republish();
 }
 
 Task<> RefuseAddress(Run& run, v1::StageWorker worker, std::string trouble) {
   const bool is_news = Refuse(run, worker, Entry::UNREACHABLE, trouble);
-  const std::string notice =
-      std::format("this worker can only work alone in run {}: {}", run.state.run().workflow_id(), trouble);
-  // One that cannot be told is dead, and its address is not the trouble.
+  const std::string notice = std::format("this worker can only work alone in run {}: {}",
+                                         run.settings.Identity().workflow_id(), trouble);
+  // A worker that cannot be told is dead, and its address is not the trouble.
   if (co_await Try(run.Tell(worker.session(), notice)) && is_news) Announce(run, worker, trouble);
+}
+
+// Leaves a worker out for what the workflow has found, which the worker's own log would not show.
+void Exclude(Run& run, const v1::StageWorker& worker, const std::string& trouble) {
+  if (!Refuse(run, worker, Entry::UNFIT, trouble)) return;
+  Announce(run, worker, trouble);
+  run.Tell(worker.session(), std::format("this worker cannot take part in run {}: {}",
+                                         run.settings.Identity().workflow_id(), trouble));
+}
+
+// Why the worker cannot compute the run's model, if it cannot.
+std::optional<std::string> CheckModel(Run& run, const v1::CheckWorkerResult& checked) {
+  if (!checked.has_model())
+    return "it does not describe its model, as workers of release 0.1 do not; upgrade it";
+  return run.settings.MatchModel(checked.model()).transform([&](const std::string& difference) {
+    return std::format(
+        "its code for {} is not the run's: {}. Start it from the program that the run began with, or go "
+        "on in another run with `swarmctl train start --from`",
+        run.GetConfig().model.type, difference);
+  });
 }
 
 Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> witness) {
   const Future<v1::CheckWorkerResult> checking =
-      run.Ask(worker.session(), kCheckWorker, run.state.run(), kCheckTimeout);
+      run.Ask(worker.session(), kCheckWorker, run.settings.Identity(), kCheckTimeout);
   // A witness that does not answer says nothing against the worker.
   std::string unreachable;
   if (witness)
@@ -89,41 +112,33 @@ Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> wi
                       .value_or(v1::ProbeResult())
                       .error();
   if (!unreachable.empty()) {
-    checking.Cancel();
     co_await RefuseAddress(
         run, worker,
         std::format("worker {} cannot reach it at {} ({}); check its --listen and --advertise",
                     witness->name(), worker.address(), unreachable));
-    co_return;
   }
   const auto checked = co_await Try(checking);
   if (run.context.Canceled()) co_return;
   if (!checked) {
-    const Failure cause = checked.error().cause ? *checked.error().cause : checked.error();
-    if (cause.kind == Failure::Kind::kWorkerLost) run.roster.Remove(worker.session(), run.context.Now());
-    if (Refuse(run, worker, Entry::UNFIT, cause.message)) Announce(run, worker, cause.message);
+    const Fault fault = FaultAt(worker, checked.error());
+    if (fault.kind == Fault::Kind::kWorkerLost) run.workers.Remove(worker.session(), run.Now());
+    if (unreachable.empty() && Refuse(run, worker, Entry::UNFIT, fault.cause))
+      Announce(run, worker, fault.cause);
     co_return;
   }
-  const std::optional<std::string> wrong_view = co_await CheckView(run, worker, witness);
+  std::optional<std::string> trouble = CheckModel(run, *checked);
+  if (!trouble) {
+    run.workers.ConfirmModel(worker.session());
+    run.workers.SetMemory(worker.session(), checked->memory_bytes());
+    if (!unreachable.empty()) co_return;
+    trouble = co_await CheckView(run, worker, witness);
+  }
   if (run.context.Canceled()) co_return;
-  if (wrong_view) {
-    if (!Refuse(run, worker, Entry::UNFIT, *wrong_view)) co_return;
-    Announce(run, worker, *wrong_view);
-    run.Tell(worker.session(), std::format("this worker cannot take part in run {}: {}",
-                                           run.state.run().workflow_id(), *wrong_view));
-    co_return;
+  if (trouble) {
+    Exclude(run, worker, *trouble);
+  } else {
+    run.workers.PassCheck(worker.session(), /*probed=*/witness.has_value(), run.Now());
   }
-  Entry* entry = run.roster.Find(worker.session());
-  // It may have been found wanting in the meantime.
-  if (entry == nullptr || entry->status() == Entry::QUARANTINED ||
-      FromMillis(entry->check_time_ms()) > run.context.Now())
-    co_return;
-  entry->set_status(witness || !WitnessFor(run.roster, *entry) ? Entry::FIT : Entry::UNCHECKED);
-  entry->set_fit_time_ms(ToMillis(run.context.Now()));
-  entry->set_probed(witness.has_value());
-  entry->set_memory_bytes(checked->memory_bytes());
-  entry->clear_trouble();
-  entry->clear_misreads();
 }
 
 Task<> CheckWhenDue(Run& run) {
@@ -136,25 +151,24 @@ Task<> CheckWhenDue(Run& run) {
     return FromMillis(entry.status() == Entry::UNCHECKED ? 0 : entry.check_time_ms());
   };
   const auto next_time = [&] {
-    return std::ranges::fold_left(run.roster.Entries() | std::views::transform(due_time), kNever,
+    return std::ranges::fold_left(run.workers.Entries() | std::views::transform(due_time), kNever,
                                   std::ranges::min);
   };
-  co_await run.context.Until([&] { return run.Prepared(); });
+  co_await run.context.Until([&] { return run.settings.Prepared(); });
   while (true) {
     std::erase_if(checks, [](const auto& check) { return check.second.Ready(); });
-    for (Entry& entry : run.roster.Entries()) {
-      if (due_time(entry) > run.context.Now()) continue;
+    for (const Entry& entry : run.workers.Entries()) {
+      if (due_time(entry) > run.Now()) continue;
       checks.emplace(entry.worker().session(),
-                     run.context.Spawn(Check(run, entry.worker(), WitnessFor(run.roster, entry))));
-      entry.clear_witness();
-      entry.clear_check_time_ms();
+                     run.context.Spawn(Check(run, entry.worker(), WitnessFor(run.workers, entry))));
+      run.workers.BeginCheck(entry.worker().session());
     }
     const TimePoint next = next_time();
     const auto sooner = [&] { return next_time() < next; };
     if (next == kNever) {
       co_await run.context.Until(sooner);
     } else {
-      co_await run.context.Until(sooner, next - run.context.Now());
+      co_await run.context.Until(sooner, next - run.Now());
     }
   }
 }

@@ -4,7 +4,6 @@
 
 #include "common/repeated.h"
 #include "common/time.h"
-#include "workflows/reporting/metrics_log.h"
 
 namespace swarmflow::training {
 namespace {
@@ -14,7 +13,7 @@ using namespace std::chrono_literals;
 // A worker that has had layers for this long, and through a checkpoint, has shown that it can.
 constexpr Duration kProvenTime = 1min;
 constexpr Duration kFirstProbation = 10s;
-// The second is for workers that only share their bad luck with the lost ones.
+// The shared limit is for workers that have only their timing in common with the lost ones.
 constexpr Duration kLongestProbation = 1h;
 constexpr Duration kLongestSharedProbation = 10min;
 constexpr int kMaxLossRecords = 100;
@@ -34,10 +33,11 @@ Duration ProbationFor(const v1::LossRecord& record) {
 
 }  // namespace
 
-void RecordLoss(v1::TrainingState& state, const v1::PooledWorker& lost, TimePoint now) {
+void RecordLoss(v1::WorkerPoolState& state, const v1::TrainingState& run, const v1::PooledWorker& lost,
+                TimePoint now) {
   auto& records = *state.mutable_losses();
   const Duration held = now - FromMillis(lost.placed_time_ms());
-  const bool proven = held >= kProvenTime && state.saved_time_ms() > lost.placed_time_ms();
+  const bool proven = held >= kProvenTime && run.schedule().saved_time_ms() > lost.placed_time_ms();
   EraseIf(records, [&](const v1::LossRecord& record) {
     return now - FromMillis(record.lost_time_ms()) > 1h + (4 * ProbationFor(record)) ||
            (proven && (record.name().empty() || record.name() == LastingName(lost.worker())));
@@ -58,15 +58,15 @@ void RecordLoss(v1::TrainingState& state, const v1::PooledWorker& lost, TimePoin
   count(LastingName(lost.worker()));
   // A scheduler may give each process a new name. While replicas keep a run advancing, such losses cost too
   // little to hold other joiners back for.
-  if (state.plan().pipelines_size() < 2 || state.step() == lost.placed_step()) count("");
+  if (run.placement().plan().pipelines_size() < 2 || run.weights().step() == lost.placed_step()) count("");
   KeepLast(records, kMaxLossRecords);
-  for (v1::PooledWorker& entry : *state.mutable_roster()) ApplyLosses(state, entry);
+  for (v1::PooledWorker& entry : *state.mutable_workers()) ApplyLosses(state, entry);
 }
 
-void ApplyLosses(const v1::TrainingState& state, v1::PooledWorker& entry) {
+void ApplyLosses(const v1::WorkerPoolState& state, v1::PooledWorker& entry) {
   for (const std::string& name : {LastingName(entry.worker()), std::string()}) {
     const auto record = std::ranges::find(state.losses(), name, &v1::LossRecord::name);
-    // One that was there before the lost one is not its next process.
+    // A worker that was there before the lost one is not its next process.
     if (record == state.losses().end() || ProbationFor(*record) == 0ms ||
         entry.joined_time_ms() <= record->joined_time_ms())
       continue;

@@ -11,10 +11,11 @@
 namespace swarmflow::training {
 
 // Counts the loss of a worker that had layers, unless it had had them for long.
-void RecordLoss(v1::TrainingState& state, const v1::PooledWorker& lost, TimePoint now);
+void RecordLoss(v1::WorkerPoolState& state, const v1::TrainingState& run, const v1::PooledWorker& lost,
+                TimePoint now);
 
 // Gives an entry the record that concerns it, if there is one: that of its name, or else that of all workers.
-void ApplyLosses(const v1::TrainingState& state, v1::PooledWorker& entry);
+void ApplyLosses(const v1::WorkerPoolState& state, v1::PooledWorker& entry);
 
 // Until then, the worker gets layers only if the run cannot do without it.
 TimePoint ProbationEnd(const v1::PooledWorker& entry);

@@ -29,7 +29,7 @@ bool IsMeasured(const Entry& entry, TimePoint now) {
 
 double Nominal(const Entry& entry) { return std::max(entry.worker().speed(), 1U); }
 
-// One that is set aside is remembered in case it reconnects, unless there are a great many.
+// A quarantined worker is remembered in case it reconnects, unless there are a great many such.
 void ForgetTheGone(google::protobuf::RepeatedPtrField<Entry>& entries) {
   const bool remember = std::ranges::count(entries, Entry::QUARANTINED, &Entry::status) <= 100;
   EraseIf(entries, [&](const Entry& entry) {
@@ -37,7 +37,7 @@ void ForgetTheGone(google::protobuf::RepeatedPtrField<Entry>& entries) {
   });
 }
 
-// In steps of a factor of 2^(1/3).
+// The ratio is rounded to steps of a factor of 2^(1/3).
 double RelativeSpeed(double speed, double usual) {
   const double ratio = speed / usual;
   return ratio > 1 / kSameSpeed && ratio < kSameSpeed ? 1 : std::exp2(std::round(3 * std::log2(ratio)) / 3);
@@ -45,7 +45,7 @@ double RelativeSpeed(double speed, double usual) {
 
 }  // namespace
 
-Entry* WorkerPool::Find(SessionId session) const {
+Entry* WorkerPool::Mutable(SessionId session) const {
   const auto found =
       std::ranges::find(entries_, session, [](const Entry& entry) { return entry.worker().session(); });
   return found == entries_.end() ? nullptr : &*found;
@@ -59,10 +59,22 @@ std::vector<SessionId> WorkerPool::Present() const {
   return sessions;
 }
 
+std::vector<SessionId> WorkerPool::At(const std::string& address) const {
+  std::vector<SessionId> sessions;
+  for (const Entry& entry : entries_) {
+    if (entry.worker().address() == address) sessions.push_back(entry.worker().session());
+  }
+  return sessions;
+}
+
+bool WorkerPool::HasLeavers() const {
+  return Any([](const Entry& entry) { return entry.leaving() && entry.holds() && !entry.absent(); });
+}
+
 void WorkerPool::Update(const v1::WatchWorkersResult& connected, TimePoint now) {
   for (Entry& entry : entries_) entry.set_absent(true);
   for (const v1::StageWorker& worker : connected.workers()) {
-    Entry* entry = Find(worker.session());
+    Entry* entry = Mutable(worker.session());
     if (entry == nullptr) {
       *(entry = entries_.Add())->mutable_worker() = worker;
       entry->set_joined_time_ms(ToMillis(now));
@@ -71,24 +83,28 @@ void WorkerPool::Update(const v1::WatchWorkersResult& connected, TimePoint now) 
     entry->set_absent(false);
   }
   ForgetTheGone(entries_);
-  // One that has been alone has had nobody to try its address.
+  // A worker that has been alone has had nobody to try its address.
   for (Entry& entry : entries_) {
     if (entry.status() == Entry::FIT && !entry.probed() && connected.workers_size() > 1)
       entry.set_status(Entry::UNCHECKED);
   }
 }
 
+void WorkerPool::MarkLeaving(SessionId session) {
+  if (Entry* entry = Mutable(session)) entry->set_leaving(true);
+}
+
 void WorkerPool::CountLoss(SessionId session, TimePoint now) {
-  Entry* entry = Find(session);
+  Entry* entry = Mutable(session);
   if (entry == nullptr || entry->placed_time_ms() == 0 || entry->leaving() || entry->loss_recorded()) return;
   entry->set_loss_recorded(true);
-  RecordLoss(state_, *entry, now);
+  RecordLoss(state_, run_, *entry, now);
 }
 
 void WorkerPool::Remove(SessionId session, TimePoint now) {
   CountLoss(session, now);
-  // It stays until the list of those that are connected has lost it too, or the list would bring it back.
-  if (Entry* entry = Find(session)) {
+  // The entry stays until the list of connected workers has lost it too, or the list would bring it back.
+  if (Entry* entry = Mutable(session)) {
     entry->set_holds(false);
     entry->set_leaving(true);
   }
@@ -96,7 +112,7 @@ void WorkerPool::Remove(SessionId session, TimePoint now) {
 }
 
 void WorkerPool::Demote(SessionId session, Entry::Status status, std::string_view trouble, TimePoint now) {
-  Entry* entry = Find(session);
+  Entry* entry = Mutable(session);
   if (entry == nullptr || entry->status() == Entry::QUARANTINED) return;
   const int times = 1 << std::min(entry->strikes(), 10U);
   const Duration pause = status == Entry::BACKING_OFF ? std::min<Duration>(10s * times, 1h)
@@ -108,15 +124,93 @@ void WorkerPool::Demote(SessionId session, Entry::Status status, std::string_vie
 }
 
 void WorkerPool::Recheck(SessionId session, SessionId witness) {
-  Entry* entry = Find(session);
+  Entry* entry = Mutable(session);
   if (entry == nullptr || entry->status() == Entry::QUARANTINED) return;
   entry->set_status(Entry::UNCHECKED);
   entry->set_witness(witness);
 }
 
+void WorkerPool::BeginCheck(SessionId session) {
+  Entry* entry = Mutable(session);
+  if (entry == nullptr) return;
+  entry->clear_witness();
+  entry->clear_check_time_ms();
+}
+
+void WorkerPool::ConfirmModel(SessionId session) {
+  if (Entry* entry = Mutable(session)) entry->set_has_model(true);
+}
+
+void WorkerPool::PassCheck(SessionId session, bool probed, TimePoint now) {
+  Entry* entry = Mutable(session);
+  // The worker may have been demoted while the check ran.
+  if (entry == nullptr || entry->status() == Entry::QUARANTINED || FromMillis(entry->check_time_ms()) > now)
+    return;
+  const bool alone = !Any([&](const Entry& other) { return &other != entry && IsStaying(other); });
+  entry->set_status(probed || alone ? Entry::FIT : Entry::UNCHECKED);
+  entry->set_fit_time_ms(ToMillis(now));
+  entry->set_probed(probed);
+  entry->clear_trouble();
+  entry->clear_misreads();
+}
+
+void WorkerPool::MarkAtFault(SessionId session) {
+  if (Entry* entry = Mutable(session)) entry->set_at_fault(true);
+}
+
+void WorkerPool::MarkMisreading(SessionId session) {
+  if (Entry* entry = Mutable(session)) entry->set_misreads(true);
+}
+
+void WorkerPool::Forgive() {
+  for (Entry& entry : entries_) {
+    entry.clear_memory_limit();
+    entry.clear_misreads();
+    entry.clear_at_fault();
+    entry.clear_earlier_losses();
+    if (entry.status() != Entry::FIT) Recheck(entry.worker().session());
+  }
+}
+
+void WorkerPool::MarkHolding(SessionId session) {
+  if (Entry* entry = Mutable(session)) entry->set_holds(true);
+}
+
+void WorkerPool::AssignLayers(SessionId session, std::uint64_t planned_bytes, TimePoint now) {
+  Entry* entry = Mutable(session);
+  if (entry == nullptr) return;
+  entry->set_holds(true);
+  entry->set_planned_bytes(planned_bytes);
+  entry->set_placement(run_.placement().number());
+  entry->set_placed_step(run_.weights().step());
+  entry->clear_idle_reason();
+  entry->clear_loss_recorded();
+  if (entry->placed_time_ms() == 0) entry->set_placed_time_ms(ToMillis(now));
+}
+
+void WorkerPool::Release(SessionId session) {
+  Entry* entry = Mutable(session);
+  if (entry == nullptr) return;
+  entry->set_holds(false);
+  entry->clear_placed_time_ms();
+}
+
+void WorkerPool::SetMemory(SessionId session, std::uint64_t bytes) {
+  if (Entry* entry = Mutable(session)) entry->set_memory_bytes(bytes);
+}
+
+void WorkerPool::LowerMemory(SessionId session) {
+  if (Entry* entry = Mutable(session)) entry->set_memory_limit(entry->planned_bytes() / 10 * 8);
+}
+
+bool WorkerPool::SetIdleReason(SessionId session, const std::string& reason) {
+  Entry* entry = Mutable(session);
+  return entry != nullptr && std::exchange(*entry->mutable_idle_reason(), reason) != reason;
+}
+
 void WorkerPool::Measure(SessionId session, double work, double seconds, TimePoint now) {
   constexpr double kNewestWeight = 0.3;
-  Entry* entry = Find(session);
+  Entry* entry = Mutable(session);
   if (entry == nullptr || work == 0 || seconds < kLeastMeasuredSeconds) return;
   if (now - FromMillis(entry->measured_time_ms()) >= kMeasurementLife) entry->set_measured_steps(0);
   // A worker's first step is slow for reasons of its own.
@@ -135,6 +229,7 @@ std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, Ti
 
   std::vector<std::vector<Candidate>> choices(kEveryUsableWorker + 1);
   for (const Entry& entry : entries_ | std::views::filter(IsStaying)) {
+    if (!entry.has_model()) continue;
     Candidate candidate{entry.worker(), Nominal(entry), entry.memory_bytes()};
     if (entry.has_memory_limit())
       candidate.memory_bytes = std::min(entry.memory_bytes(), entry.memory_limit());
@@ -151,7 +246,7 @@ std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, Ti
     if (entry.status() == Entry::FIT && !on_probation) choices[0].push_back(candidate);
     if (entry.status() == Entry::FIT && !was_lost) choices[1].push_back(candidate);
     choices[kEveryUsableWorker].push_back(candidate);
-    // It may have been killed for its memory.
+    // The earlier process may have been killed for its memory.
     if (was_lost)
       candidate.memory_bytes =
           std::min(candidate.memory_bytes, entry.earlier_losses().planned_bytes() / 3 * 2);
@@ -162,14 +257,14 @@ std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, Ti
 
 std::string WorkerPool::WhyExcluded(const Entry& entry, TimePoint now) const {
   if (entry.status() > Entry::FIT) return entry.trouble();
-  if (StageOf(state_.plan(), entry.worker().session()) != nullptr) return "";
+  if (StageOf(run_.placement().plan(), entry.worker().session()) != nullptr) return "";
   return now < ProbationEnd(entry) ? DescribeProbation(entry) : entry.idle_reason();
 }
 
 std::vector<Progress::Excluded> WorkerPool::Excluded(TimePoint now) const {
   constexpr std::size_t kMaxShown = 20;
   std::vector<Progress::Excluded> excluded;
-  // Those with a fault come first.
+  // Workers with a fault come first.
   for (const bool faulty : {true, false}) {
     for (const Entry& entry : entries_ | std::views::filter(IsStaying)) {
       if (faulty != (entry.status() > Entry::FIT) || excluded.size() == kMaxShown) continue;
@@ -182,8 +277,8 @@ std::vector<Progress::Excluded> WorkerPool::Excluded(TimePoint now) const {
 
 Duration WorkerPool::LongestUnsavedTime(TimePoint now) const {
   Duration longest = Duration::max();
-  if (state_.plan().pipelines_size() != 1) return longest;
-  for (const v1::StagePlan& stage : StagesOf(state_.plan())) {
+  if (run_.placement().plan().pipelines_size() != 1) return longest;
+  for (const v1::StagePlan& stage : StagesOf(run_.placement().plan())) {
     const Entry* entry = Find(stage.worker().session());
     if (entry == nullptr || !entry->has_earlier_losses()) continue;
     const Duration life(entry->earlier_losses().held_ms());

@@ -6,50 +6,83 @@
 
 namespace swarmflow::training {
 
-// What a run knows of each worker, and which it may give layers. Nothing here waits or schedules. A method
-// that takes a session does nothing for one that is not listed.
+// What a run knows of each worker, and which workers it may give layers. Nothing here waits or schedules. A
+// method that takes a session does nothing for one that is not listed.
 class WorkerPool {
  public:
   using Entry = v1::PooledWorker;
 
-  explicit WorkerPool(v1::TrainingState& state) : state_(state), entries_(*state.mutable_roster()) {}
+  // `run` is only read: for the plan, the step and the time of the last checkpoint.
+  WorkerPool(v1::WorkerPoolState& state, const v1::TrainingState& run)
+      : state_(state), run_(run), entries_(*state.mutable_workers()) {}
 
-  [[nodiscard]] google::protobuf::RepeatedPtrField<Entry>& Entries() const { return entries_; }
-  // Null if there is none. It is valid until the caller next waits.
-  [[nodiscard]] Entry* Find(SessionId session) const;
+  [[nodiscard]] const google::protobuf::RepeatedPtrField<Entry>& Entries() const { return entries_; }
+  // Null if the session is not listed. The pointer is valid until the caller next waits.
+  [[nodiscard]] const Entry* Find(SessionId session) const { return Mutable(session); }
   [[nodiscard]] std::vector<SessionId> Present() const;
+  [[nodiscard]] std::vector<SessionId> At(const std::string& address) const;
   [[nodiscard]] bool Any(const std::function<bool(const Entry&)>& test) const {
     return std::ranges::any_of(entries_, test);
   }
+  // Whether a worker that has been asked to stop is waiting to be released.
+  [[nodiscard]] bool HasLeavers() const;
 
-  // Takes the list of those that are connected. One that is missing from it may only be reconnecting, so it
-  // stays, as absent, while it may hold layers.
+  // Coming and going
+
+  // Takes the list of connected workers. A worker that is missing from it may only be reconnecting, so it
+  // stays listed, as absent, while it may hold layers.
   void Update(const v1::WatchWorkersResult& connected, TimePoint now);
-  // It has been lost, or is taken to be. The second also forgets it.
+  void MarkLeaving(SessionId session);
+  // Both count the loss toward probation. Remove also forgets the worker.
   void CountLoss(SessionId session, TimePoint now);
   void Remove(SessionId session, TimePoint now);
 
+  // Health
+
   // Takes a worker out of use until it has passed another check, which comes later each time.
   void Demote(SessionId session, Entry::Status status, std::string_view trouble, TimePoint now);
-  // Has it checked at once, with `witness` trying its address.
+  // Has the worker checked at once, with `witness` trying its address.
   void Recheck(SessionId session, SessionId witness = 0);
+  void BeginCheck(SessionId session);
+  void ConfirmModel(SessionId session);
+  // `probed` says whether another worker has reached its address.
+  void PassCheck(SessionId session, bool probed, TimePoint now);
+  void MarkAtFault(SessionId session);
+  // The worker has failed to read a checkpoint that another could read.
+  void MarkMisreading(SessionId session);
+  // For an operator's resume: drops all that is held against the workers, apart from wrong results.
+  void Forgive();
 
-  // Notes that it took `seconds` for `work`, in units of LayerCost times microbatches.
+  // Layers
+
+  // The worker may hold layers from now until it is released.
+  void MarkHolding(SessionId session);
+  void AssignLayers(SessionId session, std::uint64_t planned_bytes, TimePoint now);
+  void Release(SessionId session);
+  void SetMemory(SessionId session, std::uint64_t bytes);
+  // The worker has run out of memory, so its next stage will be smaller.
+  void LowerMemory(SessionId session);
+  // Says why a fit worker has no layers, and returns whether that is news.
+  bool SetIdleReason(SessionId session, const std::string& reason);
+  // The worker took `seconds` for `work`, in units of LayerCost times microbatches.
   void Measure(SessionId session, double work, double seconds, TimePoint now);
 
   // The sets of workers to make a plan from, the most trusted first.
   [[nodiscard]] std::vector<std::vector<Candidate>> Choices(const Config& config, TimePoint now) const;
-  // The place among those of the largest set. Any after it are single workers that others cannot reach.
+  // The index of the largest of those sets. Any set after it is a single worker that the others cannot reach.
   static constexpr std::size_t kEveryUsableWorker = 3;
 
-  // Why a worker that is there gets no layers, or nothing.
-  [[nodiscard]] std::string WhyExcluded(const Entry& entry, TimePoint now) const;
+  // The connected workers that have no layers, each with the reason.
   [[nodiscard]] std::vector<Progress::Excluded> Excluded(TimePoint now) const;
   // How long steps should stay unsaved at most, given how soon the holders of only copies were lost before.
   [[nodiscard]] Duration LongestUnsavedTime(TimePoint now) const;
 
  private:
-  v1::TrainingState& state_;
+  [[nodiscard]] Entry* Mutable(SessionId session) const;
+  [[nodiscard]] std::string WhyExcluded(const Entry& entry, TimePoint now) const;
+
+  v1::WorkerPoolState& state_;
+  const v1::TrainingState& run_;
   google::protobuf::RepeatedPtrField<Entry>& entries_;
 };
 

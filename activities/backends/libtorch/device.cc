@@ -7,7 +7,8 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
+
+#include "activities/backends/processor.h"
 
 namespace swarmflow::training {
 namespace {
@@ -19,16 +20,11 @@ std::string KindOf(const std::string& hardware) {
   return hardware + ", libtorch " TORCH_VERSION ", maths " + std::to_string(kMathsVersion);
 }
 
-Device Processor() {
-  std::ifstream info("/proc/cpuinfo");
-  std::string model = "cpu";
-  for (std::string line; std::getline(info, line) && !line.empty();) {
-    if (line.starts_with("cpu family") || line.starts_with("model")) model += line.substr(line.find(':') + 1);
-  }
+Device Cpu() {
   // The environment can lower what LibTorch uses, and not what our own kernels do.
   const std::string used = at::get_cpu_capability();
-  const bool lowered = used != "AVX512" && __builtin_cpu_supports("avx512f");
-  return {.arithmetic = KindOf(model + ", " + used + (lowered ? " of AVX512" : ""))};
+  const bool lowered = used != "AVX512" && ThisProcessor().flags.contains("avx512f");
+  return {.arithmetic = KindOf(ThisProcessor().model + ", " + used + (lowered ? " of AVX512" : ""))};
 }
 
 // LibTorch tells a GPU's model only through CUDA's headers, which a host with just the driver lacks.
@@ -75,7 +71,7 @@ void MakeGpusRepeat() {
 }  // namespace
 
 std::vector<Device> FindDevices() {
-  std::vector<Device> found = {Processor()};
+  std::vector<Device> found = {Cpu()};
   const int gpus = at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0;
   for (int index = 0; index < gpus; ++index) found.push_back(Gpu(index));
   return found;

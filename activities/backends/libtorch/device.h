@@ -6,16 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "activities/backends/backend.h"
+
 namespace swarmflow::training {
-
-struct Device {
-  std::string name = "cpu";
-  // All that decides the bits of a result there: the device's model, the library and our own maths.
-  std::string arithmetic;
-  std::uint64_t memory_bytes = 0;  // 0 for the CPU.
-
-  [[nodiscard]] bool IsCpu() const { return name == "cpu"; }
-};
 
 std::vector<Device> FindDevices();
 

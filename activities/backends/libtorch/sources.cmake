@@ -1,5 +1,6 @@
 # For the project's build, and for the one in bench/device that needs LibTorch alone.
-set(arithmetic_sources adam.cc allocator.cc device.cc device_copies.cc gradient_sum.cc layer_state.cc stage.cc wire.cc
-  models/custom.cc models/gpt2.cc models/kernels.cc models/layer.cc models/parameter_gradients.cc models/pass.cc
-  models/reversible.cc)
-list(TRANSFORM arithmetic_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+set(libtorch_backend_sources
+  adam.cc allocator.cc device.cc device_copies.cc gradient_sum.cc torch_backend.cc torch_layer_state.cc torch_stage.cc wire.cc
+  models/custom.cc models/custom_trace.cc models/gpt2.cc models/kernels.cc models/layer.cc models/parameter_gradients.cc
+  models/pass.cc models/reversible.cc)
+list(TRANSFORM libtorch_backend_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

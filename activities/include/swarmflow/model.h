@@ -60,9 +60,10 @@ class Layer {
   [[nodiscard]] virtual at::Tensor Forward(const at::Tensor& input, Pass& pass) const = 0;
 };
 
-// Makes a layer, which adds at least one parameter. It is also called to learn the shapes, with tensors that
-// have no values. `block` counts the blocks from 0, and is 0 for the two ends. Throw std::invalid_argument to
-// refuse a configuration.
+// Makes a layer, which adds at least one parameter. It is also called to describe the model: once with
+// tensors that have no values, and once with zeros on the CPU, after which Forward runs on a few tokens.
+// `block` counts the blocks from 0, and is 0 for the two ends. Throw std::invalid_argument to refuse a
+// configuration.
 using MakeLayer =
     std::function<std::unique_ptr<Layer>(const ModelConfig& config, Parameters& parameters, int block)>;
 

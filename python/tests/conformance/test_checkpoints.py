@@ -82,6 +82,20 @@ def test_a_restored_run_ends_in_the_bits_of_an_unbroken_one(worker, twin, new_ru
     assert run.all_bits(twin) == run.all_bits(worker)
 
 
+def test_a_skipped_update_changes_the_version_and_no_value(worker, new_run):
+    run = new_run().prepare(worker)
+    run.place(worker)
+    run.train(worker, [0])
+    before = run.all_bits(worker)
+    decision = run.decide(1, run.start_step(worker, 1).get())
+    decision.skip = True
+
+    run.update(worker, decision)
+
+    assert run.fetch(worker, 0)[0].header.step == 2
+    assert run.all_bits(worker) == before
+
+
 def test_a_snapshot_waits_for_its_version_and_outlasts_later_updates(worker, new_run):
     run = new_run().prepare(worker)
     run.place(worker)

@@ -102,12 +102,12 @@ def test_samples_depend_on_the_seed_the_step_the_row_and_the_draw(worker, new_ru
 
     for microbatch in range(2):
         run.start_pass(worker, "Forward", 5, microbatch, draw=draw).get()
-        parcel = run.received(TensorHeader.FORWARD)
-        assert (parcel.header.step, parcel.header.index) == (5, microbatch)
+        message = run.received(TensorHeader.FORWARD)
+        assert (message.header.step, message.header.index) == (5, microbatch)
         choices = TEXT_BYTES - TEXT_BYTES // 10 - 8
         starts = [reference.sample_start(SEED, 5, 2 * microbatch + row, choices, draw) for row in range(2)]
         tokens = np.stack([text[start : start + 8] for start in starts])
-        assert parcel.tensors == [
+        assert message.tensors == [
             (GOLDEN["weights/embed.token"][tokens] + GOLDEN["weights/embed.position"]).tobytes()
         ]
 

@@ -4,6 +4,7 @@ import hashlib
 
 import pytest
 
+from support import tensor_port
 from support.scripted_run import TEXT_BYTES, address_of, label_of
 from swarmflow.v1 import stage_pb2 as pb
 
@@ -20,7 +21,7 @@ def test_labels_describe_the_worker_and_it_lists_the_others(worker, stranger, ne
             assert getattr(found, name) == label_of(each, name) != ""
     assert label_of(worker, "arithmetic") != label_of(stranger, "arithmetic")
     assert "reversible" in label_of(worker, "models").split(",")
-    assert run.transport.ping(address_of(worker)) == label_of(worker, "instance")
+    assert tensor_port.ping(address_of(worker)) == label_of(worker, "instance")
 
 
 def test_a_probe_tells_the_right_worker_from_another_and_from_none(worker, new_run):
@@ -31,7 +32,7 @@ def test_a_probe_tells_the_right_worker_from_another_and_from_none(worker, new_r
 
     assert not error(run.instance)
     assert error("another")
-    run.transport.close()
+    run.close_port()
     assert error(run.instance)
 
 
@@ -42,6 +43,24 @@ def test_vet_passes_a_run_that_another_implementation_prepared(worker, stranger,
     assert run.ask(worker, "Prepare", run.identity).run == run.identity
     digest = hashlib.sha256((run.folder / "text").read_bytes()).hexdigest()
     assert run.identity.data == pb.Fingerprint(size=TEXT_BYTES, digest=digest)
+
+
+@pytest.mark.parametrize("changes", [{}, {"model.norm": "pre"}, {"model.type": "gpt2", "model.norm": "pre"}])
+def test_every_backend_describes_the_same_model(worker, stranger, new_run, changes):
+    run = new_run(changes | {"model.init_weights": ""}).prepare(stranger)
+
+    def layers(described_by):
+        model = run.ask(described_by, "Vet", run.identity).model
+        return [model.distinct_layers[index] for index in model.layers]
+
+    for ours, theirs in zip(layers(worker), layers(stranger), strict=True):
+        assert (ours.parameters, ours.borrowed_count, ours.code) == (
+            theirs.parameters,
+            theirs.borrowed_count,
+            "",
+        )
+        assert ours.cost == theirs.cost
+        assert 0.2 < ours.activation_bytes / theirs.activation_bytes < 5
 
 
 def test_a_runs_memory_is_kept_from_other_runs_until_it_is_released(worker, new_run):

@@ -2,11 +2,11 @@
 
 import json
 
+import grpc
 import pytest
 
 from support.processes import wait_until
 from support.reference import GOLDEN
-from swarmflow.stages.transport import TransportError
 from swarmflow.v1 import stage_pb2 as pb
 from swarmflow.v1.tensor_pb2 import TensorHeader
 from swarmflow.v1.types_pb2 import Failure
@@ -29,7 +29,9 @@ def test_every_activity_of_an_older_placement_is_refused(worker, new_run):
 
     for activity, value in {
         "Load": load,
-        "Survey": pb.ListHeldLayersInput(key=old, run=run.identity, weights={"version": 1}, decision=decision),
+        "Survey": pb.ListHeldLayersInput(
+            key=old, run=run.identity, weights={"version": 1}, decision=decision
+        ),
         "Follow": pb.FollowInput(key=old, run=run.identity),
         "Forward": pb.PassInput(key=old),
         "Backward": pb.PassInput(key=old, loss_scale=1),
@@ -45,7 +47,7 @@ def test_every_activity_of_an_older_placement_is_refused(worker, new_run):
     assert run.all_bits(worker) == before
 
 
-def test_a_parcel_is_taken_only_for_the_placement_that_is_loaded(worker, new_run):
+def test_a_message_is_taken_only_for_the_placement_that_is_loaded(worker, new_run):
     run = new_run().prepare(worker)
     run.place(worker, 3, 4)
     run.place(worker, 3, 4)
@@ -114,7 +116,7 @@ def test_another_lineage_and_a_release_drop_the_layers(worker, new_run):
     run.place(worker)
     run.ask(worker, "Release", run.key)
 
-    with pytest.raises(TransportError):
+    with pytest.raises(grpc.RpcError):
         run.fetch(worker, 0)
     run.placement += 1
     assert run.start(worker, "Load", run.load_input(checkpoint=None)).failure().type == "NotHeld"
@@ -126,7 +128,7 @@ def test_a_pass_fails_and_names_the_neighbour_that(worker, new_run, trouble):
     run.place(worker, 0, 1)
     run.refusal = "not now"
     if trouble == "is gone":
-        run.transport.close()
+        run.close_port()
 
     failure = run.start_pass(worker, "Forward").failure()
 

@@ -27,7 +27,7 @@ def test_repeated_activities_give_the_first_results_and_change_no_bit(worker, ne
     assert run.ask(worker, "Evaluate", evaluate) == run.ask(worker, "Evaluate", evaluate)
 
 
-def test_a_repeated_parcel_is_taken_and_a_repeated_pass_sends_nothing(worker, new_run):
+def test_a_repeated_message_is_taken_and_a_repeated_pass_sends_nothing(worker, new_run):
     run = new_run().prepare(worker)
     run.place(worker, 3, 4)
     first, other = [GOLDEN["out/layers.1"].tobytes()], [GOLDEN["out/embed"].tobytes()]
@@ -41,7 +41,7 @@ def test_a_repeated_parcel_is_taken_and_a_repeated_pass_sends_nothing(worker, ne
     run.start_pass(worker, "Backward").get()
 
     assert abs(summary.losses[0] - GOLDEN["loss"]) < 5e-6
-    assert not run.has_mail()
+    assert not run.has_messages()
 
 
 def test_a_retired_step_is_refused(worker, new_run):

@@ -2,13 +2,13 @@
 
 import json
 
+import grpc
 import numpy as np
 import pytest
 
 from support.processes import wait_until
 from support.reference import golden_values
 from support.scripted_run import address_of, label_of
-from swarmflow.stages.transport import TransportError
 from swarmflow.v1.stage_pb2 import FollowInput, Holder
 from swarmflow.v1.tensor_pb2 import TensorHeader
 
@@ -41,12 +41,12 @@ def test_a_replica_sends_whole_subtrees_and_adds_in_the_fixed_tree(worker, new_r
     run = new_run({"batch.microbatches": 7}).prepare(worker)
     run.place(worker, first_lane=1, end_lane=6, replicas=holder(run.address))
     summary = run.start_step(worker, 0, range(1, 6))
-    parcels = [run.received(TensorHeader.GRADIENT) for _ in range(3 * 4)]
+    messages = [run.received(TensorHeader.GRADIENT) for _ in range(3 * 4)]
     sums = {
         (each.header.index, each.header.first_lane, each.header.end_lane): np.frombuffer(
             each.tensors[0], np.float32
         )
-        for each in parcels
+        for each in messages
     }
     assert set(sums) == {(layer, *lanes) for layer in range(4) for lanes in ((1, 2), (2, 4), (4, 6))}
 
@@ -81,7 +81,7 @@ def test_fetch_gives_updates_to_a_near_follower_of_the_same_kind_and_otherwise_t
         (state,) = run.fetch(worker, layer, version=version, arithmetic=arithmetic)
         assert (state.header.kind, state.header.step) == (TensorHeader.STATE, 1)
     for layer, lineage in ((3, 1), (4, 0)):
-        with pytest.raises(TransportError, match="does not hold"):
+        with pytest.raises(grpc.RpcError, match="does not hold"):
             run.fetch(worker, layer, lineage=lineage)
 
 

@@ -1,5 +1,6 @@
 """Real servers and workers, on loopback."""
 
+import contextlib
 import json
 import os
 import signal
@@ -36,6 +37,18 @@ class Process:
             self._child = subprocess.Popen(
                 list(map(str, command)), stdout=out, stderr=out, env=os.environ | (environment or {})
             )
+
+    @property
+    def id(self):
+        return self._child.pid
+
+    def children(self):
+        found = []
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):
+                if int(stat.read_text().rpartition(") ")[2].split()[1]) == self.id:
+                    found.append(int(stat.parent.name))
+        return found
 
     def check_alive(self):
         assert self._child.poll() is None, f"{self._child.args} has ended:\n{self.log.read_text()}"

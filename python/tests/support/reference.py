@@ -1,4 +1,4 @@
-"""The formats of docs/protocol.md, written again without the worker's code."""
+"""The formats of docs/internals/formats.md, written again without the worker's code."""
 
 import json
 

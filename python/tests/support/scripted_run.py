@@ -6,15 +6,12 @@ import secrets
 
 import numpy as np
 
-from support import reference
+from support import reference, tensor_port
 from support.driver import Driver
 from support.processes import PATIENCE
 from support.reference import GOLDEN
-from swarmflow.stages.transport import Parcel, Transport
 from swarmflow.v1 import stage_pb2 as pb
 from swarmflow.v1.tensor_pb2 import FetchRequest, TensorHeader
-from swarmflow.worker import Credentials
-from swarmflow.worker.network import Address
 
 LAYERS = ["embed", "layers.0", "layers.1", "head"]
 SHAPE = (2, 8, 16)  # Of what crosses a boundary in the golden model.
@@ -95,16 +92,15 @@ class ScriptedRun:
         self.placement = 0
         self.refusal = ""  # What the test's own tensor port answers.
         self._inboxes = {kind: queue.SimpleQueue() for kind in TensorHeader.Kind.values()}
-        self.transport = Transport(Credentials())
         self.instance = secrets.token_hex(8)
-        listening = self.transport.listen(
-            Address("127.0.0.1", 0), self.instance, self._receive, lambda _: None
-        )
-        self.address = str(listening)
+        self._port, self.address = tensor_port.listen(self.instance, self._receive)
 
     def close(self):
         self.driver.close()
-        self.transport.close()
+        self.close_port()
+
+    def close_port(self):
+        self._port.stop(None).wait()
 
     @property
     def key(self):
@@ -203,40 +199,39 @@ class ScriptedRun:
             worker, "Save", pb.SaveInput(training_id=self.identity.training_id, folder=name)
         ).files
         return self.ask(
-            sealer or worker, "Seal", pb.CommitCheckpointInput(run=self.identity, step=step, folder=name, files=files)
+            sealer or worker,
+            "Seal",
+            pb.CommitCheckpointInput(run=self.identity, step=step, folder=name, files=files),
         )
 
     def send(self, worker, kind, tensors, **fields):
         """Gives the refusal, if any."""
         own = {"training_id": self.identity.training_id, "placement": self.placement, "kind": kind}
-        answers, peer = queue.SimpleQueue(), self.transport.connect(address_of(worker))
-        peer.send(Parcel(TensorHeader(**own | fields), tensors), answers.put)
-        try:
-            return answers.get(timeout=PATIENCE)
-        finally:
-            peer.close()
+        return tensor_port.send(
+            address_of(worker), tensor_port.Message(TensorHeader(**own | fields), tensors)
+        )
 
     def received(self, kind):
         return self._inboxes[kind].get(timeout=PATIENCE)
 
-    def has_mail(self):
+    def has_messages(self):
         return not all(inbox.empty() for inbox in self._inboxes.values())
 
     def fetch(self, worker, layer, **fields):
         request = FetchRequest(training_id=self.identity.training_id, layer=layer, **fields)
-        return self.transport.fetch(address_of(worker), request)
+        return tensor_port.fetch(address_of(worker), request)
 
     def state(self, worker, layer):
         """The layer's weights, first moments and second moments."""
-        (parcel,) = self.fetch(worker, layer)
-        assert parcel.header.kind == TensorHeader.STATE
-        return np.frombuffer(parcel.tensors[0], np.float32).reshape(3, -1)
+        (message,) = self.fetch(worker, layer)
+        assert message.header.kind == TensorHeader.STATE
+        return np.frombuffer(message.tensors[0], np.float32).reshape(3, -1)
 
     def all_bits(self, worker):
         return b"".join(self.state(worker, layer).tobytes() for layer in range(len(LAYERS)))
 
-    def _receive(self, parcel):
-        self._inboxes[parcel.header.kind].put(parcel)
+    def _receive(self, message):
+        self._inboxes[message.header.kind].put(message)
         return self.refusal
 
 

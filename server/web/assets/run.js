@@ -1,8 +1,8 @@
 // One run: what it is, what it waits for, what has failed, and its history.
-import {call, decode, statusOf} from './api.js';
+import {call, statusOf} from './api.js';
 import {badge, card, count, duration, html, link, show, table, time} from './dom.js';
 import {details, failureText, historyPanel} from './history.js';
-import {trainingPanel} from './training.js';
+import {trainingPanel, trainingProgress} from './training.js';
 
 const MAX_PENDING = 12;
 
@@ -56,9 +56,9 @@ export function runView(namespace, id = '', runId = '') {
 
   async function refresh() {
     const description = await call('DescribeWorkflow', {namespace, workflow_id: id, run_id: runId});
-    const {run, memo} = description;
+    const {run} = description;
     const open = statusOf(run) === 'running';
-    const progress = run.workflow_type === 'Train' && memo.progress ? decode(memo.progress) : null;
+    const progress = trainingProgress(description);
     show(head,
       html('h1', {}, html('span', {}, id), badge(open && progress?.status === 'paused' ? 'paused' : statusOf(run))),
       facts(namespace, description),

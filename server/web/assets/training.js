@@ -8,6 +8,11 @@ const MAX_EVENTS = 8;
 
 const legend = (...names) => html('span.legend', {}, names.map((name) => html(`span.${name}`, {}, name)));
 
+// Null unless the workflow is a training run: ours, or a user's own loop, which has the attribute.
+export function trainingProgress({run, memo}) {
+  return (run.workflow_type === 'Train' || run.attributes?.training) && memo.progress ? decode(memo.progress) : null;
+}
+
 function figures(progress, open) {
   const figure = (name, value, ...more) => html('div.card.figure', {}, html('span.quiet', {}, name), html('strong', {}, value), more);
   const fixed = (value) => value?.toFixed(4) ?? '–';

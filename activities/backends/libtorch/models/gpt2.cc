@@ -2,67 +2,90 @@
 
 #include <ATen/ATen.h>
 
+#include <cmath>
+
 #include "activities/backends/libtorch/models/kernels.h"
 #include "activities/backends/libtorch/models/layer.h"
 
 namespace swarmflow::training {
 namespace {
 
-class Gpt2Layer : public Layer {
+constexpr double kGpt2Spread = 0.02 / kTruncatedDeviation;
+
+Tensor LayerNorm(const Affine& norm, const Tensor& x) {
+  return at::layer_norm(x, x.size(-1), norm.weight, norm.bias, 1e-5);
+}
+
+class Gpt2Embed final : public Layer {
  public:
-  Gpt2Layer(const ModelConfig& model, int index, at::Device device)
-      : Layer(ParametersOf(model, index), device), heads_(model.heads) {}
-
- protected:
-  [[nodiscard]] Tensor Norm(const std::string& name, const Tensor& x) const {
-    return at::layer_norm(x, x.size(-1), Find(name + ".weight"), Find(name + ".bias"), 1e-5);
-  }
-
-  [[nodiscard]] Tensor Linear(const std::string& name, const Tensor& x, models::Pass& pass) const {
-    return pass.Linear(x, Find(name + ".weight"), Find(name + ".bias"));
-  }
-
-  [[nodiscard]] std::int64_t Heads() const { return heads_; }
-
- private:
-  std::int64_t heads_;
-};
-
-class Gpt2Embed final : public Gpt2Layer {
- public:
-  using Gpt2Layer::Gpt2Layer;
+  Gpt2Embed(const ModelConfig& model, int index, at::Device device) : Layer(model, index, device) {}
 
   [[nodiscard]] Tensor Forward(const Tensor& tokens, models::Pass& pass) const override {
-    return pass.Dropout(at::embedding(Find(".token"), tokens) +
-                        Find(".position").narrow(0, 0, tokens.size(1)));
+    return pass.Dropout(at::embedding(token_, tokens) + position_.narrow(0, 0, tokens.size(1)));
   }
+
+  [[nodiscard]] LayerManifest Describe() const override { return DescribeEmbedding(); }
+
+ private:
+  Tensor token_ = AddParameter("token", {Model().vocab, Model().width}, {kGpt2Spread});
+  Tensor position_ = AddParameter("position", {Model().context, Model().width}, {kGpt2Spread});
 };
 
-class Gpt2Block final : public Gpt2Layer {
+class Gpt2Block final : public Layer {
  public:
-  using Gpt2Layer::Gpt2Layer;
+  Gpt2Block(const ModelConfig& model, int index, at::Device device) : Layer(model, index, device) {}
 
   [[nodiscard]] Tensor Forward(const Tensor& x, models::Pass& pass) const override {
-    const Tensors qkv = Linear(".qkv", Norm(".attn.norm", x), pass).unflatten(-1, {3, Heads(), -1}).unbind(2);
+    const auto linear = [&](const Affine& map, const Tensor& input) {
+      return pass.Linear(input, map.weight, map.bias);
+    };
+    const Tensors qkv =
+        linear(qkv_, LayerNorm(attention_norm_, x)).unflatten(-1, {3, Model().heads, -1}).unbind(2);
     const Tensor query = qkv[0].transpose(1, 2);
     const Tensor key = qkv[1].transpose(1, 2);
     const Tensor value = qkv[2].transpose(1, 2);
     const Tensor mixed = pass.Attend(query, key, value).transpose(1, 2).flatten(2);
-    const Tensor y = x + pass.Dropout(Linear(".attn.out", mixed, pass));
+    const Tensor y = x + pass.Dropout(linear(out_, mixed));
 
-    const Tensor hidden = FastGelu(Linear(".up", Norm(".mlp.norm", y), pass));
-    return y + pass.Dropout(Linear(".down", hidden, pass));
+    const Tensor hidden = FastGelu(linear(up_, LayerNorm(mlp_norm_, y)));
+    return y + pass.Dropout(linear(down_, hidden));
   }
+
+  [[nodiscard]] LayerManifest Describe() const override {
+    // With dropout, the attention's weights are kept too.
+    const std::int64_t dropped = Model().dropout > 0 ? 3 * Model().heads * Model().context : 0;
+    return DescribeBlock(3, (6 * width_) + (4 * inner_) + (2 * wide_) + dropped);
+  }
+
+ private:
+  const std::int64_t width_ = Model().width;
+  const std::int64_t inner_ = Model().heads * Model().HeadSize();
+  const std::int64_t wide_ = Model().widening * width_;
+  // What is added to the residual stream starts smaller in a deeper model.
+  const double residual_spread_ = kGpt2Spread / std::sqrt(2 * static_cast<double>(Model().layers));
+
+  Affine attention_norm_ = AddNorm("attn.norm", width_);
+  Affine qkv_ = AddLinear("attn.qkv", width_, 3 * inner_, kGpt2Spread);
+  Affine out_ = AddLinear("attn.out", inner_, width_, residual_spread_);
+  Affine mlp_norm_ = AddNorm("mlp.norm", width_);
+  Affine up_ = AddLinear("mlp.up", width_, wide_, kGpt2Spread);
+  Affine down_ = AddLinear("mlp.down", wide_, width_, residual_spread_);
 };
 
-class Gpt2Head final : public Gpt2Layer {
+class Gpt2Head final : public Layer {
  public:
-  using Gpt2Layer::Gpt2Layer;
+  Gpt2Head(const ModelConfig& model, int index, at::Device device) : Layer(model, index, device) {}
 
   [[nodiscard]] Tensor Forward(const Tensor& x, models::Pass& pass) const override {
-    const Tensor own = Find(".out.weight");
-    return pass.Linear(Norm(".norm", x), own.defined() ? own : pass.TiedWeight());
+    return pass.Linear(LayerNorm(norm_, x), out_.defined() ? out_ : pass.TiedWeight());
   }
+
+  [[nodiscard]] LayerManifest Describe() const override { return DescribeHead(); }
+
+ private:
+  Affine norm_ = AddNorm("norm", Model().width);
+  Tensor out_ =
+      Model().Tied() ? Tensor() : AddParameter("out.weight", {Model().vocab, Model().width}, {kGpt2Spread});
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "activities/backends/libtorch/models/parameter_gradients.h"
+#include "activities/backends/processor.h"
 
 namespace swarmflow::training {
 namespace {
@@ -126,7 +127,7 @@ struct GeluFunction : torch::autograd::Function<GeluFunction> {
 }  // namespace
 
 bool& PrefersOneDnn() {
-  static bool prefers = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+  static bool prefers = ThisProcessor().vendor == "AuthenticAMD" && ThisProcessor().flags.contains("avx512f");
   return prefers;
 }
 

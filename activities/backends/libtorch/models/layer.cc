@@ -10,14 +10,43 @@
 
 namespace swarmflow::training {
 
-Layer::Layer(const std::vector<ParameterShape>& shapes, at::Device device) : device_(device) {
-  for (const ParameterShape& shape : shapes) AddParameter(shape);
+Tensor Layer::AddParameter(const std::string& name, const std::vector<std::int64_t>& sizes,
+                           Initializer initializer) {
+  shapes_.push_back({name_ + '.' + name, sizes});
+  initializers_.push_back(initializer);
+  return parameters_.emplace_back(at::empty(sizes, at::dtype(at::kFloat).device(device_)).requires_grad_());
 }
 
-Tensor Layer::AddParameter(ParameterShape shape) {
-  parameters_.push_back(at::empty(shape.sizes, at::dtype(at::kFloat).device(device_)).requires_grad_());
-  shapes_.push_back(std::move(shape));
-  return parameters_.back();
+Affine Layer::AddLinear(const std::string& name, std::int64_t in, std::int64_t out, double spread) {
+  return {AddParameter(name + ".weight", {out, in}, {spread}),
+          model_.bias ? AddParameter(name + ".bias", {out}, {}) : Tensor()};
+}
+
+Affine Layer::AddNorm(const std::string& name, std::int64_t width) {
+  return {AddParameter(name + ".weight", {width}, {.mean = 1}),
+          model_.bias ? AddParameter(name + ".bias", {width}, {}) : Tensor()};
+}
+
+LayerManifest Layer::DescribeEmbedding() const {
+  // It moves memory, which is slower than multiplying.
+  return {.parameters = shapes_,
+          .cost = 32 * static_cast<double>(model_.width),
+          .activation_bytes = sizeof(float) * model_.width};
+}
+
+LayerManifest Layer::DescribeBlock(int passes, std::int64_t kept_values) const {
+  LayerManifest manifest{.parameters = shapes_, .activation_bytes = sizeof(float) * kept_values};
+  const std::int64_t attention = model_.context * model_.heads * model_.HeadSize();
+  manifest.cost = passes * static_cast<double>(manifest.ParameterCount() + attention);
+  return manifest;
+}
+
+LayerManifest Layer::DescribeHead() const {
+  LayerManifest manifest{.parameters = shapes_,
+                         .borrowed_count = model_.Tied() ? model_.vocab * model_.width : 0,
+                         .activation_bytes = sizeof(float) * 2 * (model_.width + model_.vocab)};
+  manifest.cost = 3 * static_cast<double>(manifest.ParameterCount() + manifest.borrowed_count);
+  return manifest;
 }
 
 LayerGradients Layer::BackwardByInversion(const Tensor& /*output*/, const Tensor& /*output_gradient*/) const {
@@ -49,8 +78,10 @@ void Layer::Initialize(std::int64_t seed) {
     const Tensor draws = at::empty(shape.sizes, at::kDouble);
     auto* values = draws.data_ptr<double>();
     for (std::int64_t i = 0; i < draws.numel(); ++i) values[i] = reach * ((2 * random.UniformAt(i)) - 1);
-    parameters_[index].copy_(
-        draws.erfinv_().mul_(std::numbers::sqrt2 * shape.spread).add_(shape.mean).to(at::kFloat));
+    parameters_[index].copy_(draws.erfinv_()
+                                 .mul_(std::numbers::sqrt2 * initializers_[index].spread)
+                                 .add_(initializers_[index].mean)
+                                 .to(at::kFloat));
   }
 }
 
@@ -58,13 +89,6 @@ bool AllFinite(const Tensors& tensors) {
   Tensors sums;
   for (const Tensor& tensor : tensors) sums.push_back(tensor.detach().sum(at::kDouble));
   return sums.empty() || at::stack(sums).isfinite().all().item<bool>();
-}
-
-Tensor Layer::Find(std::string_view ending) const {
-  for (std::size_t index = 0; index < shapes_.size(); ++index) {
-    if (shapes_[index].name.ends_with(ending)) return parameters_[index];
-  }
-  return {};
 }
 
 std::unique_ptr<Layer> MakeLayer(const Config& config, int index, at::Device device) {

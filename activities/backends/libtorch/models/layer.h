@@ -6,17 +6,29 @@
 #include <string>
 #include <vector>
 
-#include "activities/backends/libtorch/models/model_shape.h"
 #include "activities/backends/libtorch/models/parameter_gradients.h"
 #include "swarmflow/model.h"
+#include "training_sdk/manifest.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
 
 using Tensor = at::Tensor;
 using Tensors = std::vector<Tensor>;
 
-struct Gradient {
-  Tensors parameters;
+// The standard deviation of a unit normal that is restricted to [-2, 2].
+inline constexpr double kTruncatedDeviation = 0.87962566103423978;
+
+// A parameter starts as `mean`, plus `spread` times a unit normal that is restricted to [-2, 2].
+struct Initializer {
+  double spread = 0;
+  double mean = 0;
+};
+
+// The weight and the bias of a linear map or a LayerNorm. Either may be undefined.
+struct Affine {
+  Tensor weight;
+  Tensor bias;
 };
 
 // What going backward through one layer gives.
@@ -46,29 +58,48 @@ class Layer {
   [[nodiscard]] LayerGradients Backward(const Tensor& input, const Tensor& output,
                                         const Tensor& output_gradient, const Tensor& tied_weight = {}) const;
 
+  // The layer's entry in the manifest. It needs no values, so the layer may be on the meta device.
+  [[nodiscard]] virtual LayerManifest Describe() const = 0;
+
   void Initialize(std::int64_t seed);
 
   [[nodiscard]] const std::vector<ParameterShape>& Shapes() const { return shapes_; }
   [[nodiscard]] const Tensors& Parameters() const { return parameters_; }
 
  protected:
-  // The weights are left uninitialized.
-  Layer(const std::vector<ParameterShape>& shapes, at::Device device);
+  Layer(const ModelConfig& model, int index, at::Device device)
+      : model_(model), name_(LayerName(model, index)), device_(device) {}
 
-  Tensor AddParameter(ParameterShape shape);
-  // The one parameter whose name ends so, or an undefined tensor.
-  [[nodiscard]] Tensor Find(std::string_view ending) const;
+  [[nodiscard]] const ModelConfig& Model() const { return model_; }
+  [[nodiscard]] const std::string& Name() const { return name_; }
+
+  // These add parameters, in the order of the calls. A name is one within the layer, and the values are left
+  // unset. A bias is added only with model.bias.
+  Tensor AddParameter(const std::string& name, const std::vector<std::int64_t>& sizes,
+                      Initializer initializer);
+  Affine AddLinear(const std::string& name, std::int64_t in, std::int64_t out, double spread);
+  Affine AddNorm(const std::string& name, std::int64_t width);
+
+  // Manifests for the usual kinds of layer. A block gives how many passes' worth of work it does for a
+  // microbatch, and how many values it keeps of each token.
+  [[nodiscard]] LayerManifest DescribeEmbedding() const;
+  [[nodiscard]] LayerManifest DescribeBlock(int passes, std::int64_t kept_values) const;
+  [[nodiscard]] LayerManifest DescribeHead() const;
 
  private:
+  const ModelConfig model_;
+  const std::string name_;
+  const at::Device device_;
   std::vector<ParameterShape> shapes_;
+  std::vector<Initializer> initializers_;
   Tensors parameters_;
-  at::Device device_;
 };
 
-// It waits for the device.
+// This waits for the device.
 bool AllFinite(const Tensors& tensors);
 
-// The weights are left uninitialized. The first chooses among the others.
+// The weights are left unset. MakeLayer chooses among the others by model.type, and throws
+// std::invalid_argument for one that is not known here.
 std::unique_ptr<Layer> MakeLayer(const Config& config, int index, at::Device device = at::kCPU);
 std::unique_ptr<Layer> MakeReversibleLayer(const Config& config, int index, at::Device device);
 std::unique_ptr<Layer> MakeGpt2Layer(const ModelConfig& model, int index, at::Device device);
@@ -76,5 +107,7 @@ std::unique_ptr<Layer> MakeCustomLayer(const ModelConfig& model, int index, at::
 
 // Call it before any layer is made.
 void SetCustomModels(std::map<std::string, models::Model> by_name);
+// The values of model.type that MakeLayer takes.
+std::vector<std::string> KnownModels();
 
 }  // namespace swarmflow::training

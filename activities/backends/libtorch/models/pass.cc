@@ -3,23 +3,14 @@
 #include <ATen/ATen.h>
 
 #include <cmath>
-#include <fstream>
 
 #include "activities/backends/libtorch/device_copies.h"
 #include "activities/backends/libtorch/models/kernels.h"
-#include "activities/backends/libtorch/models/model_shape.h"
+#include "activities/backends/processor.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
 namespace {
-
-// Without instructions for it, a product in bfloat16 is many times slower than one in float32.
-bool CpuMultipliesBfloat16() {
-  std::ifstream info("/proc/cpuinfo");
-  std::string word;
-  while (info >> word && word != "avx512_bf16") {
-  }
-  return word == "avx512_bf16";
-}
 
 // Evenly spread int32s, `count` for each key, by the mixing steps of MurmurHash3. Whole numbers come out the
 // same on every device, which no library's generator does.
@@ -38,7 +29,8 @@ at::Tensor Scramble(const std::vector<std::uint32_t>& keys, std::int64_t count, 
 
 at::Tensor RoundTo(Precision precision, const at::Tensor& x) {
   if (precision == Precision::kFloat32 || !x.defined()) return x;
-  static const bool native = CpuMultipliesBfloat16();
+  // Without instructions for it, a product in bfloat16 is many times slower than one in float32.
+  static const bool native = ThisProcessor().flags.contains("avx512_bf16");
   return native || !x.is_cpu() ? x.to(at::kBFloat16) : x.to(at::kBFloat16).to(at::kFloat);
 }
 

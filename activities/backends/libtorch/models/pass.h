@@ -14,7 +14,7 @@ class LayerPass final : public models::Pass {
   explicit LayerPass(const Config& config, at::Tensor tied_weight = {})
       : config_(config), tied_weight_(std::move(tied_weight)) {}
 
-  // Turns dropout on. docs/protocol.md says how the masks follow from these.
+  // Turns dropout on. docs/internals/backends.md says how the masks follow from these.
   void Train(int layer, const Draw& draw, std::int64_t microbatch);
 
   at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) override;

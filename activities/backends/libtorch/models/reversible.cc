@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include <cmath>
+
 #include "activities/backends/libtorch/models/kernels.h"
 #include "activities/backends/libtorch/models/layer.h"
 #include "activities/backends/libtorch/models/pass.h"
@@ -11,28 +13,19 @@ namespace {
 
 constexpr double kNormEpsilon = 1e-5;
 
-// The weight and bias of a linear map or a LayerNorm.
-struct Affine {
-  Tensor weight;
-  Tensor bias;
-
-  // Without a weight, the model has no norm here.
-  [[nodiscard]] Tensor Normalize(const Tensor& x) const {
-    return weight.defined() ? at::layer_norm(x, weight.sizes(), weight, bias, kNormEpsilon) : x;
-  }
-};
+// Without a weight, the model has no norm here.
+Tensor Normalize(const Affine& norm, const Tensor& x) {
+  return norm.weight.defined() ? at::layer_norm(x, norm.weight.sizes(), norm.weight, norm.bias, kNormEpsilon)
+                               : x;
+}
 
 class AffineLayer : public Layer {
  public:
   AffineLayer(const Config& config, int index, at::Device device)
-      : Layer(ParametersOf(config.model, index), device), precision_(config.precision) {}
+      : Layer(config.model, index, device), precision_(config.precision) {}
 
  protected:
   [[nodiscard]] Tensor Narrow(const Tensor& x) const { return RoundTo(precision_, x); }
-
-  [[nodiscard]] Affine FindAffine(const std::string& name) const {
-    return {Find(name + ".weight"), Find(name + ".bias")};
-  }
 
   // `x` has been narrowed, and so is the result.
   [[nodiscard]] Tensor Linear(const Affine& map, const Tensor& x) const {
@@ -51,9 +44,11 @@ class Embed final : public AffineLayer {
     return at::embedding(token_, tokens) + position_.narrow(0, 0, tokens.size(1));
   }
 
+  [[nodiscard]] LayerManifest Describe() const override { return DescribeEmbedding(); }
+
  private:
-  Tensor token_ = Find(".token");
-  Tensor position_ = Find(".position");
+  Tensor token_ = AddParameter("token", {Model().vocab, Model().width}, {0.02});
+  Tensor position_ = AddParameter("position", {Model().context, Model().width}, {0.02});
 };
 
 class Head final : public AffineLayer {
@@ -61,12 +56,15 @@ class Head final : public AffineLayer {
   using AffineLayer::AffineLayer;
 
   [[nodiscard]] Tensor Forward(const Tensor& x, models::Pass& /*pass*/) const override {
-    return Linear(out_, Narrow(norm_.Normalize(x))).to(at::kFloat);
+    return Linear(out_, Narrow(Normalize(norm_, x))).to(at::kFloat);
   }
 
+  [[nodiscard]] LayerManifest Describe() const override { return DescribeHead(); }
+
  private:
-  Affine norm_ = FindAffine(".norm");
-  Affine out_ = FindAffine(".out");
+  Affine norm_ = AddNorm("norm", Model().width);
+  Affine out_ =
+      AddLinear("out", Model().width, Model().vocab, 1 / std::sqrt(static_cast<double>(Model().width)));
 };
 
 //   y1 = x1 + f(x2)        x2 = y2 - g(y1)
@@ -80,6 +78,11 @@ class ReversibleBlock final : public AffineLayer {
     const Tensors halves = x.chunk(2, -1);
     const Tensor y1 = halves[0] + Branch(f_attends_, halves[1]);
     return at::cat({y1, halves[1] + Branch(!f_attends_, y1)}, -1);
+  }
+
+  // Going backward costs two forward passes, and inverting a third.
+  [[nodiscard]] LayerManifest Describe() const override {
+    return DescribeBlock(Model().Inverts() ? 4 : 3, ((4 + Model().widening) * Model().width) + (4 * inner_));
   }
 
   [[nodiscard]] bool Invertible() const override { return true; }
@@ -102,7 +105,7 @@ class ReversibleBlock final : public AffineLayer {
  private:
   [[nodiscard]] Tensor Branch(bool attends, const Tensor& x) const {
     // One copy here spares each operation that reads this half of the channels its own.
-    const Tensor normal = Narrow((attends ? attention_norm_ : mlp_norm_).Normalize(x.contiguous()));
+    const Tensor normal = Narrow(Normalize(attends ? attention_norm_ : mlp_norm_, x.contiguous()));
     return (attends ? Attend(normal) : Mlp(normal)).to(at::kFloat);
   }
 
@@ -128,16 +131,27 @@ class ReversibleBlock final : public AffineLayer {
     return {value.detach(), gradients.Differentiate(value, gradient.contiguous(), {input}).front()};
   }
 
-  std::int64_t heads_;
-  bool f_attends_;
-  Affine attention_norm_ = FindAffine(".attn.norm");
-  Affine query_ = FindAffine(".query");
-  Affine key_ = FindAffine(".key");
-  Affine value_ = FindAffine(".value");
-  Affine out_ = FindAffine(".out");
-  Affine mlp_norm_ = FindAffine(".mlp.norm");
-  Affine up_ = FindAffine(".up");
-  Affine down_ = FindAffine(".down");
+  Affine AddBranchNorm(const std::string& name) {
+    return Model().norm == Norm::kPre ? AddNorm(name, half_) : Affine();
+  }
+
+  Affine AddMap(const std::string& name, std::int64_t in, std::int64_t out) {
+    return AddLinear(name, in, out,
+                     std::sqrt(2 / static_cast<double>(Model().layers * in)) / kTruncatedDeviation);
+  }
+
+  const std::int64_t heads_;
+  const bool f_attends_;
+  const std::int64_t half_ = Model().width / 2;
+  const std::int64_t inner_ = heads_ * Model().HeadSize();
+  Affine attention_norm_ = AddBranchNorm("attn.norm");
+  Affine query_ = AddMap("attn.query", half_, inner_);
+  Affine key_ = AddMap("attn.key", half_, inner_);
+  Affine value_ = AddMap("attn.value", half_, inner_);
+  Affine out_ = AddMap("attn.out", inner_, half_);
+  Affine mlp_norm_ = AddBranchNorm("mlp.norm");
+  Affine up_ = AddMap("mlp.up", half_, Model().widening* half_);
+  Affine down_ = AddMap("mlp.down", Model().widening* half_, half_);
 };
 
 }  // namespace

@@ -1,4 +1,1 @@
-"""The training activities, for a worker that computes with JAX. docs/protocol.md is their contract."""
-
-# Before JAX: conda-forge's builds of the two share Abseil, and the other order aborts the process.
-import grpc  # noqa: F401
+"""The JAX backend of the stage host, and swarmflow-jax-worker, which starts the two."""

@@ -1,27 +1,11 @@
-"""The parts of a run's configuration that a stage needs. The workflow has checked it and filled it in."""
+"""The parts of a run's configuration that the arithmetic needs. The workflow has checked it and filled it in."""
 
 import dataclasses
 import json
 from dataclasses import dataclass
 from typing import Any
 
-from swarmflow.stages.errors import InputError
-
 MAX_LANES = 8
-
-
-@dataclass(frozen=True)
-class DataConfig:
-    path: str
-    validation_fraction: float
-    validation_path: str = ""
-    format: str = "auto"
-    field: str = "text"
-    tokenizer: str = "byte"
-
-    @property
-    def tokenizer_file(self) -> str:
-        return "" if self.tokenizer in ("byte", "char") else self.tokenizer
 
 
 @dataclass(frozen=True)
@@ -36,14 +20,16 @@ class ModelConfig:
     vocab: int
     norm: str
     backward: str
-    init_weights: str
     bias: bool = True
     dropout: float = 0
     tie_embeddings: bool = False
+    options: tuple[
+        tuple[str, float], ...
+    ] = ()  # For a custom model. Pairs, because a layer must be hashable.
 
     @property
     def layer_names(self) -> list[str]:
-        return layer_names(self.layers)
+        return ["embed", *(f"layers.{index}" for index in range(self.layers)), "head"]
 
 
 @dataclass(frozen=True)
@@ -74,56 +60,39 @@ class WireConfig:
     gradients: str
 
 
-# What the workflow or a custom model acts on alone, in the sections that bear on the arithmetic.
-_WORKFLOW_KEYS = {
-    "model.options",
-    *(f"optimizer.{key}" for key in ("lr", "warmup_steps", "schedule", "min_lr", "clip", "clip_scope")),
-    "wire.loss_scale",
-}
-
-
 @dataclass(frozen=True)
 class Config:
-    data: DataConfig
     model: ModelConfig
     batch: BatchConfig
     optimizer: OptimizerConfig
     wire: WireConfig
-    eval_max_tokens: int
-    checkpoint_dir: str
     precision: str
-    steps: int
     seed: int
-    # Keys that could change the arithmetic, and that this release does not know.
-    unknown_keys: list[str]
 
 
-def layer_names(blocks: int) -> list[str]:
-    return ["embed", *(f"layers.{index}" for index in range(blocks)), "head"]
+# The keys of those sections that the workflow or the host acts on alone.
+_NOT_ARITHMETIC = {
+    *("init_weights", "loss_scale"),
+    *("lr", "warmup_steps", "schedule", "min_lr", "clip", "clip_scope"),
+}
 
 
 def parse_config(text: str) -> Config:
-    unknown: list[str] = []
+    """Refuses a key that it does not know, which could change the arithmetic."""
+    tree = json.loads(text)
+    tree["model"]["options"] = tuple(tree["model"].get("options", {}).items())
 
     def section(name: str, kind: Any) -> Any:
-        known = [field.name for field in dataclasses.fields(kind)]
-        unknown.extend(f"{name}.{key}" for key in tree[name] if key not in known)
+        known = {field.name for field in dataclasses.fields(kind)}
+        for key in tree[name].keys() - known - _NOT_ARITHMETIC:
+            raise ValueError(f"the JAX backend does not know {name}.{key}; use a newer release")
         return kind(**{key: value for key, value in tree[name].items() if key in known})
 
-    try:
-        tree = json.loads(text)
-        return Config(
-            data=section("data", DataConfig),
-            model=section("model", ModelConfig),
-            batch=section("batch", BatchConfig),
-            optimizer=section("optimizer", OptimizerConfig),
-            wire=section("wire", WireConfig),
-            eval_max_tokens=tree["eval"]["max_tokens"],
-            checkpoint_dir=tree["checkpoint"]["dir"],
-            precision=tree["precision"],
-            steps=tree["steps"],
-            seed=tree["seed"],
-            unknown_keys=[key for key in unknown if key not in _WORKFLOW_KEYS],
-        )
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"the run's configuration is not complete: {error!r}") from None
+    return Config(
+        section("model", ModelConfig),
+        section("batch", BatchConfig),
+        section("optimizer", OptimizerConfig),
+        section("wire", WireConfig),
+        tree["precision"],
+        tree["seed"],
+    )

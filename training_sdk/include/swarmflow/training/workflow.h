@@ -1,7 +1,7 @@
 // The training workflow, as its callers see it.
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -27,6 +27,12 @@ struct Request {
   // If `from` lies in checkpoint.dir: the checkpoints up to it count as this run's, to be pruned or to be its
   // best. That of `from` always stays.
   bool adopt_checkpoints = false;
+  // The stage workers' task queue. Empty means the workflow's own.
+  std::string task_queue;
+  // For a loop of your own: the first value of what Swarm::Keep gives.
+  nlohmann::json loop_state;
+  // Leave it null. A run that continues as new carries its own state here.
+  nlohmann::json state;
 };
 
 // The run fails only if it cannot begin; later trouble that it cannot mend pauses it. Canceling it saves a

@@ -1,7 +1,7 @@
 """A layer's weights and AdamW moments."""
 
 import math
-from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -15,9 +15,6 @@ from swarmflow.stages.arithmetic.layer import Parameter, Tensors
 from swarmflow.stages.arithmetic.models import layers_of
 from swarmflow.stages.config import Config
 from swarmflow.stages.keyed_random import KeyedRandom
-
-# What a stored tensor's name begins with: a weight's, its first moment's and its second moment's.
-PREFIXES = ("", "adam.m/", "adam.v/")
 
 type Floats = NDArray[np.float32]
 
@@ -48,57 +45,57 @@ def _initial(parameter: Parameter, random: KeyedRandom) -> Floats:
     return np.asarray(values, np.float32).reshape(parameter.shape)
 
 
+def _join(parameters: list[Parameter], tensors: Tensors) -> bytes:
+    return b"".join(np.asarray(tensors[parameter.name]).tobytes() for parameter in parameters)
+
+
+@dataclass(frozen=True)
+class Gradient:
+    parameters: list[Parameter]
+    values: Tensors
+
+    def serialize(self) -> bytes:
+        return _join(self.parameters, self.values)
+
+
 class LayerState:
-    """Empty until `initialize`, `restore` or `deserialize`. Arrays are replaced, and never changed."""
+    """The weights are missing until `initialize` or `set_tensor`. Arrays are replaced, and never changed."""
 
     def __init__(self, config: Config, index: int) -> None:
         self.layer = layers_of(config)[index]
         self.name = config.model.layer_names[index]
         self.parameters = self.layer.parameters()
-        self._optimizer = config.optimizer
-        self._state: list[Tensors] = []  # In the order of PREFIXES.
+        self._optimizer, self._seed = config.optimizer, config.seed
+        zeros = jax.device_put({each.name: np.zeros(each.shape, np.float32) for each in self.parameters})
+        self._state: list[Tensors] = [{}, zeros, dict(zeros)]  # The weights, and the two moments.
 
     @property
     def weights(self) -> Tensors:
         return self._state[0]
 
-    def initialize(self, seed: int) -> None:
-        named = {f"{self.name}.{parameter.name}": parameter for parameter in self.parameters}
-        self.restore(lambda name, _: _initial(named[name], KeyedRandom.of(seed, name)), with_moments=False)
+    def initialize(self) -> None:
+        for each in self.parameters:
+            random = KeyedRandom.of(self._seed, f"{self.name}.{each.name}")
+            self.weights[each.name] = jax.device_put(_initial(each, random))
 
-    def restore(self, find: Callable[[str, tuple[int, ...]], Floats], *, with_moments: bool) -> None:
-        """`find` gives the tensor with a stored name and a shape."""
-
-        def value(prefix: str, parameter: Parameter) -> Floats:
-            if prefix and not with_moments:
-                return np.zeros(parameter.shape, np.float32)
-            return find(f"{prefix}{self.name}.{parameter.name}", parameter.shape)
-
-        self._state = jax.device_put(
-            [{p.name: value(prefix, p) for p in self.parameters} for prefix in PREFIXES]
-        )
-
-    def stored(self) -> dict[str, Array]:
-        """Weights and then moments, by their names in a checkpoint. Later updates leave them as they are."""
-        return {
-            f"{prefix}{self.name}.{parameter.name}": tensors[parameter.name]
-            for prefix, tensors in zip(PREFIXES, self._state, strict=True)
-            for parameter in self.parameters
-        }
+    def set_tensor(self, index: int, data: bytes) -> None:
+        part, place = divmod(index, len(self.parameters))
+        name, shape = self.parameters[place].name, self.parameters[place].shape
+        self._state[part][name] = jax.device_put(np.frombuffer(data, np.float32).reshape(shape))
 
     def serialize(self) -> bytes:
-        return b"".join(map(self.to_bytes, self._state))
+        return b"".join(_join(self.parameters, tensors) for tensors in self._state)
 
-    def deserialize(self, data: bytes) -> None:
-        self._state = list(self._split(data, len(PREFIXES)))
+    def parse_gradient(self, data: bytes) -> Gradient:
+        ends = np.cumsum([each.count for each in self.parameters])
+        if len(data) != 4 * ends[-1]:
+            raise ValueError("a layer's values have the wrong size")
+        pairs = zip(self.parameters, np.split(np.frombuffer(data, np.float32), ends[:-1]), strict=True)
+        return Gradient(
+            self.parameters, jax.device_put({each.name: part.reshape(each.shape) for each, part in pairs})
+        )
 
-    def to_bytes(self, tensors: Tensors) -> bytes:
-        return b"".join(np.asarray(tensors[parameter.name]).tobytes() for parameter in self.parameters)
-
-    def parse_gradient(self, data: bytes) -> Tensors:
-        return next(self._split(data, 1))
-
-    def update(self, step: int, learning_rate: float, gradients: Tensors, factor: float) -> None:
+    def update(self, step: int, learning_rate: float, gradient: Gradient, factor: float) -> None:
         beta1, beta2 = self._optimizer.betas
         scalars = {
             "factor": factor,
@@ -112,7 +109,7 @@ class LayerState:
             "rate": learning_rate / (1 - beta1 ** (step + 1)),
         }
         # Waiting makes a device's failure show here, while the old version is still held.
-        updated = _adam(self._state, gradients, {name: float(value) for name, value in scalars.items()})
+        updated = _adam(self._state, gradient.values, {name: float(value) for name, value in scalars.items()})
         self._state = jax.block_until_ready(updated)  # type: ignore[no-untyped-call]
 
     def digest(self) -> int:
@@ -124,11 +121,3 @@ class LayerState:
 
     def finite(self) -> bool:
         return all(bool(all_finite(tensors)) for tensors in self._state)
-
-    def _split(self, data: bytes, copies: int) -> Iterator[Tensors]:
-        if len(data) != 4 * copies * sum(parameter.count for parameter in self.parameters):
-            raise ValueError("a layer's values have the wrong size")
-        for values in np.frombuffer(data, np.float32).reshape(copies, -1):
-            parts = np.split(values, np.cumsum([parameter.count for parameter in self.parameters])[:-1])
-            pairs = zip(self.parameters, parts, strict=True)
-            yield jax.device_put({parameter.name: part.reshape(parameter.shape) for parameter, part in pairs})

@@ -1,46 +1,67 @@
-"""The models that this worker can run."""
+"""The models that this backend can run, and their manifests."""
 
+import hashlib
+import re
 from collections.abc import Callable
+from functools import cache, partial
 
-from swarmflow.stages.arithmetic import gpt2, reversible
-from swarmflow.stages.arithmetic.layer import Layer
-from swarmflow.stages.arithmetic.wire import FORMATS
+import jax
+
+from swarmflow.stages.arithmetic import gpt2, passes, reversible
+from swarmflow.stages.arithmetic.layer import TIED, InvertibleLayer, Layer
 from swarmflow.stages.config import Config, ModelConfig
-from swarmflow.stages.errors import InputError
+from swarmflow.v1.stage_pb2 import LayerManifest
 
-# By `model.type`. Each gives embed, layers.0, ..., head for a precision.
+# By `model.type`, which is "custom:NAME" for one of your own. Each gives embed, layers.0, ..., head.
 MODELS: dict[str, Callable[[ModelConfig, str], list[Layer]]] = {
     "reversible": reversible.make_layers,
     "gpt2": gpt2.make_layers,
 }
-PRECISIONS = ("float32", "bfloat16")
-
-
-def check_runnable(config: Config) -> None:
-    for key, value, choices in (
-        ("model.type", config.model.type, MODELS),
-        ("model.norm", config.model.norm, ("pre", "none")),
-        ("model.backward", config.model.backward, ("invert", "stored")),
-        ("precision", config.precision, PRECISIONS),
-        *((f"wire.{key}", value, FORMATS) for key, value in vars(config.wire).items()),
-    ):
-        if value not in choices:
-            raise InputError(f"{key} is {value}, and this JAX worker runs only {', '.join(choices)}")
-    if config.unknown_keys:
-        raise InputError(
-            f"this JAX worker does not know {', '.join(config.unknown_keys)}; use a newer release"
-        )
 
 
 def layers_of(config: Config) -> list[Layer]:
-    check_runnable(config)
+    if config.model.type not in MODELS:
+        raise ValueError(f"model.type is {config.model.type}, and this JAX worker has {', '.join(MODELS)}")
     return MODELS[config.model.type](config.model, config.precision)
 
 
-def shapes_of(config: Config) -> dict[str, tuple[int, ...]]:
-    """Of every parameter, by its full name."""
-    return {
-        f"{name}.{parameter.name}": parameter.shape
-        for name, layer in zip(config.model.layer_names, layers_of(config), strict=True)
-        for parameter in layer.parameters()
-    }
+def list_parameters(layer: Layer) -> LayerManifest:
+    return LayerManifest(parameters=[{"name": each.name, "sizes": each.shape} for each in layer.parameters()])
+
+
+def describe(config: Config) -> list[LayerManifest]:
+    layers = layers_of(config)
+    last = len(layers) - 1
+    return [_describe(layer, config.model, index == 0, index == last) for index, layer in enumerate(layers)]
+
+
+@cache
+def _describe(layer: Layer, model: ModelConfig, is_embed: bool, is_head: bool) -> LayerManifest:
+    manifest, shape = list_parameters(layer), jax.ShapeDtypeStruct
+    weights = {each.name: shape(each.shape, "float32") for each in layer.parameters()}
+    if is_head and model.tie_embeddings:
+        weights[TIED] = shape((model.vocab, model.width), "float32")
+        manifest.borrowed_count = model.vocab * model.width
+
+    # The costs are those of the LibTorch backend, so a model is cut alike whichever has described it.
+    attention = 0 if is_head else model.context * model.heads * model.head_size
+    work = 4 if model.backward == "invert" and isinstance(layer, InvertibleLayer) else 3
+    count = sum(weight.size for weight in weights.values())
+    manifest.cost = 32 * model.width if is_embed else work * (count + attention)
+
+    # What the trace keeps for one more row is the activations, without the weights.
+    sizes = []
+    for rows in (1, 2):
+        tokens = shape((rows, model.context), "int32")
+        x = tokens if is_embed else shape((rows, model.context, model.width), "float32")
+        keys = shape((layer.masks, rows), "uint32") if model.dropout and layer.masks else None
+        kept = jax.eval_shape(
+            partial(passes.forward_traced, layer), weights, x, tokens if is_head else None, keys
+        )
+        sizes.append(sum(each.size * each.dtype.itemsize for each in jax.tree.leaves(kept)))
+    manifest.activation_bytes = (sizes[1] - sizes[0]) // model.context
+
+    if model.type.startswith("custom:"):
+        program = re.sub(r" at 0x\w+", "", str(jax.make_jaxpr(layer.forward)(weights, x, keys)))
+        manifest.code = hashlib.sha256(program.encode()).hexdigest()
+    return manifest

@@ -56,7 +56,7 @@ def attend(
 
 
 def dropout(x: Array, keys: Array, rate: float) -> Array:
-    """With the mask of docs/protocol.md, from one key for each sample."""
+    """With the mask of docs/internals/backends.md, from one key for each sample."""
     bits = (jnp.arange(x[0].size, dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)) ^ keys[:, None]
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)

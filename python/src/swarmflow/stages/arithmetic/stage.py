@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from swarmflow.stages.arithmetic import passes, wire
 from swarmflow.stages.arithmetic.gradient_sum import GradientSum, Piece
 from swarmflow.stages.arithmetic.layer import TIED, InvertibleLayer, Tensors
-from swarmflow.stages.arithmetic.layer_state import LayerState, all_finite
+from swarmflow.stages.arithmetic.layer_state import Gradient, LayerState, all_finite
 from swarmflow.stages.config import Config
 from swarmflow.stages.keyed_random import KeyedRandom
+from swarmflow.v1.backend_pb2 import GradientPiece
+from swarmflow.v1.stage_pb2 import StepSummary
 
 # Windows of `context + 1` tokens. Each token but a window's last is an input, and the next its target.
 type Tokens = NDArray[np.int32]
@@ -32,27 +34,8 @@ class _Microbatch:
     reconstruction_error: Array | None = None
 
 
-@dataclass(frozen=True)
-class Summary:
-    gradients: list[Tensors]  # By layer.
-    squared_norms: list[list[float]]  # By layer and parameter.
-    losses: list[float]  # In the last stage, by microbatch.
-    reconstruction_error: float | None  # In the first stage, when layers are inverted.
-    # Whether all that this stage's own passes gave was finite.
-    forward_finite: bool
-    backward_finite: bool
-
-
 class Stage:
-    """Passes of different microbatches may run at once, on any threads.
-
-    However a model is cut into stages, each layer sees the same bits: the wire format is applied at every
-    boundary, and a layer is always inverted from the reconstruction that the layer above made. Only the two
-    ends of the model need tokens, and neither takes or gives anything packed.
-
-    A tied weight belongs to the embedding. The head borrows it for each version, and sums its own gradient of
-    it apart, as if for a layer after the last. The embedding adds that sum to its own.
-    """
+    """As the Stage of activities/backends/backend.h. Passes of different microbatches may run at once."""
 
     def __init__(self, config: Config, first: int, states: list[LayerState]) -> None:
         self._config = config
@@ -65,10 +48,11 @@ class Stage:
         self._microbatches: dict[int, _Microbatch] = {}
         self._shared_finite: bool | None = None
         self._tied_sum = GradientSum(config.batch)
+        self._tied_name = states[0].parameters[0].name  # In a stage with the embedding.
         self._borrowed: Array | None = None
 
     def lend_tied_weight(self) -> bytes:
-        return np.asarray(self._states[0].weights["token"]).tobytes()
+        return np.asarray(self._states[0].weights[self._tied_name]).tobytes()
 
     def borrow_tied_weight(self, data: bytes) -> None:
         self._borrowed = self._parse_tied(data)
@@ -131,33 +115,37 @@ class Stage:
         rebuilt = [] if y is None else [wire.pack(y, formats.reconstructed)]
         return [wire.pack(dy, formats.gradients), *rebuilt]
 
-    def share(self, has_replicas: bool) -> list[tuple[int, Piece, bytes]]:
-        """Once its own microbatches have gone backward, gives the sums that other stages need, by layer."""
+    def share(self, has_replicas: bool) -> list[tuple[GradientPiece, bytes]]:
+        """Once its own microbatches have gone backward, gives the sums that other stages need."""
         tied = len(self._config.model.layer_names)
         shared = [(tied, piece, np.asarray(piece.sum[TIED]).tobytes()) for piece in self._tied_sum.pieces()]
         for index, state in enumerate(self._states if has_replicas else []):
-            shared += [
-                (self._first + index, piece, state.to_bytes(piece.sum))
-                for piece in self._sums[index].pieces()
-            ]
+            for piece in self._sums[index].pieces():
+                shared.append((self._first + index, piece, Gradient(state.parameters, piece.sum).serialize()))
         own = (piece for sums in (*self._sums, self._tied_sum) for piece in sums.pieces())
         self._shared_finite = all(bool(all_finite(piece.sum)) for piece in own)
-        return shared
+        return [
+            (GradientPiece(layer=layer, first_lane=piece.first, end_lane=piece.end), data)
+            for layer, piece, data in shared
+        ]
 
-    def take(self, layer: int, first_lane: int, end_lane: int, data: bytes) -> None:
-        if layer == len(self._config.model.layer_names):
-            self._tied_sum.add_piece(Piece(first_lane, end_lane, {TIED: self._parse_tied(data)}))
+    def take(self, piece: GradientPiece, data: bytes) -> None:
+        if piece.layer == len(self._config.model.layer_names):
+            self._tied_sum.add_piece(Piece(piece.first_lane, piece.end_lane, {TIED: self._parse_tied(data)}))
             return
-        index = layer - self._first
+        index = piece.layer - self._first
         if not 0 <= index < len(self._states):
-            raise ValueError(f"a replica sent the gradient of layer {layer}, which is not in this stage")
-        self._sums[index].add_piece(Piece(first_lane, end_lane, self._states[index].parse_gradient(data)))
+            raise ValueError(
+                f"a replica sent the gradient of layer {piece.layer}, which is not in this stage"
+            )
+        gradient = self._states[index].parse_gradient(data)
+        self._sums[index].add_piece(Piece(piece.first_lane, piece.end_lane, gradient.values))
 
-    def finish(self, loss_scale: float) -> Summary:
+    def finish(self, loss_scale: float) -> tuple[list[Gradient], StepSummary]:
         """Ends the step, which must have every lane's gradient by now."""
         gradients = [each.take() for each in self._sums]
         if self._config.model.tie_embeddings and self._has_embed:
-            gradients[0]["token"] += self._tied_sum.take()[TIED]
+            gradients[0][self._tied_name] += self._tied_sum.take()[TIED]
         self._tied_sum = GradientSum(self._config.batch)
         squared_norms = []
         for state, parts in zip(
@@ -171,14 +159,18 @@ class Stage:
         done = [self._microbatches.pop(index) for index in sorted(self._microbatches)]
         losses = [float(each.loss) for each in done if each.loss is not None]
         errors = [float(each.reconstruction_error) for each in done if each.reconstruction_error is not None]
-        return Summary(
-            gradients,
-            squared_norms,
-            losses,
+        summary = StepSummary(
+            layers=[{"squared_norms": layer} for layer in squared_norms],
+            losses=losses,
             reconstruction_error=max(0.0, *errors) if errors else None,
-            forward_finite=all(map(math.isfinite, losses)) and all(each.forward_finite for each in done),
-            backward_finite=sums_finite and all(each.backward_finite for each in done),
+            forward_not_finite=not (
+                all(map(math.isfinite, losses)) and all(each.forward_finite for each in done)
+            ),
+            backward_not_finite=not (sums_finite and all(each.backward_finite for each in done)),
         )
+        return [
+            Gradient(state.parameters, values) for state, values in zip(self._states, gradients, strict=True)
+        ], summary
 
     def evaluate(self, rows: int, tokens: Tokens | None, packed: list[bytes]) -> list[bytes] | float:
         """Gives the packed output or, in the last stage, the loss summed over the tokens."""
@@ -189,10 +181,18 @@ class Stage:
             x = passes.forward(state.layer, self._weights(state), x, self._targets(index, tokens))
         return float(x) * rows * self._config.model.context if self._has_head else [wire.pack(x, format)]
 
+    def predict(self, tokens: Array) -> Array:
+        """For a stage that is the whole model: the logits after the last token of one row."""
+        x = tokens
+        for index, state in enumerate(self._states):
+            x = wire.round_trip(x, self._config.wire.activations) if index else x
+            x = passes.forward(state.layer, self._weights(state), x, None)
+        return x[0, -1]
+
     def _weights(self, state: LayerState) -> Tensors:
         if not self._config.model.tie_embeddings or state.name != "head":
             return state.weights
-        tied = self._states[0].weights["token"] if self._has_embed else self._borrowed
+        tied = self._states[0].weights[self._tied_name] if self._has_embed else self._borrowed
         assert tied is not None
         return state.weights | {TIED: tied}
 
@@ -226,7 +226,7 @@ class Stage:
 
     def _unpack(self, packed: list[bytes], index: int, format: str, rows: int) -> Array:
         if index >= len(packed):
-            raise ValueError("a parcel from another worker lacks a tensor")
+            raise ValueError("a message from another worker lacks a tensor")
         return wire.unpack(
             packed[index], format, (rows, self._config.model.context, self._config.model.width)
         )

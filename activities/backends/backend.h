@@ -1,0 +1,161 @@
+#pragma once
+
+// What the stage host needs of an arithmetic library. A backend computes, and moves bytes in and out.
+// Scheduling, transport, checkpoints and data are the host's. docs/internals/backends.md says what the bits
+// must be.
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "activities/backends/values.h"
+#include "training_sdk/manifest.h"
+#include "training_sdk/model_layout.h"
+
+namespace swarmflow::training {
+
+struct Device {
+  std::string name = "cpu";  // Such as "cuda:0".
+  // All that decides the bits of a result there: the device's model, the library and our own maths.
+  std::string arithmetic;
+  std::uint64_t memory_bytes = 0;  // 0 for the CPU.
+
+  [[nodiscard]] bool IsCpu() const { return name == "cpu"; }
+};
+
+// One layer's gradient for a whole step. It never changes.
+class Gradient {
+ public:
+  virtual ~Gradient() = default;
+
+  // The parameters' values in order, as little-endian float32.
+  [[nodiscard]] virtual std::string Serialize() const = 0;
+};
+
+// One layer's weights and Adam moments. Several threads may read it while none changes it.
+class LayerState {
+ public:
+  // Gives the bytes of the tensor with a stored name, having checked its sizes.
+  using Finder =
+      std::function<std::string_view(const std::string& name, const std::vector<std::int64_t>& sizes)>;
+
+  LayerState() = default;
+  LayerState(const LayerState&) = delete;
+  LayerState& operator=(const LayerState&) = delete;
+  virtual ~LayerState() = default;
+
+  [[nodiscard]] virtual const std::vector<ParameterShape>& Shapes() const = 0;
+
+  // Gives the weights their first values, which depend only on the run's seed and on their names.
+  virtual void Initialize() = 0;
+  // Sets one tensor. The index counts through the weights, then the first moments, and then the second.
+  virtual void SetTensor(std::size_t index, std::string_view bytes) = 0;
+  // All those tensors, one after another.
+  [[nodiscard]] virtual std::string Serialize() const = 0;
+
+  // Throws std::invalid_argument if the size is wrong.
+  [[nodiscard]] virtual std::shared_ptr<const Gradient> ParseGradient(std::string_view bytes) const = 0;
+  // Makes update number `step` + 1, from `gradient` times `factor`.
+  virtual void Update(std::int64_t step, double learning_rate, const Gradient& gradient, double factor) = 0;
+
+  // A quick digest of the weights, which tells accidents apart. It is no defence against a forger.
+  [[nodiscard]] virtual std::uint64_t Digest() const = 0;
+  // Whether the weights and the moments are all finite.
+  [[nodiscard]] virtual bool Finite() const = 0;
+
+  // These set the tensors from a file, or from what Serialize gave.
+  void Restore(bool with_moments, const Finder& find);
+  void Deserialize(std::string_view bytes);
+};
+
+// The tensors in what LayerState::Serialize gave, named as a checkpoint names them. Throws
+// std::invalid_argument if the size is wrong.
+std::vector<TensorView> ViewsOf(const std::vector<ParameterShape>& shapes, std::string_view serialized);
+
+// Takes microbatches through neighbouring layers, and sums their gradients, one step after another. Passes
+// of different microbatches may run at once, on any threads.
+//
+// However a model is cut into stages, each layer sees the same bits: the wire format is applied at
+// every boundary, and a layer is always inverted from the reconstruction that the layer above made.
+//
+// A tied weight belongs to the embedding. The head borrows it for each version, and sums its own gradient of
+// it apart, as if for a layer after the last. The embedding adds that sum to its own.
+class Stage {
+ public:
+  // A layer's gradient over lanes [first_lane, end_lane), for the layer's other holders.
+  struct Piece {
+    int layer = 0;
+    std::int64_t first_lane = 0;
+    std::int64_t end_lane = 0;
+    std::string bytes;
+  };
+
+  struct Summary {
+    std::vector<std::shared_ptr<const Gradient>> gradients;  // By layer.
+    std::vector<std::vector<double>> squared_norms;          // By layer and parameter.
+    std::vector<double> losses;                              // In the last stage, by microbatch.
+    std::optional<double> reconstruction_error;              // In the first stage, when layers are inverted.
+    // Whether all that this stage's own passes gave was finite.
+    bool forward_finite = true;
+    bool backward_finite = true;
+  };
+
+  struct Evaluation {
+    Packed output;
+    double loss_sum = 0;  // In the last stage.
+  };
+
+  Stage() = default;
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+  virtual ~Stage() = default;
+
+  // Only the first and last stages read `batch.tokens`. Neither end of the model takes or gives anything
+  // packed.
+  virtual Packed Forward(std::int64_t microbatch, const TokenBatch& batch, const Packed& input,
+                         const Draw& draw) = 0;
+  // With `defer`, a stage may compute no more than its result needs, and leave the rest to CompleteBackward,
+  // which comes before the step ends. The bits are the same either way.
+  virtual Packed Backward(std::int64_t microbatch, double loss_scale, const Packed& input, bool defer) = 0;
+  virtual void CompleteBackward(std::int64_t /*microbatch*/) {}
+
+  // The stage with the embedding lends its weight to a stage with the head alone. No pass runs while that one
+  // takes it.
+  [[nodiscard]] virtual std::string LendTiedWeight() const = 0;
+  virtual void BorrowTiedWeight(std::string_view bytes) = 0;
+
+  // Once its own microbatches have gone backward, a stage shares the sums that others need, and takes theirs.
+  virtual std::vector<Piece> Share(bool has_replicas) = 0;
+  virtual void Take(const Piece& piece) = 0;
+  // Ends the step, which must have every lane's gradient by now.
+  virtual Summary Finish(double loss_scale) = 0;
+
+  [[nodiscard]] virtual Evaluation Evaluate(const TokenBatch& batch, const Packed& input) const = 0;
+  // For a stage that is the whole model: the logits of the token after `tokens`.
+  [[nodiscard]] virtual std::vector<float> Predict(const std::vector<std::int64_t>& tokens) const = 0;
+};
+
+// An arithmetic library on one device. It outlives all that it makes, and its methods are safe on any thread.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual const Device& GetDevice() const = 0;
+  // The values of model.type that it can run.
+  [[nodiscard]] virtual std::vector<std::string> Models() const = 0;
+  // Throws std::invalid_argument, saying why, if it cannot run the configuration.
+  [[nodiscard]] virtual Manifest Describe(const Config& config) const = 0;
+
+  // The moments start at zero, and the weights are yet to be set.
+  [[nodiscard]] virtual std::shared_ptr<LayerState> MakeLayerState(const Config& config, int index) const = 0;
+  // `layers` are the model's from `first` on, and were made by this backend.
+  [[nodiscard]] virtual std::unique_ptr<Stage> MakeStage(
+      const Config& config, int first, const std::vector<std::shared_ptr<LayerState>>& layers) const = 0;
+
+  // The host calls it on each thread before that computes for a run.
+  virtual void PrepareThread(const Config& /*config*/) const {}
+  // Whether the error is the library's way of saying std::bad_alloc.
+  [[nodiscard]] virtual bool IsOutOfMemory(const std::exception& /*error*/) const { return false; }
+};
+
+}  // namespace swarmflow::training

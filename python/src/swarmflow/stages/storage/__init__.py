@@ -1,1 +1,0 @@
-"""Data and checkpoints, in files or in S3."""

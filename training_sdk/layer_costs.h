@@ -1,0 +1,34 @@
+#pragma once
+
+// What a layer of a manifest needs under a run's configuration.
+
+#include <bit>
+
+#include "training_sdk/manifest.h"
+#include "training_sdk/model_layout.h"
+
+namespace swarmflow::training {
+
+// An estimate of the time for one token, forward and backward, in multiplications.
+inline double LayerCost(const Config& config, const LayerManifest& layer) {
+  // Starting a parameter's operations takes the same time whatever their size. In a tiny layer that is most
+  // of it.
+  const double overhead = 1e6 * static_cast<double>(layer.parameters.size()) /
+                          static_cast<double>(config.batch.microbatch_size * config.model.context);
+  return overhead + layer.cost;
+}
+
+// The memory for the weights and two moments, a snapshot of them, the gradient tree's partial sums and one
+// microbatch's gradient.
+inline std::uint64_t StateBytes(const Config& config, const LayerManifest& layer) {
+  const int partial_sums = std::bit_width(static_cast<std::uint64_t>(LaneCount(config.batch)));
+  return sizeof(float) *
+         ((layer.ParameterCount() * (7 + partial_sums)) + (layer.borrowed_count * (4 + partial_sums)));
+}
+
+// The memory that one microbatch holds between its forward pass and its backward pass.
+inline std::uint64_t ActivationBytes(const Config& config, const LayerManifest& layer) {
+  return layer.activation_bytes * config.batch.microbatch_size * config.model.context;
+}
+
+}  // namespace swarmflow::training

@@ -1,0 +1,61 @@
+#pragma once
+
+// A model as a backend describes it. The workflow, the planner and the stage host know models only this way.
+// This header needs the standard library alone, because backends build on it.
+
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <string>
+#include <vector>
+
+namespace swarmflow::training {
+
+// A float32 tensor of weights.
+struct ParameterShape {
+  std::string name;  // In full, such as "layers.0.mlp.up.weight".
+  std::vector<std::int64_t> sizes;
+
+  [[nodiscard]] std::int64_t Count() const {
+    return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies());
+  }
+  bool operator==(const ParameterShape&) const = default;
+};
+
+struct LayerManifest {
+  // In the order in which they are stored and sent, and in which their gradients' norms are added.
+  std::vector<ParameterShape> parameters;
+  // How many values the layer uses of another layer's weights, as a tied head does.
+  std::int64_t borrowed_count = 0;
+  // Estimates for one token: the time forward and backward, in multiplications, and the memory that is held
+  // in between.
+  double cost = 0;
+  std::uint64_t activation_bytes = 0;
+  // For a custom model, a digest of the operations that the layer performs.
+  std::string code;
+
+  [[nodiscard]] std::int64_t ParameterCount() const {
+    std::int64_t count = 0;
+    for (const ParameterShape& shape : parameters) count += shape.Count();
+    return count;
+  }
+};
+
+struct Manifest {
+  std::vector<LayerManifest> layers;
+
+  [[nodiscard]] std::int64_t ParameterCount() const {
+    std::int64_t count = 0;
+    for (const LayerManifest& layer : layers) count += layer.ParameterCount();
+    return count;
+  }
+
+  [[nodiscard]] std::vector<ParameterShape> Parameters() const {
+    std::vector<ParameterShape> all;
+    for (const LayerManifest& layer : layers)
+      all.insert(all.end(), layer.parameters.begin(), layer.parameters.end());
+    return all;
+  }
+};
+
+}  // namespace swarmflow::training

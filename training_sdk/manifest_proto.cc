@@ -1,0 +1,93 @@
+#include "training_sdk/manifest_proto.h"
+
+#include <absl/strings/str_join.h>
+#include <format>
+#include <ranges>
+
+#include "common/text.h"
+#include "swarmflow/training/workflow.h"
+#include "training_sdk/model_layout.h"
+
+namespace swarmflow::training {
+namespace {
+
+constexpr std::int64_t kMaxParameters = std::int64_t{1} << 40;
+
+v1::LayerManifest LayerToProto(const LayerManifest& layer) {
+  v1::LayerManifest message;
+  for (const ParameterShape& shape : layer.parameters) {
+    v1::LayerManifest::Parameter& parameter = *message.add_parameters();
+    const std::size_t dot = shape.name.find('.', shape.name.starts_with("layers.") ? sizeof "layers" : 0);
+    parameter.set_name(shape.name.substr(dot + 1));
+    parameter.mutable_sizes()->Assign(shape.sizes.begin(), shape.sizes.end());
+  }
+  message.set_borrowed_count(layer.borrowed_count);
+  message.set_cost(layer.cost);
+  message.set_activation_bytes(layer.activation_bytes);
+  message.set_code(layer.code);
+  return message;
+}
+
+std::string Describe(const ParameterShape& shape) {
+  return std::format("{} [{}]", shape.name, absl::StrJoin(shape.sizes, ", "));
+}
+
+}  // namespace
+
+v1::ModelManifest ToProto(const Manifest& manifest) {
+  if (manifest.ParameterCount() > kMaxParameters) {
+    throw ConfigError(
+        std::format("the model has {} parameters, and the limit is {}; lower model.width or model.layers",
+                    FormatCount(manifest.ParameterCount()), FormatCount(kMaxParameters)));
+  }
+  v1::ModelManifest message;
+  std::map<std::string, std::uint32_t> indices;
+  for (const LayerManifest& layer : manifest.layers) {
+    const v1::LayerManifest described = LayerToProto(layer);
+    const auto [entry, is_new] =
+        indices.try_emplace(described.SerializeAsString(), message.distinct_layers_size());
+    if (is_new) *message.add_distinct_layers() = described;
+    message.add_layers(entry->second);
+  }
+  return message;
+}
+
+LayerManifest FromProto(const v1::LayerManifest& message, const std::string& layer_name) {
+  LayerManifest layer{
+      {}, message.borrowed_count(), message.cost(), message.activation_bytes(), message.code()};
+  for (const v1::LayerManifest::Parameter& parameter : message.parameters())
+    layer.parameters.push_back(
+        {layer_name + '.' + parameter.name(), {parameter.sizes().begin(), parameter.sizes().end()}});
+  return layer;
+}
+
+Manifest FromProto(const v1::ModelManifest& message, const ModelConfig& model) {
+  const auto is_listed = [&](std::uint32_t index) {
+    return std::cmp_less(index, message.distinct_layers_size());
+  };
+  if (message.layers_size() != LayerCount(model) || !std::ranges::all_of(message.layers(), is_listed))
+    throw std::invalid_argument("the model's manifest does not have the configured layers");
+  Manifest manifest;
+  for (int index = 0; index < message.layers_size(); ++index)
+    manifest.layers.push_back(
+        FromProto(message.distinct_layers(static_cast<int>(message.layers(index))), LayerName(model, index)));
+  return manifest;
+}
+
+std::optional<std::string> ModelDifference(const Manifest& expected, const Manifest& other,
+                                           const ModelConfig& model) {
+  for (int index = 0; index < LayerCount(model); ++index) {
+    const std::vector<ParameterShape>& wanted = expected.layers.at(index).parameters;
+    const std::vector<ParameterShape>& found = other.layers.at(index).parameters;
+    const auto [one, two] = std::ranges::mismatch(wanted, found);
+    if (one != wanted.end() || two != found.end()) {
+      return std::format("it has {} where the run has {}", two == found.end() ? "nothing" : Describe(*two),
+                         one == wanted.end() ? "nothing" : Describe(*one));
+    }
+    if (expected.layers[index].code != other.layers[index].code)
+      return std::format("it computes {} with other operations", LayerName(model, index));
+  }
+  return std::nullopt;
+}
+
+}  // namespace swarmflow::training

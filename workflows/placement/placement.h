@@ -1,0 +1,60 @@
+#pragma once
+
+#include "common/time.h"
+#include "workflows/placement/planner.h"
+
+namespace swarmflow::training {
+
+// The current placement: its number, and where it has put the layers.
+class Placement {
+ public:
+  explicit Placement(v1::PlacementState& state) : state_(state) {}
+
+  [[nodiscard]] std::uint32_t Number() const { return state_.number(); }
+  // The last plan that was loaded. Live says whether its stages can still be used.
+  [[nodiscard]] const v1::Plan& GetPlan() const { return state_.plan(); }
+  [[nodiscard]] bool Live() const { return state_.live(); }
+  // The kind of arithmetic that each layer has run on, or nothing before the first plan.
+  [[nodiscard]] std::vector<std::string> LayerKinds() const {
+    return {state_.layer_kinds().begin(), state_.layer_kinds().end()};
+  }
+
+  void BeginAfter(std::uint32_t number) { state_.set_number(number); }
+  void End() { state_.set_live(false); }
+  void BeginNext() { state_.set_number(Number() + 1); }
+  // Says whether every layer has kept its kind of arithmetic.
+  bool RecordLoaded(v1::Plan plan) {
+    const std::vector<std::string> kinds = KindsOf(plan);
+    const bool same_kinds = state_.layer_kinds().empty() || kinds == LayerKinds();
+    state_.mutable_layer_kinds()->Assign(kinds.begin(), kinds.end());
+    *state_.mutable_plan() = std::move(plan);
+    state_.set_live(true);
+    return same_kinds;
+  }
+
+  // The run waits while its workers allow no plan.
+  [[nodiscard]] bool Waiting() const { return state_.waiting_time_ms() != 0; }
+  [[nodiscard]] Duration Waited(TimePoint now) const {
+    return Waiting() ? now - FromMillis(state_.waiting_time_ms()) : Duration(0);
+  }
+  void BeginWaiting(TimePoint now) {
+    if (!Waiting()) state_.set_waiting_time_ms(ToMillis(now));
+  }
+  void EndWaiting() { state_.clear_waiting_time_ms(); }
+
+  // Each move for speed that follows another closely doubles the number of steps until the next.
+  [[nodiscard]] bool CoolingDown(std::int64_t step) const {
+    return state_.moves() > 0 && step - state_.moved_step() < Cooldown();
+  }
+  void RecordMoveForSpeed(std::int64_t step) {
+    state_.set_moves(step - state_.moved_step() > 64 * Cooldown() ? 1 : state_.moves() + 1);
+    state_.set_moved_step(step);
+  }
+
+ private:
+  [[nodiscard]] std::int64_t Cooldown() const { return std::int64_t{4} << std::min(state_.moves(), 16U); }
+
+  v1::PlacementState& state_;
+};
+
+}  // namespace swarmflow::training

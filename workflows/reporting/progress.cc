@@ -1,0 +1,89 @@
+#include "workflows/reporting/progress.h"
+
+#include "training_sdk/model_layout.h"
+
+namespace swarmflow::training {
+namespace {
+
+template <class T>
+std::optional<T> If(bool present, T value) {
+  return present ? std::optional(std::move(value)) : std::nullopt;
+}
+
+std::vector<Progress::Stage> StagesToShow(const ModelConfig& model, const v1::Plan& plan) {
+  std::vector<Progress::Stage> shown;
+  for (int layer = 0; layer < LayerCount(model) && !plan.pipelines().empty(); ++layer) {
+    const auto begins_here = [&](const v1::StagePlan& stage) {
+      return std::cmp_equal(stage.first_layer(), layer);
+    };
+    if (std::ranges::any_of(StagesOf(plan), begins_here)) {
+      shown.emplace_back();
+      for (const v1::StagePlan& stage : StagesOf(plan)) {
+        if (Holds(stage, layer)) shown.back().workers.push_back(stage.worker().name());
+      }
+    }
+    shown.back().layers.push_back(LayerName(model, layer));
+  }
+  return shown;
+}
+
+void ShowStatus(const RunState& run, const std::optional<std::string>& waiting_for, Progress& progress) {
+  progress.pauses = run.pause.Count();
+  if (run.Saved().end() != v1::TrainingState::OPEN) {
+    progress.status = run.Saved().end() == v1::TrainingState::COMPLETED ? "completed" : "canceled";
+  } else if (run.pause.Halted()) {
+    progress.status = "paused";
+    progress.message = run.pause.Reason();
+  } else if (run.pause.Blocked()) {
+    progress.status = "paused";
+    progress.retrying = true;
+    progress.message =
+        waiting_for.value_or(run.pause.BlockedReason() + "; the run goes on by itself once that is mended");
+  } else {
+    progress.message = waiting_for;
+  }
+}
+
+void ShowCheckpoints(const RunState& run, Progress& progress) {
+  progress.checkpoint_step = If(run.Stored() != nullptr, run.StoredStep());
+  progress.weights_sha256 = run.schedule.FinalDigestAt(run.weights.Step());
+  progress.rolling_back_to = If(run.rollback.UnderWay(), run.rollback.StepLimit());
+  const v1::KeptCheckpoint* best = run.checkpoints.Best(run.rollback.StepLimit());
+  if (best == nullptr || !run.GetConfig().checkpoint.keep_best) return;
+  progress.best_step = best->reference().step();
+  progress.best_validation_loss = best->validation_loss();
+}
+
+}  // namespace
+
+Progress ProgressOf(const RunState& run, TimePoint now, const std::optional<std::string>& waiting_for) {
+  const Config& config = run.settings.Latest();
+  const v1::WeightsState& figures = run.weights.Figures();
+  const std::int64_t step = run.weights.Step();
+  Progress progress{
+      .id = run.settings.Identity().workflow_id(),
+      .step = step,
+      .steps = config.steps,
+      .loss = run.weights.Loss(),
+      .validation_loss = run.validation.LastLoss().or_else([&] { return run.chart.ValidationLossAt(step); }),
+      .tokens_per_second = run.throughput.TokensPerSecond(),
+      .steps_recomputed = figures.steps_recomputed(),
+      .stages = StagesToShow(config.model, run.placement.GetPlan()),
+      .gradient_norm = If(figures.has_gradient_norm(), figures.gradient_norm()),
+      .reconstruction_error = If(figures.has_reconstruction_error(), figures.reconstruction_error()),
+      .recoveries = run.recovery.Count(),
+      .last_recovery = If(!run.recovery.Description().empty(), run.recovery.Description()),
+      .reproducible = run.weights.Reproducible(),
+      .learning_rate = If(figures.has_learning_rate(), figures.learning_rate()),
+      .settings = run.settings.Overrides(),
+      .excluded = run.workers.Excluded(now)};
+  if (progress.tokens_per_second) {
+    progress.seconds_left = static_cast<double>(config.steps - step) *
+                            static_cast<double>(config.TokensPerStep()) / *progress.tokens_per_second;
+  }
+  ShowStatus(run, waiting_for, progress);
+  ShowCheckpoints(run, progress);
+  return progress;
+}
+
+}  // namespace swarmflow::training

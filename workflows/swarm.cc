@@ -1,0 +1,151 @@
+#include "swarmflow/training/swarm.h"
+
+#include <cmath>
+
+#include "workflows/operator/steering.h"
+#include "workflows/state/saved_run.h"
+#include "workflows/supervisor.h"
+
+namespace swarmflow::training {
+namespace {
+
+// The loop's state is part of the run's, which must fit in one payload.
+constexpr std::size_t kMaxLoopStateBytes = 64 << 10;
+
+void Require(bool condition, const char* complaint) {
+  if (!condition) throw std::logic_error(complaint);
+}
+
+}  // namespace
+
+struct Swarm::Parts {
+  Parts(WorkflowContext& context, v1::TrainingState state) : run(context, std::move(state)) {}
+
+  void Decide(const Recipe& recipe) {
+    Require(std::exchange(has_gradients, false), "each Update or SkipUpdate must follow a ForwardBackward");
+    // When an iteration is repeated, its step has been decided already.
+    if (run.iteration.Step() == run.weights.FurthestStep()) supervisor.Steps().DecideNewStep(recipe);
+    run.iteration.Advance();
+    has_stepped = true;
+  }
+
+  Run run;
+  Supervisor supervisor{run};
+  std::function<Payload()> save_state;
+  bool is_new = false;  // The run has not continued as new yet.
+  // Since the last BetweenSteps.
+  bool has_gradients = false;
+  bool has_stepped = false;
+};
+
+Task<Swarm> Swarm::Open(WorkflowContext& context, Request request) {
+  const auto parts = std::make_shared<Parts>(context, FromRequest(request, context.Info()));
+  parts->is_new = request.state.is_null();
+  Run& run = parts->run;
+  context.SetMemo(kConfigMemo, nlohmann::json::parse(run.settings.Identity().config()));
+  context.SetAttribute(kTrainingAttribute, "true");
+  context.SetAttribute(kQueueAttribute, run.settings.TaskQueue().empty() ? context.Info().task_queue
+                                                                         : run.settings.TaskQueue());
+  context.ForbidReset(
+      "it is a training run, whose workers and checkpoints a reset would not take back; use `swarmctl train "
+      "rollback`");
+  // The handlers keep all the parts alive, for the background tasks too.
+  AcceptSteering(std::shared_ptr<Run>(parts, &run));
+  co_await parts->supervisor.Reliably([&] { return run.settings.Prepared(); }, nullptr);
+  co_return Swarm(parts);
+}
+
+std::int64_t Swarm::Step() const { return parts_->run.iteration.Step(); }
+
+const Config& Swarm::GetConfig() const { return parts_->run.settings.At(Step()); }
+
+Task<Gradients> Swarm::ForwardBackward() {
+  Parts& parts = *parts_;
+  Require(!parts.has_gradients && !parts.has_stepped,
+          "call Update or SkipUpdate, and then BetweenSteps, before the next ForwardBackward");
+  Require(Step() < GetConfig().steps, "the run has made all its `steps`; end the loop there");
+  co_await parts.supervisor.Reliably([&] { return parts.run.iteration.HasGradientsOf(Step()); },
+                                     [&] { return parts.supervisor.Steps().ComputeNewStep(); });
+  parts.has_gradients = true;
+  co_return parts.run.iteration.RecordedGradients().value();
+}
+
+void Swarm::Update(const StepOptions& options) {
+  const auto valid = [](double value) { return std::isfinite(value) && value >= 0; };
+  Require(valid(options.learning_rate) && valid(options.clip),
+          "a learning rate and a clip must be finite, and 0 or more");
+  parts_->Decide({options.learning_rate, options.clip});
+}
+
+void Swarm::SkipUpdate() { parts_->Decide({.skip = true}); }
+
+bool Swarm::EvaluationDue() const {
+  return parts_->run.Split().batches > 0 && Validation::Configured(GetConfig(), Step());
+}
+
+bool Swarm::CheckpointDue() const {
+  return parts_->run.schedule.Configured(GetConfig().checkpoint, Step(), parts_->run.Now());
+}
+
+Task<double> Swarm::Evaluate() {
+  Run& run = parts_->run;
+  Require(run.Split().batches > 0,
+          "Evaluate needs held-out data; call it only if EvaluationDue, or set data.validation_fraction");
+  if (const std::optional<double> recorded = run.iteration.RecordedValidationLoss()) co_return *recorded;
+  Require(Step() == run.weights.FurthestStep(),
+          "the loop has repeated an iteration with other calls than it made before");
+  run.validation.Ask(Step());
+  co_await parts_->supervisor.Reliably([&] { return run.validation.LossAt(Step()).has_value(); },
+                                       [&] { return parts_->supervisor.Steps().Validate(); });
+  run.iteration.RecordValidationLoss(run.validation.LossAt(Step()).value());
+  co_return run.iteration.RecordedValidationLoss().value();
+}
+
+void Swarm::Checkpoint() {
+  if (Step() > parts_->run.StoredStep() && !parts_->run.rollback.UnderWay()) parts_->run.schedule.Owe(Step());
+}
+
+Task<> Swarm::Save() {
+  co_await parts_->supervisor.Reliably([&] { return parts_->run.StoredStep() >= Step(); },
+                                       [&] { return parts_->supervisor.Steps().Save(); });
+}
+
+Task<> Swarm::BetweenSteps() {
+  Parts& parts = *parts_;
+  Require(!parts.has_gradients, "call Update or SkipUpdate before BetweenSteps");
+  // An iteration that is being repeated may have a call of this before its step.
+  if (Step() < parts.run.weights.FurthestStep() || parts.run.iteration.HasGradientsOf(Step())) co_return;
+  std::string state = parts.save_state ? parts.save_state().data : parts.run.iteration.LoopState();
+  Require(state.size() <= kMaxLoopStateBytes, "the state from Swarm::Keep is over 64 KiB; keep less in it");
+  parts.run.iteration.Begin(std::move(state));
+  parts.has_stepped = false;
+  // This is the best moment to continue as new, because nothing has to be repeated.
+  if (parts.run.HistoryIsLong())
+    co_await parts.supervisor.Reliably([&] { return parts.run.canceled; }, nullptr);
+}
+
+Task<Progress> Swarm::Finish() {
+  Parts& parts = *parts_;
+  Run& run = parts.run;
+  Require(Step() == run.weights.FurthestStep(),
+          "the loop has repeated an iteration with other calls than it made before");
+  run.finishing = true;
+  run.validation.Ask(Step());
+  co_await parts.supervisor.Reliably(
+      [&] { return parts.supervisor.Finished() && !run.log.HasUnloggedSteps() && !run.rollback.Asked(); },
+      [&] { return parts.supervisor.Steps().Save(); });
+  co_await parts.supervisor.Complete();
+  co_return run.GetProgress();
+}
+
+Payload Swarm::KeptState() const {
+  // The first value may have been typed by a person, so a name that the state does not have is refused.
+  return {.data = parts_->run.iteration.LoopState(), .handwritten = parts_->is_new};
+}
+
+void Swarm::OnSaveState(std::function<Payload()> save) {
+  Require(!parts_->save_state, "call Keep once, with one type that holds all the loop's state");
+  parts_->save_state = std::move(save);
+}
+
+}  // namespace swarmflow::training
