@@ -35,7 +35,7 @@ cli/                            common/ training_sdk/ worker_sdk/include/ activi
 max_files=22
 
 {
-  echo "$rules" | sed 's/^/rule /'
+  echo "${rules//$'\n'/$'\n'rule }"
   printf 'public %s\n' {activities,training_sdk,worker_sdk,workflows}/include/swarmflow/{,*/}*.h
   grep -rE '^#include ("|<(ATen|c10|torch)/)' --include='*.h' --include='*.cc' \
     activities cli common history matching migrations server training_sdk worker_sdk workflows | sed 's/:#include / /; s/["<>]//g; s/^/include /'

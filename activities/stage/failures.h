@@ -8,6 +8,7 @@
 #include "activities/storage/store.h"
 #include "swarmflow/failure.h"
 #include "swarmflow/registry.h"
+#include "swarmflow/training/workflow.h"
 #include "training_sdk/contract.h"
 
 namespace swarmflow::training {
@@ -38,6 +39,8 @@ inline std::exception_ptr ClassifyCurrentError(const Backend& backend) {
   } catch (const DamagedCheckpoint& error) {
     return std::make_exception_ptr(StageFailure(kDamagedCheckpoint, error.what()));
   } catch (const InputError& error) {
+    return std::make_exception_ptr(StageFailure(kNeedsOperator, error.what()));
+  } catch (const ConfigError& error) {
     return std::make_exception_ptr(StageFailure(kNeedsOperator, error.what()));
   } catch (const std::system_error& error) {
     return std::make_exception_ptr(

@@ -2,18 +2,18 @@
 
 import json
 import os
-import select
 import signal
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import grpc
 import pytest
 
 from support import tensor_port
-from support.processes import BIN, COMMANDS, PATIENCE, ROOT, Cluster
+from support.processes import BIN, COMMANDS, PATIENCE, ROOT, Cluster, wait_until
 from support.scripted_run import ScriptedRun, address_of, label_of
 from swarmflow.v1.stage_pb2 import StageWorker
 from swarmflow.worker import Credentials
@@ -58,27 +58,29 @@ def test_one_pip_install_of_the_wheel_gives_a_worker_that_prepares_text_and_trai
         "train",
         "generate",
         *folder,
-        "--prompt",
-        "the",
-        "--temperature",
-        0,
-        "--length",
-        5,
+        "--prompt=the",
+        "--temperature=0",
+        "--length=5",
     ]
     assert run(*generate, *worker, env=alone).stdout == run(*generate).stdout != ""
+
+
+def has_ended(process):
+    try:
+        return "zombie" in Path(f"/proc/{process}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return True
 
 
 def test_the_host_and_its_backend_end_together(cluster):
     for victim in ("host", "backend"):
         worker = cluster.start_worker(COMMANDS["jax"], "together", victim)
         (backend,) = worker.children()
-        backend_ended = os.pidfd_open(backend)
 
         os.kill(worker.id if victim == "host" else backend, signal.SIGKILL)
 
         assert worker.wait() == -signal.SIGKILL
-        assert select.select([backend_ended], [], [], PATIENCE)[0]
-        os.close(backend_ended)
+        wait_until(partial(has_ended, backend), "the backend to end")
 
 
 def test_a_sigterm_to_every_process_leaves_the_backend_to_the_host(cluster):
@@ -93,11 +95,11 @@ def test_a_sigterm_to_every_process_leaves_the_backend_to_the_host(cluster):
 @pytest.mark.parametrize(
     ("flags", "status", "words"),
     [
-        (["--memory", "much"], 2, "24GiB"),
+        (["--memory", "much"], 2, "--memory"),
         (["--listen", "7433"], 2, "HOST:PORT"),
         (["--roles", "layers"], 2, "stages"),
-        (["--tls-cert", ROOT / "LICENSE"], 2, "--tls-key"),
-        (["--tls-ca", ROOT / "LICENSE"], 2, "no certificate"),
+        (["--tls-cert", ROOT / "LICENSE"], 1, "--tls-key"),
+        (["--tls-ca", ROOT / "LICENSE"], 1, "no certificate"),
         (["--listen", "0.0.0.0:0"], 2, "--allow-unauthenticated"),
         (["--device", "cpu:7"], 1, "the devices found are: cpu:0"),
     ],

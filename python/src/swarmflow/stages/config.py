@@ -1,4 +1,4 @@
-"""The parts of a run's configuration that the arithmetic needs. The workflow has checked it and filled it in."""
+"""The parts of a configuration that the arithmetic needs. The workflow has checked it and filled it in."""
 
 import dataclasses
 import json

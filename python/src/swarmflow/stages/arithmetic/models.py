@@ -37,7 +37,8 @@ def describe(config: Config) -> list[LayerManifest]:
 
 @cache
 def _describe(layer: Layer, model: ModelConfig, is_embed: bool, is_head: bool) -> LayerManifest:
-    manifest, shape = list_parameters(layer), jax.ShapeDtypeStruct
+    manifest = list_parameters(layer)
+    shape: Callable[[tuple[int, ...], str], jax.ShapeDtypeStruct] = jax.ShapeDtypeStruct
     weights = {each.name: shape(each.shape, "float32") for each in layer.parameters()}
     if is_head and model.tie_embeddings:
         weights[TIED] = shape((model.vocab, model.width), "float32")
