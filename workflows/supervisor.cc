@@ -17,14 +17,14 @@ Supervisor::Supervisor(Run& run) : run_(run), context_(run.context) {
                 context_.Shield(ListenForRelocations(run_)), context_.Shield(ServeLeaversBetweenCalls())};
 }
 
-Task<> Supervisor::Reliably(std::function<bool()> done, std::function<Task<>()> work) {
+Task<> Supervisor::RetryUntil(std::function<bool()> done, std::function<Task<>()> work) {
   if (run_.closing) throw CanceledError();
   if (std::exchange(in_call_, true))
     throw std::logic_error("a Swarm takes one call at a time; await each before the next");
   // Shielded, so that a cancellation lets the stages finish what they are doing and be checkpointed.
-  const Future<Outcome> pursuit = context_.Shield(Pursue(std::move(done), std::move(work)));
-  if (!co_await Try(context_.Until([&] { return pursuit.Ready(); }))) run_.canceled = true;
-  const Outcome outcome = co_await pursuit;
+  const Future<Outcome> retrying = context_.Shield(RetryLoop(std::move(done), std::move(work)));
+  if (!co_await Try(context_.Until([&] { return retrying.Ready(); }))) run_.canceled = true;
+  const Outcome outcome = co_await retrying;
   if (outcome == Outcome::kCanceled) {
     co_await context_.Shield(End(v1::TrainingState::CANCELED));
     throw CanceledError();
@@ -37,9 +37,10 @@ Task<> Supervisor::Reliably(std::function<bool()> done, std::function<Task<>()> 
   in_call_ = false;
 }
 
-Task<Supervisor::Outcome> Supervisor::Pursue(std::function<bool()> done, std::function<Task<>()> work) {
+Task<Supervisor::Outcome> Supervisor::RetryLoop(std::function<bool()> done, std::function<Task<>()> work) {
   if (serving_leavers_) co_await context_.Until([this] { return !serving_leavers_; });
   while (true) {
+    // A rollback is finished first, and a canceled run ends in this history however long that is.
     const bool must_continue = !run_.canceled && (run_.restart_loop || run_.HistoryIsLong());
     if (!run_.restart_loop && !run_.rollback.UnderWay() && done()) co_return Outcome::kDone;
     if (run_.canceled && !run_.rollback.Asked() && !SavesBeforeStopping()) co_return Outcome::kCanceled;
@@ -55,10 +56,10 @@ Task<Supervisor::Outcome> Supervisor::Pursue(std::function<bool()> done, std::fu
 
 Task<> Supervisor::Next(const std::function<Task<>()>& work) {
   if (run_.placement.Live()) checkpointer_.ThrowFailure();
-  Chore chore = ObeyOperators();
-  if (!chore) chore = LoadWeights();
-  if (!chore) chore = CatchUp();
-  co_await (chore ? std::move(*chore) : work());
+  MaybeTask task = ObeyOperators();
+  if (!task) task = LoadWeights();
+  if (!task) task = CatchUp();
+  co_await (task ? std::move(*task) : work());
 }
 
 Task<> Supervisor::Attempt(Task<> task) {
@@ -72,7 +73,7 @@ Task<> Supervisor::Attempt(Task<> task) {
   if (delay > 0ms) co_await Rest(delay);
 }
 
-Supervisor::Chore Supervisor::ObeyOperators() {
+Supervisor::MaybeTask Supervisor::ObeyOperators() {
   if (run_.rollback.Asked()) return BeginRollback();
   if (Finished()) return WriteLog();
   if (run_.Stopping() && !SavesBeforeStopping()) return StayPaused();
@@ -80,7 +81,7 @@ Supervisor::Chore Supervisor::ObeyOperators() {
   return std::nullopt;
 }
 
-Supervisor::Chore Supervisor::LoadWeights() {
+Supervisor::MaybeTask Supervisor::LoadWeights() {
   if (!run_.settings.Prepared()) return Prepare(run_);
   if (run_.recovery.FailedReader())
     return run_.workers.HasLeavers() ? placer_.LetLeaversGo() : FindReadableCheckpoint(run_);
@@ -88,7 +89,7 @@ Supervisor::Chore Supervisor::LoadWeights() {
   return std::nullopt;
 }
 
-Supervisor::Chore Supervisor::CatchUp() {
+Supervisor::MaybeTask Supervisor::CatchUp() {
   const std::int64_t step = run_.weights.Step();
   const bool rolling_back = run_.rollback.UnderWay();
   if (run_.Stopping() && !rolling_back && (run_.canceled || !run_.schedule.Owed()))
@@ -97,6 +98,7 @@ Supervisor::Chore Supervisor::CatchUp() {
   const bool validates =
       run_.Split().batches > 0 && run_.validation.Due(run_.GetConfig(), step, run_.weights.Behind());
 
+  // A validation needs this step's weights, so it comes before anything that moves on from them.
   if (validates && (!only_saves || rolling_back)) return stepper_.Validate();
   if (only_saves || run_.MustSave() || (checkpointer_.Due() && checkpointer_.Busy())) return stepper_.Save();
   if (run_.log.Full()) return WriteLog();

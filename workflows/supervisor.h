@@ -16,7 +16,7 @@ class Supervisor {
 
   // Repeats `work` until `done` holds. If the run is canceled meanwhile, it saves, ends the run and throws
   // CanceledError. If the run must continue as new, it does so and never returns.
-  Task<> Reliably(std::function<bool()> done, std::function<Task<>()> work);
+  Task<> RetryUntil(std::function<bool()> done, std::function<Task<>()> work);
   // Writes the rest of the log, and lets the workers go.
   Task<> Complete();
 
@@ -26,14 +26,14 @@ class Supervisor {
 
  private:
   enum class Outcome : std::uint8_t { kDone, kCanceled, kContinueAsNew };
-  using Chore = std::optional<Task<>>;
+  using MaybeTask = std::optional<Task<>>;
 
-  Task<Outcome> Pursue(std::function<bool()> done, std::function<Task<>()> work);
+  Task<Outcome> RetryLoop(std::function<bool()> done, std::function<Task<>()> work);
   Task<> Next(const std::function<Task<>()>& work);
   // Each gives the next thing to do of its kind, if there is one. They are asked in this order.
-  Chore ObeyOperators();
-  Chore LoadWeights();
-  Chore CatchUp();
+  MaybeTask ObeyOperators();
+  MaybeTask LoadWeights();
+  MaybeTask CatchUp();
 
   [[nodiscard]] bool SavesBeforeStopping() const;
   [[nodiscard]] std::optional<v1::StageWorker> AnyFitWorker() const;

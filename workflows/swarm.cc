@@ -16,6 +16,11 @@ void Require(bool condition, const char* complaint) {
   if (!condition) throw std::logic_error(complaint);
 }
 
+Task<> Raise(bool* flag) {
+  *flag = true;
+  co_return;
+}
+
 }  // namespace
 
 struct Swarm::Parts {
@@ -27,6 +32,12 @@ struct Swarm::Parts {
     if (run.iteration.Step() == run.weights.FurthestStep()) supervisor.Steps().DecideNewStep(recipe);
     run.iteration.Advance();
     has_stepped = true;
+  }
+
+  [[nodiscard]] std::string EncodeState() const {
+    std::string state = save_state ? save_state().data : run.iteration.LoopState();
+    Require(state.size() <= kMaxLoopStateBytes, "the state from Swarm::Keep is over 64 KiB; keep less in it");
+    return state;
   }
 
   Run run;
@@ -51,7 +62,7 @@ Task<Swarm> Swarm::Open(WorkflowContext& context, Request request) {
       "rollback`");
   // The handlers keep all the parts alive, for the background tasks too.
   AcceptSteering(std::shared_ptr<Run>(parts, &run));
-  co_await parts->supervisor.Reliably([&] { return run.settings.Prepared(); }, nullptr);
+  co_await parts->supervisor.RetryUntil([&] { return run.settings.Prepared(); }, nullptr);
   co_return Swarm(parts);
 }
 
@@ -64,8 +75,8 @@ Task<Gradients> Swarm::ForwardBackward() {
   Require(!parts.has_gradients && !parts.has_stepped,
           "call Update or SkipUpdate, and then BetweenSteps, before the next ForwardBackward");
   Require(Step() < GetConfig().steps, "the run has made all its `steps`; end the loop there");
-  co_await parts.supervisor.Reliably([&] { return parts.run.iteration.HasGradientsOf(Step()); },
-                                     [&] { return parts.supervisor.Steps().ComputeNewStep(); });
+  co_await parts.supervisor.RetryUntil([&] { return parts.run.iteration.HasGradientsOf(Step()); },
+                                       [&] { return parts.supervisor.Steps().ComputeNewStep(); });
   parts.has_gradients = true;
   co_return parts.run.iteration.RecordedGradients().value();
 }
@@ -92,12 +103,12 @@ Task<double> Swarm::Evaluate() {
   Require(run.Split().batches > 0,
           "Evaluate needs held-out data; call it only if EvaluationDue, or set data.validation_fraction");
   if (const std::optional<double> recorded = run.iteration.RecordedValidationLoss()) co_return *recorded;
-  Require(Step() == run.weights.FurthestStep(),
-          "the loop has repeated an iteration with other calls than it made before");
-  run.validation.Ask(Step());
-  co_await parts_->supervisor.Reliably([&] { return run.validation.LossAt(Step()).has_value(); },
-                                       [&] { return parts_->supervisor.Steps().Validate(); });
-  run.iteration.RecordValidationLoss(run.validation.LossAt(Step()).value());
+  // That is past Step() only if the loop repeats an iteration, and did not evaluate here before.
+  const std::int64_t step = run.weights.FurthestStep();
+  run.validation.Ask(step);
+  co_await parts_->supervisor.RetryUntil([&] { return run.validation.LossAt(step).has_value(); },
+                                         [&] { return parts_->supervisor.Steps().Validate(); });
+  run.iteration.RecordValidationLoss(run.validation.LossAt(step).value());
   co_return run.iteration.RecordedValidationLoss().value();
 }
 
@@ -106,33 +117,42 @@ void Swarm::Checkpoint() {
 }
 
 Task<> Swarm::Save() {
-  co_await parts_->supervisor.Reliably([&] { return parts_->run.StoredStep() >= Step(); },
-                                       [&] { return parts_->supervisor.Steps().Save(); });
+  co_await parts_->supervisor.RetryUntil([&] { return parts_->run.StoredStep() >= Step(); },
+                                         [&] { return parts_->supervisor.Steps().Save(); });
 }
 
 Task<> Swarm::BetweenSteps() {
   Parts& parts = *parts_;
+  Run& run = parts.run;
   Require(!parts.has_gradients, "call Update or SkipUpdate before BetweenSteps");
   // An iteration that is being repeated may have a call of this before its step.
-  if (Step() < parts.run.weights.FurthestStep() || parts.run.iteration.HasGradientsOf(Step())) co_return;
-  std::string state = parts.save_state ? parts.save_state().data : parts.run.iteration.LoopState();
-  Require(state.size() <= kMaxLoopStateBytes, "the state from Swarm::Keep is over 64 KiB; keep less in it");
-  parts.run.iteration.Begin(std::move(state));
-  parts.has_stepped = false;
-  // This is the best moment to continue as new, because nothing has to be repeated.
-  if (parts.run.HistoryIsLong())
-    co_await parts.supervisor.Reliably([&] { return parts.run.canceled; }, nullptr);
+  if (Step() == run.weights.FurthestStep() && !run.iteration.HasGradientsOf(Step())) {
+    run.iteration.Begin(parts.EncodeState());
+    parts.has_stepped = false;
+  }
+  run.canceled = run.canceled || run.context.Canceled();
+  // This is also the best moment to continue as new, because nothing has to be repeated.
+  bool needs_a_step = false;
+  const auto nothing_asked = [&] {
+    return needs_a_step ||
+           !(run.Stopping() || run.pause.Halted() || run.rollback.Asked() || run.HistoryIsLong());
+  };
+  if (nothing_asked() && !run.restart_loop) co_return;
+  co_await parts.supervisor.RetryUntil(nothing_asked, [&] { return Raise(&needs_a_step); });
 }
 
 Task<Progress> Swarm::Finish() {
   Parts& parts = *parts_;
   Run& run = parts.run;
-  Require(Step() == run.weights.FurthestStep(),
-          "the loop has repeated an iteration with other calls than it made before");
+  // A loop that repeats an iteration may stop before the step that it made the first time.
+  if (Step() < run.weights.FurthestStep()) run.iteration.Advance();
   run.finishing = true;
   run.validation.Ask(Step());
-  co_await parts.supervisor.Reliably(
-      [&] { return parts.supervisor.Finished() && !run.log.HasUnloggedSteps() && !run.rollback.Asked(); },
+  co_await parts.supervisor.RetryUntil(
+      [&] {
+        return parts.supervisor.Finished() && (!run.log.HasUnloggedSteps() || run.canceled) &&
+               !run.rollback.Asked();
+      },
       [&] { return parts.supervisor.Steps().Save(); });
   co_await parts.supervisor.Complete();
   co_return run.GetProgress();

@@ -110,7 +110,7 @@ Aws::S3::S3Client* NewClient(bool bucket_in_host) {
 std::atomic<bool> path_style_refused = false;
 
 // The clients are never destroyed, because a request may be under way when the process exits.
-Aws::S3::S3Client& Client() {
+Aws::S3::S3Client& SharedClient() {
   if (Endpoint().empty() || path_style_refused) {
     static Aws::S3::S3Client& by_host = *NewClient(/*bucket_in_host=*/true);
     return by_host;
@@ -137,7 +137,7 @@ struct Location {
 template <class Request>
 Request RequestFor(const fs::path& url) {
   const Location location(url);
-  Client();  // A request needs the library to be set up.
+  SharedClient();  // A request needs the library to be set up.
   Request request;
   request.SetBucket(location.bucket);
   request.SetKey(location.key);
@@ -148,7 +148,7 @@ Request RequestFor(const fs::path& url) {
 // as a GET.
 template <class Outcome, class Request>
 Outcome Send(Outcome (Aws::S3::S3Client::*call)(const Request&) const, const Request& request) {
-  Aws::S3::S3Client& client = Client();
+  Aws::S3::S3Client& client = SharedClient();
   Outcome outcome = (client.*call)(request);
   if (outcome.IsSuccess()) return outcome;
   if constexpr (std::is_same_v<Request, s3::HeadObjectRequest>) {
@@ -163,7 +163,7 @@ Outcome Send(Outcome (Aws::S3::S3Client::*call)(const Request&) const, const Req
     }
   }
   if (outcome.GetError().GetExceptionName() == "PathStyleRequestNotAllowed") path_style_refused = true;
-  return &Client() == &client ? std::move(outcome) : (Client().*call)(request);
+  return &SharedClient() == &client ? std::move(outcome) : (SharedClient().*call)(request);
 }
 
 [[noreturn]] void ThrowFailure(const Aws::S3::S3Error& error, std::string_view action, const fs::path& url) {
@@ -268,7 +268,8 @@ class ObjectUpload final : public Upload {
   ~ObjectUpload() override {
     sending_.clear();
     if (!id_.empty())
-      Client().AbortMultipartUpload(RequestFor<s3::AbortMultipartUploadRequest>(url_).WithUploadId(id_));
+      SharedClient().AbortMultipartUpload(
+          RequestFor<s3::AbortMultipartUploadRequest>(url_).WithUploadId(id_));
   }
 
   void Append(std::string_view bytes) override {
@@ -365,7 +366,7 @@ class ObjectStore final : public Store {
 
   std::vector<std::string> List(const fs::path& folder) override {
     const Location location(folder / "");
-    Client();  // A request needs the library to be set up.
+    SharedClient();  // A request needs the library to be set up.
     s3::ListObjectsV2Request request;
     request.WithBucket(location.bucket).WithPrefix(location.key).WithDelimiter("/");
     std::vector<std::string> names;

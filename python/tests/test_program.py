@@ -83,6 +83,18 @@ def test_the_host_and_its_backend_end_together(cluster):
         wait_until(partial(has_ended, backend), "the backend to end")
 
 
+def test_the_host_ends_a_backend_that_is_stuck(cluster, new_run):
+    worker = cluster.start_worker(COMMANDS["jax"], "together", "stuck")
+    scripted = new_run({"placement.stall_seconds": 1}).prepare(worker)
+    scripted.place(worker, 0, 4)
+
+    os.kill(*worker.children(), signal.SIGSTOP)
+    scripted.start_step(worker)
+
+    assert worker.wait() == -signal.SIGKILL
+    assert "stuck in one call for 22 s" in worker.log.read_text()
+
+
 def test_a_sigterm_to_every_process_leaves_the_backend_to_the_host(cluster):
     worker = cluster.start_worker(COMMANDS["jax"], "together", "stopped", "--metrics", "127.0.0.1:0")
 

@@ -240,6 +240,35 @@ TEST_F(TrainerSimulation, ADrainLosesNoUpdateWhileTheLoopWaitsForSomethingOfItsO
   EXPECT_THAT(world.Finish(), testing::Each(HasSubstr("it reports 1 steps recomputed")));
 }
 
+TEST_F(TrainerSimulation, ALoopThatOnlyCallsBetweenStepsIsPausedAndStoppedWithItsStepsSaved) {
+  config.checkpoint.every_steps = 0;
+  World& world = Begin({{.name = "w1"}}, OwnLoopState{.idle_at = 25});
+  while (world.Progress().step < 25) world.environment.Skip(1s);
+  world.client.Send(kRun, training::kControl, training::Control::kPause);
+  world.environment.Skip(5min);
+  EXPECT_EQ(world.Progress().status, "paused");
+  EXPECT_EQ(world.Progress().checkpoint_step, 25);
+  world.client.Send(kRun, training::kControl, training::Control::kResume);
+  world.environment.Skip(5min);
+  EXPECT_EQ(world.Progress().status, "running");
+  world.client.Cancel(kRun);
+  world.environment.Skip(5min);
+  EXPECT_EQ(world.Progress().status, "canceled");
+}
+
+TEST_F(TrainerSimulation, ALoopThatStopsBeforeTheStepOfARepeatedIterationEndsWithThatStep) {
+  config.eval.every_steps = 1;
+  World& world = Begin({{.name = "w1"}}, OwnLoopState{.stops_when_restarted = true});
+  AwaitStep(15);
+  const std::int64_t step = Pause().step;
+  const std::string paused_run = world.client.Describe(kRun).run_id;
+  while (world.client.Describe(kRun).run_id == paused_run)
+    world.client.Send(kRun, training::kControl, training::Control::kPause);
+  Resume();
+  const training::Progress end = Await(training::HasEnded);
+  EXPECT_EQ(std::tuple(end.status, end.step, end.checkpoint_step), std::tuple("completed", step, step));
+}
+
 TEST_F(TrainerSimulation, ALoopMayStopEarlyEvenAtAStepThatIsSavedAlready) {
   Begin({{.name = "w1"}, {.name = "w2"}}, OwnLoopState{.stop_at = 37});
   EXPECT_EQ(ExpectPromisesKept(), 0);

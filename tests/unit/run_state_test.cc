@@ -45,6 +45,23 @@ TEST(Decision, ClipsByTheWholeNormOrByEachLayers) {
   EXPECT_THAT(training::Decide(config, 0, result, {.clip = 1}).clip_factors(), ElementsAre(1, 1.0 / 3, 0.25));
 }
 
+TEST(Settings, AChangeForAnEarlierStepThanTheOneBeforeHoldsFromItsOwnStep) {
+  v1::SettingsState state;
+  state.mutable_run()->set_config(R"({"data": {"path": "/a"}})");
+  training::Settings settings(state);
+  settings.Override(2, "steps", "500");
+  settings.Override(6, "optimizer.lr", "0.5");
+  settings.Override(6, "optimizer.clip", "3");
+  EXPECT_EQ(settings.At(6).optimizer.lr, 0.5);
+  settings.Override(5, "optimizer.lr", "0.25");
+  settings.Override(9, "steps", "600");
+  const auto at = [&](int step) {
+    return std::pair(settings.At(step).optimizer.lr, settings.At(step).optimizer.clip);
+  };
+  EXPECT_THAT((std::vector{at(4), at(5), at(6)}),
+              ElementsAre(std::pair(0.002, 0.25), std::pair(0.25, 0.25), std::pair(0.25, 3.0)));
+}
+
 TEST(Decision, WhatIsNotFiniteIsTracedToItsSource) {
   const training::Config config{.model = {.layers = 1}};
   std::vector summaries = {SummaryWith({NAN}), SummaryWith({INFINITY}), SummaryWith({1})};

@@ -62,13 +62,15 @@ Task<std::int64_t> Set(WorkflowContext& /*context*/, std::shared_ptr<Run> run, C
   } catch (const std::invalid_argument& error) {  // The run has moved since the validator saw it.
     throw ApplicationError({.type = "InvalidConfig", .message = error.what()});
   }
+  // The loop may have ended because it had made all its steps, and now there are more.
+  if (settings.contains("steps") &&
+      (run->finishing || run->weights.FurthestStep() >= run->settings.Latest().steps))
+    run->restart_loop = true;
   for (const auto& [key, value] : settings) {
     run->settings.Override(FirstOpenStep(*run), key, value);  // The end of a rollback moves it back.
     run->Note("set", std::format("{} is {} after step {}", key, value, step),
               {{"key", key}, {"value", nlohmann::json::parse(value)}, {"after_step", step}});
   }
-  // The loop has ended because it had made all its steps, and now there are more.
-  if (run->finishing && settings.contains("steps")) run->restart_loop = true;
   run->Republish();
   co_return step;
 }

@@ -10,6 +10,7 @@
 #include "training_sdk/model_layout.h"
 #include "workflows/state/run_state.h"
 #include "workflows/state/saved_run.h"
+#include "workflows/state/settings.h"
 
 namespace swarmflow::training {
 namespace {
@@ -88,7 +89,8 @@ class HistoryReader {
     if (StoredStep() > state_.step()) ReturnToStoredStep();
     v1::TrainingState run;
     *run.mutable_settings()->mutable_run() = state_.run();
-    *run.mutable_settings()->mutable_overrides() = state_.overrides();
+    for (Settings settings(*run.mutable_settings()); const v1::ConfigOverride& change : state_.overrides())
+      settings.Override(change.step(), change.key(), change.value());
     run.mutable_settings()->set_notify(state_.notify());
     *run.mutable_recipes()->mutable_redrawn_steps() = state_.skipped_steps();
     if (state_.has_rollback_asked()) run.mutable_rollback()->set_asked(state_.rollback_asked());

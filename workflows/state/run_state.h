@@ -20,6 +20,10 @@ namespace swarmflow::training {
 
 // All that a run carries over when it continues as new. Each part owns one message of TrainingState, and the
 // methods here are the questions and changes that concern several parts. Nothing here waits or schedules.
+//
+// There are three steps. weights.FurthestStep() counts those that the loop has decided. weights.Step() counts
+// those that the workers hold, which is fewer while lost ones are computed again. iteration.Step() is the one
+// that the loop sees, which is one fewer while it repeats an iteration after continuing as new.
 class RunState {
   v1::TrainingState state_;  // First, because the parts refer to it.
 

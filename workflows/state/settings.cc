@@ -45,10 +45,17 @@ std::optional<std::string> Settings::MatchModel(const v1::ModelManifest& describ
 }
 
 void Settings::Override(std::int64_t step, const std::string& key, const std::string& value) {
-  v1::ConfigOverride& change = *state_.add_overrides();
+  auto& changes = *state_.mutable_overrides();
+  v1::ConfigOverride& change = *changes.Add();
   change.set_step(step);
   change.set_key(key);
   change.set_value(value);
+  // A step that has failed is open again, so an earlier change may be for a later step. The newer value wins.
+  for (int i = changes.size() - 1; i > 0 && changes[i - 1].step() > step; --i) {
+    if (changes[i - 1].key() == key) changes[i - 1].set_value(value);
+    changes.SwapElements(i - 1, i);
+  }
+  for (auto& [count, config] : configs_) config = WithOverrides(count);
 }
 
 void Settings::MoveOverridesBackTo(std::int64_t step) {

@@ -33,7 +33,7 @@ class Settings {
   std::optional<std::string> MatchModel(const v1::ModelManifest& described);
 
   void RecordPrepared(const v1::RunIdentity& prepared) { *state_.mutable_run() = prepared; }
-  // `step` is not before that of any earlier change.
+  // The value holds from `step` on.
   void Override(std::int64_t step, const std::string& key, const std::string& value);
   // For a rollback: the changes that were made after `step` hold from that step on.
   void MoveOverridesBackTo(std::int64_t step);

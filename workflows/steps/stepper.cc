@@ -31,7 +31,7 @@ Task<> Stepper::ComputeNewStep() {
   run_.iteration.RecordGradients(gradients);
 }
 
-// The whole step is scheduled at once. activities/stage/stage_runner.h says how a worker runs its part.
+// The whole step is scheduled at once. activities/stage/stage_host.cc serves the activities.
 Task<StepResult> Stepper::ForwardBackward() {
   const Config& config = run_.GetConfig();
   const v1::Plan& plan = run_.placement.GetPlan();

@@ -15,6 +15,11 @@ namespace {
 // A channel's file is emptied after a call that has left more than this in it.
 constexpr std::uint64_t kMaxIdleBytes = std::uint64_t{32} << 20;
 
+std::int64_t& CallLimitSeconds() {
+  thread_local std::int64_t seconds = INT64_MAX;
+  return seconds;
+}
+
 std::pair<Descriptor, Descriptor> SocketPair() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) throw std::bad_alloc();
@@ -91,6 +96,18 @@ void BackendProcess::EndWithChild() {
   std::_Exit(1);
 }
 
+void BackendProcess::LimitThisThreadsCalls(std::int64_t seconds) { CallLimitSeconds() = seconds; }
+
+void BackendProcess::AwaitReply(const Channel& channel) {
+  // A second at a time, so that the time for which this process is frozen does not count.
+  pollfd replied{.fd = channel.socket.Get(), .events = POLLIN};
+  for (std::int64_t waited = 0; waited < CallLimitSeconds(); ++waited) {
+    if (TEMP_FAILURE_RETRY(poll(&replied, 1, 1000)) != 0) return;
+  }
+  std::cerr << std::format("error: the backend has been stuck in one call for {} s\n", CallLimitSeconds());
+  EndWithChild();
+}
+
 BackendProcess::Channel BackendProcess::TakeChannel() {
   {
     const std::scoped_lock lock(mutex_);
@@ -114,9 +131,10 @@ BackendProcess::Result BackendProcess::Call(v1::BackendCall call, std::span<cons
   WriteShared(channel.memory.Get(), call.SerializeAsString(), written);
   std::uint64_t size = written;
   for (const std::string_view tensor : tensors) WriteShared(channel.memory.Get(), tensor, written);
-  if (TEMP_FAILURE_RETRY(send(channel.socket.Get(), &size, sizeof size, MSG_NOSIGNAL)) != sizeof size ||
-      TEMP_FAILURE_RETRY(recv(channel.socket.Get(), &size, sizeof size, 0)) != sizeof size)
+  if (TEMP_FAILURE_RETRY(send(channel.socket.Get(), &size, sizeof size, MSG_NOSIGNAL)) != sizeof size)
     EndWithChild();
+  AwaitReply(channel);
+  if (TEMP_FAILURE_RETRY(recv(channel.socket.Get(), &size, sizeof size, 0)) != sizeof size) EndWithChild();
 
   Result result;
   std::uint64_t read = 0;

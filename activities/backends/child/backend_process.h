@@ -24,6 +24,9 @@ class BackendProcess {
   // Call it on the main thread.
   explicit BackendProcess(std::vector<std::string> command);
 
+  // After that long in one call of this thread, the child counts as stuck, and is killed.
+  static void LimitThisThreadsCalls(std::int64_t seconds);
+
   // Safe on any thread. For the reply's errors it throws std::invalid_argument, std::bad_alloc or
   // std::runtime_error.
   Result Call(v1::BackendCall call, std::span<const std::string_view> tensors = {});
@@ -35,6 +38,7 @@ class BackendProcess {
   };
 
   Channel TakeChannel();
+  void AwaitReply(const Channel& channel);
   [[noreturn]] void EndWithChild();
 
   std::string program_;

@@ -224,6 +224,11 @@ class ChildBackend final : public Backend {
         process_, Expected(process_.Call(std::move(call)).reply.objects(), 1)[0], std::ssize(layers));
   }
 
+  // By then the run has given the placement up, and the call may hold a layer that the next one needs.
+  void PrepareThread(const Config& config) const override {
+    BackendProcess::LimitThisThreadsCalls((2 * config.placement.stall_seconds) + 20);
+  }
+
  private:
   mutable BackendProcess process_;
   Device device_;

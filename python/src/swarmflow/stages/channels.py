@@ -14,20 +14,26 @@ type Handler = Callable[[BackendCall, list[bytes]], tuple[BackendReply, list[byt
 _SIZE = struct.Struct("<Q")
 
 
+def _answer(handle: Handler, memory: int, size: int) -> BackendReply:
+    # Each call gets new buffers, because the host writes to the file in between.
+    try:
+        with open(memory, "rb", closefd=False) as file:
+            file.seek(0)
+            call = BackendCall.FromString(file.read(size))
+            reply, tensors = handle(call, [file.read(each) for each in call.tensor_sizes])
+    except MemoryError:
+        reply, tensors = BackendReply(error=BackendReply.OUT_OF_MEMORY), []
+    reply.tensor_sizes.extend(map(len, tensors))
+    with open(memory, "wb", closefd=False) as file:
+        file.seek(0)
+        file.writelines([reply.SerializeToString(), *tensors])
+    return reply
+
+
 def _serve_channel(handle: Handler, signals: int, memory: int) -> None:
-    with socket.socket(fileno=signals) as host:
+    with socket.socket(fileno=signals) as host, open(memory, "rb"):  # This closes both at the end.
         while announced := host.recv(_SIZE.size):
-            # Each call gets new buffers, because the host writes to the file in between.
-            with open(memory, "rb", closefd=False) as file:
-                file.seek(0)
-                call = BackendCall.FromString(file.read(*_SIZE.unpack(announced)))
-                reply, tensors = handle(call, [file.read(size) for size in call.tensor_sizes])
-            reply.tensor_sizes.extend(map(len, tensors))
-            with open(memory, "wb", closefd=False) as file:
-                file.seek(0)
-                file.writelines([reply.SerializeToString(), *tensors])
-            tensors.clear()
-            host.send(_SIZE.pack(reply.ByteSize()))
+            host.send(_SIZE.pack(_answer(handle, memory, *_SIZE.unpack(announced)).ByteSize()))
 
 
 def serve(handle: Handler) -> NoReturn:

@@ -70,7 +70,8 @@ class Swarm {
   void Update(const StepOptions& options);
   void SkipUpdate();
 
-  // Whether the configuration's intervals ask for these now.
+  // Whether the configuration's intervals ask for these now. The second may depend on the time, so a repeated
+  // iteration may get another answer.
   [[nodiscard]] bool EvaluationDue() const;
   [[nodiscard]] bool CheckpointDue() const;
 
@@ -81,7 +82,8 @@ class Swarm {
   // Saves them now, and waits until the checkpoint is whole.
   Task<> Save();
 
-  // Ends an iteration. Call it after each update, once the kept state is as the next step should find it.
+  // Ends an iteration, and obeys operators. Call it after each update, once the kept state is as the next
+  // step should find it.
   Task<> BetweenSteps();
   // Validates and saves the current weights, and lets the workers go. It may come before `steps`. Return its
   // result.
