@@ -215,6 +215,7 @@ Task<> Supervisor::ServeLeaversBetweenCalls() {
     if (in_call_) continue;
     serving_leavers_ = true;
     co_await Attempt(placer_.LetLeaversGo());
+    if (!in_call_ && run_.placement.Live()) run_.Publish("waiting for the loop's own code");
     serving_leavers_ = false;
   }
 }

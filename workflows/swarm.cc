@@ -82,9 +82,12 @@ Task<Gradients> Swarm::ForwardBackward() {
 }
 
 void Swarm::Update(const StepOptions& options) {
-  const auto valid = [](double value) { return std::isfinite(value) && value >= 0; };
-  Require(valid(options.learning_rate) && valid(options.clip),
-          "a learning rate and a clip must be finite, and 0 or more");
+  for (const auto& [name, value] :
+       {std::pair("learning rate", options.learning_rate), {"clip", options.clip}}) {
+    if (!std::isfinite(value) || value < 0)
+      throw std::logic_error(
+          std::format("the {} of step {} is {}, and must be finite, and 0 or more", name, Step() + 1, value));
+  }
   parts_->Decide({options.learning_rate, options.clip});
 }
 
@@ -158,9 +161,19 @@ Task<Progress> Swarm::Finish() {
   co_return run.GetProgress();
 }
 
-Payload Swarm::KeptState() const {
+void Swarm::ReadState(const std::function<void(const Payload&)>& decode) const {
+  const std::string& state = parts_->run.iteration.LoopState();
+  if (state.empty()) return;
   // The first value may have been typed by a person, so a name that the state does not have is refused.
-  return {.data = parts_->run.iteration.LoopState(), .handwritten = parts_->is_new};
+  try {
+    decode({.data = state, .handwritten = parts_->is_new});
+  } catch (const DecodeError& error) {
+    if (!parts_->is_new) throw;
+    throw ApplicationError(
+        {.type = "InvalidState",
+         .message = std::format("--loop-state is not a state of this loop: {}", error.what()),
+         .non_retryable = true});
+  }
 }
 
 void Swarm::OnSaveState(std::function<Payload()> save) {

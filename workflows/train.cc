@@ -18,10 +18,23 @@ Task<Progress> Train(WorkflowContext& context, Request request) {
   co_return co_await swarm.Finish();
 }
 
+// No new code can mend a wrong request, so it fails the run, where another workflow would wait.
+Task<Progress> DecodeAndTrain(WorkflowContext& context, Payload input) {
+  Request request;
+  try {
+    Decode<nlohmann::json>(input).get_to(request);
+  } catch (const std::exception& error) {
+    throw ApplicationError({.type = "InvalidConfig", .message = error.what(), .non_retryable = true});
+  }
+  co_return co_await Train(context, std::move(request));
+}
+
 }  // namespace
 
 void RegisterWorkflow(Registry& registry) {
-  registry.Register(kTrain, Train, {.version = "train-2", .carry_over = CarryOver});
+  const auto carry_over = [](const std::vector<HistoryEvent>& history) { return Encode(CarryOver(history)); };
+  registry.Register(Workflow<Progress(Payload)>{kTrain.name}, DecodeAndTrain,
+                    {.version = "train-2", .carry_over = carry_over});
 }
 
 }  // namespace swarmflow::training

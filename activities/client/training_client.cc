@@ -96,6 +96,13 @@ bool StartNew(const Client& client, const std::string& id, const LoopWorkflow& l
 bool StartOrAttach(const Client& client, const std::string& id, const LoopWorkflow& loop,
                    const Request& request, bool check_files) {
   if (!FindTraining(client, id) && StartNew(client, id, loop, request, check_files)) return true;
+  if (const RunDescription run = client.Describe(id);
+      run.workflow_type != loop.type || run.task_queue != loop.task_queue) {
+    throw InputError(
+        "run '{}' exists with the loop {} on the task queue '{}'; give those to go on with it, or choose "
+        "another --id",
+        id, run.workflow_type, run.task_queue);
+  }
   ExpectSameConfig(DescribeTraining(client, id), request.config,
                    "give the same one to go on with it, or start another run. `swarmctl train set` changes a "
                    "run, and `train start --from` goes on from one");

@@ -92,7 +92,13 @@ void ProgressView::SayWhatChanged(const Progress& progress) {
         "be "
         "reproduced");
   }
-  if (progress.message && progress.message != shown_.message &&
+  // A count of attempts, or the time until the next, is no news.
+  const auto words = [](std::optional<std::string> message) {
+    if (message && message->starts_with("waiting: "))
+      std::erase_if(*message, [](char letter) { return letter >= '0' && letter <= '9'; });
+    return message.value_or("").substr(0, message.value_or("").find("; the next attempt"));
+  };
+  if (progress.message && words(progress.message) != words(shown_.message) &&
       (progress.status == "running" || progress.retrying))
     Say(*progress.message);
 }

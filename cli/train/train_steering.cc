@@ -83,6 +83,10 @@ void StopRun(const Globals& globals, const SteeringFlags& flags) {
   const Client client = ConnectToOpenRun(globals, flags);
   const std::optional<std::int64_t> rollback = training::GetProgress(client, flags.id).rolling_back_to;
   client.Cancel(flags.id);
+  if (const std::vector<std::string> obstacles = client.Describe(flags.id).obstacles; !obstacles.empty())
+    Tell(std::format(
+        "the run is held up: {}. `swarmctl workflow terminate {}` ends it at once, without saving",
+        obstacles.front(), ShellWord(flags.id)));
   globals.Print({{"id", flags.id}},
                 {{rollback ? std::format("asked run '{}' to end once it is back at step {}; to keep its "
                                          "later steps, give `train rollback --undo` now",

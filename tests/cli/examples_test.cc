@@ -122,6 +122,10 @@ TEST_F(Examples, ALoopBuiltElsewhereSeesEachStepOnceAndEndsInTheSameWeightsUnder
     return Decode<nlohmann::json>(cluster.MakeClient().Describe(id).memo.at("plateau"));
   };
 
+  config.checkpoint.dir = folder / "calm";
+  swarmctl({"train", "start", SaveConfig(folder.Path(), config), "--id", "calm", "--loop", "Plateau",
+            "--loop-queue", "plateau", "--loop-state", R"({"gian": 0.1})"});
+  EXPECT_THAT(AwaitStatus(cluster, "calm", "failed").message.value(), HasSubstr("gian"));
   start("calm");
   const training::Progress calm = AwaitStatus(cluster, "calm", "completed");
   EXPECT_LT(calm.step, config.steps);

@@ -41,6 +41,15 @@ TEST_F(BadInput, DataAndConfigurationAreRefusedBeforeAnythingStarts) {
   EXPECT_FALSE(fs::exists(folder / "run"));
 }
 
+TEST_F(BadInput, AHandwrittenRequestWithAWrongKeyFailsItsRun) {
+  TestCluster& cluster = SharedCluster();
+  StartWorkers(cluster, 1);
+  SwarmctlJson({"--address", cluster.ServerAddress(), "workflow", "start", "--type", "Train", "--task-queue",
+                "training", "--id", "typed", "--input", R"({"config": {"optimizer.rl": 1}})"});
+  EXPECT_THAT(AwaitStatus(cluster, "typed", "failed").message.value(),
+              HasSubstr("did you mean optimizer.lr?"));
+}
+
 TEST_F(BadInput, WrongUsageExitsWithTwo) {
   ExpectRefusal(Swarmctl({"train", "wach", "id"}), "did not expect 'wach'", 2);
   ExpectRefusal(Swarmctl({"train", "describe"}), "an ID, or --dir DIR", 2);

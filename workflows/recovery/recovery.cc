@@ -133,7 +133,8 @@ void RejectStep(Run& run, const BadStep& bad) {
     run.pause.RequestForFault(
         bad.message +
         ", twice, so no update was made; `swarmctl train resume --skip-step` goes on with "
-        "other samples, and `train set` can lower optimizer.lr or wire.loss_scale");
+        "other samples, `train set` can lower optimizer.lr or wire.loss_scale, and `train rollback` undoes "
+        "an update that has ruined the weights");
     run.schedule.OweNothing();
   } else {
     run.recovery.Suspect(run.weights.Step(), bad.suspects);
@@ -161,6 +162,10 @@ void NoteStep(Run& run) {
 
 void NoteLoss(Run& run, const v1::StageWorker& worker) {
   run.workers.CountLoss(worker.session(), run.Now());
+  BlameLostWorker(run, worker);
+}
+
+void BlameLostWorker(Run& run, const v1::StageWorker& worker) {
   const Entry* entry = run.workers.Find(worker.session());
   if (StageOf(run.placement.GetPlan(), worker.session()) == nullptr || run.recovery.Current() == nullptr ||
       (entry != nullptr && entry->leaving()))

@@ -25,4 +25,8 @@ void NotePlaced(Run& run);
 // Shows the run as paused until what it keeps trying has worked.
 void BlockOn(Run& run, const std::string& cause);
 
+// If the worker had layers, its loss becomes the cause of the current recovery, which may have begun with a
+// broken link.
+void BlameLostWorker(Run& run, const v1::StageWorker& worker);
+
 }  // namespace swarmflow::training

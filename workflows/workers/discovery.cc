@@ -6,6 +6,7 @@
 #include "swarmflow/cleanup.h"
 #include "workflows/checkpoints/reading.h"
 #include "workflows/recovery/fault.h"
+#include "workflows/recovery/recovery.h"
 
 namespace swarmflow::training {
 namespace {
@@ -121,7 +122,10 @@ Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> wi
   if (run.context.Canceled()) co_return;
   if (!checked) {
     const Fault fault = FaultAt(worker, checked.error());
-    if (fault.kind == Fault::Kind::kWorkerLost) run.workers.Remove(worker.session(), run.Now());
+    if (fault.kind == Fault::Kind::kWorkerLost) {
+      BlameLostWorker(run, worker);
+      run.workers.Remove(worker.session(), run.Now());
+    }
     if (unreachable.empty() && Refuse(run, worker, Entry::UNFIT, fault.cause))
       Announce(run, worker, fault.cause);
     co_return;

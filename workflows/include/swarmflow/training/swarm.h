@@ -19,6 +19,7 @@ struct Gradients {
   std::vector<double> layer_norms;  // For embed, layers.0, ..., head.
 };
 
+// Both must be finite, and 0 or more.
 struct StepOptions {
   double learning_rate = 0;
   double clip = 0;  // The limit on the gradient's norm, within optimizer.clip_scope. 0 is no limit.
@@ -54,19 +55,19 @@ class Swarm {
 
   // The loop's own state, which is any type with JSON conversions, of at most 64 KiB. It starts as
   // Request::loop_state, or else as State(). The reference is valid for as long as the Swarm. Call this once,
-  // straight after Open.
+  // straight after Open. Throws ApplicationError if Request::loop_state is not a State.
   template <class State>
   State& Keep() {
-    const Payload kept = KeptState();
-    const auto state = std::make_shared<State>(kept.data.empty() ? State() : Decode<State>(kept));
+    const auto state = std::make_shared<State>();
+    ReadState([&](const Payload& kept) { *state = Decode<State>(kept); });
     OnSaveState([state] { return Encode(*state); });
     return *state;
   }
 
   // Computes the next step's gradient. Step() must be below the configuration's `steps`.
   Task<Gradients> ForwardBackward();
-  // One of these must follow each ForwardBackward. Both add one to Step(), and cost no round trip to the
-  // workers.
+  // One of these must come between ForwardBackward and BetweenSteps. Both add one to Step(), and cost no
+  // round trip to the workers.
   void Update(const StepOptions& options);
   void SkipUpdate();
 
@@ -94,7 +95,7 @@ class Swarm {
 
   explicit Swarm(std::shared_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
-  [[nodiscard]] Payload KeptState() const;
+  void ReadState(const std::function<void(const Payload&)>& decode) const;
   void OnSaveState(std::function<Payload()> save);
 
   std::shared_ptr<Parts> parts_;
