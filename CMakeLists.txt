@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.29)
 project(swarmflow VERSION 0.1.0 LANGUAGES CXX)
 
 option(SWARMFLOW_TESTS "Build the tests, the benchmark and the demonstration" ON)
+set(SWARMFLOW_DATA_PYTHON python3 CACHE STRING "A Python with the packages of environment-data.yml")
 
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -26,7 +27,6 @@ find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(AWSSDK CONFIG REQUIRED COMPONENTS s3 identity-management sts)
 find_package(Crc32c CONFIG REQUIRED)
-find_package(PCRE2 CONFIG REQUIRED COMPONENTS 8BIT)
 find_package(utf8proc CONFIG REQUIRED)
 find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
@@ -47,6 +47,9 @@ add_subdirectory(activities)
 add_subdirectory(cli)
 add_subdirectory(worker_sdk/examples)
 add_custom_target(programs DEPENDS swarmflow-server swarmflow-stage-host swarmflow-worker swarmctl swarmflow-example testing)
+
+set(package_folder ${PROJECT_SOURCE_DIR}/python/src)
+configure_file(cmake/swarmflow-data.in bin/swarmflow-data @ONLY)
 
 include(cmake/install.cmake)
 

@@ -12,3 +12,8 @@ dependencies:
   - playwright-python=1.58
   - setuptools=81 # TensorBoard imports pkg_resources.
   - pytest=9
+  - pip
+  # conda-forge's builds of these are older than this transformers.
+  - pip:
+      - peft==0.22.0
+      - trl==1.21.0

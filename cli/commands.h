@@ -10,6 +10,7 @@ namespace swarmflow::cli {
 // Each adds a group of commands. `globals` is filled in before any of them runs.
 void AddTrainCommands(CLI::App& app, const Globals& globals);
 void AddSteeringCommands(CLI::App& train, const Globals& globals);
+void AddResultCommands(CLI::App& train, const Globals& globals);
 void AddDataCommands(CLI::App& app, const Globals& globals);
 void AddWorkflowCommands(CLI::App& app, const Globals& globals);
 void AddScheduleCommands(CLI::App& app, const Globals& globals);
@@ -22,8 +23,9 @@ std::vector<std::string> Completions(const CLI::App& app, const std::vector<std:
 // `train check`: the sizes of a run that has not started.
 void PrintRunSizes(const Globals& globals, const training::Config& config, const fs::path& worker);
 
-// `train metrics`: a row for each step.
-void PrintMetrics(bool as_json, const std::vector<training::LoggedStep>& steps);
+// `train metrics`: a row for each step. With several runs, each row begins with its run's name.
+using RunMetrics = std::pair<std::string, std::vector<training::LoggedStep>>;
+void PrintMetrics(bool as_json, const std::vector<RunMetrics>& runs);
 
 // A footer for a command's help.
 inline std::string Examples(const std::vector<std::string>& commands) {

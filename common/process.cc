@@ -108,6 +108,11 @@ fs::path SiblingProgram(std::string_view name) {
   return fs::read_symlink("/proc/self/exe").parent_path() / name;
 }
 
+std::string PathWithSiblings() {
+  const char* path = std::getenv("PATH");
+  return "PATH=" + std::string(path == nullptr ? "/usr/bin:/bin" : path) + ':' + SiblingProgram("").string();
+}
+
 ProgramOutput RunProgram(std::vector<std::string> command, std::vector<std::string> environment) {
   const ScratchFolder folder(fs::temp_directory_path());
   const ProcessOptions options{.command = std::move(command),

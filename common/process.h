@@ -59,6 +59,9 @@ class Process {
 // The path of a program that is installed beside this one.
 fs::path SiblingProgram(std::string_view name);
 
+// An entry for ProcessOptions::environment: our PATH, and after it the folder of this program.
+std::string PathWithSiblings();
+
 struct ProgramOutput {
   int status = 0;
   std::string output;

@@ -13,7 +13,7 @@ build:
     - >-
       cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
       -DCMAKE_CXX_COMPILER="$BUILD_PREFIX/bin/clang++" -DCMAKE_LINKER_TYPE=LLD -DCMAKE_PREFIX_PATH="$PREFIX"
-      -DSWARMFLOW_TESTS=OFF
+      -DSWARMFLOW_TESTS=OFF -DSWARMFLOW_DATA_PYTHON="$PREFIX/bin/python"
     - cmake --build build --parallel "$CPU_COUNT" --target swarmflow-server swarmflow-stage-host swarmflow-worker swarmctl
     - cmake --install build --prefix "$PREFIX" --component programs --strip
 
@@ -40,7 +40,6 @@ requirements:
     - libutf8proc 2.*
     - nlohmann_json 3.12.*
     - openssl 3.*
-    - pcre2 10.*
     - postgresql 18.*
     - prometheus-cpp 1.3.*
     - spdlog 1.17.*
@@ -50,11 +49,19 @@ requirements:
     - libstdcxx >=15
     - libtorch 2.14.* cpu*
     - postgresql 18.*
+    # For swarmflow-data.
+    - backports.zstd 1.*
+    - jinja2 3.*
+    - polars 1.*
+    - python 3.12.*
+    - transformers >=5.17,<6
 
 tests:
   - script:
       - seq 2000 >numbers.txt
       - swarmctl train local --data numbers.txt --set steps=5
+      - echo '{"text":"hello"}' | gzip >texts.jsonl.gz
+      - swarmctl data inspect texts.jsonl.gz
 
 about:
   summary: A durable workflow engine that trains language models across unreliable machines

@@ -9,7 +9,8 @@ if [[ -n ${SWARMFLOW_CUDA:-} ]]; then
 fi
 environment_file=${other_environment_file:-$environment_file}
 # Named by content, so checkouts that pin different versions can share one cache.
-prefix=$cache/env-$(cksum <"$environment_file" | cut -d' ' -f1)
+prefix_of() { echo "$cache/env-$(cksum <"$1" | cut -d' ' -f1)"; }
+prefix=$(prefix_of "$environment_file")
 
 fail() {
   echo "dev: $*" >&2
@@ -37,10 +38,10 @@ announce() {
   echo "Swarmflow builds on Linux x86-64 with glibc 2.34 or later, as root or as an ordinary user." >&2
   [[ $(uname -sm) == "Linux x86_64" ]] || fail "this machine is $(uname -sm); use a Linux x86-64 machine or container"
   if [[ ! -f $prefix/.complete ]]; then
-    echo "It downloads Clang, LibTorch, gRPC and PostgreSQL from conda-forge (about 0.7 GB," >&2
-    echo "3.6 GB installed) into $cache." >&2
+    echo "It downloads Clang, LibTorch, gRPC, PostgreSQL and Python from conda-forge (about 0.9 GB," >&2
+    echo "4.3 GB installed) into $cache." >&2
   fi
-  echo "The first build takes about 9 minutes on two cores, and 13 with the tests. Jobs here: $(job_count)." >&2
+  echo "The first build takes about 10 minutes on two cores, and 15 with the tests. Jobs here: $(job_count)." >&2
 }
 
 install_environment() {
@@ -57,12 +58,16 @@ and run this command again."
   touch "$prefix/.complete"
 }
 
-enter_environment() {
+ensure_environment() {
   mkdir -p "$cache" || fail "cannot create $cache; set SWARMFLOW_CACHE to a writable folder"
   (
     flock 9
     [[ -f $prefix/.complete ]] || install_environment
   ) 9>"$cache/lock"
+}
+
+enter_environment() {
+  ensure_environment
   export PATH=$prefix/bin:$PATH
   export CCACHE_DIR=$cache/ccache
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime

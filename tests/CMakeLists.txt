@@ -17,7 +17,7 @@ endfunction()
 swarmflow_test(unit
   SOURCES
     fuzz/parsers.cc unit/activity_machine_test.cc unit/config_test.cc unit/data_test.cc
-    unit/environment_test.cc unit/histories_test.cc unit/matching_test.cc
+    unit/environment_test.cc unit/examples_test.cc unit/histories_test.cc unit/matching_test.cc
     unit/fault_policy_test.cc unit/placement_test.cc unit/run_state_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
     unit/time_test.cc ${PROJECT_SOURCE_DIR}/activities/worker/machine.cc
   LINKS training_examples)
@@ -47,11 +47,11 @@ swarmflow_test(cluster PRECOMPILED grpc
 swarmflow_program(ledger_worker SOURCES cluster/worker_main.cc LINKS swarmflow::sdk)
 set_target_properties(ledger_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(cluster_test ledger_worker)
-swarmflow_test(training SOURCES training/bad_input_test.cc training/cli_test.cc training/device_test.cc
+swarmflow_test(training SOURCES training/bad_input_test.cc training/cases_test.cc training/cli_test.cc training/device_test.cc
   training/local_test.cc training/models_test.cc)
 swarmflow_test(store SOURCES store/fake_s3.cc store/quirks_test.cc LINKS common_http)
 swarmflow_test(swarm SOURCES training/lost_work_test.cc training/steering_test.cc training/swarm_test.cc)
-swarmflow_test(fault SOURCES training/fault_test.cc)
+swarmflow_test(fault SOURCES fuzz/parsers.cc training/fault_test.cc training/finetuning_test.cc)
 add_subdirectory(simulation)
 add_subdirectory(trainer_simulation)
 
@@ -59,8 +59,7 @@ swarmflow_program(print_logits SOURCES oracles/print_logits.cc LINKS libtorch_ba
 set_target_properties(print_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # The parsers are compiled again with libFuzzer's instrumentation, and take the place of the libraries' own.
-set(parsers data/token_file.cc data/tokenizers/bpe.cc data/tokenizers/tokenizer.cc data/tokenizers/unicode.cc
-  data/tokenizers/word_splitter.cc storage/safetensors.cc)
+set(parsers data/token_file.cc data/tokenizers/tokenizer.cc data/tokenizers/unicode.cc storage/safetensors.cc)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/activities/)
 add_executable(fuzz EXCLUDE_FROM_ALL fuzz/main.cc fuzz/parsers.cc ${parsers})
 target_compile_options(fuzz PRIVATE -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
@@ -68,11 +67,14 @@ target_link_options(fuzz PRIVATE -fsanitize=fuzzer,address,undefined)
 target_link_libraries(fuzz PRIVATE data precompiled_core_uses)
 set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-# examples/llama once more, with other code and the same parameters.
-file(READ ${PROJECT_SOURCE_DIR}/activities/examples/llama/llama.cc llama)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/activities/examples/llama/llama.cc)
-string(REPLACE "+ 1e-5" "+ 1e-6" llama "${llama}")
-file(CONFIGURE OUTPUT other_llama.cc CONTENT "${llama}" @ONLY)
-swarmflow_program(other_llama_worker PRECOMPILED torch SOURCES ${CMAKE_CURRENT_BINARY_DIR}/other_llama.cc LINKS worker)
-set_target_properties(other_llama_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_dependencies(training_test llama-worker other_llama_worker)
+# examples/parallel once more, with other code and the same parameters.
+file(READ ${PROJECT_SOURCE_DIR}/activities/examples/parallel/parallel.cc parallel)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/activities/examples/parallel/parallel.cc)
+string(REPLACE "+ 1e-5" "+ 1e-6" parallel "${parallel}")
+file(CONFIGURE OUTPUT other_parallel.cc CONTENT "${parallel}" @ONLY)
+swarmflow_program(other_parallel_worker PRECOMPILED torch SOURCES ${CMAKE_CURRENT_BINARY_DIR}/other_parallel.cc LINKS worker)
+set_target_properties(other_parallel_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_dependencies(training_test parallel-worker other_parallel_worker)
+
+# A program looks for it beside itself.
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/swarmflow-data ${CMAKE_CURRENT_BINARY_DIR}/swarmflow-data SYMBOLIC)

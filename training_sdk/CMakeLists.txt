@@ -4,5 +4,5 @@ target_include_directories(training_headers INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 install(DIRECTORY include/ DESTINATION include)
 
-swarmflow_library(training_sdk SOURCES config_json.cc manifest_proto.cc messages.cc progress.cc runs.cc
+swarmflow_library(training_sdk SOURCES config_json.cc config_keys.cc manifest_proto.cc messages.cc progress.cc runs.cc schedule.cc
   LINKS sdk_core stage_messages training_headers)

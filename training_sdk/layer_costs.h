@@ -13,17 +13,24 @@ namespace swarmflow::training {
 inline double LayerCost(const Config& config, const LayerManifest& layer) {
   // Starting a parameter's operations takes the same time whatever their size. In a tiny layer that is most
   // of it.
-  const double overhead = 1e6 * static_cast<double>(layer.parameters.size()) /
+  const double overhead = 1e6 * static_cast<double>(layer.parameters.size() + layer.frozen.size()) /
                           static_cast<double>(config.batch.microbatch_size * config.model.context);
   return overhead + layer.cost;
 }
 
 // The memory for the weights and two moments, a snapshot of them, the gradient tree's partial sums and one
-// microbatch's gradient.
+// microbatch's gradient. Frozen weights count once, and the largest also as the float32 copy that a product
+// takes.
 inline std::uint64_t StateBytes(const Config& config, const LayerManifest& layer) {
   const int partial_sums = std::bit_width(static_cast<std::uint64_t>(LaneCount(config.batch)));
-  return sizeof(float) *
-         ((layer.ParameterCount() * (7 + partial_sums)) + (layer.borrowed_count * (4 + partial_sums)));
+  std::int64_t frozen = 0;
+  std::int64_t widened = 0;
+  for (const ParameterShape& shape : layer.frozen) {
+    frozen += shape.Bytes();
+    if (shape.bfloat16) widened = std::max(widened, shape.Count());
+  }
+  return frozen + (sizeof(float) * (widened + (layer.ParameterCount() * (7 + partial_sums)) +
+                                    (layer.borrowed_count * (4 + partial_sums))));
 }
 
 // The memory that one microbatch holds between its forward pass and its backward pass.

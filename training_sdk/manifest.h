@@ -11,11 +11,13 @@
 
 namespace swarmflow::training {
 
-// A float32 tensor of weights.
+// A tensor of weights.
 struct ParameterShape {
   std::string name;  // In full, such as "layers.0.mlp.up.weight".
   std::vector<std::int64_t> sizes;
+  bool bfloat16 = false;  // Only a frozen one may be. All others are float32.
 
+  [[nodiscard]] std::int64_t Bytes() const { return Count() * (bfloat16 ? 2 : 4); }
   [[nodiscard]] std::int64_t Count() const {
     return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies());
   }
@@ -33,7 +35,14 @@ struct LayerManifest {
   std::uint64_t activation_bytes = 0;
   // For a custom model, a digest of the operations that the layer performs.
   std::string code;
+  // Weights that are not trained. They have no gradient, moments or checkpoint, and come from the base model.
+  std::vector<ParameterShape> frozen;
 
+  [[nodiscard]] std::int64_t FrozenCount() const {
+    std::int64_t count = 0;
+    for (const ParameterShape& shape : frozen) count += shape.Count();
+    return count;
+  }
   [[nodiscard]] std::int64_t ParameterCount() const {
     std::int64_t count = 0;
     for (const ParameterShape& shape : parameters) count += shape.Count();

@@ -13,14 +13,32 @@ namespace {
 
 constexpr std::int64_t kMaxParameters = std::int64_t{1} << 40;
 
-v1::LayerManifest LayerToProto(const LayerManifest& layer) {
-  v1::LayerManifest message;
-  for (const ParameterShape& shape : layer.parameters) {
-    v1::LayerManifest::Parameter& parameter = *message.add_parameters();
+using Parameters = google::protobuf::RepeatedPtrField<v1::LayerManifest::Parameter>;
+
+Parameters ShapesToProto(const std::vector<ParameterShape>& shapes) {
+  Parameters parameters;
+  for (const ParameterShape& shape : shapes) {
+    v1::LayerManifest::Parameter& parameter = *parameters.Add();
     const std::size_t dot = shape.name.find('.', shape.name.starts_with("layers.") ? sizeof "layers" : 0);
     parameter.set_name(shape.name.substr(dot + 1));
     parameter.mutable_sizes()->Assign(shape.sizes.begin(), shape.sizes.end());
+    parameter.set_bfloat16(shape.bfloat16);
   }
+  return parameters;
+}
+
+std::vector<ParameterShape> ShapesFromProto(const Parameters& parameters, const std::string& layer_name) {
+  std::vector<ParameterShape> shapes;
+  for (const v1::LayerManifest::Parameter& each : parameters)
+    shapes.push_back(
+        {layer_name + '.' + each.name(), {each.sizes().begin(), each.sizes().end()}, each.bfloat16()});
+  return shapes;
+}
+
+v1::LayerManifest LayerToProto(const LayerManifest& layer) {
+  v1::LayerManifest message;
+  *message.mutable_parameters() = ShapesToProto(layer.parameters);
+  *message.mutable_frozen() = ShapesToProto(layer.frozen);
   message.set_borrowed_count(layer.borrowed_count);
   message.set_cost(layer.cost);
   message.set_activation_bytes(layer.activation_bytes);
@@ -53,12 +71,12 @@ v1::ModelManifest ToProto(const Manifest& manifest) {
 }
 
 LayerManifest FromProto(const v1::LayerManifest& message, const std::string& layer_name) {
-  LayerManifest layer{
-      {}, message.borrowed_count(), message.cost(), message.activation_bytes(), message.code()};
-  for (const v1::LayerManifest::Parameter& parameter : message.parameters())
-    layer.parameters.push_back(
-        {layer_name + '.' + parameter.name(), {parameter.sizes().begin(), parameter.sizes().end()}});
-  return layer;
+  return {ShapesFromProto(message.parameters(), layer_name),
+          message.borrowed_count(),
+          message.cost(),
+          message.activation_bytes(),
+          message.code(),
+          ShapesFromProto(message.frozen(), layer_name)};
 }
 
 Manifest FromProto(const v1::ModelManifest& message, const ModelConfig& model) {

@@ -6,6 +6,7 @@
 namespace swarmflow::training {
 namespace {
 
+constexpr std::array kFormatNames = {"safetensors", "huggingface", "peft"};
 constexpr std::array kControlNames = {"pause", "resume", "checkpoint"};
 
 void VisitRequest(auto& request, auto field) {
@@ -59,12 +60,12 @@ void from_json(const nlohmann::json& json, Control& control) {
 }
 
 void to_json(nlohmann::json& json, ExportFormat format) {
-  json = format == ExportFormat::kSafetensors ? "safetensors" : "huggingface";
+  json = kFormatNames.at(std::to_underlying(format));
 }
 void from_json(const nlohmann::json& json, ExportFormat& format) {
-  if (json != "safetensors" && json != "huggingface")
-    throw DecodeError(R"(a format is "safetensors" or "huggingface")");
-  format = json == "safetensors" ? ExportFormat::kSafetensors : ExportFormat::kHuggingface;
+  const auto* found = std::ranges::find(kFormatNames, json.get<std::string>());
+  if (found == kFormatNames.end()) throw DecodeError(R"(a format is "safetensors", "huggingface" or "peft")");
+  format = static_cast<ExportFormat>(found - kFormatNames.begin());
 }
 
 void to_json(nlohmann::json& json, const ExportRequest& request) {

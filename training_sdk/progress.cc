@@ -36,6 +36,7 @@ void VisitProgress(auto& progress, auto field) {
   field("best_step", progress.best_step);
   field("best_validation_loss", progress.best_validation_loss);
   field("rolling_back_to", progress.rolling_back_to);
+  field("warnings", progress.warnings);
 }
 
 }  // namespace

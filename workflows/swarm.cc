@@ -63,6 +63,13 @@ Task<Swarm> Swarm::Open(WorkflowContext& context, Request request) {
   // The handlers keep all the parts alive, for the background tasks too.
   AcceptSteering(std::shared_ptr<Run>(parts, &run));
   co_await parts->supervisor.RetryUntil([&] { return run.settings.Prepared(); }, nullptr);
+  // Pretrained weights are validated first, so that the curve shows what training has changed.
+  if (!run.GetConfig().model.init_weights.empty() && run.Split().batches > 0 &&
+      run.weights.FurthestStep() == 0) {
+    run.validation.Ask(0);
+    co_await parts->supervisor.RetryUntil([&] { return run.validation.LossAt(0).has_value(); },
+                                          [&] { return parts->supervisor.Steps().Validate(); });
+  }
   co_return Swarm(parts);
 }
 

@@ -44,7 +44,10 @@ class LayerState {
   LayerState& operator=(const LayerState&) = delete;
   virtual ~LayerState() = default;
 
+  // The weights that are trained, which may be none. All else here is about them, but for SetFrozen.
   [[nodiscard]] virtual const std::vector<ParameterShape>& Shapes() const = 0;
+  [[nodiscard]] virtual const std::vector<ParameterShape>& FrozenShapes() const = 0;
+  virtual void SetFrozen(std::size_t index, std::string_view bytes) = 0;
 
   // Gives the weights their first values, which depend only on the run's seed and on their names.
   virtual void Initialize() = 0;
@@ -102,7 +105,8 @@ class Stage {
 
   struct Evaluation {
     Packed output;
-    double loss_sum = 0;  // In the last stage.
+    double loss_sum =
+        0;  // In the last stage: the batch's loss if it has weights, or else the sum over its targets.
   };
 
   Stage() = default;
@@ -110,8 +114,7 @@ class Stage {
   Stage& operator=(const Stage&) = delete;
   virtual ~Stage() = default;
 
-  // Only the first and last stages read `batch.tokens`. Neither end of the model takes or gives anything
-  // packed.
+  // Neither end of the model takes or gives anything packed.
   virtual Packed Forward(std::int64_t microbatch, const TokenBatch& batch, const Packed& input,
                          const Draw& draw) = 0;
   // With `defer`, a stage may compute no more than its result needs, and leave the rest to CompleteBackward,
@@ -131,8 +134,9 @@ class Stage {
   virtual Summary Finish(double loss_scale) = 0;
 
   [[nodiscard]] virtual Evaluation Evaluate(const TokenBatch& batch, const Packed& input) const = 0;
-  // For a stage that is the whole model: the logits of the token after `tokens`.
-  [[nodiscard]] virtual std::vector<float> Predict(const std::vector<std::int64_t>& tokens) const = 0;
+  // For a stage that is the whole model: the logits of the token after `tokens`. A stage may keep keys and
+  // values, for a next call whose tokens begin with these. Make one call at a time.
+  [[nodiscard]] virtual std::vector<float> Predict(const std::vector<std::int64_t>& tokens) = 0;
 };
 
 // An arithmetic library on one device. It outlives all that it makes, and its methods are safe on any thread.

@@ -5,7 +5,9 @@
 #include <cstdlib>
 #include <format>
 
-#include "activities/formats/huggingface.h"
+#include "activities/data/hub.h"
+#include "activities/data/sources.h"
+#include "activities/formats/huggingface/model_config.h"
 #include "common/json.h"
 #include "training_sdk/config_json.h"
 
@@ -13,6 +15,8 @@ namespace swarmflow::training {
 namespace {
 
 constexpr std::size_t kMaxConfigBytes = 1 << 20;
+// A model's longest context would make packed rows far larger than most examples need.
+constexpr std::int64_t kFineTuningContext = 1024;
 
 nlohmann::json ReadConfigFile(const fs::path& file) {
   const std::string name = file.string();
@@ -36,28 +40,35 @@ nlohmann::json ReadConfigFile(const fs::path& file) {
   }
 }
 
-void ResolvePaths(Config& config, const fs::path& from) {
+// An earlier run's commit stands for a hub model that is named without a revision.
+void ResolveModel(std::string& path, const fs::path& from, const std::string& earlier) {
+  const bool is_earlier = IsHubUrl(path) && earlier.starts_with(path + '@');
+  if (!path.empty()) path = is_earlier ? earlier : ResolveModelPath(path, from);
+}
+
+void ResolvePaths(Config& config, const fs::path& from, const Config& base) {
   for (std::string* path : {&config.data.path, &config.data.validation_path}) {
     if (!path->empty()) *path = ResolveDataPath(*path, from);
   }
-  for (std::string* path : {&config.model.init_weights, &config.checkpoint.dir}) {
-    if (!path->empty()) *path = ResolvePath(*path, from);
-  }
-  if (NamesTokenizerFile(config.data)) config.data.tokenizer = ResolvePath(config.data.tokenizer, from);
+  if (std::string& path = config.checkpoint.dir; !path.empty()) path = ResolvePath(path, from);
+  ResolveModel(config.model.init_weights, from, base.model.init_weights);
+  if (NamesTokenizerFile(config.data)) ResolveModel(config.data.tokenizer, from, base.data.tokenizer);
 }
 
-Config Overlay(Config config, const nlohmann::json& file, const ConfigSources& sources) {
+Config Overlay(const Config& base, const nlohmann::json& file, const ConfigSources& sources) {
+  Config config = base;
   if (!sources.file.empty()) {
     MergeConfig(config, file);
-    ResolvePaths(config, fs::absolute(sources.file).parent_path());
+    ResolvePaths(config, fs::absolute(sources.file).parent_path(), base);
   }
   if (!sources.data.empty()) SetConfigKey(config, "data.path", ResolveDataPath(sources.data));
+  if (!sources.model.empty()) MergeConfig(config, {{"model.init_weights", sources.model}});
   for (const std::string_view setting : sources.settings) {
     const std::size_t equals = setting.find('=');
     SetConfigKey(config, setting.substr(0, equals),
                  equals == std::string_view::npos ? "" : setting.substr(equals + 1));
   }
-  ResolvePaths(config, fs::current_path());
+  ResolvePaths(config, fs::current_path(), base);
   return config;
 }
 
@@ -81,17 +92,38 @@ std::string TokenizerOfData(const fs::path& data) try {
   return "";
 }
 
+void SuitFineTuning(Config& defaults, bool with_lora) {
+  defaults.epochs = 3;
+  defaults.batch = {.microbatches = 8, .microbatch_size = 1};
+  defaults.optimizer = {.lr = with_lora ? 2e-4 : 2e-5,
+                        .betas = {0.9, 0.999},
+                        .eps = 1e-8,
+                        .warmup_steps = 5,
+                        .schedule = Schedule::kLinear,
+                        .clip = 1};
+  defaults.eval.every_steps = 100;
+}
+
 // Gives `defaults` what the files that `given` names say of themselves.
 void TakeDefaultsFromFiles(Config& defaults, const Config& given) {
-  const fs::path weights = given.model.init_weights;
-  const bool pretrained = !weights.empty() && InSight(weights / "config.json");
-  if (pretrained) defaults.model = HuggingfaceModel(weights, defaults.model);
+  const std::string& source = given.model.init_weights;
+  const fs::path weights = LocalModel(source, /*with_weights=*/false);
+  const bool pretrained = !source.empty() && (IsHubUrl(source) || InSight(weights / "config.json") ||
+                                              InSight(weights / "adapter_config.json"));
+  if (pretrained) {
+    const auto [model, precision] = ReadPretrained(weights, defaults.model);
+    defaults.model = model;
+    defaults.model.context = std::min(model.context, kFineTuningContext);
+    defaults.lora.base_precision = precision;
+    SuitFineTuning(defaults, given.lora.On());
+  }
   if (const std::string beside = TokenizerOfData(given.data.path); !beside.empty())
     defaults.data.tokenizer = beside;
-  if (pretrained && InSight(weights / "tokenizer.json")) defaults.data.tokenizer = weights / "tokenizer.json";
+  if (pretrained && InSight(weights / "tokenizer.json"))
+    defaults.data.tokenizer = IsHubUrl(source) ? source : (weights / "tokenizer.json").string();
   const fs::path tokenizer = NamesTokenizerFile(given.data) ? given.data.tokenizer : defaults.data.tokenizer;
   if (!pretrained && tokenizer.has_parent_path() &&
-      (InSight(tokenizer) || InSight(tokenizer / "tokenizer.json")))
+      (IsHubUrl(tokenizer) || InSight(tokenizer) || InSight(tokenizer / "tokenizer.json")))
     defaults.model.vocab = std::max<std::int64_t>(Tokenizer::Read(tokenizer)->Size(), 2);
 }
 
@@ -117,6 +149,15 @@ std::string ResolvePath(const fs::path& path, const fs::path& from) {
   return full.has_filename() ? full : full.parent_path();
 }
 
+std::string ResolveModelPath(const fs::path& path, const fs::path& from) {
+  const std::string given = path;
+  if (absl::AsciiStrToLower(given).starts_with("hf://")) return PinnedHubUrl("hf" + given.substr(2));
+  if (given.starts_with("https://huggingface.co/"))
+    throw ConfigError(std::format("{} is a page; write hf://ORG/NAME", given));
+  // In Hugging Face's cache, a tokenizer's companions lie beside the link, and not beside what it leads to.
+  return (path.filename() == "tokenizer.json" ? ResolveDataPath : ResolvePath)(path, from);
+}
+
 std::string ResolveDataPath(const fs::path& path, const fs::path& from) {
   const std::string real = ResolvePath(path, from);
   std::error_code ignored;
@@ -129,7 +170,7 @@ Config LoadConfig(const ConfigSources& sources, Config base) {
   // Once, because it may be a pipe.
   const nlohmann::json file = sources.file.empty() ? nlohmann::json() : ReadConfigFile(sources.file);
   if (base.data.path.empty()) TakeDefaultsFromFiles(base, Overlay(base, file, sources));
-  Config config = Overlay(std::move(base), file, sources);
+  Config config = Overlay(base, file, sources);
   ValidateConfig(config);
   return config;
 }

@@ -9,8 +9,9 @@
 
 #include "activities/data/run_data.h"
 #include "activities/data/weights_record.h"
-#include "activities/formats/huggingface.h"
+#include "activities/formats/huggingface/import.h"
 #include "activities/storage/errors.h"
+#include "activities/storage/initial_weights.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
 #include "common/process.h"
@@ -49,18 +50,22 @@ OwnerState StateOfOwner(const Client& client, const v1::RunIdentity& owner) {
 }
 
 void CheckInputs(const Request& request) {
+  const fs::path weights = request.config.model.init_weights;
+  if (std::error_code ignored; request.from.empty() && weights.is_absolute() && !fs::exists(weights, ignored))
+    throw InputError("there is no model at {}; name a folder, a file from `train export`, or hf://ORG/NAME",
+                     weights.string());
   v1::RunIdentity run;
   const RunData data(request.config, {request.from, request.reread_data});
   if (data.InPlace()) data.Measure(run);
   data.CheckTokenizer();
   const ModelConfig& model = request.config.model;
   if (model.init_weights.empty() || model.IsCustom() || !request.from.empty()) return;
-  if (IsFolder(model.init_weights)) {
-    ImportHuggingface(model.init_weights, model, [](std::string_view) {});
-    return;
+  if (NeedsConversion(request.config)) {
+    ConvertWeights(request.config, [](std::string_view) {});
+  } else {
+    OpenInitialWeights(model.init_weights, AskForManifest(request.config).Parameters());
   }
-  OpenInitialWeights(model.init_weights, AskForManifest(request.config).Parameters());
-  ExpectRecordedModel(model);
+  if (!IsHubUrl(model.init_weights) && !IsFolder(model.init_weights)) ExpectRecordedModel(model);
 }
 
 void ExpectSameConfig(const Training& existing, const Config& config, std::string_view remedy) {

@@ -4,25 +4,28 @@
 // InputError or std::system_error.
 
 #include "activities/data/reading.h"
+#include "activities/storage/run_folder.h"
 #include "swarmflow/v1/stage.pb.h"
 
 namespace swarmflow::training {
 
 // `name` is "byte", "char" or a path. The "char" tokenizer takes its characters from all of `readings`.
-std::unique_ptr<Tokenizer> MakeTokenizer(const std::string& name, const std::vector<Reading>& readings);
+std::unique_ptr<Tokenizer> MakeTokenizer(const std::string& name, const std::vector<Reading>& readings,
+                                         const PathCheck& check = nullptr);
 
 // Refuses token files whose format or saved tokenizer shows that they cannot have come from this tokenizer.
 void ExpectTokenizer(const std::vector<Source>& sources, const Tokenizer& tokenizer, std::int64_t vocab,
                      const PathCheck& check = nullptr);
 
-// Where a run keeps its own copies of its data and of converted weights, and its tokenizer unless that is
-// "byte".
-inline fs::path RunInputs(const fs::path& checkpoint_dir) { return checkpoint_dir / "run-inputs"; }
+// Where a run keeps its tokenizer, unless that is "byte".
 inline fs::path RunTokenizerPath(const fs::path& checkpoint_dir) {
   return RunInputs(checkpoint_dir) / "tokenizer.json";
 }
 inline constexpr const char* kTrainingCopy = "train.npy";
 inline constexpr const char* kValidationCopy = "validation.npy";
+inline constexpr const char* kTrainingExamples = "train.examples";
+inline constexpr const char* kValidationExamples = "validation.examples";
+bool HasOwnData(const fs::path& checkpoint_dir);
 // Describes the run's kTrainingCopy or kValidationCopy, for sampling. Empty if the run has no such copy.
 v1::TokenFile OwnCopy(const fs::path& checkpoint_dir, const char* name);
 
@@ -50,24 +53,37 @@ class RunData {
   void CheckTokenizer() const;
 
   // Whether the files are sampled where they lie. Other data is tokenized into checkpoint.dir.
-  [[nodiscard]] bool InPlace() const { return InPlace(training_) && InPlace(validation_); }
+  [[nodiscard]] bool InPlace() const {
+    return !NeedsSpool() && !ReusesExamples() && InPlace(training_) && InPlace(validation_);
+  }
 
   // Whether the run reuses the copies of the data that checkpoint.dir already has.
   [[nodiscard]] bool KeepsInputs() const { return origin_inputs_ == RunInputs(config_.checkpoint.dir); }
 
-  // Measure and Prepare both check the data, and fill in the run's `data`, `tokens` and `validation`. Measure
-  // writes no files, and gives only counts.
-  void Measure(v1::RunIdentity& run) const { Describe(run, /*write=*/false); }
-  void Prepare(v1::RunIdentity& run) const { Describe(run, /*write=*/true); }
+  // Measure and Prepare both check the data, and fill in the run's `data`, `tokens`, `validation` and
+  // `first_epoch_step`. Measure writes no files, and gives only counts. NOLINTBEGIN(modernize-use-nodiscard):
+  // the counts are incidental.
+  DataCounts Measure(v1::RunIdentity& run) const { return Describe(run, /*write=*/false); }
+  DataCounts Prepare(v1::RunIdentity& run) const { return Describe(run, /*write=*/true); }
+  // NOLINTEND(modernize-use-nodiscard)
 
  private:
   [[nodiscard]] bool InPlace(const std::vector<Source>& sources) const;
   void TakeFromOrigin(const Origin& origin);
   void FindOriginalSources();
   void CheckTokenizer(const Tokenizer& tokenizer) const;
-  [[nodiscard]] v1::TokenFile Describe(const Reading& reading, Tokenizer& tokenizer, const char* name,
+  [[nodiscard]] v1::TokenFile Describe(const Reading& reading, const Tokenizer& tokenizer, const char* name,
                                        bool write) const;
-  void Describe(v1::RunIdentity& run, bool write) const;
+  // Whether all the data must be read before it is known what goes where.
+  [[nodiscard]] bool NeedsSpool() const;
+  [[nodiscard]] bool WantsExamples() const { return config_.epochs > 0 || config_.data.packing.has_value(); }
+  // If so, there are no sources.
+  [[nodiscard]] bool ReusesExamples() const { return origin_had_examples_ && !origin_inputs_.empty(); }
+  [[nodiscard]] Reading ReadingOf(const std::vector<Source>& sources) const;
+  DataCounts Convert(v1::RunIdentity& run, const Tokenizer& tokenizer, bool write) const;
+  void CopyOriginExamples(v1::RunIdentity& run, bool write) const;
+  void DeleteUnusedCopies(const v1::RunIdentity& run) const;
+  DataCounts Describe(v1::RunIdentity& run, bool write) const;
 
   Config config_;
   PathCheck check_;
@@ -75,6 +91,8 @@ class RunData {
   std::vector<Source> training_;
   std::vector<Source> validation_;
   fs::path origin_inputs_;  // Set if the sources above are the origin run's copies.
+  bool origin_had_examples_ = false;
+  std::int64_t first_epoch_step_ = 0;
   // The fingerprint that the training data must have, if the run keeps the origin's data.
   std::optional<v1::Fingerprint> origin_data_;
   std::string weights_tokenizer_;  // The starting weights' tokenizer, if known: "byte" or a path.

@@ -12,17 +12,29 @@ namespace swarmflow::training {
 // One of the files that a user has given as data.
 struct Source {
   fs::path path;
-  DataFormat format = DataFormat::kText;  // Never kAuto.
+  // With kAuto, it is compressed or may be JSON, and DataProgram decides.
+  DataFormat format = DataFormat::kText;
   std::int64_t size = 0;
   TokenLayout layout;  // For text, describes the bytes after any byte order mark.
+  bool compressed = false;
+
+  [[nodiscard]] bool IsPlain() const {
+    return !compressed && (format == DataFormat::kText || format == DataFormat::kTokens);
+  }
 };
 
-// Throws if the path may not be read.
-using PathCheck = std::function<void(const fs::path&)>;
+struct SourceOptions {
+  // Shell patterns, for a name or for a path within the folder.
+  std::vector<std::string> exclude;
+  // If set, a file that cannot be used is left out, and its error goes here.
+  std::vector<std::string>* problems = nullptr;
+};
 
-// Lists the file at `path`, or all files under that folder except hidden ones, sorted by name. Throws
-// InputError for a file that is compressed, truncated or in UTF-16, and for token files mixed with text.
-std::vector<Source> FindSources(const fs::path& path, DataFormat format, const PathCheck& check = nullptr);
+// Lists the file at `path`, or all files under that folder except hidden ones, sorted by name. Throws one
+// InputError for all the files whose beginnings show that they are not data, and one for token files mixed
+// with text.
+std::vector<Source> FindSources(const fs::path& path, DataFormat format, const PathCheck& check = nullptr,
+                                const SourceOptions& options = {});
 
 // Throws InputError for a local file that cannot be read.
 std::unique_ptr<Ranges> OpenData(const fs::path& file);

@@ -60,6 +60,7 @@ void ExpectRecordedModel(const ModelConfig& model, const PathCheck& check) {
 }
 
 std::optional<fs::path> RecordedTokenizer(const fs::path& weights, const PathCheck& check) {
+  if (IsHubUrl(weights)) return weights;
   const bool is_folder = IsFolder(weights);
   fs::path path = is_folder ? weights / "tokenizer.json" : fs::path(TokenizerBeside(weights));
   if (!IsReadable(path) || (!is_folder && !RecordedModel(weights, check))) return std::nullopt;

@@ -15,7 +15,7 @@ void WriteWeightsRecord(const fs::path& file, const std::string& sha256, const M
 // Refuses `model.init_weights` if its record shows that it was trained as another model.
 void ExpectRecordedModel(const ModelConfig& model, const PathCheck& check = nullptr);
 
-// The tokenizer.json that `model.init_weights` was trained with, or nothing if that is not known.
+// The tokenizer that `model.init_weights` was trained with, or nothing if that is not known.
 std::optional<fs::path> RecordedTokenizer(const fs::path& weights, const PathCheck& check = nullptr);
 
 }  // namespace swarmflow::training

@@ -4,7 +4,7 @@
 
 #include "activities/data/run_data.h"
 #include "activities/data/weights_record.h"
-#include "activities/formats/huggingface.h"
+#include "activities/formats/huggingface/folders.h"
 #include "activities/formats/step_log.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/run_folder.h"
@@ -96,11 +96,12 @@ Exported WriteExport(const ExportRequest& request) {
   WithCheckpoint(
       request.checkpoint_dir, request.best ? BestStep(request.checkpoint_dir) : request.step,
       [&](const Checkpoint& checkpoint) {
-        if (request.format == ExportFormat::kHuggingface) {
+        if (request.format != ExportFormat::kSafetensors) {
           const std::unique_ptr<Tokenizer> tokenizer =
               request.tokenizer.empty() ? RunTokenizer(checkpoint.GetConfig(), request.checkpoint_dir)
                                         : Tokenizer::Read(request.tokenizer);
-          exported = {checkpoint.Step(), ExportHuggingface(checkpoint, tokenizer.get(), request.to)};
+          const auto write = request.format == ExportFormat::kPeft ? ExportPeft : ExportHuggingface;
+          exported = {checkpoint.Step(), write(checkpoint, tokenizer.get(), request.to)};
           return;
         }
         CheckReplaceable(request.to);

@@ -39,7 +39,7 @@ void HostedRun::StopWork(std::uint32_t placement) {
 }
 
 LayerLoader HostedRun::Loader(std::uint32_t placement, std::stop_token stop) {
-  return {run_, config_, resources_, transport_, *layers_, placement, std::move(stop)};
+  return {run_, config_, resources_, transport_, *layers_, initial_, placement, std::move(stop)};
 }
 
 std::vector<std::uint32_t> HostedRun::ListHeldLayers(const v1::ListHeldLayersInput& input) {
@@ -98,14 +98,15 @@ void HostedRun::Load(const v1::LoadInput& input, const std::stop_token& stop) {
   }
   if ((first == 0) != input.previous_address().empty() || has_head != input.next_address().empty())
     throw std::invalid_argument("a stage must have a neighbour on each side that is not an end of the model");
-  if (config_.model.Tied() && first == 0 && has_head != input.head_address().empty())
+  if (config_.SharesTiedWeight() && first == 0 && has_head != input.head_address().empty())
     throw std::invalid_argument("a tied embedding must be told where the head is");
 
   Begin(placement);
   // This comes first, so that two lineages never need room at once.
   layers_->Trim(placement, input.weights().lineage(), 0, LayerCount(config_.model));
-  std::shared_ptr<Corpus> corpus = first == 0 || has_head ? corpus_.load() : nullptr;
-  if (!corpus && (first == 0 || has_head)) corpus = std::make_shared<Corpus>(config_, run_);
+  const bool reads = first == 0 || has_head || run_.tokens().rows() > 0;
+  std::shared_ptr<Corpus> corpus = reads ? corpus_.load() : nullptr;
+  if (!corpus && reads) corpus = std::make_shared<Corpus>(config_, run_);
   std::vector<std::shared_ptr<LayerState>> states;
   for (int layer = first; layer < end; ++layer) states.push_back(Loader(placement, stop).Load(layer, input));
 

@@ -49,6 +49,7 @@ class HostedRun {
 
   const v1::RunIdentity run_;
   const Config config_;
+  InitialWeights initial_{config_, run_};
   const WorkerResources& resources_;
   Transport& transport_;
   const std::shared_ptr<HeldLayers> layers_;

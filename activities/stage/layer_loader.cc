@@ -2,7 +2,6 @@
 
 #include "activities/stage/failures.h"
 #include "activities/stage/fault_point.h"
-#include "activities/storage/digest.h"
 #include "activities/storage/run_folder.h"
 #include "training_sdk/model_layout.h"
 
@@ -15,32 +14,24 @@ LayerState::Finder FinderIn(const SafetensorsFile& file) {
   };
 }
 
-std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Config& config, int layer,
-                                         const Backend& backend) {
-  if (run.has_origin()) {
-    try {
-      return ReadLayer(backend, config, Checkpoint(run.origin().folder(), run.origin().manifest_sha256()),
-                       layer);
-    } catch (const DamagedCheckpoint& error) {
-      throw InputError("{}; the run started from it, so put it back", error.what());
-    }
-  }
+// With its frozen weights, and no others yet.
+std::shared_ptr<LayerState> MakeFrozenLayer(const Backend& backend, const Config& config,
+                                            InitialWeights& initial, int layer) {
   std::shared_ptr<LayerState> state = backend.MakeLayerState(config, layer);
-  if (config.model.init_weights.empty()) {
-    state->Initialize();
-    return state;
-  }
-  const std::string& path =
-      run.init_weights_file().empty() ? config.model.init_weights : run.init_weights_file();
-  const WeightsFile weights = OpenInitialWeights(path, DescribeModel(backend, config).Parameters());
-  ExpectUnchanged("model.init_weights", path, run.init_weights(), *weights.file, FingerprintOf);
-  std::string tensor;
-  state->Restore(/*with_moments=*/false,
-                 [&](const std::string& name, const std::vector<std::int64_t>& sizes) {
-                   const SafetensorsIndex::Entry& entry = weights.index.Floats(name, sizes);
-                   return std::string_view(tensor = weights.file->Scan(entry.start, entry.length));
-                 });
+  for (std::size_t index = 0; const ParameterShape& shape : state->FrozenShapes())
+    state->SetFrozen(index++, initial.Read(shape));
   return state;
+}
+
+std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Config& config, int layer,
+                                         const Backend& backend, InitialWeights& initial) {
+  if (!run.has_origin()) return BeginLayer(backend, config, initial, layer);
+  try {
+    return ReadLayer(backend, config, initial,
+                     Checkpoint(run.origin().folder(), run.origin().manifest_sha256()), layer);
+  } catch (const DamagedCheckpoint& error) {
+    throw InputError("{}; the run started from it, so put it back", error.what());
+  }
 }
 
 bool Has(const v1::Holder& holder, int layer) { return std::ranges::contains(holder.layers(), layer); }
@@ -55,10 +46,25 @@ Manifest DescribeModel(const Backend& backend, const Config& config) {
   }
 }
 
-std::shared_ptr<LayerState> ReadLayer(const Backend& backend, const Config& config,
+std::shared_ptr<LayerState> ReadLayer(const Backend& backend, const Config& config, InitialWeights& initial,
                                       const Checkpoint& checkpoint, int layer) {
-  std::shared_ptr<LayerState> state = backend.MakeLayerState(config, layer);
+  std::shared_ptr<LayerState> state = MakeFrozenLayer(backend, config, initial, layer);
   state->Restore(/*with_moments=*/true, FinderIn(*checkpoint.OpenLayer(layer)));
+  return state;
+}
+
+std::shared_ptr<LayerState> BeginLayer(const Backend& backend, const Config& config, InitialWeights& initial,
+                                       int layer) {
+  std::shared_ptr<LayerState> state = MakeFrozenLayer(backend, config, initial, layer);
+  if (config.model.init_weights.empty() || config.lora.On()) {
+    state->Initialize();
+    return state;
+  }
+  std::string tensor;
+  state->Restore(/*with_moments=*/false,
+                 [&](const std::string& name, const std::vector<std::int64_t>& sizes) {
+                   return std::string_view(tensor = initial.Read({name, sizes}));
+                 });
   return state;
 }
 
@@ -76,9 +82,9 @@ std::shared_ptr<LayerState> LayerLoader::Load(int layer, const v1::LoadInput& lo
     const Checkpoint checkpoint(folder.CheckpointPath(stored.folder()), stored.manifest_sha256());
     if (checkpoint.Step() != weights.version())
       throw InputError("{} is not of step {}", stored.folder(), weights.version());
-    layers.Put(placement, layer, weights, ReadLayer(resources.backend, config, checkpoint, layer));
+    layers.Put(placement, layer, weights, ReadLayer(resources.backend, config, initial, checkpoint, layer));
   } else if (load.has_checkpoint()) {
-    layers.Put(placement, layer, weights, FirstWeights(run, config, layer, resources.backend));
+    layers.Put(placement, layer, weights, FirstWeights(run, config, layer, resources.backend, initial));
   }
   FaultPoint("load", weights.version());
   if (auto held = layers.Find(layer, weights)) return held;
@@ -110,7 +116,7 @@ void LayerLoader::CatchUp(int layer, std::uint32_t lineage,
       layers.Replay(placement, layer, header.decision(), tensors.front());
       continue;
     }
-    std::shared_ptr<LayerState> state = resources.backend.MakeLayerState(config, layer);
+    std::shared_ptr<LayerState> state = MakeFrozenLayer(resources.backend, config, initial, layer);
     state->Deserialize(tensors.front());
     v1::WeightsId weights;
     weights.set_lineage(lineage);

@@ -2,7 +2,7 @@
 
 #include "activities/stage/held_layers.h"
 #include "activities/stage/worker_resources.h"
-#include "activities/storage/checkpoint.h"
+#include "activities/storage/initial_weights.h"
 
 namespace swarmflow::training {
 
@@ -20,6 +20,7 @@ struct LayerLoader {
   const WorkerResources& resources;
   Transport& transport;
   HeldLayers& layers;
+  InitialWeights& initial;
   std::uint32_t placement;
   std::stop_token stop;
 };
@@ -27,7 +28,11 @@ struct LayerLoader {
 // Throws InputError if the backend cannot run the model.
 Manifest DescribeModel(const Backend& backend, const Config& config);
 
-std::shared_ptr<LayerState> ReadLayer(const Backend& backend, const Config& config,
+// A layer as a checkpoint has it, and as a run without an origin begins it. Any frozen weights come from
+// `initial`.
+std::shared_ptr<LayerState> ReadLayer(const Backend& backend, const Config& config, InitialWeights& initial,
                                       const Checkpoint& checkpoint, int layer);
+std::shared_ptr<LayerState> BeginLayer(const Backend& backend, const Config& config, InitialWeights& initial,
+                                       int layer);
 
 }  // namespace swarmflow::training

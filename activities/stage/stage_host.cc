@@ -31,6 +31,8 @@ void CheckFiles(const Config& config, const v1::RunIdentity& run) {
     if (!file.empty() && !StoreOf(file).SizeOf(file))
       throw InputError("cannot read the data file {}; every worker must see the same data.path", file);
   }
+  if (const std::string& base = run.init_weights_file(); config.lora.On() && !StoreOf(base).SizeOf(base))
+    throw InputError("cannot read {}, which has the frozen weights; put it back", base);
 }
 
 }  // namespace

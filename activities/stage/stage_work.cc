@@ -20,6 +20,11 @@ StageWork::Outbox MessageTo(const std::string& address, Header::Kind kind, std::
   return outbox;
 }
 
+Config ForPlacement(Config config, const v1::LoadInput& load) {
+  if (load.recompute() && !config.model.Inverts()) config.model.backward = BackwardMode::kRecompute;
+  return config;
+}
+
 }  // namespace
 
 StageWork::StageWork(const v1::LoadInput& load, const Config& config, const Backend& backend,
@@ -30,7 +35,7 @@ StageWork::StageWork(const v1::LoadInput& load, const Config& config, const Back
       layers_(std::move(layers)),
       states_(states),
       corpus_(std::move(corpus)),
-      stage_(backend.MakeStage(config, static_cast<int>(load.first_layer()), states)) {}
+      stage_(backend.MakeStage(ForPlacement(config, load), static_cast<int>(load.first_layer()), states)) {}
 
 // Work comes only when every stage has loaded, so nobody needs our other layers any more.
 void StageWork::BeginWork() {
@@ -43,7 +48,7 @@ void StageWork::BeginWork() {
 std::int64_t StageWork::LanesToReceive() const {
   const std::int64_t all = LaneCount(config_.batch);
   const std::int64_t others = all - (load_.end_lane() - load_.first_lane());
-  const std::int64_t tied = !config_.model.Tied() || !HasEmbed() ? 0 : HasHead() ? others : all;
+  const std::int64_t tied = !config_.SharesTiedWeight() || !HasEmbed() ? 0 : HasHead() ? others : all;
   return (others * (load_.end_layer() - load_.first_layer())) + tied;
 }
 

@@ -21,7 +21,7 @@ class StageWork {
             std::shared_ptr<Corpus> corpus);
 
   // Whether a step's passes need a TIED_WEIGHT message first.
-  [[nodiscard]] bool Borrows() const { return config_.model.Tied() && HasHead() && !HasEmbed(); }
+  [[nodiscard]] bool Borrows() const { return config_.SharesTiedWeight() && HasHead() && !HasEmbed(); }
   // Whether a summary begins with Share, and for how many lanes' sums it then waits.
   [[nodiscard]] bool Exchanges() const {
     return LanesToReceive() > 0 || !load_.replicas().empty() || !load_.embedding_addresses().empty();
@@ -52,7 +52,8 @@ class StageWork {
   const Config config_;
   const std::shared_ptr<HeldLayers> layers_;
   const std::vector<std::shared_ptr<LayerState>> states_;
-  const std::shared_ptr<Corpus> corpus_;  // Only the two ends of the model read tokens.
+  // The model's ends read tokens. So does every stage with examples, for their lengths and positions.
+  const std::shared_ptr<Corpus> corpus_;
   const std::unique_ptr<Stage> stage_;
   std::once_flag trimmed_;
   std::mutex tied_mutex_;

@@ -2,8 +2,6 @@
 
 #include <absl/strings/str_join.h>
 
-#include <set>
-
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "common/json.h"
@@ -64,6 +62,8 @@ std::string WriteManifest(const fs::path& folder, const v1::CommitCheckpointInpu
                                   {"step", commit.step()},
                                   {"data", FingerprintToJson(commit.run().data())},
                                   {"config", ReadJson(commit.run().config())}};
+  if (manifest["config"].contains("lora")) manifest["base"] = FingerprintToJson(commit.run().init_weights());
+  if (commit.run().tokens().rows() > 0) manifest["first_epoch_step"] = commit.run().first_epoch_step();
   if (commit.provisional()) manifest["provisional"] = true;
   for (const v1::LayerFile& file : commit.files()) {
     const fs::path path = LayerPath(folder, file.layer());
@@ -96,6 +96,9 @@ Checkpoint::Checkpoint(fs::path folder, const std::string& manifest_sha256) : fo
     training_id_ = manifest.at("training_id");
     provisional_ = manifest.value("provisional", false);
     if (manifest.contains("data")) data_ = FingerprintFromJson(manifest["data"]);
+    if (manifest.contains("base")) base_ = FingerprintFromJson(manifest["base"]);
+    if (manifest.contains("first_epoch_step"))
+      first_epoch_step_ = manifest["first_epoch_step"].get<std::int64_t>();
     try {
       config_ = ParseConfig(manifest.at("config"));
     } catch (const ConfigError& error) {
@@ -172,47 +175,40 @@ std::vector<std::string> ModelDifferences(const ModelConfig& trained, const Mode
   same.init_weights = model.init_weights;
   same.backward = model.backward;
   same.dropout = model.dropout;
+  if (same.IsLlama()) same.context = model.context;
   return ConfigDifferences({.model = same}, {.model = model});
+}
+
+void ExpectSameModel(const Checkpoint& checkpoint, const Config& config) {
+  LoraConfig lora = checkpoint.GetConfig().lora;
+  if (lora.On() != config.lora.On()) {
+    throw InputError(
+        "{} was trained {} LoRA; to go on {}, export it with --format huggingface, and give that as --model",
+        checkpoint.Folder().string(), lora.On() ? "with" : "without", lora.On() ? "without" : "with it");
+  }
+  lora.dropout = config.lora.dropout;
+  std::vector<std::string> differences = ModelDifferences(checkpoint.GetConfig().model, config.model);
+  differences.append_range(
+      ConfigDifferences({.model = config.model, .lora = lora}, {.model = config.model, .lora = config.lora}));
+  if (const std::string& base = checkpoint.GetConfig().model.init_weights;
+      lora.On() && base != config.model.init_weights)
+    differences.push_back(
+        std::format("its adapters are for {}, and not {}", base, config.model.init_weights));
+  if (!differences.empty())
+    throw InputError("{} holds another model ({}); leave those keys as they were, or start a run anew",
+                     checkpoint.Folder().string(), absl::StrJoin(differences, ", "));
 }
 
 Checkpoint OpenOrigin(const fs::path& folder, const Config& config) {
   try {
     Checkpoint origin(folder);
-    if (const auto differences = ModelDifferences(origin.GetConfig().model, config.model);
-        !differences.empty())
-      throw InputError("{} holds another model ({}); leave those keys as they were", folder.string(),
-                       absl::StrJoin(differences, ", "));
-    if (origin.Step() >= config.steps)
+    ExpectSameModel(origin, config);
+    if (config.epochs == 0 && origin.Step() >= config.steps)
       throw InputError("{} is of step {}, and steps is {}; raise it with --set steps=N", folder.string(),
                        origin.Step(), config.steps);
     return origin;
   } catch (const DamagedCheckpoint& error) {
     throw InputError("{}; start from another", error.what());
-  }
-}
-
-WeightsFile OpenInitialWeights(const fs::path& path, const std::vector<ParameterShape>& shapes) {
-  try {
-    std::unique_ptr<Ranges> file = StoreOf(path).OpenRanges(path);
-    SafetensorsIndex index(path, *file);
-    std::set<std::string> needed;
-    for (const ParameterShape& shape : shapes) {
-      std::ignore = index.Floats(shape.name, shape.sizes);
-      needed.insert(shape.name);
-    }
-    for (const auto& [name, entry] : index.Entries()) {
-      if (!needed.contains(name))
-        throw InputError("{} has a tensor {}, and the model does not", path.string(), Abbreviate(name, 100));
-    }
-    return {std::move(file), std::move(index)};
-  } catch (const std::runtime_error& error) {
-    if (const auto* failed = dynamic_cast<const std::system_error*>(&error);
-        failed != nullptr && IsTransient(*failed))
-      throw;
-    throw InputError(
-        "{}; model.init_weights must name an export of a model of the same shape, model.vocab included, or a "
-        "Hugging Face GPT-2 folder",
-        error.what());
   }
 }
 

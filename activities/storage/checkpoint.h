@@ -34,6 +34,10 @@ class Checkpoint {
   [[nodiscard]] const std::string& TrainingId() const { return training_id_; }
   // The fingerprint of the training data. Release 0.1 did not record it.
   [[nodiscard]] const std::optional<v1::Fingerprint>& Data() const { return data_; }
+  // With LoRA: that of the frozen weights, which lie in the run's folder.
+  [[nodiscard]] const v1::Fingerprint& Base() const { return base_; }
+  // With examples: the step at which their first epoch began.
+  [[nodiscard]] std::optional<std::int64_t> FirstEpochStep() const { return first_epoch_step_; }
   // Whether the checkpoint was saved during a rollback, before the run reached the rollback's target step.
   [[nodiscard]] bool Provisional() const { return provisional_; }
 
@@ -43,8 +47,9 @@ class Checkpoint {
   // Checks every file's digest. Verify and Export hold a few MiB at a time, however large the model is.
   void Verify() const;
 
-  // Streams one safetensors file with all the weights to `write`, and returns its digest. The file holds
-  // nothing that depends on the run's name, location or history. If this throws, discard what was written.
+  // Streams one safetensors file with all the trained weights to `write`, and returns its digest. The file
+  // holds nothing that depends on the run's name, location or history. If this throws, discard what was
+  // written.
   std::string Export(const std::function<void(std::string_view)>& write) const;
 
  private:
@@ -57,23 +62,19 @@ class Checkpoint {
   Config config_;
   std::string training_id_;
   std::optional<v1::Fingerprint> data_;
+  v1::Fingerprint base_;
+  std::optional<std::int64_t> first_epoch_step_;
   bool provisional_ = false;
   std::vector<std::string> digests_;  // By layer.
 };
 
+// Refuses a configuration that the checkpoint's weights do not fit. Throws InputError.
+void ExpectSameModel(const Checkpoint& checkpoint, const Config& config);
+
 // Checks that a run with `config` can go on from this checkpoint. Throws InputError.
 Checkpoint OpenOrigin(const fs::path& folder, const Config& config);
 
-// Lists the configuration keys that matter to the weights and that differ between `trained` and `model`.
+// Lists the keys of `model` that matter to the weights and that differ between `trained` and `model`.
 std::vector<std::string> ModelDifferences(const ModelConfig& trained, const ModelConfig& model);
-
-// A file that is read tensor by tensor.
-struct WeightsFile {
-  std::unique_ptr<Ranges> file;
-  SafetensorsIndex index;
-};
-
-// Checks that a file has these weights and nothing else. Throws InputError.
-WeightsFile OpenInitialWeights(const fs::path& path, const std::vector<ParameterShape>& shapes);
 
 }  // namespace swarmflow::training

@@ -13,18 +13,18 @@ namespace swarmflow::training {
 
 Roots::Roots(const std::vector<fs::path>& roots) {
   for (const fs::path& root : roots) {
-    roots_.push_back(!IsObjectUrl(root)    ? fs::canonical(root)
-                     : root.has_filename() ? root
-                                           : root.parent_path());
+    roots_.push_back(!IsObjectUrl(root) && !IsHubUrl(root) ? fs::canonical(root)
+                     : root.has_filename()                 ? root
+                                                           : root.parent_path());
   }
 }
 
 void Roots::Check(const Config& config) const {
   CheckPath("data.path", config.data.path);
   CheckPath("checkpoint.dir", config.checkpoint.dir);
-  if (!config.model.init_weights.empty()) CheckPath("model.init_weights", config.model.init_weights);
+  if (!config.model.init_weights.empty()) CheckModel("model.init_weights", config.model.init_weights);
   if (!config.data.validation_path.empty()) CheckPath("data.validation_path", config.data.validation_path);
-  if (NamesTokenizerFile(config.data)) CheckPath("data.tokenizer", config.data.tokenizer);
+  if (NamesTokenizerFile(config.data)) CheckModel("data.tokenizer", config.data.tokenizer);
 }
 
 Config Roots::Allowed(const v1::RunIdentity& run) const {
@@ -42,7 +42,18 @@ void Roots::CheckPath(std::string_view key, const fs::path& path) const {
   if ((!path.is_absolute() && !IsObjectUrl(path)) || std::ranges::contains(path, fs::path(".."))) {
     throw InputError("{} is {}, and must be an absolute path without '..'", key, path.string());
   }
-  const fs::path real = IsObjectUrl(path) ? path : fs::weakly_canonical(path);
+  CheckWithin(key, IsObjectUrl(path) ? path : fs::weakly_canonical(path));
+}
+
+void Roots::CheckModel(std::string_view key, const fs::path& path) const {
+  if (IsHubUrl(path) && !std::ranges::contains(path, fs::path(".."))) {
+    CheckWithin(key, path.native().substr(0, path.native().find('@')));
+  } else {
+    CheckPath(key, path);
+  }
+}
+
+void Roots::CheckWithin(std::string_view key, const fs::path& real) const {
   std::vector<std::string> names;
   for (const fs::path& root : roots_) {
     if (std::ranges::mismatch(root, real).in1 == root.end()) return;

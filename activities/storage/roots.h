@@ -22,6 +22,10 @@ class Roots {
   void CheckPath(std::string_view key, const fs::path& path) const;
 
  private:
+  // These may also be on the hub.
+  void CheckModel(std::string_view key, const fs::path& path) const;
+  void CheckWithin(std::string_view key, const fs::path& real) const;
+
   std::vector<fs::path> roots_;  // A bare "s3://" stands for every bucket.
 };
 

@@ -7,6 +7,12 @@
 
 namespace swarmflow::training {
 
+// Where a run keeps its own copies of its data, its tokenizer and converted weights.
+inline fs::path RunInputs(const fs::path& checkpoint_dir) { return checkpoint_dir / "run-inputs"; }
+inline fs::path ConvertedWeights(const fs::path& checkpoint_dir) {
+  return RunInputs(checkpoint_dir) / "initial.safetensors";
+}
+
 // What a cluster knows of the run that has claimed a folder.
 enum class OwnerState : std::uint8_t { kOpen, kEnded, kUnknown };
 using OwnerLookup = std::function<OwnerState(const v1::RunIdentity& owner)>;

@@ -15,8 +15,8 @@ static_assert(std::endian::native == std::endian::little);
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr std::int64_t kMaxValues = std::int64_t{1} << 48;
 
-std::int64_t FloatBytes(const std::vector<std::int64_t>& sizes) {
-  return std::ranges::fold_left(sizes, std::int64_t{sizeof(float)}, std::multiplies());
+std::int64_t FloatBytes(const std::vector<std::int64_t>& sizes, bool bfloat16) {
+  return std::ranges::fold_left(sizes, std::int64_t{bfloat16 ? 2 : 4}, std::multiplies());
 }
 
 std::map<std::string, SafetensorsIndex::Entry> ParseHeader(
@@ -54,8 +54,10 @@ std::string SafetensorsHeader(const std::vector<TensorView>& tensors) {
   nlohmann::ordered_json header{{"__metadata__", {{"format", "pt"}, {"swarmflow_format", "1"}}}};
   std::int64_t offset = 0;
   for (const TensorView& tensor : tensors) {
-    const std::int64_t end = offset + FloatBytes(tensor.sizes);
-    header[tensor.name] = {{"dtype", "F32"}, {"shape", tensor.sizes}, {"data_offsets", {offset, end}}};
+    const std::int64_t end = offset + FloatBytes(tensor.sizes, tensor.bfloat16);
+    header[tensor.name] = {{"dtype", tensor.bfloat16 ? "BF16" : "F32"},
+                           {"shape", tensor.sizes},
+                           {"data_offsets", {offset, end}}};
     offset = end;
   }
   std::string text = header.dump();
@@ -79,6 +81,7 @@ SafetensorsFile::SafetensorsFile(std::string name, std::unique_ptr<Blob> file)
 SafetensorsIndex::SafetensorsIndex(std::string name, std::int64_t size,
                                    const std::function<std::string(std::int64_t, std::int64_t)>& read)
     : path_(std::move(name)) {
+  if (size > 0 && size < 1024) RefuseLfsPointer(path_, read(0, size));
   try {
     entries_ = ParseHeader(size, read);
   } catch (const std::system_error&) {
@@ -89,19 +92,20 @@ SafetensorsIndex::SafetensorsIndex(std::string name, std::int64_t size,
 }
 
 const SafetensorsIndex::Entry& SafetensorsIndex::Floats(const std::string& name,
-                                                        const std::vector<std::int64_t>& sizes) const {
+                                                        const std::vector<std::int64_t>& sizes,
+                                                        bool bfloat16) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) throw InputError("{} has no tensor {}, which the model needs", path_, name);
   const Entry& entry = found->second;
-  if (entry.type != "F32")
-    throw InputError("{} has {} as {:.20}; convert it to F32", path_, name, entry.type);
+  if (const char* type = bfloat16 ? "BF16" : "F32"; entry.type != type)
+    throw InputError("{} has {} as {:.20}; convert it to {}", path_, name, entry.type, type);
   if (entry.sizes != sizes) {
     throw InputError("{} has {} with shape {}, and the model needs {}", path_, name,
                      Abbreviate(std::format("{}", entry.sizes), 100), sizes);
   }
-  if (entry.length != FloatBytes(sizes))
+  if (entry.length != FloatBytes(sizes, bfloat16))
     throw InputError("{} has {} bytes for {}, whose shape takes {}", path_, entry.length, name,
-                     FloatBytes(sizes));
+                     FloatBytes(sizes, bfloat16));
   return entry;
 }
 

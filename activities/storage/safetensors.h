@@ -1,7 +1,7 @@
 #pragma once
 
 // The safetensors format: the length of a JSON header as 8 little-endian bytes, the header, and the
-// tensors' bytes. The tensors that we write are float32.
+// tensors' bytes. The tensors that we write are float32, but for frozen ones.
 
 #include <functional>
 #include <map>
@@ -37,8 +37,9 @@ class SafetensorsIndex {
       : SafetensorsIndex(std::move(name), file.Size(), std::bind_front(&Ranges::Scan, &file)) {}
 
   [[nodiscard]] const std::map<std::string, Entry>& Entries() const { return entries_; }
-  // A float32 tensor that must have these sizes.
-  [[nodiscard]] const Entry& Floats(const std::string& name, const std::vector<std::int64_t>& sizes) const;
+  // A tensor that must have these sizes, and that type.
+  [[nodiscard]] const Entry& Floats(const std::string& name, const std::vector<std::int64_t>& sizes,
+                                    bool bfloat16 = false) const;
   // The names of all tensors except Adam's moments, in file order. These tensors must be float32.
   [[nodiscard]] std::vector<std::string> Weights() const;
 

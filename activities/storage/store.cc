@@ -1,5 +1,6 @@
 #include "activities/storage/store.h"
 
+#include "activities/storage/errors.h"
 #include "activities/storage/s3_store.h"
 
 namespace swarmflow::training {
@@ -78,6 +79,11 @@ class FileStore final : public Store {
 Store& StoreOf(const fs::path& path) {
   static FileStore files;
   return IsObjectUrl(path) ? S3Store() : files;
+}
+
+void RefuseLfsPointer(const std::string& name, std::string_view head) {
+  if (head.starts_with("version https://git-lfs"))
+    throw InputError("{} is only a Git LFS pointer; run `git lfs pull` in its repository", name);
 }
 
 bool IsFolder(const fs::path& path) {

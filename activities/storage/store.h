@@ -70,6 +70,12 @@ class Store {
 
 inline bool IsObjectUrl(const fs::path& path) { return path.native().starts_with("s3://"); }
 
+// A model on the Hugging Face hub. It is no store's, and activities/data/hub.h fetches it.
+inline bool IsHubUrl(const fs::path& path) { return path.native().starts_with("hf://"); }
+
+// Throws InputError if a file that begins with `head` only stands in for one that Git LFS has not fetched.
+void RefuseLfsPointer(const std::string& name, std::string_view head);
+
 Store& StoreOf(const fs::path& path);
 
 bool IsFolder(const fs::path& path);

@@ -22,7 +22,8 @@ bool WriteMessage(auto& stream, const TensorMessage& message) {
   *chunk.mutable_header() = message.header;
   for (const std::string& tensor : message.tensors) chunk.mutable_header()->add_sizes(tensor.size());
   for (const std::string_view tensor : message.tensors) {
-    for (std::size_t offset = 0; offset < tensor.size(); offset += kChunkBytes) {
+    // An empty tensor, such as a frozen layer's state, has a chunk too.
+    for (std::size_t offset = 0; offset == 0 || offset < tensor.size(); offset += kChunkBytes) {
       chunk.set_data(tensor.substr(offset, kChunkBytes));
       if (!stream.Write(chunk)) return false;
       chunk.clear_header();

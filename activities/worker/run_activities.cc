@@ -6,16 +6,14 @@
 
 #include "activities/client/training_client.h"
 #include "activities/data/run_data.h"
-#include "activities/data/weights_record.h"
 #include "activities/formats/export.h"
-#include "activities/formats/huggingface.h"
 #include "activities/formats/step_log.h"
 #include "activities/formats/tensorboard.h"
 #include "activities/stage/failures.h"
 #include "activities/stage/fault_point.h"
 #include "activities/stage/layer_loader.h"
-#include "activities/storage/digest.h"
 #include "activities/storage/run_folder.h"
+#include "activities/worker/preparation.h"
 #include "common/log.h"
 #include "common/time.h"
 #include "training_sdk/manifest_proto.h"
@@ -75,28 +73,6 @@ v1::WatchWorkersResult WatchWorkers(const ActivityContext& context, const Client
   return found;
 }
 
-void PrepareWeights(const Config& config, const Manifest& model, const PathCheck& check,
-                    v1::RunIdentity& run) {
-  fs::path file = config.model.init_weights;
-  if (run.has_origin()) {
-    const Checkpoint origin = OpenOrigin(run.origin().folder(), config);
-    run.mutable_origin()->set_step(origin.Step());
-    run.mutable_origin()->set_manifest_sha256(origin.ManifestSha256());
-  } else if (!file.empty()) {
-    if (IsFolder(file)) {
-      file = RunInputs(config.checkpoint.dir) / "initial.safetensors";
-      const std::unique_ptr<Upload> out = StoreOf(file).Create(file);
-      ImportHuggingface(
-          config.model.init_weights, config.model, [&](std::string_view bytes) { out->Append(bytes); },
-          check);
-      out->Commit();
-      run.set_init_weights_file(file);
-    }
-    *run.mutable_init_weights() = FingerprintOf(file, *OpenInitialWeights(file, model.Parameters()).file);
-    if (run.init_weights_file().empty()) ExpectRecordedModel(config.model, check);
-  }
-}
-
 void ListAdopted(const RunFolder& folder, v1::PrepareResult& result) {
   const v1::CheckpointReference& origin = result.run().origin();
   if (!result.run().adopt_checkpoints() || fs::path(origin.folder()).parent_path() != folder.Path()) return;
@@ -134,7 +110,11 @@ v1::PrepareResult Prepare(const ActivityContext& context, const Client& client,
                      [&](std::int64_t, std::int64_t) { context.ThrowIfCanceled(); });
   const RunFolder folder(config.checkpoint.dir);
   // A folder's earlier inputs are given up only for ones that will do.
-  if (v1::RunIdentity trial = run; run.has_origin() && folder.Owner()) data.Measure(trial);
+  if (v1::RunIdentity trial = run; run.has_origin() && folder.Owner()) {
+    data.Measure(trial);
+    trial.mutable_origin()->set_step(Checkpoint(run.origin().folder()).Step());
+    SettleSchedule(config, trial);
+  }
   // run.json must never vouch for inputs that are being replaced.
   if (data.KeepsInputs()) *run.mutable_data() = folder.Owner().value_or(run).data();
   // The claim comes before any writing, or two runs could both put their inputs there.
@@ -144,7 +124,8 @@ v1::PrepareResult Prepare(const ActivityContext& context, const Client& client,
     if (IsPartialFile(name)) StoreOf(inputs).Delete(inputs / name);
   }
   PrepareWeights(config, model, check, run);
-  data.Prepare(run);
+  for (const std::string& warning : data.Prepare(run).Warnings()) result.add_warnings(warning);
+  SettleSchedule(config, run);
   folder.RecordPrepared(run);
   *result.mutable_run() = std::move(run);
   result.set_last_placement(folder.LastPlacement());

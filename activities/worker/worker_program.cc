@@ -6,6 +6,7 @@
 
 #include "activities/stage/layer_loader.h"
 #include "activities/storage/store.h"
+#include "activities/worker/evaluate.h"
 #include "activities/worker/generate.h"
 #include "activities/worker/run_gauges.h"
 #include "activities/worker/sessions.h"
@@ -34,7 +35,7 @@ std::vector<fs::path> AllowedRoots(const WorkerFlags& flags) {
   if (!flags.roots.empty()) return flags.roots;
   // A server on loopback is this account's or root's, and serves only those whom they let in.
   const bool local = std::ranges::all_of(ServerAddresses(flags.session.client.address), &Address::IsLoopback);
-  if (local) return {"/", "s3://"};
+  if (local) return {"/", "s3://", "hf://"};
   return {fs::current_path()};
 }
 
@@ -122,7 +123,10 @@ int RunWorkerProgram(const WorkerProgram& program, int argc, char** argv) {
                  "directory, or anywhere if the "
                  "server is on loopback)")
       ->check(CLI::Validator(
-          [](std::string& root) { return IsObjectUrl(root) ? "" : CLI::ExistingDirectory(root); }, ""))
+          [](std::string& root) {
+            return IsObjectUrl(root) || IsHubUrl(root) ? "" : CLI::ExistingDirectory(root);
+          },
+          ""))
       ->default_str("");
   flags.metrics.AddFlags(app);
   AddCredentialFlags(app, flags.credentials);
@@ -130,7 +134,7 @@ int RunWorkerProgram(const WorkerProgram& program, int argc, char** argv) {
                "Without TLS, take tensors from anyone, and obey a server of another account")
       ->group("Credentials");
 
-  // These two commands are for swarmctl, which has no backend.
+  // These commands are for swarmctl, which has no backend.
   std::string config;
   CLI::App* describe = app.add_subcommand("describe")->group("");
   describe->add_option("config", config)->required();
@@ -142,16 +146,29 @@ int RunWorkerProgram(const WorkerProgram& program, int argc, char** argv) {
   generate->add_option("temperature", sampling.temperature)->required();
   generate->add_option("top-k", sampling.top_k)->required();
   generate->add_option("--tokenizer", sampling.tokenizer);
+  generate->add_option("--top-p", sampling.top_p);
+  generate->add_flag("--chat", sampling.chat);
+  generate->add_option("--system", sampling.system, "After one character");
   generate->add_option("seed", sampling.seed)->required();
   generate->add_option("prompt", sampling.prompt, "After one character, so that it is never empty")
       ->required();
+  CLI::App* evaluate = app.add_subcommand("evaluate")->group("");
+  evaluate->add_option("config", config)->required();
+  evaluate->add_option("--checkpoint", checkpoint);
+  Precision base_precision = Precision::kFloat32;
+  evaluate->add_flag_callback("--bfloat16-weights", [&] { base_precision = Precision::kBfloat16; });
 
   app.callback([&] {
     if (describe->parsed()) {
       PrintManifest(*program.open({"cpu"}).front(), config);
     } else if (generate->parsed()) {
-      sampling.prompt.erase(0, 1);
+      for (std::string* text : {&sampling.prompt, &sampling.system}) text->erase(0, 1);
       std::cout << Generate(*program.open({"cpu"}).front(), checkpoint, sampling);
+    } else if (evaluate->parsed()) {
+      Config parsed = ParseConfig(nlohmann::json::parse(config));
+      if (!parsed.lora.On()) parsed.lora.base_precision = base_precision;
+      const MeanLoss result = EvaluateModel(*program.open({"cpu"}).front(), parsed, checkpoint);
+      std::cout << nlohmann::json{{"loss", result.loss}, {"tokens", result.tokens}};
     } else {
       Serve(program, flags);
     }

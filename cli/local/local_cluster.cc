@@ -83,9 +83,12 @@ void LocalCluster::StartWorker(const std::string& name, const std::vector<std::s
   // The default of a worker with another backend is to run only stages.
   if (!std::ranges::contains(arguments, "--roles"))
     arguments.insert(arguments.end(), {"--roles", "workflows,stages"});
+  // A worker of the user's own lies elsewhere, and must find swarmflow-data.
+  std::vector<std::string> environment = options_.worker_environment;
+  environment.push_back(PathWithSiblings());
   workers_[name] = Launch(
       name, options_.worker_program.empty() ? "swarmflow-worker" : fs::absolute(options_.worker_program),
-      std::move(arguments), options_.worker_environment);
+      std::move(arguments), environment);
 }
 
 void LocalCluster::AwaitWorkers() {

@@ -31,6 +31,22 @@ void CheckOwnsItsCheckpoints(const fs::path& folder, const LocalStatus& saved) {
                   folder.string(), saved.home.string(), saved.config.checkpoint.dir));
 }
 
+// Whether a local file of the data was written after the run had made its copy.
+bool IsNewerThanCopy(const training::Config& config) {
+  std::error_code error;
+  fs::file_time_type copied = fs::file_time_type::min();
+  for (const char* name : {training::kTrainingCopy, training::kTrainingExamples})
+    copied = std::max(copied, fs::last_write_time(training::RunInputs(config.checkpoint.dir) / name, error));
+  if (copied == fs::file_time_type::min() || training::IsObjectUrl(config.data.path)) return false;
+  const auto is_newer = [&](const fs::path& path) {
+    return fs::is_regular_file(path, error) && fs::last_write_time(path, error) > copied;
+  };
+  return is_newer(config.data.path) ||
+         std::any_of(fs::recursive_directory_iterator(config.data.path,
+                                                      fs::directory_options::skip_permission_denied, error),
+                     {}, is_newer);
+}
+
 }  // namespace
 
 LocalRun::LocalRun(const fs::path& folder, training::Request request, const Options& options,
@@ -41,6 +57,13 @@ LocalRun::LocalRun(const fs::path& folder, training::Request request, const Opti
   const std::optional<LocalStatus> saved = ReadLocalStatus(folder);
   if (saved) {
     CheckOwnsItsCheckpoints(folder, *saved);
+    if (IsNewerThanCopy(config_)) {
+      view_.Say(
+          std::format("warning: {} has been written since the run began, and the run keeps to the data as it "
+                      "was; to train on it "
+                      "as it is, choose another --dir",
+                      config_.data.path));
+    }
   } else {
     CheckInputs(request_);
   }
@@ -99,13 +122,18 @@ bool LocalRun::StartOrTakeUp(const Client& client, const std::optional<LocalStat
   // The server's record may be behind a move, and ahead of status.json after a kill.
   training::Training known = *existing;
   if (saved && !training::ConfigDifferences(known.config, config_).empty()) known.config = saved->config;
-  const bool extends = retries || (HasEnded(known.progress) && config_.steps != known.config.steps &&
-                                   config_.steps > known.progress.step);
-  if (extends) known.config.steps = config_.steps;
-  ExpectSameConfig(known, config_,
-                   std::format("`train local --dir {0}` goes on with it, and takes --set steps=N once it has "
-                               "ended. For other changes, use --from {0} with another --dir",
-                               folder_.string()));
+  const bool asks_more = config_.epochs > 0
+                             ? config_.epochs > known.config.epochs
+                             : (config_.steps != known.config.steps || known.config.epochs > 0) &&
+                                   config_.steps > known.progress.step;
+  const bool extends = retries || (HasEnded(known.progress) && asks_more);
+  if (extends) std::tie(known.config.steps, known.config.epochs) = std::pair(config_.steps, config_.epochs);
+  ExpectSameConfig(
+      known, config_,
+      std::format(
+          "`train local --dir {0}` goes on with it, and takes more steps or epochs with --set once it has "
+          "ended. For other changes, choose another --dir, with --from {0} to keep its weights",
+          folder_.string()));
   if (extends) {
     Extend(client);
   } else if (!HasEnded(known.progress)) {
@@ -124,9 +152,9 @@ void LocalRun::Extend(const Client& client) {
     if (key != "steps") SetConfigKey(more.config, key, ConfigValue(trained, key));
   }
   // The folder may have moved since, and the same paths stand for the same data and tokenizer.
-  if (training::IsReadable(training::RunInputs(config_.checkpoint.dir) / training::kTrainingCopy))
-    more.config.data = trained.data;
+  if (training::HasOwnData(config_.checkpoint.dir)) more.config.data = trained.data;
   more.config.data.tokenizer = trained.data.tokenizer;
+  more.config.model.init_weights = trained.model.init_weights;
   StartNew(client, kId, {}, more, /*check_files=*/true);
 }
 
@@ -140,7 +168,7 @@ void LocalRun::FollowMove(const Client& client, const training::Config& before) 
   *relocation.mutable_tokens() = training::OwnCopy(checkpoints, training::kTrainingCopy);
   *relocation.mutable_validation() = training::OwnCopy(checkpoints, training::kValidationCopy);
   if (const fs::path data = config_.data.path;
-      relocation.tokens().path().empty() && !training::IsObjectUrl(data) && !fs::exists(data)) {
+      !training::HasOwnData(checkpoints) && !training::IsObjectUrl(data) && !fs::exists(data)) {
     throw std::runtime_error(
         std::format("the run's data is not at {}, and {} has no copy of it; put it there, or go on in "
                     "another --dir with --from {} --data PATH",

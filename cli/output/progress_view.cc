@@ -92,6 +92,9 @@ void ProgressView::SayWhatChanged(const Progress& progress) {
         "be "
         "reproduced");
   }
+  for (const std::string& warning : progress.warnings) {
+    if (!std::ranges::contains(shown_.warnings, warning)) Say("warning: " + warning);
+  }
   // A count of attempts, or the time until the next, is no news.
   const auto words = [](std::optional<std::string> message) {
     if (message && message->starts_with("waiting: "))

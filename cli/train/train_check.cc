@@ -11,12 +11,14 @@ namespace swarmflow::cli {
 void PrintRunSizes(const Globals& globals, const training::Config& config, const fs::path& worker) {
   training::CheckInputs({config});
   v1::RunIdentity run;
+  training::DataCounts counts;
   {
     DataProgress progress;
-    training::RunData(config, {}, nullptr, [&](std::int64_t done, std::int64_t total) {
-      progress.Show(done, total);
-    }).Measure(run);
+    counts = training::RunData(config, {}, nullptr, [&](std::int64_t done, std::int64_t total) {
+               progress.Show(done, total);
+             }).Measure(run);
   }
+  for (const std::string& warning : counts.Warnings()) Tell("warning: " + warning);
   const bool known = !config.model.IsCustom() || !worker.empty();
   if (!known)
     Tell("only its own worker knows a custom model, so give --worker PROGRAM to see the model's sizes");
@@ -25,12 +27,23 @@ void PrintRunSizes(const Globals& globals, const training::Config& config, const
   const std::int64_t parameters = model.ParameterCount();
   const std::uint64_t checkpoint_bytes = 3 * sizeof(float) * parameters;
 
+  std::int64_t frozen = 0;
+  const std::int64_t steps = config.epochs > 0 ? config.epochs * split.steps_per_epoch : config.steps;
+  const double passes = split.samples > 0
+                            ? static_cast<double>(steps) / static_cast<double>(split.steps_per_epoch)
+                            : static_cast<double>(steps) * static_cast<double>(split.tokens_per_step) /
+                                  static_cast<double>(split.training);
+
   OrderedJson layers = OrderedJson::array();
   Rows rows = {{"LAYER", "PARAMETERS", "MEMORY", "ACTIVATIONS OF A MICROBATCH"}};
   for (int layer = 0; layer < std::ssize(model.layers); ++layer) {
     const training::LayerManifest& described = model.layers[layer];
     const std::string name = training::LayerName(config.model, layer);
     const std::int64_t count = described.ParameterCount();
+    // A tied head's frozen map is a copy of the embedding.
+    frozen += described.FrozenCount() - (name == "head" && config.lora.On() && config.model.Tied()
+                                             ? config.model.vocab * config.model.width
+                                             : 0);
     layers.push_back({{"name", name},
                       {"parameters", count},
                       {"memory_bytes", StateBytes(config, described)},
@@ -39,20 +52,31 @@ void PrintRunSizes(const Globals& globals, const training::Config& config, const
                     FormatBytes(ActivationBytes(config, described))});
   }
   rows.push_back({""});
-  rows.push_back({"parameters", FormatCount(parameters)});
+  rows.push_back(
+      {"parameters", FormatCount(parameters) +
+                         (frozen > 0 ? std::format(" to train, and {} frozen", FormatCount(frozen)) : "")});
   rows.push_back({"checkpoint", std::format("{}, and up to {} are kept", FormatBytes(checkpoint_bytes),
                                             config.checkpoint.NewestKept() + config.checkpoint.OlderKept() +
                                                 (config.checkpoint.keep_best ? 1 : 0))});
   if (!known) rows.clear();
   rows.push_back({"data", std::format("{} tokens to train on, {} held out", FormatCount(split.training),
                                       FormatCount(split.held_out))});
-  rows.push_back({"steps", std::format("{}, of {} tokens each", FormatCount(config.steps),
-                                       FormatCount(config.TokensPerStep()))});
+  if (split.samples > 0)
+    rows.push_back({"rows", std::format("{} to train on, with {} targets", FormatCount(split.samples),
+                                        FormatCount(static_cast<std::int64_t>(run.tokens().targets())))});
+  rows.push_back(
+      {"steps", std::format("{}, of {}{} tokens each", FormatCount(steps), split.samples > 0 ? "about " : "",
+                            FormatCount(split.tokens_per_step))});
+  rows.push_back({"passes", std::format("{:.3g} over the data", passes)});
+  rows.push_back({"learning rate", std::format("{}", config.optimizer.lr)});
   globals.Print({{"parameters", known ? OrderedJson(parameters) : OrderedJson()},
                  {"checkpoint_bytes", known ? OrderedJson(checkpoint_bytes) : OrderedJson()},
                  {"training_tokens", split.training},
                  {"held_out_tokens", split.held_out},
-                 {"tokens_per_step", config.TokensPerStep()},
+                 {"tokens_per_step", split.tokens_per_step},
+                 {"steps", steps},
+                 {"passes", passes},
+                 {"frozen_parameters", frozen},
                  {"layers", layers}},
                 rows);
 }

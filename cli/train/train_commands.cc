@@ -4,12 +4,13 @@
 #include <thread>
 
 #include "activities/client/config_file.h"
+#include "activities/data/hub.h"
 #include "activities/formats/export.h"
 #include "activities/storage/run_folder.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/local/local_run.h"
-#include "cli/train/generate_text.h"
+#include "cli/train/train_flags.h"
 #include "common/json.h"
 #include "common/net/address.h"
 #include "common/program/operator_flags.h"
@@ -35,9 +36,6 @@ struct TrainFlags {
   std::string loop_state;
   bool no_check = false;
   LocalRun::Options local;
-  training::ExportRequest weights;  // Which checkpoint is meant, and how to export it.
-  GenerateOptions generate;
-  bool metrics_as_json = false;
 };
 
 void PrintProgress(const Globals& globals, const Progress& progress) {
@@ -49,6 +47,7 @@ void PrintProgress(const Globals& globals, const Progress& progress) {
     if (value) rows.push_back({name, std::format(format, *value)});
   };
   add("note", progress.message, "{}");
+  for (const std::string& warning : progress.warnings) rows.push_back({"warning", warning});
   add("rolling back", progress.rolling_back_to, "to step {}; `train rollback --undo` takes it back");
   add("loss", progress.loss, "{:.4f}");
   add("validation loss", progress.validation_loss, "{:.4f}");
@@ -109,7 +108,8 @@ training::Request RequestFrom(const TrainFlags& flags) {
   if (!is_checkpoint && flags.no_check) return request;
   const training::Checkpoint checkpoint(is_checkpoint ? folder : training::NewestWholeCheckpoint(folder));
   request.config = checkpoint.GetConfig();
-  request.config.model.init_weights.clear();
+  // Adapters go on naming the model that they are for.
+  if (!request.config.lora.On()) request.config.model.init_weights.clear();
   request.config.checkpoint.dir = checkpoint.Folder().parent_path().parent_path() / FolderNameOf(flags.id);
   request.from = checkpoint.Folder();
   return request;
@@ -117,12 +117,19 @@ training::Request RequestFrom(const TrainFlags& flags) {
 
 void TrainLocally(const Globals& globals, const TrainFlags& flags) {
   const fs::path folder = flags.dir.empty() ? kDefaultLocalFolder : flags.dir;
-  // With nothing else to go on, the folder's own configuration is the one to resume.
-  const std::optional<LocalStatus> saved =
-      flags.sources.file.empty() && flags.sources.data.empty() ? ReadLocalStatus(folder) : std::nullopt;
+  // The folder's own configuration is the base if there is nothing else to go on. So it is for a pretrained
+  // model, whose defaults and newest commit may be others by now.
+  std::optional<LocalStatus> saved = ReadLocalStatus(folder);
+  const bool names_a_run = !flags.sources.file.empty() || !flags.sources.data.empty();
+  if (saved && names_a_run &&
+      (saved->config.model.init_weights.empty() || saved->progress.status == "failed"))
+    saved.reset();
   training::Request request = flags.from.empty() ? training::Request() : RequestFrom(flags);
   request.config.checkpoint.dir.clear();
   request.config = LoadConfig(flags.sources, saved ? saved->config : request.config);
+  // Here, where its progress is shown and Ctrl-C ends it at once.
+  if (request.from.empty() && !ReadLocalStatus(folder))
+    training::LocalModel(request.config.model.init_weights, /*with_weights=*/true);
   CatchStopSignals();
   Progress progress;
   try {
@@ -138,16 +145,18 @@ void TrainLocally(const Globals& globals, const TrainFlags& flags) {
 void StartTraining(const Globals& globals, const TrainFlags& flags) {
   training::Request request = flags.from.empty() ? training::Request() : RequestFrom(flags);
   training::Config& config = request.config;
-  config = LoadConfig(flags.sources, config);
+  const Client client = globals.Connect();
+  const std::optional<training::Training> existing = training::FindTraining(client, flags.id);
+  // A pretrained model's defaults and newest commit may be others by now.
+  config = LoadConfig(flags.sources,
+                      existing && !existing->config.model.init_weights.empty() ? existing->config : config);
   training::LoopWorkflow loop{flags.task_queue};
   if (!flags.loop.task_queue.empty()) {
     loop = flags.loop;
     request.task_queue = flags.task_queue;
   }
   if (!flags.loop_state.empty()) request.loop_state = ReadTypedJson(flags.loop_state);
-  const Client client = globals.Connect();
   if (config.checkpoint.dir.empty()) {
-    const std::optional<training::Training> existing = training::FindTraining(client, flags.id);
     config.checkpoint.dir = existing
                                 ? existing->config.checkpoint.dir
                                 : training::ResolvePath(fs::path("checkpoints") / FolderNameOf(flags.id));
@@ -189,61 +198,9 @@ void WatchTraining(const Globals& globals, const TrainFlags& flags) {
   Conclude(globals, progress);
 }
 
-training::Training ChosenTraining(const Globals& globals, const TrainFlags& flags) {
-  if (flags.id.empty() && flags.dir.empty()) throw CLI::RequiredError("an ID, or --dir DIR,");
-  if (flags.dir.empty()) return training::DescribeTraining(globals.Connect(), flags.id);
-  std::optional<LocalStatus> saved = ReadLocalStatus(flags.dir);
-  if (!saved)
-    throw std::runtime_error(
-        std::format("{} holds no run; give the --dir of a `swarmctl train local`", flags.dir.string()));
-  return {std::move(saved->config), std::move(saved->progress)};
-}
-
 void DescribeRun(const Globals& globals, const TrainFlags& flags) {
-  const Progress progress = ChosenTraining(globals, flags).progress;
+  const Progress progress = ChosenTraining(globals, flags.id, flags.dir).progress;
   PrintProgress(globals, flags.dir.empty() ? progress : DescribeLocalRun(flags.dir, progress));
-}
-
-fs::path CheckpointDirOf(const Globals& globals, const TrainFlags& flags) {
-  // These commands need nothing but the files, so they work on a copy, or when the database is lost.
-  for (const fs::path& folder : {flags.dir / "checkpoints", flags.dir}) {
-    if (!flags.dir.empty() && training::RunFolder(folder).Owner()) return folder;
-  }
-  const training::Training run = ChosenTraining(globals, flags);
-  const auto owner = training::RunFolder(run.config.checkpoint.dir).Owner();
-  if (owner && (owner->workflow_id() != run.progress.id || !run.progress.checkpoint_step)) {
-    throw std::runtime_error(
-        std::format("run '{}' has no checkpoint in {}", run.progress.id, run.config.checkpoint.dir));
-  }
-  return run.config.checkpoint.dir;
-}
-
-void ExportRun(const Globals& globals, const TrainFlags& flags) {
-  training::ExportRequest request = flags.weights;
-  request.checkpoint_dir = CheckpointDirOf(globals, flags);
-  const training::Exported exported = training::ExportWeights(request);
-  globals.Print({{"path", request.to}, {"step", exported.step}, {"weights_sha256", exported.sha256}},
-                {{std::format("wrote the weights of step {} to {}, with sha256 {}", exported.step, request.to,
-                              exported.sha256)}});
-}
-
-void GenerateFromRun(const Globals& globals, const TrainFlags& flags) {
-  const fs::path folder = CheckpointDirOf(globals, flags);
-  const Generated generated = GenerateText(
-      folder, flags.weights.best ? training::BestStep(folder) : flags.weights.step, flags.generate);
-  if (globals.WantsJson()) {
-    globals.Print({{"step", generated.step}, {"prompt", flags.generate.prompt}, {"text", generated.text}},
-                  {});
-  } else {
-    std::cout << Printable(flags.generate.prompt + generated.text, "\n\t") << '\n';
-  }
-}
-
-void ShowMetrics(const Globals& globals, const TrainFlags& flags) {
-  PrintMetrics(globals.WantsJson() || flags.metrics_as_json,
-               flags.id.empty()
-                   ? training::ReadLoggedSteps(training::RunFolder(CheckpointDirOf(globals, flags)))
-                   : training::StepsOf(globals.Connect(), flags.id));
 }
 
 void CheckRun(const Globals& globals, const TrainFlags& flags) {
@@ -266,26 +223,12 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
   CLI::App* watch =
       add("watch", "Show progress until the run ends; exit with 0 only if it completed", WatchTraining);
   CLI::App* describe = add("describe", "Show a run's last recorded state", DescribeRun);
-  CLI::App* metrics =
-      add("metrics", "Print each step's loss, gradient norm and learning rate, as CSV or JSON", ShowMetrics);
-  metrics
-      ->add_option_function<std::string>(
-          "--format", [flags](const std::string& format) { flags->metrics_as_json = format == "json"; },
-          "csv is the default")
-      ->transform(CLI::IsMember({"csv", "json"}, CLI::ignore_case));
   AddSteeringCommands(*group, globals);
-  CLI::App* export_run = add("export", "Write a checkpoint's weights, for use elsewhere", ExportRun);
-  CLI::App* generate = add("generate", "Continue a prompt with a checkpoint's model", GenerateFromRun);
+  AddResultCommands(*group, globals);
 
   for (CLI::App* command : {local, check, start}) {
     command->add_option("CONFIG", flags->sources.file, "The run's configuration, as JSON");
-    command
-        ->add_option("--data", flags->sources.data, "The file or folder to train on, in place of data.path")
-        ->type_name("PATH");
-    command->add_option("--set", flags->sources.settings, "Override a key, as in --set optimizer.lr=0.001")
-        ->type_name("KEY=VALUE")
-        ->allow_extra_args(false)
-        ->check([](const std::string& text) { return text.contains('=') ? "" : "write it as KEY=VALUE"; });
+    AddConfigSources(*command, flags->sources);
   }
   local
       ->add_option("--dir", flags->dir,
@@ -300,13 +243,7 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
       ->add_option("--ui", flags->local.ui,
                    "Where to serve the web page, or off (default 127.0.0.1:7480, or a free port)")
       ->type_name("HOST:PORT");
-  for (const auto& [command, program] : {std::pair(local, &flags->local.worker_program),
-                                         {check, &flags->local.worker_program},
-                                         {generate, &flags->generate.worker}}) {
-    command->add_option("--worker", *program, "A worker of your own, for a custom model")
-        ->type_name("PROGRAM")
-        ->check(CLI::ExistingFile.description(""));
-  }
+  for (CLI::App* command : {local, check}) AddWorkerProgram(*command, flags->local.worker_program);
   start->add_option("--id", flags->id, "The run's id")->required();
   start->add_option("--task-queue", flags->task_queue, "The queue that its workers serve")
       ->capture_default_str();
@@ -338,44 +275,15 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
     command
         ->add_option("--from", flags->from,
                      "A checkpoint to go on from, or a folder of them; it gives the configuration too")
-        ->type_name("CHECKPOINT");
+        ->type_name("CHECKPOINT")
+        ->excludes("--model");
   }
-  local->footer(Examples({"train local --data book.txt --set steps=2000",
-                          "train local --from swarmflow-run --dir longer --set steps=5000"}));
+  local->footer(Examples(
+      {"train local --data book.txt --set steps=2000",
+       "train local --model hf://HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --set lora.rank=16",
+       "train local --from swarmflow-run --dir longer --set steps=5000"}));
   watch->add_option("ID", flags->id, "The run's id")->required();
-  for (CLI::App* command : {describe, metrics, export_run, generate}) {
-    CLI::Option* id = command->add_option("ID", flags->id, "The run's id");
-    command->add_option("--dir", flags->dir, "The folder of a `train local`, in place of an ID")
-        ->type_name("DIR")
-        ->excludes(id);
-  }
-  for (CLI::App* command : {export_run, generate}) {
-    CLI::Option* step =
-        command->add_option("--step", flags->weights.step, "The checkpoint's step (default: the newest)");
-    command->add_flag("--best", flags->weights.best, "The checkpoint with the lowest validation loss")
-        ->excludes(step);
-    command
-        ->add_option("--tokenizer",
-                     command == generate ? flags->generate.tokenizer : flags->weights.tokenizer,
-                     "A tokenizer.json, for a run on token files that had none")
-        ->type_name("FILE");
-  }
-  export_run->add_option("--to", flags->weights.to, "The file or folder to write")
-      ->type_name("PATH")
-      ->required();
-  AddChoice(*export_run, "--format", flags->weights.format, {"safetensors", "huggingface"},
-            "One file, which is the default, or a folder that transformers loads");
-  generate->add_option("--prompt", flags->generate.prompt, "The text to continue")->required();
-  generate->add_option("--length", flags->generate.length, "The most tokens to add")
-      ->check(CLI::Range(0, 1'000'000))
-      ->capture_default_str();
-  generate->add_option("--temperature", flags->generate.temperature, "0 always takes the likeliest token")
-      ->check(CLI::Range(0.0, 100.0))
-      ->capture_default_str();
-  generate
-      ->add_option("--top-k", flags->generate.top_k, "Choose among only this many of the likeliest tokens")
-      ->check(CLI::Range(0, 1 << 20));
-  generate->add_option("--seed", flags->generate.seed, "Equal seeds give equal text")->capture_default_str();
+  AddRunChoice(*describe, flags->id, flags->dir);
 }
 
 }  // namespace swarmflow::cli

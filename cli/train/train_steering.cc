@@ -146,12 +146,14 @@ void ListRuns(const Globals& globals, const SteeringFlags& flags) {
   const std::vector latest = {RunStatus::kRunning,  RunStatus::kCompleted,  RunStatus::kFailed,
                               RunStatus::kCanceled, RunStatus::kTerminated, RunStatus::kTimedOut};
   OrderedJson json = OrderedJson::array();
-  Rows rows = {{"ID", "STATUS", "STEP", "LOSS", "TOKENS/S", "NOTE"}};
+  Rows rows = {{"ID", "STATUS", "STEP", "LOSS", "VALIDATION", "RATE", "TOKENS/S", "NOTE"}};
   for (const std::string& id : training::ListTrainings(client, latest, flags.limit)) {
     const Progress progress = training::GetProgress(client, id);
     json.emplace_back(nlohmann::json(progress));
     rows.push_back({progress.id, progress.status, std::format("{}/{}", progress.step, progress.steps),
                     progress.loss ? std::format("{:.4f}", *progress.loss) : "-",
+                    progress.validation_loss ? std::format("{:.4f}", *progress.validation_loss) : "-",
+                    progress.learning_rate ? std::format("{:.3g}", *progress.learning_rate) : "-",
                     progress.tokens_per_second ? std::format("{:.0f}", *progress.tokens_per_second) : "-",
                     Abbreviate(progress.message.value_or(""), kMaxCell)});
   }

@@ -85,7 +85,7 @@ def test_the_host_and_its_backend_end_together(cluster):
 
 def test_the_host_ends_a_backend_that_is_stuck(cluster, new_run):
     worker = cluster.start_worker(COMMANDS["jax"], "together", "stuck")
-    scripted = new_run({"placement.stall_seconds": 1}).prepare(worker)
+    scripted = new_run({"placement": {"stall_seconds": 1}}).prepare(worker)
     scripted.place(worker, 0, 4)
 
     os.kill(*worker.children(), signal.SIGSTOP)

@@ -82,6 +82,48 @@ TEST(SameBits, DropoutAndATiedWeightLeaveNoTraceOfCutsOrReplicas) {
   EXPECT_FALSE(StateAfterTraining(config, {}) == whole);
 }
 
+training::Config TinyLlama() {
+  return {.model = {.type = "llama",
+                    .layers = 3,
+                    .width = 24,
+                    .context = 7,
+                    .vocab = 16,
+                    .dropout = 0.2,
+                    .tie_embeddings = true,
+                    .kv_heads = 2,
+                    .qkv_bias = true,
+                    .qk_norm = true,
+                    .sliding_window = 4},
+          .batch = {.microbatches = 5, .microbatch_size = 3}};
+}
+
+TEST(SameBits, RecomputingLeavesNoTrace) {
+  for (training::Config config : {TinyLlama(), TiedGpt2WithDropout(), OddSizedConfig(kFloat16)}) {
+    for (const auto precision : {training::Precision::kFloat32, training::Precision::kBfloat16}) {
+      config.precision = precision;
+      config.model.backward = training::BackwardMode::kStored;
+      const std::string stored = StateAfter(config, Pipeline(config, {}), 3);
+      config.model.backward = training::BackwardMode::kRecompute;
+      EXPECT_TRUE(StateAfter(config, Pipeline(config, {2, 4}), 3) == stored) << config.model.type;
+    }
+  }
+}
+
+TEST(KeyValueCache, GivesTheLogitsOfTheWholeText) {
+  for (const training::Config& config : {TinyLlama(), TiedGpt2WithDropout()}) {
+    const training::TorchBackend backend;
+    std::vector<std::shared_ptr<training::LayerState>> layers;
+    for (int layer = 0; layer < 5; ++layer)
+      layers.emplace_back(backend.MakeLayerState(config, layer))->Initialize();
+    const std::unique_ptr<training::Stage> cached = backend.MakeStage(config, 0, layers);
+    for (const std::vector<std::int64_t>& text : std::vector<std::vector<std::int64_t>>{
+             {1, 2}, {1, 2, 3}, {1, 2, 3, 4, 5, 6}, {1, 2, 3, 4, 5, 6, 7}, {1, 9, 3}})
+      EXPECT_THAT(
+          cached->Predict(text),
+          testing::Pointwise(testing::FloatNear(1e-6F), backend.MakeStage(config, 0, layers)->Predict(text)));
+  }
+}
+
 TEST(TiedWeight, GetsTheSumOfTheGradientsThatTwoEqualWeightsWould) {
   training::Config config = TiedGpt2WithDropout();
   // So that after one step a first moment is the gradient itself.

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "activities/data/token_file.h"
-#include "activities/data/tokenizers/unicode.h"
 #include "activities/storage/errors.h"
 #include "activities/storage/safetensors.h"
 
@@ -51,29 +50,13 @@ bool CheckTokenFile(std::string_view bytes) try {
 bool CheckTokenizerFile(std::string_view bytes) try {
   const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::Parse(std::string(bytes), "file");
   std::vector<training::TokenId> ids;
-  tokenizer->Encode("the then  <|endoftext|>é 12", ids);
+  if (tokenizer->Native()) tokenizer->Encode("aéa", ids);
   Sound(std::ranges::all_of(ids, [&](training::TokenId id) { return id < tokenizer->Size(); }),
         "an id is beyond the vocabulary");
   return true;
 } catch (const InputError&) {
   return false;
 } catch (const training::UnknownText&) {
-  return true;
-}
-
-bool CheckText(std::string_view text) {
-  static const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::Parse(SampleBpe(), "sample");
-  if (training::Utf8Length(text) < text.size()) return false;
-  std::vector<training::TokenId> whole;
-  tokenizer->Encode(text, whole);
-  Sound(tokenizer->Decode(whole) == text, "the ids do not give the text back");
-
-  const std::size_t cut =
-      tokenizer->SafeCut(text.substr(0, training::CharacterStart(text, text.size() * 3 / 4)));
-  std::vector<training::TokenId> parts;
-  tokenizer->Encode(text.substr(0, cut), parts);
-  tokenizer->Encode(text.substr(cut), parts);
-  Sound(parts == whole, "a cut has changed the ids");
   return true;
 }
 
@@ -84,7 +67,13 @@ std::string SampleBpe() {
   file["pre_tokenizer"]["use_regex"] = true;
   file["model"]["merges"] = {"h e", "t he", "Ġ the", "Ġ Ġ", "Ċ Ċ"};
   file["model"]["vocab"].update({{"he", 256}, {"the", 257}, {"Ġthe", 258}, {"ĠĠ", 259}, {"ĊĊ", 260}});
-  file["added_tokens"] = {{{"id", 261}, {"content", "<|endoftext|>"}}};
+  file["added_tokens"] = {{{"id", 261},
+                           {"content", "<|endoftext|>"},
+                           {"special", true},
+                           {"normalized", false},
+                           {"single_word", false},
+                           {"lstrip", false},
+                           {"rstrip", false}}};
   return file.dump();
 }
 
@@ -106,25 +95,12 @@ std::vector<Parser> Parsers() {
   training::WriteSafetensors({{"w", {2, 3}, values}, {"b", {6}, values}},
                              [&](std::string_view bytes) { tensors += bytes; });
 
-  nlohmann::json split = nlohmann::json::parse(SampleBpe());
-  split["normalizer"] = {{"type", "NFC"}};
-  split["pre_tokenizer"] = {
-      {"type", "Sequence"},
-      {"pretokenizers",
-       {{{"type", "Digits"}},
-        {{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", R"( ?\p{L}+|\s+)"}}}},
-        split["pre_tokenizer"]}}};
-  std::string text;
-  for (int i = 0; i < 60; ++i) text += std::format("the {}'s café,   東京\n\n\n<|endoftext|> 🙂", i);
   return {{"safetensors", CheckSafetensors, {tensors}},
           {"tokens",
            CheckTokenFile,
            {NpyFile("<u2", "(12,)", values), NpyFile("<i4", "(2, 3)", values),
             LlmcFile(20240520, 1, 12, values)}},
-          {"tokenizer",
-           CheckTokenizerFile,
-           {SampleBpe(), split.dump(), Tokenizer::OfCharacters({U'a', U'é'})->Json()}},
-          {"text", CheckText, {text}}};
+          {"tokenizer", CheckTokenizerFile, {SampleBpe(), Tokenizer::OfCharacters({U'a', U'é'})->Json()}}};
 }
 
 }  // namespace swarmflow::test

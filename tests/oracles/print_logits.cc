@@ -8,7 +8,8 @@
 
 int main(int argc, char** argv) {
   using namespace swarmflow::training;  // NOLINT(google-build-using-namespace)
-  const std::unique_ptr<Stage> model = LoadModel(TorchBackend(), Checkpoint(argv[1]));
+  const Checkpoint checkpoint(argv[1]);
+  const std::unique_ptr<Stage> model = LoadModel(TorchBackend(), checkpoint.GetConfig(), checkpoint);
   std::vector<std::int64_t> ids;
   nlohmann::json logits;
   for (const char* id : std::span(argv + 2, argv + argc)) {

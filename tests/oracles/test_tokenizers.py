@@ -1,4 +1,4 @@
-"""Our BPE gives the ids that `tokenizers` does, and NumPy reads and writes our token files."""
+"""A text that is read in pieces gets the ids of the whole, and NumPy reads and writes our token files."""
 
 import json
 import random
@@ -6,7 +6,17 @@ import random
 import numpy as np
 import pytest
 from programs import ROOT, swarmctl
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    SentencePieceBPETokenizer,
+    SentencePieceUnigramTokenizer,
+    Tokenizer,
+    models,
+    normalizers,
+    pre_tokenizers,
+    trainers,
+)
 
 PARTS = [
     *(
@@ -54,6 +64,13 @@ def some_text(seed, parts):
 
 
 def trained(style):
+    if style in ("sentencepiece", "unigram"):
+        pieces = SentencePieceBPETokenizer() if style == "sentencepiece" else SentencePieceUnigramTokenizer()
+        options = {"unk_token": "<unk>"} if style == "unigram" else {}
+        pieces.train_from_iterator(
+            [some_text(0, 5000)], 400, special_tokens=["<unk>"], show_progress=False, **options
+        )
+        return pieces
     tokenizer = Tokenizer(models.BPE(ignore_merges=style == "split"))
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=style == "prefix", use_regex=style != "split")
     first = {
@@ -76,7 +93,7 @@ def trained(style):
     return tokenizer
 
 
-@pytest.mark.parametrize("style", ["gpt2", "prefix", "split", "digits"])
+@pytest.mark.parametrize("style", ["gpt2", "prefix", "split", "digits", "sentencepiece", "unigram"])
 def test_text_with_accents_cjk_and_emoji_gets_the_same_ids(tmp_path, style):
     theirs = trained(style)
     theirs.save(str(tmp_path / "tokenizer.json"))

@@ -1,19 +1,13 @@
 """Hugging Face's GPT-2 and ours give the same logits, whichever of the two wrote the weights."""
 
-import json
-
 import numpy as np
 import pytest
 import torch
+from pretrained import our_logits
 from programs import BIN, ROOT, TINY, run
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 PROMPT = "the Work and "
-
-
-def our_logits(folder, ids):
-    checkpoint = max((folder / "checkpoints").glob("step-*"))
-    return torch.tensor(json.loads(run(ROOT / "build/tests/print_logits", checkpoint, *ids).stdout))
 
 
 def largest_difference(model, folder, ids):
@@ -107,7 +101,7 @@ def test_we_match_a_gpt2_that_transformers_saved(cluster, tmp_path, tied, dtype,
     [
         ({"activation_function": "relu"}, "seed=1", 'activation_function is "relu"'),
         ({}, "model.heads=4", "model.heads is 2 there and 4 here"),
-        ({}, "model.context=25", "model.context is 24 there and 25 here"),
+        ({}, "model.context=25", "takes at most 24"),
         ({}, "model.bias=false", "has biases"),
         ({"tie_word_embeddings": False}, "model.tie_embeddings=true", "tie_embeddings is false there"),
     ],

@@ -101,17 +101,17 @@ TEST(OwnData, IsTokenizedTrainedOnAndItsBestCheckpointKeptAndGeneratedFrom) {
 TEST(OwnModel, TrainsOnItsOwnWorkersToTheSameBitsAndOthersRefuseIt) {
   const TempFolder folder;
   training::Config config = TinyConfig(folder.Path(), 40);
-  config.model = {.type = "custom:llama",
+  config.model = {.type = "custom:parallel",
                   .layers = 2,
                   .width = 16,
                   .context = 12,
                   .dropout = 0.1,
                   .tie_embeddings = true,
-                  .options = {{"kv_heads", 2}}};
-  const std::string llama = ProgramPath("llama-worker");
+                  .options = {{"mlp_scale", 2}}};
+  const std::string parallel = ProgramPath("parallel-worker");
   const auto train = [&](const char* workers) {
     return SwarmctlJson({"train", "local", SaveConfig(folder.Path(), config), "--dir", folder / workers,
-                         "--workers", workers, "--worker", llama, "--set", "checkpoint.dir="});
+                         "--workers", workers, "--worker", parallel, "--set", "checkpoint.dir="});
   };
   const nlohmann::json alone = train("1");
   EXPECT_LT(alone["validation_loss"], 3);  // It starts at 5.5.
@@ -119,26 +119,26 @@ TEST(OwnModel, TrainsOnItsOwnWorkersToTheSameBitsAndOthersRefuseIt) {
   EXPECT_EQ(SwarmctlJson({"train", "export", "--dir", folder / "3", "--to",
                           folder / "w.safetensors"})["weights_sha256"],
             alone["weights_sha256"]);
-  EXPECT_EQ(SwarmctlJson({"train", "generate", "--dir", folder / "3", "--worker", llama, "--prompt", "the",
+  EXPECT_EQ(SwarmctlJson({"train", "generate", "--dir", folder / "3", "--worker", parallel, "--prompt", "the",
                           "--length", "5"})["step"],
             40);
 
   const fs::path file = SaveConfig(folder.Path(), config);
   const std::string weights = ReadFile(folder / "w.safetensors");
-  EXPECT_EQ(SwarmctlJson({"train", "check", file, "--worker", llama})["parameters"],
+  EXPECT_EQ(SwarmctlJson({"train", "check", file, "--worker", parallel})["parameters"],
             (weights.size() - 8 - *reinterpret_cast<const std::uint64_t*>(weights.data())) / sizeof(float));
   EXPECT_THAT(Swarmctl({"train", "check", file}).errors, HasSubstr("give --worker PROGRAM"));
 
   StartWorkers(SharedCluster(), 1);
-  StartTraining(SharedCluster(), "llama", config);
-  EXPECT_THAT(AwaitStatus(SharedCluster(), "llama", "failed").message.value(),
-              HasSubstr("this worker has reversible,gpt2;"));
+  StartTraining(SharedCluster(), "parallel", config);
+  EXPECT_THAT(AwaitStatus(SharedCluster(), "parallel", "failed").message.value(),
+              HasSubstr("this worker has reversible,gpt2,llama;"));
 }
 
 TEST(OwnModel, AWorkerWithOtherCodeForItIsLeftOutAndToldWhy) {
   TestCluster cluster;
   training::Config config = TinyConfig(cluster.Path(), 1'000'000);
-  config.model = {.type = "custom:llama", .layers = 2, .width = 16, .context = 12};
+  config.model = {.type = "custom:parallel", .layers = 2, .width = 16, .context = 12};
   const auto start = [&](const fs::path& program, const std::string& name) {
     return std::make_unique<Process>(
         ProcessOptions{.command = {program, "--address", cluster.ServerAddress(), "--name", name},
@@ -148,18 +148,18 @@ TEST(OwnModel, AWorkerWithOtherCodeForItIsLeftOutAndToldWhy) {
     WaitUntil([&] { return condition(ProgressOf(cluster, "run")); });
     return ProgressOf(cluster, "run");
   };
-  const auto first = start(ProgramPath("llama-worker"), "first");
+  const auto first = start(ProgramPath("parallel-worker"), "first");
   StartTraining(cluster, "run", config);
   await([](const training::Progress& run) { return run.step > 0; });
 
-  const auto other = start(ProgramPath("../tests/other_llama_worker"), "other");
-  const auto same = start(ProgramPath("llama-worker"), "same");
+  const auto other = start(ProgramPath("../tests/other_parallel_worker"), "other");
+  const auto same = start(ProgramPath("parallel-worker"), "same");
   const training::Progress shared = await(
       [](const training::Progress& run) { return WorkersIn(run).size() == 2 && !run.excluded.empty(); });
   EXPECT_THAT(WorkersIn(shared), ElementsAre("first", "same"));
   EXPECT_THAT(shared.excluded.at(0).reason, HasSubstr("it computes layers.0 with other operations"));
   WaitUntil([&] {
-    return ReadFile(cluster.LogOf("other")).contains("its code for custom:llama is not the run's");
+    return ReadFile(cluster.LogOf("other")).contains("its code for custom:parallel is not the run's");
   });
 }
 

@@ -103,6 +103,18 @@ TEST(Placement, AnyPlanCoversEveryLayerAndLaneWithinMemoryAndIsNotReplacedByItse
   EXPECT_GT(planned, 200);
 }
 
+TEST(Placement, BlocksAreRecomputedOnlyIfTheirActivationsDoNotFit) {
+  const training::Config config{.model = {.type = "llama", .layers = 12, .context = 4096}};
+  std::vector<Candidate> workers = Workers(1);
+  const auto stage = [&] {
+    return PlannerFor(config, workers, kNoPlan).Make().value().pipelines(0).stages(0);
+  };
+  const v1::StagePlan roomy = stage();
+  EXPECT_FALSE(roomy.recompute());
+  workers[0].memory_bytes = roomy.memory_bytes() - 1;
+  EXPECT_TRUE(stage().recompute());
+}
+
 TEST(Placement, LaterStagesPutOffWeightGradientsAsFarAsTheyHaveMemoryToSpare) {
   std::vector<Candidate> workers = Workers(3);
   const auto stages = [&] { return PlannerFor({}, workers, kNoPlan).Make().value().pipelines(0).stages(); };

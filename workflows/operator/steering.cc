@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "training_sdk/config_json.h"
+#include "training_sdk/schedule.h"
 
 namespace swarmflow::training {
 namespace {
@@ -66,6 +67,14 @@ Task<std::int64_t> Set(WorkflowContext& /*context*/, std::shared_ptr<Run> run, C
   if (settings.contains("steps") &&
       (run->finishing || run->weights.FurthestStep() >= run->settings.Latest().steps))
     run->restart_loop = true;
+  if (settings.contains("steps")) {
+    const Config& before = run->settings.At(step);
+    Config after = before;
+    for (const auto& [key, value] : settings) SetConfigKey(after, key, value);
+    if (const double rate = RampStart(before, after, step); rate > 0)
+      settings.insert(
+          {{"optimizer.ramp_step", std::to_string(step)}, {"optimizer.ramp_lr", std::format("{}", rate)}});
+  }
   for (const auto& [key, value] : settings) {
     run->settings.Override(FirstOpenStep(*run), key, value);  // The end of a rollback moves it back.
     run->Note("set", std::format("{} is {} after step {}", key, value, step),

@@ -12,7 +12,12 @@ constexpr double kImpossible = std::numeric_limits<double>::infinity();
 
 // Sums over the layers before each layer.
 struct Totals {
-  explicit Totals(const Config& config, const Manifest& model) : stored(!config.model.Inverts()) {
+  explicit Totals(const Config& config, const Manifest& model)
+      : stored(!config.model.Inverts() && config.model.backward != BackwardMode::kRecompute),
+        kept_input(config.model.backward == BackwardMode::kRecompute
+                       ? sizeof(float) * config.model.width * config.model.context *
+                             config.batch.microbatch_size
+                       : 0) {
     for (const LayerManifest& layer : model.layers) {
       cost.push_back(cost.back() + LayerCost(config, layer));
       state.push_back(state.back() + StateBytes(config, layer));
@@ -22,15 +27,18 @@ struct Totals {
 
   [[nodiscard]] std::uint64_t Bytes(int first, int end, std::int64_t window, std::int64_t slots) const {
     const auto of = [&](int layer) { return activations[layer + 1] - activations[layer]; };
-    // An inverted layer holds its activations only while it goes backward, and such blocks are all alike.
+    // An inverted or recomputed layer holds its activations only while it goes backward, and such blocks are
+    // all alike.
     const std::uint64_t passing =
         stored ? window * (activations[end] - activations[first])
-               : (window * of(0)) + (std::min(slots, window) *
-                                     std::max({of(first), of(std::min(first + 1, end - 1)), of(end - 1)}));
+               : (window * (of(0) + (kept_input * (end - first)))) +
+                     (std::min(slots, window) *
+                      std::max({of(first), of(std::min(first + 1, end - 1)), of(end - 1)}));
     return state[end] - state[first] + passing;
   }
 
   bool stored;
+  std::uint64_t kept_input;  // Of one layer that is recomputed.
   std::vector<double> cost{0};
   std::vector<std::uint64_t> state{0};
   std::vector<std::uint64_t> activations{0};
@@ -90,6 +98,7 @@ class Cutter {
       *stage.mutable_worker() = workers_[i].worker;
       stage.set_first_layer(cuts[i]);
       stage.set_end_layer(cuts[i + 1]);
+      stage.set_recompute(config_.model.backward == BackwardMode::kRecompute);
       stage.set_window(static_cast<std::uint32_t>(WindowFor(config_, slots)));
       stage.set_memory_bytes(totals_.Bytes(cuts[i], cuts[i + 1], stage.window(), workers_[i].Slots(config_)));
       AllowDeferrals(stage, pipeline.stages_size() - 1, workers_[i].memory_bytes);
@@ -102,8 +111,9 @@ class Cutter {
   // A stage would idle at a step's end while the last microbatch goes back through those before it. Two
   // microbatches' weight gradients fill the time of one such pass. They get half the spare memory at most.
   void AllowDeferrals(v1::StagePlan& stage, std::uint64_t stages_before, std::uint64_t memory_bytes) const {
-    // Only the CPU's float32 products can wait, and a custom model may have few of them.
-    if (config_.precision != Precision::kFloat32 || stage.worker().speed() > 1 || config_.model.IsCustom())
+    // Only the CPU's float32 products can wait, and a custom model or adapters may have few of them.
+    if (config_.precision != Precision::kFloat32 || stage.worker().speed() > 1 || config_.model.IsCustom() ||
+        config_.lora.On() || stage.recompute())
       return;
     const std::uint64_t each = DeferralBytes(config_, model_, stage);
     const std::uint64_t count = std::min({2 * stages_before, (memory_bytes - stage.memory_bytes()) / 2 / each,

@@ -269,10 +269,11 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
       load.set_end_lane(pipeline.end_lane());
       load.set_window(stage.window());
       load.set_deferrals(stage.deferrals());
+      load.set_recompute(stage.recompute());
       load.set_memory_bytes(stage.memory_bytes());
       if (i > 0) load.set_previous_address(pipeline.stages(i - 1).worker().address());
       if (i + 1 < pipeline.stages_size()) load.set_next_address(pipeline.stages(i + 1).worker().address());
-      if (run_.GetConfig().model.Tied()) AddTiedEnds(load, plan, pipeline, i);
+      if (run_.GetConfig().SharesTiedWeight()) AddTiedEnds(load, plan, pipeline, i);
       AddHolders(*load.mutable_replicas(), replicas, stage);
       AddHolders(*load.mutable_sources(), sources, stage);
       batch.Add(stage.worker(), kLoad, load);

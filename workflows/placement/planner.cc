@@ -22,6 +22,12 @@ constexpr double kWorthwhileTime = 0.85;
 
 using Team = std::vector<Candidate>;
 
+// With the way of going backward that needs least memory and gives the same bits.
+Config Frugal(Config config) {
+  if (!config.model.Inverts()) config.model.backward = BackwardMode::kRecompute;
+  return config;
+}
+
 // Shorter names first, so that w2 comes before w10.
 auto NameOrder(const Candidate& candidate) {
   const v1::StageWorker& worker = candidate.worker;
@@ -35,7 +41,7 @@ struct PipelineTime {
       const auto found = std::ranges::find(planner.candidates, stage.worker().session(),
                                            [](const Candidate& each) { return each.worker.session(); });
       const Candidate worker = found == planner.candidates.end() ? Candidate{stage.worker()} : *found;
-      const double cost = StageCost(planner.config, planner.model, stage);
+      const double cost = StageCost(planner.config, planner.model, stage) * (stage.recompute() ? 4.0 / 3 : 1);
       first += cost / worker.speed;
       further = std::max(further, cost / worker.Capacity(planner.config));
     }
@@ -164,7 +170,8 @@ std::optional<v1::PipelinePlan> PipelineOf(const Planner& planner, Team team, st
   for (; !team.empty(); team.pop_back()) {
     Team arranged = team;
     Arrange(planner, arranged);
-    const std::optional<v1::PipelinePlan> cut = CutPipeline(config, planner.model, arranged, planner.kinds);
+    std::optional<v1::PipelinePlan> cut = CutPipeline(config, planner.model, arranged, planner.kinds);
+    if (!cut && !best) cut = CutPipeline(Frugal(config), planner.model, arranged, planner.kinds);
     if (!cut || (best && PipelineTime(planner, *cut).For(microbatches) >
                              PipelineTime(planner, *best).For(microbatches)))
       break;
@@ -253,8 +260,9 @@ std::string Planner::WhyNothingFits() const {
   }
   return std::format(
       "the model needs at least {}, and {} for its largest layer; the workers have {} for it ({})",
-      FormatBytes(StageBytes(config, model, 0, layers, 1, 1)), FormatBytes(largest), FormatBytes(free),
-      Abbreviate(absl::StrJoin(parts, ", "), 300));
+      FormatBytes(std::min(StageBytes(config, model, 0, layers, 1, 1),
+                           StageBytes(Frugal(config), model, 0, layers, 1, 1))),
+      FormatBytes(largest), FormatBytes(free), Abbreviate(absl::StrJoin(parts, ", "), 300));
 }
 
 std::string Planner::WhyIdle(const Candidate& worker) const {

@@ -32,7 +32,8 @@ bool MetricsLog::AddStep(TimePoint now, std::int64_t step, double loss, double g
 
 bool MetricsLog::AddValidation(TimePoint now, std::int64_t step, double loss) {
   // Coming after a later step's line, it would replace that.
-  if (step <= state_.last_validated_step() || step < state_.last_step()) return false;
+  if (step < state_.last_step() || (state_.has_last_validated_step() && step <= state_.last_validated_step()))
+    return false;
   state_.set_last_validated_step(step);
   AddLine(step, nlohmann::json{{"step", step}, {"validation_loss", loss}, {"time_ms", ToMillis(now)}}.dump());
   return true;
@@ -41,7 +42,7 @@ bool MetricsLog::AddValidation(TimePoint now, std::int64_t step, double loss) {
 void MetricsLog::EndAt(std::int64_t step) {
   if (step < state_.last_step()) AddLine(step, std::format(R"({{"step":{},"rolled_back":true}})", step));
   state_.set_last_step(std::min(step, state_.last_step()));
-  state_.set_last_validated_step(std::min(step, state_.last_validated_step()));
+  if (step < state_.last_validated_step()) state_.set_last_validated_step(step);
 }
 
 void MetricsLog::AddEvent(TimePoint now, std::int64_t step, std::string_view kind, const std::string& text,

@@ -76,10 +76,11 @@ Progress ProgressOf(const RunState& run, TimePoint now, const std::optional<std:
       .reproducible = run.weights.Reproducible(),
       .learning_rate = If(figures.has_learning_rate(), figures.learning_rate()),
       .settings = run.settings.Overrides(),
-      .excluded = run.workers.Excluded(now)};
+      .excluded = run.workers.Excluded(now),
+      .warnings = run.settings.Warnings()};
   if (progress.tokens_per_second) {
     progress.seconds_left = static_cast<double>(config.steps - step) *
-                            static_cast<double>(config.TokensPerStep()) / *progress.tokens_per_second;
+                            static_cast<double>(run.Split().tokens_per_step) / *progress.tokens_per_second;
   }
   ShowStatus(run, waiting_for, progress);
   ShowCheckpoints(run, progress);

@@ -25,7 +25,7 @@ bool RunState::MustSave() const {
 }
 
 void RunState::RecordPrepared(const v1::PrepareResult& prepared, TimePoint now) {
-  settings.RecordPrepared(prepared.run());
+  settings.RecordPrepared(prepared);
   if (prepared.has_model()) settings.MatchModel(prepared.model());
   placement.BeginAfter(prepared.last_placement());
   log.BeginAfterPart(prepared.last_log_part());

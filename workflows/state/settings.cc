@@ -18,6 +18,16 @@ Config Settings::WithOverrides(std::ptrdiff_t count) const {
   return config;
 }
 
+void Settings::Refresh() {
+  for (auto& [count, config] : configs_) config = WithOverrides(count);
+}
+
+void Settings::RecordPrepared(const v1::PrepareResult& prepared) {
+  *state_.mutable_run() = prepared.run();
+  *state_.mutable_warnings() = prepared.warnings();
+  Refresh();
+}
+
 const Config& Settings::At(std::int64_t step) const {
   const auto count = std::ranges::upper_bound(state_.overrides(), step, {}, &v1::ConfigOverride::step) -
                      state_.overrides().begin();
@@ -55,7 +65,7 @@ void Settings::Override(std::int64_t step, const std::string& key, const std::st
     if (changes[i - 1].key() == key) changes[i - 1].set_value(value);
     changes.SwapElements(i - 1, i);
   }
-  for (auto& [count, config] : configs_) config = WithOverrides(count);
+  Refresh();
 }
 
 void Settings::MoveOverridesBackTo(std::int64_t step) {
@@ -87,7 +97,7 @@ void Settings::Relocate(const v1::Relocation& relocation) {
   if (!run.init_weights_file().empty()) follow(*run.mutable_init_weights_file());
   for (const auto& [own, theirs] : std::views::zip(PathsOf(first), PathsOf(moved))) *own = *theirs;
   run.set_config(ConfigToJson(first).dump());
-  for (auto& [count, config] : configs_) config = WithOverrides(count);
+  Refresh();
 }
 
 }  // namespace swarmflow::training

@@ -32,7 +32,10 @@ class Settings {
   // The first description becomes the run's. For a later one, this says how it differs, if it does.
   std::optional<std::string> MatchModel(const v1::ModelManifest& described);
 
-  void RecordPrepared(const v1::RunIdentity& prepared) { *state_.mutable_run() = prepared; }
+  void RecordPrepared(const v1::PrepareResult& prepared);
+  [[nodiscard]] std::vector<std::string> Warnings() const {
+    return {state_.warnings().begin(), state_.warnings().end()};
+  }
   // The value holds from `step` on.
   void Override(std::int64_t step, const std::string& key, const std::string& value);
   // For a rollback: the changes that were made after `step` hold from that step on.
@@ -42,6 +45,7 @@ class Settings {
 
  private:
   [[nodiscard]] Config WithOverrides(std::ptrdiff_t count) const;
+  void Refresh();
 
   v1::SettingsState& state_;
   Manifest model_;

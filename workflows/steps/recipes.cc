@@ -1,22 +1,9 @@
 #include "workflows/steps/recipes.h"
 
-#include <cmath>
-#include <numbers>
-
 #include "common/repeated.h"
 #include "swarmflow/training/swarm.h"
 
 namespace swarmflow::training {
-
-double LearningRateAt(const Config& config, std::int64_t step) {
-  const OptimizerConfig& optimizer = config.optimizer;
-  if (step < optimizer.warmup_steps)
-    return optimizer.lr * static_cast<double>(step + 1) / static_cast<double>(optimizer.warmup_steps);
-  if (optimizer.schedule == Schedule::kConstant) return optimizer.lr;
-  const double done = static_cast<double>(step - optimizer.warmup_steps) /
-                      static_cast<double>(config.steps - optimizer.warmup_steps);
-  return optimizer.min_lr + ((optimizer.lr - optimizer.min_lr) * (1 + std::cos(std::numbers::pi * done)) / 2);
-}
 
 void Recipes::Record(const Config& config, std::int64_t step, const Recipe& recipe) {
   v1::Recipe next;

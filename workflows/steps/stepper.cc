@@ -76,7 +76,8 @@ void Stepper::DecideNewStep(const Recipe& recipe) {
   const Config& config = run_.settings.At(step);
   run_.recipes.Record(config, step, recipe);
   run_.weights.AddStep(run_.iteration.RecordedGradients().value().loss);
-  if (step >= run_.settings.FirstStep() + kWarmUpSteps) run_.throughput.AddTokens(config.TokensPerStep());
+  if (step >= run_.settings.FirstStep() + kWarmUpSteps)
+    run_.throughput.AddTokens(run_.Split().tokens_per_step);
   const std::optional<Computed> computed = std::exchange(undecided_, std::nullopt);
   if (computed && computed->placement == run_.placement.Number() && run_.weights.Step() == step)
     Update(computed->result, recipe);

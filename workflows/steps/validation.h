@@ -39,7 +39,7 @@ class Validation {
     state_.set_batches_done(state_.batches_done() + static_cast<std::uint32_t>(loss_sums.size()));
     if (state_.batches_done() < split.batches) return std::nullopt;
     state_.set_step(step);
-    state_.set_loss(state_.loss_sum() / static_cast<double>(split.windows * split.context));
+    state_.set_loss(state_.loss_sum() / static_cast<double>(split.held_out_targets));
     DropBatches();
     return state_.loss();
   }

@@ -137,7 +137,12 @@ Task<ActivityBatch::Root> ActivityBatch::FindRootOfWait(Future<void> all) {
   if (reports.empty() || reports.front().second.state() == v1::Inspection::IDLE)
     co_return Root{oldest->worker,
                    std::format("{} has not finished its {}", Name(oldest->worker), oldest->activity)};
-  co_return Root{reports.front().first, account(reports.front().first, reports.front().second)};
+  const auto& [worker, report] = reports.front();
+  // One activity validates many batches, so it may be long without being held up.
+  if (oldest->activity == kEvaluate.name && report.state() == v1::Inspection::COMPUTING &&
+      std::chrono::duration<double>(report.seconds()) < Silence() / 2)
+    co_return Root{worker, "the held-out data is being validated on"};
+  co_return Root{worker, account(worker, report)};
 }
 
 std::string ActivityBatch::Name(SessionId worker) const {

@@ -11,7 +11,9 @@ Task<> Prepare(Run& run) {
   co_await run.context.Until([&] { return !run.workers.Present().empty() || run.Stopping(); });
   std::vector<Failure> refusals;
   const std::vector<SessionId> workers = run.workers.Present();
-  if (run.GetConfig().data.tokenizer != "byte") run.Publish("preparing the data");
+  if (run.GetConfig().data.tokenizer != "byte")
+    run.Publish(run.GetConfig().model.init_weights.empty() ? "preparing the data"
+                                                           : "preparing the model and the data");
   for (const SessionId worker : workers) {
     const Future<v1::PrepareResult> preparing = run.Ask(worker, kPrepare, run.settings.Identity(), 24h);
     co_await run.context.Until([&] { return preparing.Ready() || run.canceled; });

@@ -30,6 +30,8 @@ Call CallWith(const TokenBatch& batch, Call::Method method, std::int64_t index =
   Call call = CallOf(method, index);
   call.set_rows(batch.rows);
   call.mutable_tokens()->Assign(batch.tokens.begin(), batch.tokens.end());
+  call.mutable_weights()->Assign(batch.weights.begin(), batch.weights.end());
+  call.mutable_positions()->Assign(batch.positions.begin(), batch.positions.end());
   return call;
 }
 
@@ -80,10 +82,14 @@ class RemoteGradient final : public Gradient, public RemoteObject {
 
 class RemoteLayer final : public LayerState, public RemoteObject {
  public:
-  RemoteLayer(BackendProcess& process, std::uint64_t number, std::vector<ParameterShape> shapes)
-      : RemoteObject(process, number), shapes_(std::move(shapes)) {}
+  RemoteLayer(BackendProcess& process, std::uint64_t number, LayerManifest manifest)
+      : RemoteObject(process, number), manifest_(std::move(manifest)) {}
 
-  [[nodiscard]] const std::vector<ParameterShape>& Shapes() const override { return shapes_; }
+  [[nodiscard]] const std::vector<ParameterShape>& Shapes() const override { return manifest_.parameters; }
+  [[nodiscard]] const std::vector<ParameterShape>& FrozenShapes() const override { return manifest_.frozen; }
+  void SetFrozen(std::size_t index, std::string_view bytes) override {
+    Ask(CallOf(Call::SET_FROZEN, static_cast<std::int64_t>(index)), {bytes});
+  }
   void Initialize() override { Ask(CallOf(Call::INITIALIZE)); }
   void SetTensor(std::size_t index, std::string_view bytes) override {
     Ask(CallOf(Call::SET_TENSOR, static_cast<std::int64_t>(index)), {bytes});
@@ -108,7 +114,7 @@ class RemoteLayer final : public LayerState, public RemoteObject {
   [[nodiscard]] bool Finite() const override { return Ask(CallOf(Call::FINITE)).reply.finite(); }
 
  private:
-  const std::vector<ParameterShape> shapes_;
+  const LayerManifest manifest_;
 };
 
 class RemoteStage final : public Stage, private RemoteObject {
@@ -174,7 +180,7 @@ class RemoteStage final : public Stage, private RemoteObject {
     return {std::move(tensors), reply.loss_sum()};
   }
 
-  [[nodiscard]] std::vector<float> Predict(const std::vector<std::int64_t>& tokens) const override {
+  [[nodiscard]] std::vector<float> Predict(const std::vector<std::int64_t>& tokens) override {
     const std::string bytes = AskForTensor(CallWith(TokenBatch{1, tokens}, Call::PREDICT));
     std::vector<float> logits(bytes.size() / sizeof(float));
     std::memcpy(logits.data(), bytes.data(), sizeof(float) * logits.size());
@@ -211,7 +217,7 @@ class ChildBackend final : public Backend {
     const v1::BackendReply reply = process_.Call(CallWith(config, Call::MAKE_LAYER, index)).reply;
     return std::make_shared<RemoteLayer>(
         process_, Expected(reply.objects(), 1)[0],
-        FromProto(Expected(reply.layers(), 1)[0], LayerName(config.model, index)).parameters);
+        FromProto(Expected(reply.layers(), 1)[0], LayerName(config.model, index)));
   }
 
   [[nodiscard]] std::unique_ptr<Stage> MakeStage(

@@ -16,6 +16,7 @@ Adam::Adam(const OptimizerConfig& config, Tensors parameters)
 }
 
 void Adam::Update(std::int64_t step, double learning_rate, const Tensors& gradients, double factor) {
+  if (parameters_.empty()) return;
   const c10::NoGradGuard no_grad;
   const Tensors scaled = at::_foreach_mul(gradients, factor);
   const Tensor count = at::full({}, static_cast<double>(step + 1), parameters_.front().options());

@@ -15,6 +15,12 @@ namespace swarmflow::training {
 // aligned differently.
 at::Tensor Upload(std::string_view& bytes, at::IntArrayRef sizes, at::ScalarType type, at::Device device);
 
+template <class Value>
+at::Tensor UploadValues(const std::vector<Value>& values, at::IntArrayRef sizes, at::Device device) {
+  std::string_view bytes(reinterpret_cast<const char*>(values.data()), sizeof(Value) * values.size());
+  return Upload(bytes, sizes, c10::CppTypeToScalarType<Value>::value, device);
+}
+
 // Appends the tensor's bytes. It waits only for the work that was queued before it.
 void Download(const at::Tensor& tensor, std::string& bytes);
 

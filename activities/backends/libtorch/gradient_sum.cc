@@ -8,7 +8,9 @@
 namespace swarmflow::training {
 namespace {
 
-void AddInto(const Tensors& sums, const Tensors& terms) { at::_foreach_add_(sums, terms); }
+void AddInto(const Tensors& sums, const Tensors& terms) {
+  if (!sums.empty()) at::_foreach_add_(sums, terms);
+}
 
 bool AreSiblings(const GradientSum::Piece& left, const GradientSum::Piece& right, std::int64_t lanes) {
   const std::int64_t size = left.end - left.first;

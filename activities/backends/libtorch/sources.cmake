@@ -2,5 +2,5 @@
 set(libtorch_backend_sources
   adam.cc allocator.cc device.cc device_copies.cc gradient_sum.cc torch_backend.cc torch_layer_state.cc torch_stage.cc wire.cc
   models/custom.cc models/custom_trace.cc models/gpt2.cc models/kernels.cc models/layer.cc models/parameter_gradients.cc
-  models/pass.cc models/reversible.cc)
+  models/llama.cc models/operations.cc models/pass.cc models/reversible.cc)
 list(TRANSFORM libtorch_backend_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

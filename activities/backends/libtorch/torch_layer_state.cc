@@ -20,6 +20,10 @@ void TorchLayerState::SetTensor(std::size_t index, std::string_view bytes) {
   FillFromBytes({WithMoments().at(index)}, bytes);
 }
 
+void TorchLayerState::SetFrozen(std::size_t index, std::string_view bytes) {
+  FillFromBytes({layer_->Frozen().at(index)}, bytes);
+}
+
 std::string TorchLayerState::Serialize() const { return JoinBytes(WithMoments()); }
 
 Tensors TorchLayerState::ParseValues(std::string_view bytes) const {
@@ -39,6 +43,7 @@ void TorchLayerState::Update(std::int64_t step, double learning_rate, const Grad
 }
 
 std::uint64_t TorchLayerState::Digest() const {
+  if (layer_->Parameters().empty()) return 0;
   Tensors sums;
   for (const Tensor& weight : layer_->Parameters())
     sums.push_back(weight.detach().view(at::kInt).sum(at::kLong));

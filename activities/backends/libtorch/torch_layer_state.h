@@ -21,6 +21,10 @@ class TorchLayerState final : public LayerState {
         optimizer_(config.optimizer, layer_->Parameters()) {}
 
   [[nodiscard]] const std::vector<ParameterShape>& Shapes() const override { return layer_->Shapes(); }
+  [[nodiscard]] const std::vector<ParameterShape>& FrozenShapes() const override {
+    return layer_->FrozenShapes();
+  }
+  void SetFrozen(std::size_t index, std::string_view bytes) override;
   void Initialize() override { layer_->Initialize(seed_); }
   void SetTensor(std::size_t index, std::string_view bytes) override;
   [[nodiscard]] std::string Serialize() const override;

@@ -17,19 +17,27 @@ namespace swarmflow::training {
 namespace {
 
 struct StagedLayer {
-  StagedLayer(const Config& config, const std::shared_ptr<LayerState>& held)
-      : state(std::dynamic_pointer_cast<TorchLayerState>(held)),
+  StagedLayer(const Config& config, int number, const std::shared_ptr<LayerState>& held)
+      : index(number),
+        state(std::dynamic_pointer_cast<TorchLayerState>(held)),
         layer(state->GetLayer()),
         gradient(config.batch),
-        inverted(config.model.Inverts() && layer.Invertible()) {}
+        inverted(config.model.Inverts() && layer.Invertible()),
+        is_head(index > config.model.layers),
+        recomputed(config.model.backward == BackwardMode::kRecompute && index > 0 && !is_head) {}
 
+  int index;
   std::shared_ptr<TorchLayerState> state;
   const Layer& layer;
   GradientSum gradient;
   bool inverted;
+  bool is_head;
+  bool recomputed;
+  KeyValueCache cache;  // For Predict.
 };
 
-// What a layer keeps of a microbatch for going backward. An inverted layer keeps nothing.
+// What a layer keeps of a microbatch for going backward. An inverted layer keeps nothing, and one that is
+// recomputed only its input.
 struct Trace {
   Tensor input;
   Tensor output;  // For the head, the loss.
@@ -37,27 +45,15 @@ struct Trace {
 
 // Its numbers are scalar tensors, so that nothing waits for the device before the step's end.
 struct Microbatch {
+  DeviceBatch batch;
+  std::int64_t time = 0;
+  Draw draw;
   std::vector<Trace> traces;
   std::vector<std::pair<StagedLayer*, ParameterGradients>> deferred;
   Tensor forward_sum;  // Of the output, or the loss.
   Tensor backward_sum;
   Tensor reconstruction_error;
 };
-
-Tensor TokensOn(at::Device device, const TokenBatch& batch) {
-  std::string_view bytes(reinterpret_cast<const char*>(batch.tokens.data()),
-                         sizeof(std::int64_t) * batch.tokens.size());
-  return Upload(bytes, {batch.rows, std::ssize(batch.tokens) / batch.rows}, at::kLong, device);
-}
-
-Tensor TokensAt(at::Device device, const TokenBatch& batch, std::int64_t shift) {
-  const Tensor all = TokensOn(device, batch);
-  return all.narrow(1, shift, all.size(1) - 1).contiguous();
-}
-
-Tensor MeanLoss(const Tensor& logits, const TokenBatch& batch) {
-  return at::cross_entropy_loss(logits.flatten(0, 1), TokensAt(logits.device(), batch, 1).flatten());
-}
 
 Tensor NormOf(const Tensor& tensor) {
   return at::linalg_vector_norm(tensor, 2, std::nullopt, false, at::kDouble);
@@ -79,13 +75,13 @@ class TorchStage final : public Stage {
         has_embed_(first == 0),
         has_head_(first + std::ssize(states) == LayerCount(config_.model)),
         microbatches_(config_.batch.microbatches) {
-    for (const std::shared_ptr<LayerState>& state : states) layers_.emplace_back(config_, state);
-    const Tensor& first_weight = layers_.front().layer.Parameters().front();
-    device_ = first_weight.device();
-    if (!config_.model.Tied() || (!has_embed_ && !has_head_)) return;
+    for (const std::shared_ptr<LayerState>& state : states)
+      layers_.emplace_back(config_, first + static_cast<int>(layers_.size()), state);
+    device_ = layers_.front().layer.Device();
+    if (!config_.SharesTiedWeight() || (!has_embed_ && !has_head_)) return;
     tied_gradient_.emplace(config_.batch);
     // The tied weight shares the embedding's values, and has a gradient of its own.
-    tied_weight_ = has_embed_ ? first_weight.detach()
+    tied_weight_ = has_embed_ ? layers_.front().layer.Parameters().front().detach()
                               : at::empty({config_.model.vocab, config_.model.width},
                                           at::dtype(at::kFloat).device(device_));
     tied_weight_.requires_grad_();
@@ -101,32 +97,34 @@ class TorchStage final : public Stage {
   void Take(const Piece& piece) override;
   Summary Finish(double loss_scale) override;
   [[nodiscard]] Evaluation Evaluate(const TokenBatch& batch, const Packed& input) const override;
-  [[nodiscard]] std::vector<float> Predict(const std::vector<std::int64_t>& tokens) const override;
+  [[nodiscard]] std::vector<float> Predict(const std::vector<std::int64_t>& tokens) override;
 
  private:
   [[nodiscard]] Tensor TiedWeightFor(const StagedLayer& staged) const {
-    return has_head_ && &staged == &layers_.back() ? tied_weight_ : Tensor();
+    return staged.is_head ? tied_weight_ : Tensor();
   }
 
-  [[nodiscard]] Tensor UnpackAt(const Packed& input, std::size_t index, WireFormat format,
-                                std::int64_t rows) const {
+  [[nodiscard]] Tensor UnpackAt(const Packed& input, std::size_t index, WireFormat format, std::int64_t rows,
+                                std::int64_t time) const {
     if (index >= input.size()) throw std::invalid_argument("a message from another worker lacks a tensor");
-    return Unpack(input[index], format, {rows, config_.model.context, config_.model.width}, device_);
+    return Unpack(input[index], format, {rows, time, config_.model.width}, device_);
   }
 
-  [[nodiscard]] Tensor InputOf(const TokenBatch& batch, const Packed& input) const {
-    return has_embed_ ? TokensAt(device_, batch, 0)
-                      : UnpackAt(input, 0, config_.wire.activations, batch.rows);
+  [[nodiscard]] Tensor InputOf(const TokenBatch& batch, const DeviceBatch& on_device,
+                               const Packed& input) const {
+    return has_embed_
+               ? on_device.inputs
+               : UnpackAt(input, 0, config_.wire.activations, batch.rows, batch.Time(config_.model.context));
   }
 
-  [[nodiscard]] Tensor Infer(Tensor x) const {
-    const c10::NoGradGuard no_grad;
-    for (const StagedLayer& staged : layers_) {
-      if (&staged != &layers_.front()) x = RoundTrip(x, config_.wire.activations);
-      LayerPass pass(config_, TiedWeightFor(staged));
-      x = staged.layer.Forward(x, pass);
-    }
-    return x;
+  // Takes x through one layer while training, and records the way unless the layer is inverted.
+  [[nodiscard]] Trace Record(const StagedLayer& staged, std::int64_t microbatch, Tensor x) const {
+    const Microbatch& kept = microbatches_[microbatch];
+    const c10::AutoGradMode record(!staged.inverted);
+    if (!staged.inverted && x.is_floating_point()) x = x.detach().requires_grad_();
+    LayerPass pass(config_, TiedWeightFor(staged), kept.batch);
+    pass.Train(staged.index, kept.draw, microbatch);
+    return {x, staged.is_head ? staged.layer.Loss(x, pass) : staged.layer.Forward(x, pass)};
   }
 
   [[nodiscard]] std::vector<double> Gather(Tensor Microbatch::* field) const {
@@ -147,29 +145,25 @@ class TorchStage final : public Stage {
   std::optional<bool> shared_finite_;
   Tensor tied_weight_;
   std::optional<GradientSum> tied_gradient_;
+  std::vector<std::int64_t> cached_tokens_;
 };
 
 Packed TorchStage::Forward(std::int64_t microbatch, const TokenBatch& batch, const Packed& input,
                            const Draw& draw) {
   Microbatch& kept = microbatches_.at(microbatch);
-  Tensor x = InputOf(batch, input);
+  kept.batch = DeviceBatch(batch, device_);
+  kept.time = batch.Time(config_.model.context);
+  kept.draw = draw;
+  Tensor x = InputOf(batch, kept.batch, input);
   for (const StagedLayer& staged : layers_) {
     if (!kept.traces.empty()) x = RoundTrip(x, config_.wire.activations);
-    const c10::AutoGradMode record(!staged.inverted);
-    if (!staged.inverted && x.is_floating_point()) x = x.detach().requires_grad_();
-    LayerPass pass(config_, TiedWeightFor(staged));
-    pass.Train(first_ + static_cast<int>(kept.traces.size()), draw, microbatch);
-    const Tensor y = staged.layer.Forward(x, pass);
-    kept.traces.push_back(staged.inverted ? Trace() : Trace{x, y});
-    x = y.detach();
+    // A layer that will be recomputed is recorded here too, so that both passes choose the same kernels.
+    const Trace trace = Record(staged, microbatch, x);
+    kept.traces.push_back(staged.inverted ? Trace() : staged.recomputed ? Trace{x} : trace);
+    x = trace.output.detach();
   }
-  if (!has_head_) {
-    kept.forward_sum = x.sum();
-    return {Pack(x, config_.wire.activations)};
-  }
-  kept.traces.back().output = MeanLoss(kept.traces.back().output, batch);
-  kept.forward_sum = kept.traces.back().output.detach();
-  return {};
+  kept.forward_sum = has_head_ ? x : x.sum();
+  return has_head_ ? Packed() : Packed{Pack(x, config_.wire.activations)};
 }
 
 Packed TorchStage::Backward(std::int64_t microbatch, double loss_scale, const Packed& input, bool defer) {
@@ -184,15 +178,16 @@ Packed TorchStage::Backward(std::int64_t microbatch, double loss_scale, const Pa
   if (has_head_) {
     dy = at::full_like(kept.forward_sum, loss_scale / static_cast<double>(batch.microbatches));
   } else {
-    dy = UnpackAt(input, 0, wire.gradients, batch.microbatch_size);
-    if (inverting) y = UnpackAt(input, 1, wire.reconstructed, batch.microbatch_size);
+    dy = UnpackAt(input, 0, wire.gradients, batch.microbatch_size, kept.time);
+    if (inverting) y = UnpackAt(input, 1, wire.reconstructed, batch.microbatch_size, kept.time);
   }
   for (StagedLayer& staged : layers_ | std::views::reverse) {
     if (&staged != &layers_.back()) {
       dy = RoundTrip(dy, wire.gradients);
       if (inverting) y = RoundTrip(y, wire.reconstructed);
     }
-    const Trace trace = std::move(kept.traces.back());
+    const Trace trace = staged.recomputed ? Record(staged, microbatch, kept.traces.back().input)
+                                          : std::move(kept.traces.back());
     kept.traces.pop_back();
     if (inverting && has_embed_ && kept.traces.empty()) {
       const Tensor truth = RoundTrip(trace.output.detach(), wire.activations);
@@ -280,14 +275,35 @@ Stage::Summary TorchStage::Finish(double loss_scale) {
 }
 
 Stage::Evaluation TorchStage::Evaluate(const TokenBatch& batch, const Packed& input) const {
-  const Tensor output = Infer(InputOf(batch, input));
-  if (!has_head_) return {.output = {Pack(output, config_.wire.activations)}};
+  const c10::NoGradGuard no_grad;
+  const DeviceBatch on_device(batch, device_);
+  Tensor x = InputOf(batch, on_device, input);
+  for (const StagedLayer& staged : layers_) {
+    if (staged.index > first_) x = RoundTrip(x, config_.wire.activations);
+    LayerPass pass(config_, TiedWeightFor(staged), on_device);
+    x = staged.is_head ? staged.layer.Loss(x, pass) : staged.layer.Forward(x, pass);
+  }
+  if (!has_head_) return {.output = {Pack(x, config_.wire.activations)}};
   return {.loss_sum =
-              MeanLoss(output, batch).item<double>() * static_cast<double>(output.size(0) * output.size(1))};
+              x.item<double>() * static_cast<double>(batch.weights.empty() ? on_device.targets.numel() : 1)};
 }
 
-std::vector<float> TorchStage::Predict(const std::vector<std::int64_t>& tokens) const {
-  const Tensor logits = Infer(TokensOn(device_, {1, tokens}))[0][-1].cpu().contiguous();
+std::vector<float> TorchStage::Predict(const std::vector<std::int64_t>& tokens) {
+  const c10::NoGradGuard no_grad;
+  const bool continues = layers_.front().layer.Continues();
+  const bool extends = continues && tokens.size() > cached_tokens_.size() &&
+                       std::equal(cached_tokens_.begin(), cached_tokens_.end(), tokens.begin());
+  const std::int64_t earlier = extends ? std::ssize(cached_tokens_) : 0;
+  cached_tokens_.clear();
+  Tensor x = UploadValues(tokens, {1, std::ssize(tokens)}, device_).slice(1, earlier);
+  for (StagedLayer& staged : layers_) {
+    if (staged.index > first_) x = RoundTrip(x, config_.wire.activations);
+    LayerPass pass(config_, TiedWeightFor(staged));
+    if (continues) pass.Continue(staged.cache, earlier);
+    x = staged.layer.Forward(continues && staged.is_head ? x.slice(1, -1) : x, pass);
+  }
+  cached_tokens_ = tokens;
+  const Tensor logits = x[0][-1].cpu().contiguous();
   const auto* values = logits.data_ptr<float>();
   return {values, values + logits.numel()};
 }

@@ -15,9 +15,4 @@ std::size_t Utf8Length(std::string_view text);
 // The nearest place, at or before `place`, that is not inside a character.
 std::size_t CharacterStart(std::string_view text, std::size_t place);
 
-// The next three functions require valid UTF-8.
-std::string ToNfc(std::string_view text);
-std::string_view WithoutLeadingSpace(std::string_view text);
-std::string_view WithoutTrailingSpace(std::string_view text);
-
 }  // namespace swarmflow::training

@@ -38,13 +38,17 @@ class Pass {
  public:
   // x times the transposed weight, plus the bias if that is defined, in the run's precision.
   virtual at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {}) = 0;
-  // Causal attention over [batch, heads, time, size], with dropout on its weights.
+  // Causal attention over [batch, heads, time, size], with dropout on its weights. It stays within each
+  // example.
   virtual at::Tensor Attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value) = 0;
   // Applies model.dropout while training. The first dimension is the batch. A recomputed step gets the same
   // masks.
   virtual at::Tensor Dropout(const at::Tensor& x) = 0;
   // For the head, with model.tie_embeddings: the embedding's first parameter, which is [vocab, width].
   virtual at::Tensor TiedWeight() = 0;
+  // Each token's place in its example, for the layer's input x: int64 [batch, time], or [1, time] for all
+  // rows.
+  virtual at::Tensor Positions(const at::Tensor& x) = 0;
 
  protected:
   ~Pass() = default;

@@ -18,10 +18,10 @@ std::map<std::string, models::Model>& CustomModels() {
 
 class CustomLayer final : public Layer, private models::Parameters {
  public:
-  CustomLayer(const models::Model& model, const ModelConfig& config, int index, at::Device device)
+  CustomLayer(const models::Model& model, const Config& config, int index, at::Device device)
       : Layer(config, index, device),
         index_(index),
-        is_head_(index > config.layers),
+        is_head_(index > config.model.layers),
         block_(is_head_ ? 0 : std::max(index - 1, 0)),
         make_(index == 0 ? model.embed
               : is_head_ ? model.head
@@ -34,7 +34,7 @@ class CustomLayer final : public Layer, private models::Parameters {
         "with model.tie_embeddings, its first parameter must be [vocab, width]");
   }
 
-  [[nodiscard]] Tensor Forward(const Tensor& input, models::Pass& pass) const override {
+  [[nodiscard]] Tensor Forward(const Tensor& input, LayerPass& pass) const override {
     Tensor output = layer_->Forward(input, pass);
     const std::vector sizes = {input.size(0), input.size(1), is_head_ ? Model().vocab : Model().width};
     if (output.defined() && output.scalar_type() == at::kFloat && output.sizes() == sizes)
@@ -83,15 +83,16 @@ void SetCustomModels(std::map<std::string, models::Model> by_name) {
 }
 
 std::vector<std::string> KnownModels() {
-  std::vector<std::string> types = {"reversible", "gpt2"};
+  std::vector<std::string> types = {"reversible", "gpt2", "llama"};
   for (const auto& [type, model] : CustomModels()) types.push_back(type);
   return types;
 }
 
-std::unique_ptr<Layer> MakeCustomLayer(const ModelConfig& model, int index, at::Device device) {
+std::unique_ptr<Layer> MakeCustomLayer(const Config& config, int index, at::Device device) {
+  const ModelConfig& model = config.model;
   const auto found = CustomModels().find(model.type);
   if (found != CustomModels().end())
-    return std::make_unique<CustomLayer>(found->second, model, index, device);
+    return std::make_unique<CustomLayer>(found->second, config, index, device);
   throw std::invalid_argument("model.type is " + model.type + ", and this worker has " +
                               c10::Join(",", KnownModels()) +
                               "; use the worker that the model is linked into, as with --worker PROGRAM");

@@ -69,6 +69,8 @@ class Tracer final : public models::Parameters, public models::Pass {
     return x;
   }
 
+  Tensor Positions(const Tensor& x) override { return at::arange(x.size(1), at::kLong).unsqueeze(0); }
+
   Tensor TiedWeight() override { return Weight({model_.vocab, model_.width}); }
 
   // Call it while the layer's output is alive, and with it all that autograd keeps for going backward.

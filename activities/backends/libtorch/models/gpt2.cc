@@ -6,22 +6,23 @@
 
 #include "activities/backends/libtorch/models/kernels.h"
 #include "activities/backends/libtorch/models/layer.h"
+#include "activities/backends/libtorch/models/operations.h"
 
 namespace swarmflow::training {
 namespace {
 
 constexpr double kGpt2Spread = 0.02 / kTruncatedDeviation;
 
-Tensor LayerNorm(const Affine& norm, const Tensor& x) {
-  return at::layer_norm(x, x.size(-1), norm.weight, norm.bias, 1e-5);
-}
+Tensor Normalized(const Affine& norm, const Tensor& x) { return LayerNorm(x, norm.weight, norm.bias); }
 
 class Gpt2Embed final : public Layer {
  public:
-  Gpt2Embed(const ModelConfig& model, int index, at::Device device) : Layer(model, index, device) {}
+  Gpt2Embed(const Config& config, int index, at::Device device) : Layer(config, index, device) {}
 
-  [[nodiscard]] Tensor Forward(const Tensor& tokens, models::Pass& pass) const override {
-    return pass.Dropout(at::embedding(token_, tokens) + position_.narrow(0, 0, tokens.size(1)));
+  [[nodiscard]] bool Continues() const override { return true; }
+
+  [[nodiscard]] Tensor Forward(const Tensor& tokens, LayerPass& pass) const override {
+    return pass.Dropout(Lookup(token_, tokens) + Lookup(position_, pass.Positions(tokens)));
   }
 
   [[nodiscard]] LayerManifest Describe() const override { return DescribeEmbedding(); }
@@ -33,22 +34,21 @@ class Gpt2Embed final : public Layer {
 
 class Gpt2Block final : public Layer {
  public:
-  Gpt2Block(const ModelConfig& model, int index, at::Device device) : Layer(model, index, device) {}
+  Gpt2Block(const Config& config, int index, at::Device device) : Layer(config, index, device) {}
 
-  [[nodiscard]] Tensor Forward(const Tensor& x, models::Pass& pass) const override {
-    const auto linear = [&](const Affine& map, const Tensor& input) {
-      return pass.Linear(input, map.weight, map.bias);
-    };
+  [[nodiscard]] bool Continues() const override { return true; }
+
+  [[nodiscard]] Tensor Forward(const Tensor& x, LayerPass& pass) const override {
     const Tensors qkv =
-        linear(qkv_, LayerNorm(attention_norm_, x)).unflatten(-1, {3, Model().heads, -1}).unbind(2);
+        pass.Project(qkv_, Normalized(attention_norm_, x)).unflatten(-1, {3, Model().heads, -1}).unbind(2);
     const Tensor query = qkv[0].transpose(1, 2);
     const Tensor key = qkv[1].transpose(1, 2);
     const Tensor value = qkv[2].transpose(1, 2);
     const Tensor mixed = pass.Attend(query, key, value).transpose(1, 2).flatten(2);
-    const Tensor y = x + pass.Dropout(linear(out_, mixed));
+    const Tensor y = x + pass.Dropout(pass.Project(out_, mixed));
 
-    const Tensor hidden = FastGelu(linear(up_, LayerNorm(mlp_norm_, y)));
-    return y + pass.Dropout(linear(down_, hidden));
+    const Tensor hidden = FastGelu(pass.Project(up_, Normalized(mlp_norm_, y)));
+    return y + pass.Dropout(pass.Project(down_, hidden));
   }
 
   [[nodiscard]] LayerManifest Describe() const override {
@@ -74,26 +74,32 @@ class Gpt2Block final : public Layer {
 
 class Gpt2Head final : public Layer {
  public:
-  Gpt2Head(const ModelConfig& model, int index, at::Device device) : Layer(model, index, device) {}
+  Gpt2Head(const Config& config, int index, at::Device device) : Layer(config, index, device) {}
 
-  [[nodiscard]] Tensor Forward(const Tensor& x, models::Pass& pass) const override {
-    return pass.Linear(LayerNorm(norm_, x), out_.defined() ? out_ : pass.TiedWeight());
+  [[nodiscard]] bool Continues() const override { return true; }
+
+  [[nodiscard]] Tensor Forward(const Tensor& x, LayerPass& pass) const override {
+    return pass.Linear(Normalized(norm_, x), out_.defined() ? out_ : pass.TiedWeight(), {});
+  }
+
+  [[nodiscard]] Tensor Loss(const Tensor& x, LayerPass& pass) const override {
+    if (!pass.HasWeights()) return Layer::Loss(x, pass);
+    return pass.LossOfProjection(Normalized(norm_, x), out_.defined() ? out_ : pass.TiedWeight());
   }
 
   [[nodiscard]] LayerManifest Describe() const override { return DescribeHead(); }
 
  private:
   Affine norm_ = AddNorm("norm", Model().width);
-  Tensor out_ =
-      Model().Tied() ? Tensor() : AddParameter("out.weight", {Model().vocab, Model().width}, {kGpt2Spread});
+  Tensor out_ = AddOutputMap(kGpt2Spread);
 };
 
 }  // namespace
 
-std::unique_ptr<Layer> MakeGpt2Layer(const ModelConfig& model, int index, at::Device device) {
-  if (index == 0) return std::make_unique<Gpt2Embed>(model, index, device);
-  if (index > model.layers) return std::make_unique<Gpt2Head>(model, index, device);
-  return std::make_unique<Gpt2Block>(model, index, device);
+std::unique_ptr<Layer> MakeGpt2Layer(const Config& config, int index, at::Device device) {
+  if (index == 0) return std::make_unique<Gpt2Embed>(config, index, device);
+  if (index > config.model.layers) return std::make_unique<Gpt2Head>(config, index, device);
+  return std::make_unique<Gpt2Block>(config, index, device);
 }
 
 }  // namespace swarmflow::training

@@ -38,13 +38,7 @@ at::Tensor OneDnnProduct(const at::Tensor& x, const at::Tensor& weight,
 }
 
 bool SuitsOneDnn(const at::Tensor& x, std::int64_t outputs) {
-  return x.numel() * outputs >= kLeastMultiplications && PrefersOneDnn() && OneDnnLinear();
-}
-
-at::Tensor Product(const at::Tensor& x, const at::Tensor& weight,
-                   const std::optional<at::Tensor>& bias = {}) {
-  const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  return SuitsOneDnn(x, weight.size(0)) ? OneDnnProduct(x, weight, bias) : at::linear(x, weight, bias);
+  return IsCpuFloat(x) && x.numel() * outputs >= kLeastMultiplications && PrefersOneDnn() && OneDnnLinear();
 }
 
 // NOLINTBEGIN(readability-identifier-naming,performance-unnecessary-value-param): autograd names these.
@@ -52,7 +46,7 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
                             const std::optional<at::Tensor>& bias) {
     context->save_for_backward({x, weight, bias.value_or(at::Tensor())});
-    return Product(x, weight, bias);
+    return LinearProduct(x, weight, bias);
   }
 
   static variable_list backward(AutogradContext* context, variable_list gradients) {
@@ -64,9 +58,22 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
     // A layer that differentiates within its own forward pass needs a graph of this too.
     if (at::GradMode::is_enabled())
       return {dy.mm(weight).view(saved[0].sizes()), dy.t().mm(x), bias_gradient};
-    return {Product(dy, weight.t()).view(saved[0].sizes()),
+    return {LinearProduct(dy, weight.t()).view(saved[0].sizes()),
             ParameterGradients::Defer(weight, x, dy) ? at::Tensor() : LinearWeightGradient(x, dy),
             bias_gradient};
+  }
+};
+
+struct FrozenFunction : torch::autograd::Function<FrozenFunction> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
+                            const std::optional<at::Tensor>& bias) {
+    context->save_for_backward({weight});
+    return LinearProduct(x, weight.to(x.scalar_type()), bias);
+  }
+
+  static variable_list backward(AutogradContext* context, variable_list gradients) {
+    const at::Tensor dy = gradients[0].contiguous();
+    return {LinearProduct(dy, context->get_saved_variables()[0].to(dy.scalar_type()).t()), {}, {}};
   }
 };
 
@@ -131,6 +138,16 @@ bool& PrefersOneDnn() {
   return prefers;
 }
 
+at::Tensor LinearProduct(const at::Tensor& x, const at::Tensor& weight,
+                         const std::optional<at::Tensor>& bias) {
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  return SuitsOneDnn(x, weight.size(0)) ? OneDnnProduct(x, weight, bias) : at::linear(x, weight, bias);
+}
+
+at::Tensor FrozenLinear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  return FrozenFunction::apply(x.contiguous(), weight, bias.defined() ? std::optional(bias) : std::nullopt);
+}
+
 at::Tensor FastLinear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
   const bool fits = weight.dim() == 2 && x.dim() >= 2 && x.size(-1) == weight.size(1) && x.numel() > 0 &&
                     IsCpuFloat(x) && IsCpuFloat(weight) && weight.is_contiguous() &&
@@ -138,7 +155,7 @@ at::Tensor FastLinear(const at::Tensor& x, const at::Tensor& weight, const at::T
   if (!fits) return at::linear(x, weight, bias);
   const auto offset = bias.defined() ? std::optional(bias.contiguous()) : std::nullopt;
   return at::GradMode::is_enabled() ? LinearFunction::apply(x.contiguous(), weight, offset)
-                                    : Product(x.contiguous(), weight, offset);
+                                    : LinearProduct(x.contiguous(), weight, offset);
 }
 
 at::Tensor LinearWeightGradient(const at::Tensor& x, const at::Tensor& dy) {

@@ -18,6 +18,13 @@ at::Tensor FastLinear(const at::Tensor& x, const at::Tensor& weight, const at::T
 // That gradient, from the input [rows, in] and the output's gradient [rows, out].
 at::Tensor LinearWeightGradient(const at::Tensor& x, const at::Tensor& dy);
 
+// The same for a weight and a bias that get no gradient. It keeps the weight as it is, which may be in
+// bfloat16, and does not keep x.
+at::Tensor FrozenLinear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+// The product alone, outside autograd.
+at::Tensor LinearProduct(const at::Tensor& x, const at::Tensor& weight,
+                         const std::optional<at::Tensor>& bias = {});
+
 // As at::gelu with "tanh".
 at::Tensor FastGelu(const at::Tensor& x);
 

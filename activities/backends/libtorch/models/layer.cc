@@ -6,20 +6,42 @@
 #include <cmath>
 #include <numbers>
 
-#include "activities/backends/values.h"
+#include "activities/backends/libtorch/models/operations.h"
 
 namespace swarmflow::training {
 
 Tensor Layer::AddParameter(const std::string& name, const std::vector<std::int64_t>& sizes,
                            Initializer initializer) {
+  if (!lora_.On()) return AddTrained(name, sizes, initializer);
+  const bool narrow = sizes.size() > 1 && lora_.base_precision == Precision::kBfloat16;
+  frozen_shapes_.push_back({name_ + '.' + name, sizes, narrow});
+  return frozen_.emplace_back(
+      at::empty(sizes, at::dtype(narrow ? at::kBFloat16 : at::kFloat).device(device_)));
+}
+
+Tensor Layer::AddTrained(const std::string& name, const std::vector<std::int64_t>& sizes,
+                         Initializer initializer) {
   shapes_.push_back({name_ + '.' + name, sizes});
   initializers_.push_back(initializer);
   return parameters_.emplace_back(at::empty(sizes, at::dtype(at::kFloat).device(device_)).requires_grad_());
 }
 
-Affine Layer::AddLinear(const std::string& name, std::int64_t in, std::int64_t out, double spread) {
-  return {AddParameter(name + ".weight", {out, in}, {spread}),
-          model_.bias ? AddParameter(name + ".bias", {out}, {}) : Tensor()};
+Affine Layer::AddLinear(const std::string& name, std::int64_t in, std::int64_t out, double spread,
+                        std::optional<bool> bias) {
+  Affine map{AddParameter(name + ".weight", {out, in}, {spread}),
+             bias.value_or(model_.bias) ? AddParameter(name + ".bias", {out}, {}) : Tensor()};
+  if (!lora_.Adapts(name)) return map;
+  // The first is PyTorch's Kaiming-uniform with a = sqrt(5). The second is zero, so the model starts
+  // unchanged.
+  map.down = AddTrained(name + ".lora_a", {lora_.rank, in},
+                        {.spread = 1 / std::sqrt(static_cast<double>(in)), .uniform = true});
+  map.up = AddTrained(name + ".lora_b", {out, lora_.rank}, {});
+  return map;
+}
+
+Tensor Layer::AddOutputMap(double spread) {
+  if (model_.Tied() && !lora_.On()) return {};
+  return AddParameter("out.weight", {model_.vocab, model_.width}, {spread});
 }
 
 Affine Layer::AddNorm(const std::string& name, std::int64_t width) {
@@ -31,21 +53,28 @@ LayerManifest Layer::DescribeEmbedding() const {
   // It moves memory, which is slower than multiplying.
   return {.parameters = shapes_,
           .cost = 32 * static_cast<double>(model_.width),
-          .activation_bytes = sizeof(float) * model_.width};
+          .activation_bytes = sizeof(float) * model_.width,
+          .frozen = frozen_shapes_};
 }
 
 LayerManifest Layer::DescribeBlock(int passes, std::int64_t kept_values) const {
-  LayerManifest manifest{.parameters = shapes_, .activation_bytes = sizeof(float) * kept_values};
+  LayerManifest manifest{
+      .parameters = shapes_, .activation_bytes = sizeof(float) * kept_values, .frozen = frozen_shapes_};
   const std::int64_t attention = model_.context * model_.heads * model_.HeadSize();
-  manifest.cost = passes * static_cast<double>(manifest.ParameterCount() + attention);
+  manifest.cost = (passes * static_cast<double>(manifest.ParameterCount() + attention)) +
+                  ((passes - 1) * static_cast<double>(manifest.FrozenCount()));
   return manifest;
 }
 
-LayerManifest Layer::DescribeHead() const {
+LayerManifest Layer::DescribeHead(bool keeps_logits) const {
+  const std::int64_t logits =
+      keeps_logits ? model_.vocab : model_.vocab * std::min(kLogitRows, model_.context) / model_.context;
   LayerManifest manifest{.parameters = shapes_,
-                         .borrowed_count = model_.Tied() ? model_.vocab * model_.width : 0,
-                         .activation_bytes = sizeof(float) * 2 * (model_.width + model_.vocab)};
-  manifest.cost = 3 * static_cast<double>(manifest.ParameterCount() + manifest.borrowed_count);
+                         .borrowed_count = model_.Tied() && !lora_.On() ? model_.vocab * model_.width : 0,
+                         .activation_bytes = sizeof(float) * 2 * (model_.width + logits),
+                         .frozen = frozen_shapes_};
+  manifest.cost = static_cast<double>((3 * (manifest.ParameterCount() + manifest.borrowed_count)) +
+                                      (2 * manifest.FrozenCount()));
   return manifest;
 }
 
@@ -59,6 +88,7 @@ LayerGradients Layer::Backward(const Tensor& input, const Tensor& output, const 
   if (tied_weight.defined()) others.push_back(tied_weight);
   if (input.requires_grad()) others.push_back(input);
   LayerGradients result{.parameters = ParameterGradients(parameters_)};
+  if (!output.requires_grad()) return result;  // A frozen embedding.
   const Tensors found = result.parameters.Differentiate(output, output_gradient, others);
   if (tied_weight.defined()) result.tied_gradient = found.front();
   if (input.requires_grad()) {
@@ -77,11 +107,12 @@ void Layer::Initialize(std::int64_t seed) {
     const KeyedRandom random(seed, shape.name);
     const Tensor draws = at::empty(shape.sizes, at::kDouble);
     auto* values = draws.data_ptr<double>();
-    for (std::int64_t i = 0; i < draws.numel(); ++i) values[i] = reach * ((2 * random.UniformAt(i)) - 1);
-    parameters_[index].copy_(draws.erfinv_()
-                                 .mul_(std::numbers::sqrt2 * initializers_[index].spread)
-                                 .add_(initializers_[index].mean)
-                                 .to(at::kFloat));
+    const Initializer& start = initializers_[index];
+    for (std::int64_t i = 0; i < draws.numel(); ++i)
+      values[i] = (start.uniform ? 1 : reach) * ((2 * random.UniformAt(i)) - 1);
+    const Tensor noise =
+        start.uniform ? draws.mul_(start.spread) : draws.erfinv_().mul_(std::numbers::sqrt2 * start.spread);
+    parameters_[index].copy_(noise.add_(start.mean).to(at::kFloat));
   }
 }
 
@@ -93,7 +124,8 @@ bool AllFinite(const Tensors& tensors) {
 
 std::unique_ptr<Layer> MakeLayer(const Config& config, int index, at::Device device) {
   if (config.model.IsReversible()) return MakeReversibleLayer(config, index, device);
-  return (config.model.IsCustom() ? MakeCustomLayer : MakeGpt2Layer)(config.model, index, device);
+  if (config.model.IsLlama()) return MakeLlamaLayer(config, index, device);
+  return (config.model.IsCustom() ? MakeCustomLayer : MakeGpt2Layer)(config, index, device);
 }
 
 }  // namespace swarmflow::training

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "activities/backends/libtorch/models/parameter_gradients.h"
-#include "swarmflow/model.h"
+#include "activities/backends/libtorch/models/pass.h"
 #include "training_sdk/manifest.h"
 #include "training_sdk/model_layout.h"
 
@@ -19,16 +19,12 @@ using Tensors = std::vector<Tensor>;
 // The standard deviation of a unit normal that is restricted to [-2, 2].
 inline constexpr double kTruncatedDeviation = 0.87962566103423978;
 
-// A parameter starts as `mean`, plus `spread` times a unit normal that is restricted to [-2, 2].
+// A parameter starts as `mean`, plus `spread` times a unit normal that is restricted to [-2, 2], or with
+// `uniform` times a number from [-1, 1).
 struct Initializer {
   double spread = 0;
   double mean = 0;
-};
-
-// The weight and the bias of a linear map or a LayerNorm. Either may be undefined.
-struct Affine {
-  Tensor weight;
-  Tensor bias;
+  bool uniform = false;
 };
 
 // What going backward through one layer gives.
@@ -47,7 +43,14 @@ class Layer {
   virtual ~Layer() = default;
 
   // Takes [batch, time, width], or tokens as [batch, time], and gives [batch, time, width] or logits.
-  [[nodiscard]] virtual Tensor Forward(const Tensor& input, models::Pass& pass) const = 0;
+  [[nodiscard]] virtual Tensor Forward(const Tensor& input, LayerPass& pass) const = 0;
+  // For the head: the loss of the pass's batch.
+  [[nodiscard]] virtual Tensor Loss(const Tensor& input, LayerPass& pass) const {
+    return pass.LossOfLogits(Forward(input, pass));
+  }
+  // Whether it takes its positions and its attention from the pass, so that it can go on from a
+  // KeyValueCache.
+  [[nodiscard]] virtual bool Continues() const { return false; }
 
   // A layer that can rebuild its input from its output overrides these two.
   [[nodiscard]] virtual bool Invertible() const { return false; }
@@ -65,34 +68,46 @@ class Layer {
 
   [[nodiscard]] const std::vector<ParameterShape>& Shapes() const { return shapes_; }
   [[nodiscard]] const Tensors& Parameters() const { return parameters_; }
+  [[nodiscard]] const std::vector<ParameterShape>& FrozenShapes() const { return frozen_shapes_; }
+  [[nodiscard]] const Tensors& Frozen() const { return frozen_; }
+  [[nodiscard]] at::Device Device() const { return device_; }
 
  protected:
-  Layer(const ModelConfig& model, int index, at::Device device)
-      : model_(model), name_(LayerName(model, index)), device_(device) {}
+  Layer(const Config& config, int index, at::Device device)
+      : model_(config.model), lora_(config.lora), name_(LayerName(model_, index)), device_(device) {}
 
   [[nodiscard]] const ModelConfig& Model() const { return model_; }
   [[nodiscard]] const std::string& Name() const { return name_; }
 
   // These add parameters, in the order of the calls. A name is one within the layer, and the values are left
-  // unset. A bias is added only with model.bias.
+  // unset. A bias is added only with model.bias. With LoRA they are frozen, and a linear map may get an
+  // adapter.
   Tensor AddParameter(const std::string& name, const std::vector<std::int64_t>& sizes,
                       Initializer initializer);
-  Affine AddLinear(const std::string& name, std::int64_t in, std::int64_t out, double spread);
+  Affine AddLinear(const std::string& name, std::int64_t in, std::int64_t out, double spread,
+                   std::optional<bool> bias = std::nullopt);
+  // The head's output map. It is undefined if the head uses the embedding's weight.
+  Tensor AddOutputMap(double spread);
   Affine AddNorm(const std::string& name, std::int64_t width);
 
   // Manifests for the usual kinds of layer. A block gives how many passes' worth of work it does for a
   // microbatch, and how many values it keeps of each token.
   [[nodiscard]] LayerManifest DescribeEmbedding() const;
   [[nodiscard]] LayerManifest DescribeBlock(int passes, std::int64_t kept_values) const;
-  [[nodiscard]] LayerManifest DescribeHead() const;
+  [[nodiscard]] LayerManifest DescribeHead(bool keeps_logits = true) const;
 
  private:
+  Tensor AddTrained(const std::string& name, const std::vector<std::int64_t>& sizes, Initializer initializer);
+
   const ModelConfig model_;
+  const LoraConfig lora_;
   const std::string name_;
   const at::Device device_;
   std::vector<ParameterShape> shapes_;
   std::vector<Initializer> initializers_;
   Tensors parameters_;
+  std::vector<ParameterShape> frozen_shapes_;
+  Tensors frozen_;
 };
 
 // This waits for the device.
@@ -102,8 +117,9 @@ bool AllFinite(const Tensors& tensors);
 // std::invalid_argument for one that is not known here.
 std::unique_ptr<Layer> MakeLayer(const Config& config, int index, at::Device device = at::kCPU);
 std::unique_ptr<Layer> MakeReversibleLayer(const Config& config, int index, at::Device device);
-std::unique_ptr<Layer> MakeGpt2Layer(const ModelConfig& model, int index, at::Device device);
-std::unique_ptr<Layer> MakeCustomLayer(const ModelConfig& model, int index, at::Device device);
+std::unique_ptr<Layer> MakeGpt2Layer(const Config& config, int index, at::Device device);
+std::unique_ptr<Layer> MakeLlamaLayer(const Config& config, int index, at::Device device);
+std::unique_ptr<Layer> MakeCustomLayer(const Config& config, int index, at::Device device);
 
 // Call it before any layer is made.
 void SetCustomModels(std::map<std::string, models::Model> by_name);

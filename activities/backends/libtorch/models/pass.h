@@ -7,30 +7,73 @@
 
 namespace swarmflow::training {
 
+// A linear map's weights, or a norm's. Any but the first may be undefined.
+struct Affine {
+  at::Tensor weight;
+  at::Tensor bias;
+  // With LoRA, the map adds a multiple of `up` times `down` times its input.
+  at::Tensor down;
+  at::Tensor up;
+};
+
+// A TokenBatch on a device. Each is [rows, time], and undefined where the batch has none.
+struct DeviceBatch {
+  DeviceBatch() = default;
+  DeviceBatch(const TokenBatch& batch, at::Device device);
+
+  at::Tensor inputs;
+  at::Tensor targets;
+  at::Tensor weights;
+  at::Tensor positions;
+  at::Tensor counted;  // Where the weights are not 0, as indices into all of them.
+};
+
+// What one layer's attention has seen of a text that is being generated.
+struct KeyValueCache {
+  at::Tensor key;
+  at::Tensor value;
+};
+
 // One microbatch's way forward through one layer.
 class LayerPass final : public models::Pass {
  public:
   // Without dropout.
-  explicit LayerPass(const Config& config, at::Tensor tied_weight = {})
-      : config_(config), tied_weight_(std::move(tied_weight)) {}
+  explicit LayerPass(const Config& config, at::Tensor tied_weight = {}, DeviceBatch batch = {})
+      : config_(config), tied_weight_(std::move(tied_weight)), batch_(std::move(batch)) {}
 
   // Turns dropout on. docs/internals/backends.md says how the masks follow from these.
   void Train(int layer, const Draw& draw, std::int64_t microbatch);
+  // The inputs follow `earlier` tokens, whose keys and values are in the cache. Attend adds theirs.
+  void Continue(KeyValueCache& cache, std::int64_t earlier);
 
   at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) override;
+  // Keys and values may have fewer heads, each for a group of the queries' heads.
   at::Tensor Attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value) override;
-  at::Tensor Dropout(const at::Tensor& x) override;
+  at::Tensor Dropout(const at::Tensor& x) override { return Drop(x, config_.model.dropout); }
   at::Tensor TiedWeight() override;
+  at::Tensor Positions(const at::Tensor& x) override;
+
+  // A linear map, with its adapter if it has one.
+  at::Tensor Project(const Affine& map, const at::Tensor& x);
+
+  // The batch's loss, from the logits, or from what the output map would turn into them.
+  [[nodiscard]] at::Tensor LossOfLogits(const at::Tensor& logits) const;
+  [[nodiscard]] at::Tensor LossOfProjection(const at::Tensor& x, const at::Tensor& weight) const;
+  [[nodiscard]] bool HasWeights() const { return batch_.weights.defined(); }
 
  private:
+  at::Tensor Drop(const at::Tensor& x, double rate);
+  // Which keys each query sees. Undefined if that is simply all up to its own.
+  [[nodiscard]] at::Tensor AllowedKeys(const at::Tensor& query, bool always) const;
+
   const Config& config_;
   at::Tensor tied_weight_;
+  DeviceBatch batch_;
   std::optional<KeyedRandom> random_;
   std::int64_t first_sample_ = 0;
   std::uint64_t masks_ = 0;
+  KeyValueCache* cache_ = nullptr;
+  std::int64_t earlier_ = 0;
 };
-
-// Rounds an operand or a result of a matrix product to the precision. All else stays in float32.
-at::Tensor RoundTo(Precision precision, const at::Tensor& x);
 
 }  // namespace swarmflow::training

@@ -6,23 +6,20 @@
 
 #include "activities/backends/libtorch/models/kernels.h"
 #include "activities/backends/libtorch/models/layer.h"
-#include "activities/backends/libtorch/models/pass.h"
+#include "activities/backends/libtorch/models/operations.h"
 
 namespace swarmflow::training {
 namespace {
 
-constexpr double kNormEpsilon = 1e-5;
-
 // Without a weight, the model has no norm here.
 Tensor Normalize(const Affine& norm, const Tensor& x) {
-  return norm.weight.defined() ? at::layer_norm(x, norm.weight.sizes(), norm.weight, norm.bias, kNormEpsilon)
-                               : x;
+  return norm.weight.defined() ? LayerNorm(x, norm.weight, norm.bias) : x;
 }
 
 class AffineLayer : public Layer {
  public:
   AffineLayer(const Config& config, int index, at::Device device)
-      : Layer(config.model, index, device), precision_(config.precision) {}
+      : Layer(config, index, device), precision_(config.precision) {}
 
  protected:
   [[nodiscard]] Tensor Narrow(const Tensor& x) const { return RoundTo(precision_, x); }
@@ -40,8 +37,8 @@ class Embed final : public AffineLayer {
  public:
   using AffineLayer::AffineLayer;
 
-  [[nodiscard]] Tensor Forward(const Tensor& tokens, models::Pass& /*pass*/) const override {
-    return at::embedding(token_, tokens) + position_.narrow(0, 0, tokens.size(1));
+  [[nodiscard]] Tensor Forward(const Tensor& tokens, LayerPass& /*pass*/) const override {
+    return Lookup(token_, tokens) + position_.narrow(0, 0, tokens.size(1));
   }
 
   [[nodiscard]] LayerManifest Describe() const override { return DescribeEmbedding(); }
@@ -55,7 +52,7 @@ class Head final : public AffineLayer {
  public:
   using AffineLayer::AffineLayer;
 
-  [[nodiscard]] Tensor Forward(const Tensor& x, models::Pass& /*pass*/) const override {
+  [[nodiscard]] Tensor Forward(const Tensor& x, LayerPass& /*pass*/) const override {
     return Linear(out_, Narrow(Normalize(norm_, x))).to(at::kFloat);
   }
 
@@ -74,7 +71,7 @@ class ReversibleBlock final : public AffineLayer {
   ReversibleBlock(const Config& config, int index, at::Device device)
       : AffineLayer(config, index, device), heads_(config.model.heads), f_attends_((index - 1) % 2 == 1) {}
 
-  [[nodiscard]] Tensor Forward(const Tensor& x, models::Pass& /*pass*/) const override {
+  [[nodiscard]] Tensor Forward(const Tensor& x, LayerPass& /*pass*/) const override {
     const Tensors halves = x.chunk(2, -1);
     const Tensor y1 = halves[0] + Branch(f_attends_, halves[1]);
     return at::cat({y1, halves[1] + Branch(!f_attends_, y1)}, -1);
@@ -119,7 +116,7 @@ class ReversibleBlock final : public AffineLayer {
     const Tensor query = by_head(query_);
     const Tensor key = by_head(key_);
     const Tensor value = by_head(value_);
-    const Tensor mixed = at::scaled_dot_product_attention(query, key, value, {}, 0, /*is_causal=*/true);
+    const Tensor mixed = Attention(query, key, value);
     return Linear(out_, Narrow(mixed.transpose(1, 2).flatten(2)));
   }
 

@@ -8,17 +8,14 @@ import numpy as np
 
 from swarmflow.stages import channels
 from swarmflow.stages.arithmetic import device, models
+from swarmflow.stages.arithmetic.batch import Batch
 from swarmflow.stages.arithmetic.layer_state import Gradient, LayerState
-from swarmflow.stages.arithmetic.stage import Stage, Tokens
+from swarmflow.stages.arithmetic.stage import Stage
 from swarmflow.stages.config import parse_config
 from swarmflow.v1.backend_pb2 import BackendCall as Call
 from swarmflow.v1.backend_pb2 import BackendReply as Reply
 
 type Answer = tuple[Reply, list[bytes]]
-
-
-def _tokens(call: Call) -> Tokens | None:
-    return np.array(call.tokens, np.int32).reshape(call.rows, -1) if call.tokens else None
 
 
 class Backend:
@@ -68,6 +65,8 @@ class Backend:
                 state.initialize()
             case Call.SET_TENSOR:
                 state.set_tensor(call.index, tensors[0])
+            case Call.SET_FROZEN:
+                state.set_frozen(call.index, tensors[0])
             case Call.PARSE_GRADIENT:
                 return Reply(objects=[self._keep(state.parse_gradient(tensors[0]))])
             case Call.UPDATE:
@@ -83,7 +82,9 @@ class Backend:
     def _on_stage(self, stage: Stage, call: Call, tensors: list[bytes]) -> Answer:
         match call.method:
             case Call.FORWARD:
-                return Reply(), stage.forward(call.index, _tokens(call), tensors, call.step, call.draw)
+                return Reply(), stage.forward(
+                    call.index, Batch.of(call, stage.context), tensors, call.step, call.draw
+                )
             case Call.BACKWARD:
                 return Reply(), stage.backward(call.index, call.loss_scale, tensors)
             case Call.LEND_TIED_WEIGHT:
@@ -99,7 +100,7 @@ class Backend:
                 gradients, summary = stage.finish(call.loss_scale)
                 return Reply(objects=map(self._keep, gradients), summary=summary), []
             case Call.EVALUATE:
-                output = stage.evaluate(call.rows, _tokens(call), tensors)
+                output = stage.evaluate(Batch.of(call, stage.context), tensors)
                 return (Reply(), output) if isinstance(output, list) else (Reply(loss_sum=output), [])
             case Call.PREDICT:
                 return Reply(), [np.asarray(stage.predict(jax.numpy.array([list(call.tokens)]))).tobytes()]

@@ -9,6 +9,15 @@ MAX_LANES = 8
 
 
 @dataclass(frozen=True)
+class LoraConfig:
+    rank: int = 0
+    alpha: float = 0
+    dropout: float = 0
+    targets: tuple[str, ...] = ()
+    base_precision: str = "float32"
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     type: str
     layers: int
@@ -23,9 +32,26 @@ class ModelConfig:
     bias: bool = True
     dropout: float = 0
     tie_embeddings: bool = False
-    options: tuple[
-        tuple[str, float], ...
-    ] = ()  # For a custom model. Pairs, because a layer must be hashable.
+    # For a custom model. Pairs, because a layer must be hashable.
+    options: tuple[tuple[str, float], ...] = ()
+    lora: LoraConfig = LoraConfig()
+    # For llama.
+    kv_heads: int = 0
+    mlp_width: int = 0
+    norm_eps: float = 1e-5
+    qkv_bias: bool = False
+    qk_norm: bool = False
+    sliding_window: int = 0
+    rope_base: float = 10_000
+    rope_factor: float = 1
+    rope_context: int = 0
+    rope_low_factor: float = 1
+    rope_high_factor: float = 4
+
+    @property
+    def shares_tied_weight(self) -> bool:
+        """A frozen head has a copy of the embedding instead."""
+        return self.tie_embeddings and not self.lora.rank
 
     @property
     def layer_names(self) -> list[str]:
@@ -73,7 +99,7 @@ class Config:
 # The keys of those sections that the workflow or the host acts on alone.
 _NOT_ARITHMETIC = {
     *("init_weights", "loss_scale"),
-    *("lr", "warmup_steps", "schedule", "min_lr", "clip", "clip_scope"),
+    *("lr", "warmup_steps", "schedule", "min_lr", "clip", "clip_scope", "start_step", "ramp_step", "ramp_lr"),
 }
 
 
@@ -88,6 +114,9 @@ def parse_config(text: str) -> Config:
             raise ValueError(f"the JAX backend does not know {name}.{key}; use a newer release")
         return kind(**{key: value for key, value in tree[name].items() if key in known})
 
+    if "lora" in tree:
+        tree["lora"]["targets"] = tuple(tree["lora"]["targets"])
+        tree["model"]["lora"] = section("lora", LoraConfig)
     return Config(
         section("model", ModelConfig),
         section("batch", BatchConfig),

@@ -20,5 +20,7 @@ def main() -> NoReturn:
     # The wheel's S3 client would look for certificate authorities where it was built.
     if authorities := ssl.get_default_verify_paths().cafile:
         os.environ.setdefault("AWS_CA_BUNDLE", authorities)
+    # The host runs swarmflow-data, which pip has put beside this program.
+    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.argv[0]).resolve().parent)])
     backend = [sys.executable, "-P", "-m", "swarmflow.stages.backend"]
     os.execv(host, ["swarmflow-jax-worker", *backend, "--", *sys.argv[1:]])

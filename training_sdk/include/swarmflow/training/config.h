@@ -2,18 +2,21 @@
 
 // A run's configuration, with its defaults. docs/training.md explains each key.
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace swarmflow::training {
 
-enum class DataFormat : std::uint8_t { kAuto, kText, kJsonl, kTokens };
+enum class DataFormat : std::uint8_t { kAuto, kText, kJsonl, kTokens, kCsv, kParquet };
+enum class LossOn : std::uint8_t { kAnswers, kAll };
 enum class Norm : std::uint8_t { kPre, kNone };
-enum class BackwardMode : std::uint8_t { kInvert, kStored };
-enum class Schedule : std::uint8_t { kConstant, kCosine };
+enum class BackwardMode : std::uint8_t { kInvert, kStored, kRecompute };
+enum class Schedule : std::uint8_t { kConstant, kCosine, kLinear };
 enum class ClipScope : std::uint8_t { kGlobal, kLayer };
 enum class WireFormat : std::uint8_t { kFloat32, kFloat16, kBfloat16, kUint16, kUint8 };
 enum class Balance : std::uint8_t { kMeasured, kEven };
@@ -25,7 +28,10 @@ struct DataConfig {
   std::string validation_path;
   DataFormat format = DataFormat::kAuto;
   std::string field = "text";
-  std::string tokenizer = "byte";  // Or "char", or the path of a tokenizer.json.
+  std::string tokenizer = "byte";    // Or "char", a tokenizer.json, its folder, or a model on the hub.
+  std::vector<std::string> exclude;  // Patterns of the files to leave out.
+  LossOn loss_on = LossOn::kAnswers;
+  std::optional<bool> packing;
 };
 
 struct EvalConfig {
@@ -33,8 +39,18 @@ struct EvalConfig {
   std::int64_t max_tokens = 262'144;
 };
 
+// Rotary positions. `factor` divides every frequency, or with a `context` the low ones, as Llama 3 does.
+struct RopeConfig {
+  double base = 10'000;
+  double factor = 1;
+  std::int64_t context = 0;
+  double low_factor = 1;
+  double high_factor = 4;
+};
+
 struct ModelConfig {
-  std::string type = "reversible";  // Or "gpt2", or "custom:" and the name that a worker gives a model.
+  std::string type =
+      "reversible";  // Or "gpt2", "llama", or "custom:" and the name that a worker gives a model.
   std::int64_t layers = 4;
   std::int64_t width = 128;
   std::int64_t heads = 4;
@@ -50,6 +66,16 @@ struct ModelConfig {
   std::optional<bool> tie_embeddings;     // Read it through Tied.
   std::map<std::string, double> options;  // For a custom model.
 
+  // For llama. Read the first two through KeyValueHeads and MlpWidth.
+  std::int64_t kv_heads = 0;
+  std::int64_t mlp_width = 0;
+  double norm_eps = 1e-5;
+  bool qkv_bias = false;
+  bool qk_norm = false;
+  std::int64_t sliding_window = 0;
+  RopeConfig rope;
+
+  [[nodiscard]] bool IsLlama() const { return type == "llama"; }
   [[nodiscard]] bool IsReversible() const { return type == "reversible"; }
   [[nodiscard]] bool IsCustom() const { return type.starts_with("custom:"); }
 
@@ -57,8 +83,27 @@ struct ModelConfig {
   [[nodiscard]] std::int64_t HeadSize() const {
     return head_size > 0 ? head_size : IsReversible() ? 16 : width / heads;
   }
+  [[nodiscard]] std::int64_t KeyValueHeads() const { return kv_heads > 0 ? kv_heads : heads; }
+  // By default a gated MLP's three matrices have the parameters that a plain one's two would.
+  [[nodiscard]] std::int64_t MlpWidth() const {
+    return mlp_width > 0 ? mlp_width : IsLlama() ? widening * width * 2 / 3 : widening * width;
+  }
   [[nodiscard]] bool Tied() const { return tie_embeddings.value_or(type == "gpt2"); }
   [[nodiscard]] bool Inverts() const { return IsReversible() && backward == BackwardMode::kInvert; }
+};
+
+struct LoraConfig {
+  std::int64_t rank = 0;  // Above 0, the model is frozen, and adapters are trained.
+  double alpha = 0;       // 0 means twice the rank.
+  double dropout = 0;
+  std::vector<std::string> targets;  // Such as "attn.query". Empty means every linear map of a block.
+  Precision base_precision = Precision::kFloat32;  // In which the frozen matrices are held.
+
+  [[nodiscard]] bool On() const { return rank > 0; }
+  [[nodiscard]] double Scale() const { return alpha > 0 ? alpha / static_cast<double>(rank) : 2; }
+  [[nodiscard]] bool Adapts(const std::string& map) const {
+    return On() && (targets.empty() || std::ranges::find(targets, map) != targets.end());
+  }
 };
 
 struct BatchConfig {
@@ -76,6 +121,11 @@ struct OptimizerConfig {
   double min_lr = 0;
   double clip = 0.25;
   ClipScope clip_scope = ClipScope::kGlobal;
+  std::int64_t start_step = 0;  // Where the schedule begins. A run sets it to that of its first epoch.
+  // A run sets these when it gets more steps: from that step on, the rate climbs from that value to the
+  // schedule's.
+  std::int64_t ramp_step = 0;
+  double ramp_lr = 0;
 };
 
 struct WireConfig {
@@ -116,10 +166,17 @@ struct Config {
   Precision precision = Precision::kFloat32;
   std::int64_t steps = 300;
   std::int64_t seed = 1;
+  std::int64_t epochs = 0;  // Above 0, the run works `steps` out from its data.
+  LoraConfig lora;
 
+  // Whether the head uses the embedding's own weight. A frozen head has a copy of it.
+  [[nodiscard]] bool SharesTiedWeight() const { return model.Tied() && !lora.On(); }
   [[nodiscard]] std::int64_t TokensPerStep() const {
     return batch.microbatches * batch.microbatch_size * model.context;
   }
 };
+
+// The rate that the configured warm-up and schedule give the step that starts from `step` updates.
+double LearningRateAt(const Config& config, std::int64_t step);
 
 }  // namespace swarmflow::training

@@ -51,6 +51,7 @@ struct Progress {
   std::optional<std::int64_t> best_step;  // The checkpoint that checkpoint.keep_best keeps.
   std::optional<double> best_validation_loss;
   std::optional<std::int64_t> rolling_back_to;  // Until that step has been saved, a rollback can be undone.
+  std::vector<std::string> warnings;            // What of the data has been cut or left out.
 };
 
 // A field without a value is null. Reading leaves a missing field at its default.

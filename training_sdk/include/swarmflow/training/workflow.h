@@ -65,8 +65,9 @@ inline constexpr Query<std::string(std::int64_t)> kRollBackCost{"rollback-cost"}
 inline constexpr Signal<Progress> kEvaluated{"evaluated"};
 
 enum class ExportFormat : std::uint8_t {
-  kSafetensors,  // One file.
-  kHuggingface,  // A folder that `transformers` loads. For gpt2 only.
+  kSafetensors,  // One file, with the weights that were trained.
+  kHuggingface,  // A folder that `transformers` loads, with any adapters merged in. For gpt2 and llama.
+  kPeft,         // A folder with the adapters of a LoRA run, which PEFT loads.
 };
 
 struct ExportRequest {

@@ -25,9 +25,6 @@ struct StepOptions {
   double clip = 0;  // The limit on the gradient's norm, within optimizer.clip_scope. 0 is no limit.
 };
 
-// The rate that the configured warm-up and schedule give the step that starts from `step` updates.
-double LearningRateAt(const Config& config, std::int64_t step);
-
 // A model on whatever workers there are, for use inside a workflow whose input is a Request.
 //
 // No call fails because a worker, a link or the store has. It waits instead, while the swarm places the

@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import jax
 from jax import Array
 
 from swarmflow.stages.arithmetic import operations
-from swarmflow.stages.arithmetic.layer import TIED, Layer, Parameter, Tensors
+from swarmflow.stages.arithmetic.layer import Layer, Parameter, Tensors
 from swarmflow.stages.arithmetic.operations import linear_parameters, norm_parameters
 from swarmflow.stages.config import ModelConfig
 
@@ -21,10 +20,8 @@ class _Part(Layer):
     precision: str
 
     def _kept(self, parameters: list[Parameter]) -> list[Parameter]:
-        return [each for each in parameters if self.model.bias or not each.name.endswith(".bias")]
-
-    def _drop(self, keys: Array | None, mask: int, x: Array) -> Array:
-        return x if keys is None else operations.dropout(x, keys[mask], self.model.dropout)
+        kept = [each for each in parameters if self.model.bias or not each.name.endswith(".bias")]
+        return operations.with_lora(self.model, kept)
 
 
 @dataclass(frozen=True)
@@ -34,20 +31,19 @@ class Embed(_Part):
         return 1
 
     def parameters(self) -> list[Parameter]:
-        return [
-            Parameter("token", (self.model.vocab, self.model.width), _SPREAD),
-            Parameter("position", (self.model.context, self.model.width), _SPREAD),
-        ]
+        token = Parameter("token", (self.model.vocab, self.model.width), _SPREAD)
+        return self._kept([token, Parameter("position", (self.model.context, self.model.width), _SPREAD)])
 
     def forward(self, weights: Tensors, x: Array, keys: Array | None) -> Array:
-        return self._drop(keys, 0, weights["token"][x] + weights["position"][: x.shape[1]])
+        run = operations.Pass(self.model, self.precision, weights, keys)
+        return run.drop(weights["token"][x].astype("float32") + weights["position"][run.positions(x)])
 
 
 @dataclass(frozen=True)
 class Block(_Part):
     @property
     def masks(self) -> int:
-        return 3
+        return 7
 
     def parameters(self) -> list[Parameter]:
         width, inner = self.model.width, self.model.heads * self.model.head_size
@@ -64,26 +60,29 @@ class Block(_Part):
         )
 
     def forward(self, weights: Tensors, x: Array, keys: Array | None) -> Array:
-        linear = partial(operations.linear, weights, precision=self.precision)
-        qkv = linear("attn.qkv", operations.normalize(weights, "attn.norm", x))
+        run = operations.Pass(self.model, self.precision, weights, keys)
+        qkv = run.project("attn.qkv", operations.normalize(weights, "attn.norm", x))
         query, key, value = (qkv.reshape(*x.shape[:2], 3, self.model.heads, -1)[:, :, i] for i in range(3))
-        mixed = operations.attend(query, key, value, self.precision, partial(self._drop, keys, 0))
-        y = x + self._drop(keys, 1, linear("attn.out", mixed))
-        hidden = jax.nn.gelu(linear("mlp.up", operations.normalize(weights, "mlp.norm", y)), approximate=True)
-        return y + self._drop(keys, 2, linear("mlp.down", hidden))
+        mixed = run.attend(query, key, value)
+        y = x + run.drop(run.project("attn.out", mixed))
+        hidden = jax.nn.gelu(
+            run.project("mlp.up", operations.normalize(weights, "mlp.norm", y)), approximate=True
+        )
+        return y + run.drop(run.project("mlp.down", hidden))
 
 
 @dataclass(frozen=True)
 class Head(_Part):
     def parameters(self) -> list[Parameter]:
         out = Parameter("out.weight", (self.model.vocab, self.model.width), _SPREAD)
-        return self._kept(norm_parameters("norm", self.model.width)) + (
-            [] if self.model.tie_embeddings else [out]
+        return self._kept(
+            norm_parameters("norm", self.model.width) + ([] if self.model.shares_tied_weight else [out])
         )
 
     def forward(self, weights: Tensors, x: Array, keys: Array | None) -> Array:
-        out = {"out.weight": weights[TIED if self.model.tie_embeddings else "out.weight"]}
-        return operations.linear(out, "out", operations.normalize(weights, "norm", x), self.precision)
+        return operations.Pass(self.model, self.precision, weights, keys).logits(
+            operations.normalize(weights, "norm", x)
+        )
 
 
 def make_layers(model: ModelConfig, precision: str) -> list[Layer]:

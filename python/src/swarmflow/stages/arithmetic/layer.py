@@ -11,16 +11,23 @@ type Tensors = dict[str, Array]
 
 # The name under which the head finds the embedding's first parameter.
 TIED = "tied"
+# With packed rows, every layer finds the tokens' places in their examples here, as int32 [batch, time].
+POSITIONS = "positions"
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """It starts as `mean`, plus `spread` times a unit normal that is restricted to [-2, 2]."""
+    """It starts as `mean`, plus `spread` times a unit normal that is restricted to [-2, 2].
+
+    With `uniform`, a number from [-1, 1) takes the normal's place.
+    """
 
     name: str  # Within its layer, such as "mlp.up.weight".
     shape: tuple[int, ...]
     spread: float = 0
     mean: float = 0
+    uniform: bool = False
+    frozen: str | None = None  # For a weight that is not trained: "float32" or "bfloat16".
 
     @property
     def count(self) -> int:
@@ -32,7 +39,7 @@ class Layer(ABC):
 
     @property
     def masks(self) -> int:
-        """How often it applies dropout in a pass."""
+        """How often it applies dropout in a pass, at most."""
         return 0
 
     @abstractmethod

@@ -35,13 +35,14 @@ def _adam(state: list[Tensors], gradients: Tensors, by: dict[str, float]) -> lis
 @jax.jit
 def all_finite(tensors: Any) -> Array:
     """Of any tree of arrays."""
-    return jnp.array([jnp.isfinite(tensor).all() for tensor in jax.tree.leaves(tensors)]).all()
+    return jnp.array([jnp.isfinite(tensor).all() for tensor in jax.tree.leaves(tensors)], bool).all()
 
 
 def _initial(parameter: Parameter, random: KeyedRandom) -> Floats:
     # The inverse of the normal's distribution function, on the part of its range that [-2, 2] maps to.
-    draws = erfinv(math.erf(2 / math.sqrt(2)) * (2 * random.uniform(parameter.count) - 1))
-    values = draws * (math.sqrt(2) * parameter.spread) + parameter.mean
+    draws = 2 * random.uniform(parameter.count) - 1
+    normal = erfinv(math.erf(2 / math.sqrt(2)) * draws) * (math.sqrt(2) * parameter.spread)
+    values = (draws * parameter.spread if parameter.uniform else normal) + parameter.mean
     return np.asarray(values, np.float32).reshape(parameter.shape)
 
 
@@ -64,7 +65,8 @@ class LayerState:
     def __init__(self, config: Config, index: int) -> None:
         self.layer = layers_of(config)[index]
         self.name = config.model.layer_names[index]
-        self.parameters = self.layer.parameters()
+        self.parameters = [each for each in self.layer.parameters() if not each.frozen]
+        self.frozen: Tensors = {}
         self._optimizer, self._seed = config.optimizer, config.seed
         zeros = jax.device_put({each.name: np.zeros(each.shape, np.float32) for each in self.parameters})
         self._state: list[Tensors] = [{}, zeros, dict(zeros)]  # The weights, and the two moments.
@@ -83,14 +85,19 @@ class LayerState:
         name, shape = self.parameters[place].name, self.parameters[place].shape
         self._state[part][name] = jax.device_put(np.frombuffer(data, np.float32).reshape(shape))
 
+    def set_frozen(self, index: int, data: bytes) -> None:
+        parameter = [each for each in self.layer.parameters() if each.frozen][index]
+        values = np.frombuffer(data, jnp.dtype(parameter.frozen))
+        self.frozen[parameter.name] = jax.device_put(values.reshape(parameter.shape))
+
     def serialize(self) -> bytes:
         return b"".join(_join(self.parameters, tensors) for tensors in self._state)
 
     def parse_gradient(self, data: bytes) -> Gradient:
-        ends = np.cumsum([each.count for each in self.parameters])
+        ends = np.cumsum([0, *(each.count for each in self.parameters)])
         if len(data) != 4 * ends[-1]:
             raise ValueError("a layer's values have the wrong size")
-        pairs = zip(self.parameters, np.split(np.frombuffer(data, np.float32), ends[:-1]), strict=True)
+        pairs = zip(self.parameters, np.split(np.frombuffer(data, np.float32), ends[1:])[:-1], strict=True)
         return Gradient(
             self.parameters, jax.device_put({each.name: part.reshape(each.shape) for each, part in pairs})
         )

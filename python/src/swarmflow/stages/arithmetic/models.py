@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import jax
 
-from swarmflow.stages.arithmetic import gpt2, passes, reversible
+from swarmflow.stages.arithmetic import gpt2, llama, passes, reversible
 from swarmflow.stages.arithmetic.layer import TIED, InvertibleLayer, Layer
 from swarmflow.stages.config import Config, ModelConfig
 from swarmflow.v1.stage_pb2 import LayerManifest
@@ -16,6 +16,7 @@ from swarmflow.v1.stage_pb2 import LayerManifest
 MODELS: dict[str, Callable[[ModelConfig, str], list[Layer]]] = {
     "reversible": reversible.make_layers,
     "gpt2": gpt2.make_layers,
+    "llama": llama.make_layers,
 }
 
 
@@ -26,7 +27,11 @@ def layers_of(config: Config) -> list[Layer]:
 
 
 def list_parameters(layer: Layer) -> LayerManifest:
-    return LayerManifest(parameters=[{"name": each.name, "sizes": each.shape} for each in layer.parameters()])
+    manifest = LayerManifest()
+    for each in layer.parameters():
+        listed = manifest.frozen if each.frozen else manifest.parameters
+        listed.add(name=each.name, sizes=each.shape, bfloat16=each.frozen == "bfloat16")
+    return manifest
 
 
 def describe(config: Config) -> list[LayerManifest]:
@@ -39,8 +44,9 @@ def describe(config: Config) -> list[LayerManifest]:
 def _describe(layer: Layer, model: ModelConfig, is_embed: bool, is_head: bool) -> LayerManifest:
     manifest = list_parameters(layer)
     shape: Callable[[tuple[int, ...], str], jax.ShapeDtypeStruct] = jax.ShapeDtypeStruct
-    weights = {each.name: shape(each.shape, "float32") for each in layer.parameters()}
-    if is_head and model.tie_embeddings:
+    weights = {each.name: shape(each.shape, "float32") for each in layer.parameters() if not each.frozen}
+    frozen = {each.name: shape(each.shape, each.frozen) for each in layer.parameters() if each.frozen}
+    if is_head and model.shares_tied_weight:
         weights[TIED] = shape((model.vocab, model.width), "float32")
         manifest.borrowed_count = model.vocab * model.width
 
@@ -48,7 +54,8 @@ def _describe(layer: Layer, model: ModelConfig, is_embed: bool, is_head: bool) -
     attention = 0 if is_head else model.context * model.heads * model.head_size
     work = 4 if model.backward == "invert" and isinstance(layer, InvertibleLayer) else 3
     count = sum(weight.size for weight in weights.values())
-    manifest.cost = 32 * model.width if is_embed else work * (count + attention)
+    frozen_count = sum(weight.size for weight in frozen.values())
+    manifest.cost = 32 * model.width if is_embed else work * (count + attention) + 2 * frozen_count
 
     # What the trace keeps for one more row is the activations, without the weights.
     sizes = []
@@ -57,7 +64,12 @@ def _describe(layer: Layer, model: ModelConfig, is_embed: bool, is_head: bool) -
         x = tokens if is_embed else shape((rows, model.context, model.width), "float32")
         keys = shape((layer.masks, rows), "uint32") if model.dropout and layer.masks else None
         kept = jax.eval_shape(
-            partial(passes.forward_traced, layer), weights, x, tokens if is_head else None, keys
+            partial(passes.forward_traced, layer),
+            weights,
+            frozen,
+            x,
+            (tokens, None) if is_head else None,
+            keys,
         )
         sizes.append(sum(each.size * each.dtype.itemsize for each in jax.tree.leaves(kept)))
     manifest.activation_bytes = (sizes[1] - sizes[0]) // model.context

@@ -11,28 +11,35 @@ from swarmflow.stages.arithmetic.layer import InvertibleLayer, Layer, Tensors
 
 # What a layer keeps of a microbatch for going backward: a tree of arrays that jax.vjp made.
 type Trace = Any
+# The tokens to predict, and what each one's loss is multiplied by. Without that, the loss is their mean.
+type Targets = tuple[Array, Array | None]
 
 
-def _output(layer: Layer, weights: Tensors, x: Array, targets: Array | None, keys: Array | None) -> Array:
-    y = layer.forward(weights, x, keys)
+def _output(
+    layer: Layer, weights: Tensors, fixed: Tensors, x: Array, targets: Targets | None, keys: Array | None
+) -> Array:
+    y = layer.forward(weights | fixed, x, keys)
     if targets is None:
         return y
-    return -jnp.take_along_axis(jax.nn.log_softmax(y), targets[..., None], -1).mean()
+    tokens, shares = targets
+    logs = jnp.take_along_axis(jax.nn.log_softmax(y), tokens[..., None], -1)
+    return -logs.mean() if shares is None else -(logs[..., 0] * shares).sum()
 
 
 @partial(jax.jit, static_argnums=0)
-def forward(layer: Layer, weights: Tensors, x: Array, targets: Array | None) -> Array:
-    """Gives the layer's output or, with `targets`, the mean loss. It drops nothing out."""
-    return _output(layer, weights, x, targets, None)
+def forward(layer: Layer, weights: Tensors, x: Array, targets: Targets | None) -> Array:
+    """Gives the layer's output or, with `targets`, the loss. It drops nothing out."""
+    return _output(layer, weights, {}, x, targets, None)
 
 
 @partial(jax.jit, static_argnums=0)
 def forward_traced(
-    layer: Layer, weights: Tensors, x: Array, targets: Array | None, keys: Array | None
+    layer: Layer, weights: Tensors, fixed: Tensors, x: Array, targets: Targets | None, keys: Array | None
 ) -> tuple[Array, Trace]:
+    """The layer finds `fixed` among its weights, and those get no gradient."""
     if jnp.issubdtype(x.dtype, jnp.integer):
-        return jax.vjp(lambda weights, _: _output(layer, weights, x, targets, keys), weights, None)
-    return jax.vjp(lambda weights, x: _output(layer, weights, x, targets, keys), weights, x)
+        return jax.vjp(lambda weights, _: _output(layer, weights, fixed, x, targets, keys), weights, None)
+    return jax.vjp(lambda weights, x: _output(layer, weights, fixed, x, targets, keys), weights, x)
 
 
 @jax.jit

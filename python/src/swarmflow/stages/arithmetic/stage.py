@@ -9,6 +9,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from swarmflow.stages.arithmetic import passes, wire
+from swarmflow.stages.arithmetic.batch import Batch
 from swarmflow.stages.arithmetic.gradient_sum import GradientSum, Piece
 from swarmflow.stages.arithmetic.layer import TIED, InvertibleLayer, Tensors
 from swarmflow.stages.arithmetic.layer_state import Gradient, LayerState, all_finite
@@ -17,16 +18,16 @@ from swarmflow.stages.keyed_random import KeyedRandom
 from swarmflow.v1.backend_pb2 import GradientPiece
 from swarmflow.v1.stage_pb2 import StepSummary
 
-# Windows of `context + 1` tokens. Each token but a window's last is an input, and the next its target.
-type Tokens = NDArray[np.int32]
-
 
 @dataclass
 class _Microbatch:
     """Its numbers stay on the device until the step's end."""
 
-    # By layer: the input and the trace, or None for a layer that will be inverted.
-    kept: list[tuple[Array, passes.Trace] | None] = field(default_factory=list)
+    batch: Batch
+    step: int
+    draw: int
+    # By layer: the input, and the trace unless it will be recomputed. None for a layer that will be inverted.
+    kept: list[tuple[Array, passes.Trace | None] | None] = field(default_factory=list)
     embedded: Array | None = None
     loss: Array | None = None
     forward_finite: Array | bool = True
@@ -39,6 +40,7 @@ class Stage:
 
     def __init__(self, config: Config, first: int, states: list[LayerState]) -> None:
         self._config = config
+        self.context = config.model.context
         self._first = first
         self._states = states
         self._has_embed = first == 0
@@ -48,7 +50,7 @@ class Stage:
         self._microbatches: dict[int, _Microbatch] = {}
         self._shared_finite: bool | None = None
         self._tied_sum = GradientSum(config.batch)
-        self._tied_name = states[0].parameters[0].name  # In a stage with the embedding.
+        self._tied_name = states[0].layer.parameters()[0].name  # In a stage with the embedding.
         self._borrowed: Array | None = None
 
     def lend_tied_weight(self) -> bytes:
@@ -58,11 +60,11 @@ class Stage:
         self._borrowed = self._parse_tied(data)
 
     def forward(
-        self, microbatch: int, tokens: Tokens | None, packed: list[bytes], step: int, draw: int
+        self, microbatch: int, batch: Batch, packed: list[bytes], step: int, draw: int
     ) -> list[bytes]:
         format = self._config.wire.activations
-        own = self._microbatches[microbatch] = _Microbatch()
-        x = self._input(tokens, packed, self._config.batch.microbatch_size)
+        own = self._microbatches[microbatch] = _Microbatch(batch, step, draw)
+        x = self._input(batch, packed)
         for index, state in enumerate(self._states):
             if index:
                 x = wire.round_trip(x, format)
@@ -70,11 +72,9 @@ class Stage:
                 own.kept.append(None)
                 x = passes.forward(state.layer, state.weights, x, None)
                 continue
-            keys = self._dropout_keys(state, step, draw, microbatch)
-            y, trace = passes.forward_traced(
-                state.layer, self._weights(state), x, self._targets(index, tokens), keys
-            )
-            own.kept.append((x, trace))
+            y, trace = self._trace(state, microbatch, x)
+            recomputed = self._config.model.backward == "recompute" and state.name.startswith("layers.")
+            own.kept.append((x, None if recomputed else trace))
             if self._inverting and self._has_embed and index == 0:
                 own.embedded = y
             x = y
@@ -91,9 +91,9 @@ class Stage:
         if self._has_head:
             dy = jax.device_put(np.float32(loss_scale / batch.microbatches))
         else:
-            dy = self._unpack(packed, 0, formats.gradients, batch.microbatch_size)
+            dy = self._unpack(packed, 0, formats.gradients, own.batch)
             if self._inverting:
-                y = self._unpack(packed, 1, formats.reconstructed, batch.microbatch_size)
+                y = self._unpack(packed, 1, formats.reconstructed, own.batch)
         for index, state in reversed(list(enumerate(self._states))):
             if index < len(self._states) - 1:
                 dy = wire.round_trip(dy, formats.gradients)
@@ -104,7 +104,8 @@ class Stage:
             if (kept := own.kept.pop()) is None:
                 y, dy, gradients = passes.invert(state.layer, state.weights, y, dy)
             else:
-                gradients, dy = passes.backward(kept[1], dy)
+                trace = self._trace(state, microbatch, kept[0])[1] if kept[1] is None else kept[1]
+                gradients, dy = passes.backward(trace, dy)
                 y = kept[0] if self._inverting else None
             if TIED in gradients:
                 self._tied_sum.add(microbatch, {TIED: gradients.pop(TIED)})
@@ -144,7 +145,7 @@ class Stage:
     def finish(self, loss_scale: float) -> tuple[list[Gradient], StepSummary]:
         """Ends the step, which must have every lane's gradient by now."""
         gradients = [each.take() for each in self._sums]
-        if self._config.model.tie_embeddings and self._has_embed:
+        if self._config.model.shares_tied_weight and self._has_embed:
             gradients[0][self._tied_name] += self._tied_sum.take()[TIED]
         self._tied_sum = GradientSum(self._config.batch)
         squared_norms = []
@@ -172,25 +173,39 @@ class Stage:
             Gradient(state.parameters, values) for state, values in zip(self._states, gradients, strict=True)
         ], summary
 
-    def evaluate(self, rows: int, tokens: Tokens | None, packed: list[bytes]) -> list[bytes] | float:
-        """Gives the packed output or, in the last stage, the loss summed over the tokens."""
+    def evaluate(self, batch: Batch, packed: list[bytes]) -> list[bytes] | float:
+        """Gives the packed output or, in the last stage, the loss summed over the targets."""
         format = self._config.wire.activations
-        x = self._input(tokens, packed, rows)
+        x = self._input(batch, packed)
         for index, state in enumerate(self._states):
             x = wire.round_trip(x, format) if index else x
-            x = passes.forward(state.layer, self._weights(state), x, self._targets(index, tokens))
-        return float(x) * rows * self._config.model.context if self._has_head else [wire.pack(x, format)]
+            targets = batch.targets if state.name == "head" else None
+            x = passes.forward(state.layer, self._weights(state) | state.frozen | batch.fixed, x, targets)
+        if not self._has_head:
+            return [wire.pack(x, format)]
+        assert batch.targets is not None
+        return float(x) * batch.rows * batch.time if batch.targets[1] is None else float(x)
 
     def predict(self, tokens: Array) -> Array:
         """For a stage that is the whole model: the logits after the last token of one row."""
         x = tokens
         for index, state in enumerate(self._states):
             x = wire.round_trip(x, self._config.wire.activations) if index else x
-            x = passes.forward(state.layer, self._weights(state), x, None)
+            x = passes.forward(state.layer, self._weights(state) | state.frozen, x, None)
         return x[0, -1]
 
+    def _trace(self, state: LayerState, microbatch: int, x: Array) -> tuple[Array, passes.Trace]:
+        own = self._microbatches[microbatch]
+        keys = self._dropout_keys(state, own.step, own.draw, microbatch)
+        targets = own.batch.targets if state.name == "head" else None
+        fixed = state.frozen | own.batch.fixed
+        traced: tuple[Array, passes.Trace] = passes.forward_traced(
+            state.layer, self._weights(state), fixed, x, targets, keys
+        )
+        return traced
+
     def _weights(self, state: LayerState) -> Tensors:
-        if not self._config.model.tie_embeddings or state.name != "head":
+        if not self._config.model.shares_tied_weight or state.name != "head":
             return state.weights
         tied = self._states[0].weights[self._tied_name] if self._has_embed else self._borrowed
         assert tied is not None
@@ -204,29 +219,20 @@ class Stage:
     def _dropout_keys(
         self, state: LayerState, step: int, draw: int, microbatch: int
     ) -> NDArray[np.uint32] | None:
-        if not self._config.model.dropout or not state.layer.masks:
+        if not (self._config.model.dropout or self._config.model.lora.dropout) or not state.layer.masks:
             return None
         random = KeyedRandom.of(self._config.seed, f"dropout.{state.name}").branch(step).branch(draw)
         rows = self._config.batch.microbatch_size
         by_sample = [random.branch(microbatch * rows + row).bits(0, state.layer.masks) for row in range(rows)]
         return np.stack(by_sample, 1).astype(np.uint32)
 
-    def _input(self, tokens: Tokens | None, packed: list[bytes], rows: int) -> Array:
+    def _input(self, batch: Batch, packed: list[bytes]) -> Array:
         if not self._has_embed:
-            return self._unpack(packed, 0, self._config.wire.activations, rows)
-        assert tokens is not None
-        inputs: Array = jax.device_put(tokens[:, :-1])
-        return inputs
+            return self._unpack(packed, 0, self._config.wire.activations, batch)
+        assert batch.inputs is not None
+        return batch.inputs
 
-    def _targets(self, index: int, tokens: Tokens | None) -> Tokens | None:
-        if not self._has_head or index < len(self._states) - 1:
-            return None
-        assert tokens is not None
-        return tokens[:, 1:]
-
-    def _unpack(self, packed: list[bytes], index: int, format: str, rows: int) -> Array:
+    def _unpack(self, packed: list[bytes], index: int, format: str, batch: Batch) -> Array:
         if index >= len(packed):
             raise ValueError("a message from another worker lacks a tensor")
-        return wire.unpack(
-            packed[index], format, (rows, self._config.model.context, self._config.model.width)
-        )
+        return wire.unpack(packed[index], format, (batch.rows, batch.time, self._config.model.width))

@@ -1,6 +1,0 @@
-cmake_minimum_required(VERSION 3.29)
-project(llama CXX)
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-find_package(swarmflow REQUIRED)
-add_executable(llama-worker llama.cc)
-target_link_libraries(llama-worker PRIVATE swarmflow::worker)

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.29)
+project(parallel CXX)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+find_package(swarmflow REQUIRED)
+add_executable(parallel-worker parallel.cc)
+target_link_libraries(parallel-worker PRIVATE swarmflow::worker)

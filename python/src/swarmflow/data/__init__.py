@@ -1,0 +1,1 @@
+"""The program swarmflow-data: reads records, tokenizes and downloads, with the reference libraries."""
