@@ -20,7 +20,7 @@ workflows/examples/             worker_sdk/include/ worker_sdk/examples/ trainin
 workflows/                      common/ worker_sdk/include/ training_sdk/
 activities/include/             training_sdk/include/
 activities/examples/            activities/include/
-activities/backends/libtorch/   activities/backends/ activities/include/ training_sdk/manifest.h training_sdk/model_layout.h
+activities/backends/libtorch/   activities/backends/ activities/include/ training_sdk/include/swarmflow/training/config.h training_sdk/manifest.h training_sdk/model_layout.h
 activities/backends/child/      activities/backends/ common/ training_sdk/
 activities/backends/            training_sdk/manifest.h training_sdk/model_layout.h
 activities/storage/             common/ training_sdk/ activities/backends/values.h

@@ -59,6 +59,7 @@ and run this command again."
 }
 
 ensure_environment() {
+  [[ ! -f $prefix/.complete ]] || return 0
   mkdir -p "$cache" || fail "cannot create $cache; set SWARMFLOW_CACHE to a writable folder"
   (
     flock 9

@@ -188,9 +188,8 @@ nlohmann::ordered_json TheirConfig(const ModelConfig& model, const Tokenizer* to
     const Theirs named =
         SettingOr(companion("tokenizer_config.json"), "eos_token", UsualEndOfText(*tokenizer).value_or(""));
     const Theirs token = named.is_object() ? SettingOr(named, "content", "") : named;
-    if (const auto id =
-            token.is_string() && token != "" ? tokenizer->IdOf(token.get<std::string>()) : std::nullopt)
-      end = *id;
+    const std::string text = token.is_string() ? token.get<std::string>() : "";
+    if (const auto id = text.empty() ? std::nullopt : tokenizer->IdOf(text)) end = *id;
   }
   theirs["bos_token_id"] = source.value("bos_token_id", end);
   theirs["eos_token_id"] = SettingOr(source, "eos_token_id", end);
