@@ -1,10 +1,12 @@
-# The interface that backends implement needs the standard library alone.
-add_library(backend STATIC backends/backend.cc)
+# The interface that backends implement, and the CPU's arithmetic, need the standard library alone.
+include(backends/cpu/sources.cmake)
+add_library(backend STATIC backends/backend.cc ${cpu_kernel_sources})
 target_link_libraries(backend PUBLIC training_headers PRIVATE $<BUILD_LOCAL_INTERFACE:swarmflow_options>)
 
 include(backends/libtorch/sources.cmake)
 swarmflow_library(libtorch_backend PRECOMPILED torch SOURCES ${libtorch_backend_sources} LINKS backend)
 swarmflow_public_headers(libtorch_backend)
+swarmflow_exact_arithmetic(backend libtorch_backend)
 
 swarmflow_library(child_backend SOURCES backends/child/backend_process.cc backends/child/child_backend.cc
   LINKS backend training_sdk)
@@ -32,7 +34,7 @@ add_library(swarmflow::training ALIAS training)
 
 swarmflow_library(stage_host PRECOMPILED grpc
   SOURCES
-    stage/fault_point.cc stage/held_layers.cc stage/hosted_run.cc stage/layer_loader.cc stage/stage_host.cc
+    stage/fault_point.cc stage/held_layers.cc stage/hosted_run.cc stage/layer_loader.cc stage/layer_snapshot.cc stage/stage_host.cc
     stage/stage_runner.cc stage/stage_work.cc transport/grpc_transport.cc
     worker/evaluate.cc worker/generate.cc worker/machine.cc worker/preparation.cc
     worker/run_activities.cc worker/run_gauges.cc

@@ -53,6 +53,13 @@ function(swarmflow_program name)
   endif()
 endfunction()
 
+# These compute what decides the weights, so no flag such as -march=native may fuse their multiplications and additions.
+function(swarmflow_exact_arithmetic)
+  foreach(name ${ARGN})
+    target_compile_options(${name} PRIVATE -ffp-contract=off)
+  endforeach()
+endfunction()
+
 # The current folder's include/ is the library's public API, and is installed.
 function(swarmflow_public_headers name)
   target_include_directories(${name} PUBLIC

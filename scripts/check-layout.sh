@@ -20,9 +20,10 @@ workflows/examples/             worker_sdk/include/ worker_sdk/examples/ trainin
 workflows/                      common/ worker_sdk/include/ training_sdk/
 activities/include/             training_sdk/include/
 activities/examples/            activities/include/
-activities/backends/libtorch/   activities/backends/ activities/include/ training_sdk/include/swarmflow/training/config.h training_sdk/manifest.h training_sdk/model_layout.h
+activities/backends/libtorch/   activities/backends/ activities/include/ training_sdk/include/swarmflow/training/config.h training_sdk/manifest.h training_sdk/model_layout.h training_sdk/portable_math.h
+activities/backends/cpu/        activities/backends/values.h training_sdk/include/swarmflow/training/config.h training_sdk/portable_math.h
 activities/backends/child/      activities/backends/ common/ training_sdk/
-activities/backends/            training_sdk/manifest.h training_sdk/model_layout.h
+activities/backends/            activities/backends/cpu/ training_sdk/manifest.h training_sdk/model_layout.h
 activities/storage/             common/ training_sdk/ activities/backends/values.h
 activities/data/                common/ training_sdk/ activities/backends/values.h activities/storage/
 activities/formats/             common/ training_sdk/ activities/storage/ activities/data/

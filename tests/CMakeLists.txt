@@ -21,8 +21,10 @@ swarmflow_test(unit
     unit/fault_policy_test.cc unit/placement_test.cc unit/run_state_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
     unit/time_test.cc ${PROJECT_SOURCE_DIR}/activities/worker/machine.cc
   LINKS training_examples)
+swarmflow_cpu_routines(wide kWideRoutines 16 -mavx2 -mfma)
 swarmflow_test(arithmetic PRECOMPILED torch
-  SOURCES arithmetic/golden_test.cc arithmetic/kernels_test.cc arithmetic/same_bits_test.cc LINKS libtorch_backend)
+  SOURCES arithmetic/digests_test.cc arithmetic/golden_test.cc arithmetic/kernels_test.cc arithmetic/same_bits_test.cc
+  LINKS libtorch_backend stage_host wide_routines)
 foreach(device cpu cuda)
   add_test(NAME device_${device} COMMAND swarmflow-check-device ${device} ${CMAKE_CURRENT_SOURCE_DIR}/golden/case-a.safetensors)
 endforeach()
@@ -50,7 +52,7 @@ add_dependencies(cluster_test ledger_worker)
 swarmflow_test(training SOURCES training/bad_input_test.cc training/cases_test.cc training/cli_test.cc training/device_test.cc
   training/local_test.cc training/models_test.cc)
 swarmflow_test(store SOURCES store/fake_s3.cc store/quirks_test.cc LINKS common_http)
-swarmflow_test(swarm SOURCES training/lost_work_test.cc training/steering_test.cc training/swarm_test.cc)
+swarmflow_test(swarm SOURCES training/lost_work_test.cc training/processors_test.cc training/steering_test.cc training/swarm_test.cc)
 swarmflow_test(fault SOURCES fuzz/parsers.cc training/fault_test.cc training/finetuning_test.cc)
 add_subdirectory(simulation)
 add_subdirectory(trainer_simulation)

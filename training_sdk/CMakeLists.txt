@@ -6,3 +6,4 @@ install(DIRECTORY include/ DESTINATION include)
 
 swarmflow_library(training_sdk SOURCES config_json.cc config_keys.cc manifest_proto.cc messages.cc progress.cc runs.cc schedule.cc
   LINKS sdk_core stage_messages training_headers)
+swarmflow_exact_arithmetic(training_sdk)

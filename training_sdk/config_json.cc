@@ -228,15 +228,14 @@ std::vector<std::string> ConfigDifferences(const Config& there, const Config& he
 
 const std::vector<std::string>& SettableKeys() {
   static const std::vector<std::string> keys = {
-      "optimizer.lr",       "optimizer.clip",         "wire.loss_scale",         "steps",
-      "placement.replicas", "checkpoint.every_steps", "checkpoint.every_minutes"};
+      "optimizer.lr",       "optimizer.clip",       "wire.loss_scale",        "steps",
+      "placement.replicas", "placement.arithmetic", "checkpoint.every_steps", "checkpoint.every_minutes"};
   return keys;
 }
 
-std::string ConfigValue(const Config& config, std::string_view key) {
-  return ConfigToJson(config)
-      .at(nlohmann::json::json_pointer('/' + absl::StrReplaceAll(key, {{".", "/"}})))
-      .dump();
+std::string ConfigValue(Config config, std::string_view key) {
+  const std::vector<ConfigKey> keys = KeysOf(config);
+  return std::ranges::find(keys, key, &ConfigKey::name)->get().dump();
 }
 
 }  // namespace swarmflow::training

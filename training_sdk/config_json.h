@@ -27,7 +27,7 @@ nlohmann::json ConfigToJson(const Config& config);
 // The keys that can change while a run goes on.
 const std::vector<std::string>& SettableKeys();
 // The JSON of one key, such as "optimizer.lr".
-std::string ConfigValue(const Config& config, std::string_view key);
+std::string ConfigValue(Config config, std::string_view key);
 
 inline bool NamesTokenizerFile(const DataConfig& data) {
   return data.tokenizer != "byte" && data.tokenizer != "char";

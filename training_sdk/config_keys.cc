@@ -289,6 +289,8 @@ std::vector<ConfigKey> KeysOf(Config& config) {
       Whole("placement.stall_seconds", config.placement.stall_seconds, 1, kMany),
       Whole("placement.wait_seconds", config.placement.wait_seconds, 0, kMany),
       Choice("placement.balance", config.placement.balance, {"measured", "even"}),
+      UsedIf(config.placement.arithmetic != Arithmetic::kExact,
+             Choice("placement.arithmetic", config.placement.arithmetic, {"exact", "any"})),
       Whole("threads", config.threads, 1, 256),
       Choice("precision", config.precision, {"float32", "bfloat16"}),
       Whole("steps", config.steps, 1, kMany),

@@ -18,9 +18,9 @@ inline double LayerCost(const Config& config, const LayerManifest& layer) {
   return overhead + layer.cost;
 }
 
-// The memory for the weights and two moments, a snapshot of them, the gradient tree's partial sums and one
-// microbatch's gradient. Frozen weights count once, and the largest also as the float32 copy that a product
-// takes.
+// The memory for the weights and two moments, the gradient tree's partial sums, and the copy that a
+// checkpoint takes if the store is slower than a step. Frozen weights count once, and the largest also as the
+// float32 copy that a product takes on a GPU.
 inline std::uint64_t StateBytes(const Config& config, const LayerManifest& layer) {
   const int partial_sums = std::bit_width(static_cast<std::uint64_t>(LaneCount(config.batch)));
   std::int64_t frozen = 0;
@@ -29,8 +29,8 @@ inline std::uint64_t StateBytes(const Config& config, const LayerManifest& layer
     frozen += shape.Bytes();
     if (shape.bfloat16) widened = std::max(widened, shape.Count());
   }
-  return frozen + (sizeof(float) * (widened + (layer.ParameterCount() * (7 + partial_sums)) +
-                                    (layer.borrowed_count * (4 + partial_sums))));
+  return frozen + (sizeof(float) * (widened + (layer.ParameterCount() * (6 + partial_sums)) +
+                                    (layer.borrowed_count * (3 + partial_sums))));
 }
 
 // The memory that one microbatch holds between its forward pass and its backward pass.

@@ -17,6 +17,8 @@ struct ParameterShape {
   std::vector<std::int64_t> sizes;
   bool bfloat16 = false;  // Only a frozen one may be. All others are float32.
 
+  // Weight decay applies to matrices, and not to biases or norms.
+  [[nodiscard]] bool Decays() const { return sizes.size() > 1; }
   [[nodiscard]] std::int64_t Bytes() const { return Count() * (bfloat16 ? 2 : 4); }
   [[nodiscard]] std::int64_t Count() const {
     return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies());

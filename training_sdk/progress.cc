@@ -37,6 +37,7 @@ void VisitProgress(auto& progress, auto field) {
   field("best_validation_loss", progress.best_validation_loss);
   field("rolling_back_to", progress.rolling_back_to);
   field("warnings", progress.warnings);
+  field("missing_replicas", progress.missing_replicas);
 }
 
 }  // namespace

@@ -1,7 +1,8 @@
 #include "training_sdk/schedule.h"
 
-#include <cmath>
 #include <numbers>
+
+#include "training_sdk/portable_math.h"
 
 namespace swarmflow::training {
 namespace {
@@ -20,7 +21,7 @@ double ScheduledRate(const Config& config, std::int64_t step) {
   const double span = optimizer.lr - optimizer.min_lr;
   return optimizer.min_lr + (optimizer.schedule == Schedule::kLinear
                                  ? span * (1 - done)
-                                 : span * (1 + std::cos(std::numbers::pi * done)) / 2);
+                                 : span * (1 + portable::SinCos(std::numbers::pi * done).cosine) / 2);
 }
 
 }  // namespace
@@ -29,8 +30,8 @@ double LearningRateAt(const Config& config, std::int64_t step) {
   const OptimizerConfig& optimizer = config.optimizer;
   const double scheduled = ScheduledRate(config, step);
   if (optimizer.ramp_lr == 0 || step < optimizer.ramp_step) return scheduled;
-  return std::min(scheduled, optimizer.ramp_lr *
-                                 std::pow(kRampGrowth, static_cast<double>(step - optimizer.ramp_step + 1)));
+  return std::min(scheduled,
+                  optimizer.ramp_lr * portable::Power(kRampGrowth, step - optimizer.ramp_step + 1));
 }
 
 double RampStart(const Config& before, const Config& after, std::int64_t step) {

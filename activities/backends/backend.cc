@@ -3,6 +3,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "activities/backends/cpu/kernels.h"
+
 namespace swarmflow::training {
 namespace {
 
@@ -21,6 +23,24 @@ void LayerState::Restore(bool with_moments, const Finder& find) {
 void LayerState::Deserialize(std::string_view bytes) {
   for (std::size_t index = 0; const TensorView& view : ViewsOf(Shapes(), bytes))
     SetTensor(index++, view.bytes);
+}
+
+void LayerState::UpdatePortably(const OptimizerConfig& config, std::int64_t step, double learning_rate,
+                                const Gradient& gradient, double factor) {
+  std::string state = Serialize();
+  const std::string slopes = gradient.Serialize();
+  const std::span all(reinterpret_cast<const float*>(slopes.data()), slopes.size() / sizeof(float));
+  if (state.size() != kPrefixes.size() * slopes.size())
+    throw std::invalid_argument("a layer's gradient has the wrong size");
+  std::int64_t first = 0;
+  for (const ParameterShape& shape : Shapes()) {
+    float* weights = reinterpret_cast<float*>(state.data()) + first;
+    cpu::UpdateByAdam(cpu::AdamStepOf(config, step, learning_rate, factor, shape.Decays()),
+                      all.subspan(first, shape.Count()), weights, weights + all.size(),
+                      weights + (2 * all.size()));
+    first += shape.Count();
+  }
+  Deserialize(state);
 }
 
 std::vector<TensorView> ViewsOf(const std::vector<ParameterShape>& shapes, std::string_view serialized) {

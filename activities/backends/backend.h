@@ -55,6 +55,9 @@ class LayerState {
   virtual void SetTensor(std::size_t index, std::string_view bytes) = 0;
   // All those tensors, one after another.
   [[nodiscard]] virtual std::string Serialize() const = 0;
+  // Their bytes where they lie, for as long as the layer lives. It gives nothing if they are not in this
+  // process's memory.
+  [[nodiscard]] virtual std::vector<std::string_view> InMemory() const { return {}; }
 
   // Throws std::invalid_argument if the size is wrong.
   [[nodiscard]] virtual std::shared_ptr<const Gradient> ParseGradient(std::string_view bytes) const = 0;
@@ -69,6 +72,10 @@ class LayerState {
   // These set the tensors from a file, or from what Serialize gave.
   void Restore(bool with_moments, const Finder& find);
   void Deserialize(std::string_view bytes);
+
+  // As Update, but with the arithmetic of backends/cpu, so that replicas of different kinds stay equal.
+  void UpdatePortably(const OptimizerConfig& config, std::int64_t step, double learning_rate,
+                      const Gradient& gradient, double factor);
 };
 
 // The tensors in what LayerState::Serialize gave, named as a checkpoint names them. Throws
@@ -101,6 +108,8 @@ class Stage {
     // Whether all that this stage's own passes gave was finite.
     bool forward_finite = true;
     bool backward_finite = true;
+    // The time that other threads have worked for the threads that ran its passes.
+    double helper_seconds = 0;
   };
 
   struct Evaluation {
@@ -149,6 +158,10 @@ class Backend {
   [[nodiscard]] virtual std::vector<std::string> Models() const = 0;
   // Throws std::invalid_argument, saying why, if it cannot run the configuration.
   [[nodiscard]] virtual Manifest Describe(const Config& config) const = 0;
+  // The device's kind of arithmetic, and whatever else decides this model's bits there. It may take seconds.
+  [[nodiscard]] virtual std::string ArithmeticFor(const Config& /*config*/) const {
+    return GetDevice().arithmetic;
+  }
 
   // The moments start at zero, and the weights are yet to be set.
   [[nodiscard]] virtual std::shared_ptr<LayerState> MakeLayerState(const Config& config, int index) const = 0;
@@ -156,6 +169,9 @@ class Backend {
   [[nodiscard]] virtual std::unique_ptr<Stage> MakeStage(
       const Config& config, int first, const std::vector<std::shared_ptr<LayerState>>& layers) const = 0;
 
+  // How many threads of this process may compute at once, the callers' included. The bits must not depend on
+  // it.
+  virtual void UseCores(int /*cores*/) const {}
   // The host calls it on each thread before that computes for a run.
   virtual void PrepareThread(const Config& /*config*/) const {}
   // Whether the error is the library's way of saying std::bad_alloc.

@@ -76,10 +76,18 @@ void HeldLayers::Advance(int layer, const Update& update) {
   if (!copy.state || copy.weights.version() != decision.step()) return;
   if (decision.clip_factors_size() != std::ssize(slots_))
     throw std::invalid_argument("a decision needs one clip factor for each layer");
+  for (const std::weak_ptr<LayerSnapshot>& each : copy.snapshots) {
+    if (const auto snapshot = each.lock()) snapshot->Detach();
+  }
+  copy.snapshots.clear();
   try {
     const double factor = decision.clip_factors(layer) / decision.loss_scale();
-    if (!decision.skip())
+    if (!decision.skip() && decision.portable()) {
+      copy.state->UpdatePortably(optimizer_, decision.step(), decision.learning_rate(), *update.gradient,
+                                 factor);
+    } else if (!decision.skip()) {
       copy.state->Update(decision.step(), decision.learning_rate(), *update.gradient, factor);
+    }
   } catch (const std::exception&) {
     Replace(slot, {});  // The layer is now of neither version.
     throw;
@@ -125,6 +133,17 @@ void HeldLayers::Read(int layer, const v1::WeightsId& weights, const std::stop_t
     throw StageFailure(kNotHeld,
                        std::format("it does not hold layer {} at step {}", layer, weights.version()));
   read(*copy.state);
+}
+
+std::shared_ptr<LayerSnapshot> HeldLayers::Snapshot(int layer, const v1::WeightsId& weights,
+                                                    const std::stop_token& stop) {
+  std::shared_ptr<LayerSnapshot> snapshot;
+  Read(layer, weights, stop, [&](const LayerState& state) {
+    if (!state.Finite()) return;
+    Copy& copy = slots_[layer].copy;
+    copy.snapshots.push_back(snapshot = std::make_shared<LayerSnapshot>(copy.state));
+  });
+  return snapshot;
 }
 
 std::optional<std::vector<TensorMessage>> HeldLayers::Fetch(const v1::FetchRequest& request) {

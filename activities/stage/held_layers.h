@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "activities/backends/backend.h"
+#include "activities/stage/layer_snapshot.h"
 #include "activities/transport/transport.h"
 
 namespace swarmflow::training {
@@ -17,7 +18,8 @@ namespace swarmflow::training {
 // a thread that was slow or stuck can then do no harm.
 class HeldLayers {
  public:
-  explicit HeldLayers(int count) : slots_(count) {}
+  explicit HeldLayers(const Config& config)
+      : optimizer_(config.optimizer), slots_(LayerCount(config.model)) {}
 
   // Fences off every earlier placement.
   void Fence(std::uint32_t placement);
@@ -40,6 +42,9 @@ class HeldLayers {
   // Waits while the layer is behind `weights`, and then calls `read` while nothing can change it.
   void Read(int layer, const v1::WeightsId& weights, const std::stop_token& stop,
             const std::function<void(const LayerState&)>& read);
+  // Waits as Read does. Null if the layer is not finite.
+  std::shared_ptr<LayerSnapshot> Snapshot(int layer, const v1::WeightsId& weights,
+                                          const std::stop_token& stop);
 
   // As Transport::Handlers::fetch.
   std::optional<std::vector<TensorMessage>> Fetch(const v1::FetchRequest& request);
@@ -57,6 +62,7 @@ class HeldLayers {
     std::uint32_t gradient_placement = 0;
     std::deque<Update> log;  // The last updates, while somebody follows.
     int updates_to_log = 0;
+    std::vector<std::weak_ptr<LayerSnapshot>> snapshots;  // Of this version.
   };
 
   struct Slot {
@@ -69,6 +75,7 @@ class HeldLayers {
   static void Replace(Slot& slot, Copy copy);
   void Advance(int layer, const Update& update);
 
+  const OptimizerConfig optimizer_;
   std::atomic<std::uint32_t> fence_ = 0;
   std::vector<Slot> slots_;
 };

@@ -20,7 +20,7 @@ HostedRun::HostedRun(v1::RunIdentity run, const WorkerResources& resources, Tran
       config_(resources.roots.Allowed(run_)),
       resources_(resources),
       transport_(transport),
-      layers_(std::make_shared<HeldLayers>(LayerCount(config_.model))) {}
+      layers_(std::make_shared<HeldLayers>(config_)) {}
 
 HostedRun::~HostedRun() { StopWork(placement_); }
 
@@ -137,11 +137,10 @@ v1::SnapshotResult HostedRun::Snapshot(const v1::SnapshotInput& input, const std
   const auto copies = std::make_shared<Copies>(input.folder(), input.weights().version());
   snapshot_ = nullptr;
   for (const auto layer : input.copied_layers()) {
-    layers_->Read(static_cast<int>(layer), input.weights(), stop, [&](const LayerState& state) {
-      if (!state.Finite())
-        throw StageFailure(kNotHeld, LayerName(config_.model, static_cast<int>(layer)) + " is not finite");
-      copies->layers[static_cast<int>(layer)] = {state.Shapes(), state.Serialize()};
-    });
+    auto& snapshot = copies->layers[static_cast<int>(layer)] =
+        layers_->Snapshot(static_cast<int>(layer), input.weights(), stop);
+    if (!snapshot)
+      throw StageFailure(kNotHeld, LayerName(config_.model, static_cast<int>(layer)) + " is not finite");
   }
   v1::SnapshotResult result;
   for (const auto layer : input.compared_layers()) {
@@ -155,18 +154,25 @@ v1::SnapshotResult HostedRun::Snapshot(const v1::SnapshotInput& input, const std
 }
 
 v1::SaveResult HostedRun::Save(const std::string& folder) {
-  std::shared_ptr<const Copies> copies = snapshot_;
+  const std::shared_ptr<Copies> copies = snapshot_;
   if (!copies || copies->folder != folder) throw StageFailure(kNotHeld, "it has no snapshot for " + folder);
   const RunFolder run_folder(config_.checkpoint.dir);
   run_folder.ExpectOwner(run_);
-  v1::SaveResult result;
-  for (const auto& [layer, copy] : copies->layers) {
-    *result.add_files() = WriteLayerFile(run_folder.CheckpointPath(folder), LayerName(config_.model, layer),
-                                         ViewsOf(copy.shapes, copy.bytes));
+  const std::scoped_lock lock(copies->writing);
+  for (auto next = copies->layers.begin(); next != copies->layers.end();) {
+    LayerSnapshot& snapshot = *next->second;
+    const v1::LayerFile file = WriteLayerFile(run_folder.CheckpointPath(folder),
+                                              LayerName(config_.model, next->first), [&](const auto& write) {
+                                                write(SafetensorsHeader(snapshot.Tensors()));
+                                                snapshot.Stream(write);
+                                              });
+    *copies->written.add_files() = file;
+    next = copies->layers.erase(next);
     FaultPoint("save", copies->step);
   }
-  snapshot_.compare_exchange_strong(copies, nullptr);
-  return result;
+  std::shared_ptr<Copies> saved = copies;
+  snapshot_.compare_exchange_strong(saved, nullptr);
+  return copies->written;
 }
 
 std::shared_ptr<StageRunner> HostedRun::Runner(std::uint32_t placement) {

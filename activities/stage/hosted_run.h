@@ -30,15 +30,13 @@ class HostedRun {
   [[nodiscard]] const v1::RunIdentity& Identity() const { return run_; }
 
  private:
-  struct LayerCopy {
-    std::vector<ParameterShape> shapes;
-    std::string bytes;
-  };
-
+  // A layer is either still to be written, or has its file.
   struct Copies {
     std::string folder;
     std::int64_t step = 0;
-    std::map<int, LayerCopy> layers;
+    std::mutex writing;
+    std::map<int, std::shared_ptr<LayerSnapshot>> layers;
+    v1::SaveResult written;
   };
 
   // Ends all that earlier placements were doing.
@@ -54,7 +52,7 @@ class HostedRun {
   Transport& transport_;
   const std::shared_ptr<HeldLayers> layers_;
   std::atomic<std::shared_ptr<Corpus>> corpus_;
-  std::atomic<std::shared_ptr<const Copies>> snapshot_;
+  std::atomic<std::shared_ptr<Copies>> snapshot_;
 
   std::mutex mutex_;
   std::uint32_t placement_ = 0;

@@ -83,6 +83,7 @@ void StageHost::ServeJoining(Registry& registry) {
                          const Config config = resources_.roots.Allowed(run);
                          CheckFiles(config, run);
                          *result.mutable_model() = ToProto(DescribeModel(resources_.backend, config));
+                         result.set_arithmetic(resources_.backend.ArithmeticFor(config));
                        } catch (const std::exception& error) {
                          Log().error("this worker cannot take part in run {}: {}", run.workflow_id(),
                                      error.what());

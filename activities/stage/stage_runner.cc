@@ -218,6 +218,7 @@ void StageRunner::Record(const Turn& turn, Outcome outcome, double seconds) {
   if (turn.key.kind <= Kind::kBackward) NotePass(turn.key, seconds);
   if (outcome.summary) {
     summarized_ = true;
+    timing_.set_busy_seconds(timing_.busy_seconds() + outcome.summary->busy_seconds());
     outcome.summary->MergeFrom(timing_);
     job.result = Encode(*outcome.summary);
   }

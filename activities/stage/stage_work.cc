@@ -117,6 +117,7 @@ v1::StepSummary StageWork::Summarize(const v1::SummarizeInput& input,
   }
   result.mutable_losses()->Assign(summary.losses.begin(), summary.losses.end());
   if (summary.reconstruction_error) result.set_reconstruction_error(*summary.reconstruction_error);
+  result.set_busy_seconds(summary.helper_seconds);
   result.set_forward_not_finite(!summary.forward_finite);
   result.set_backward_not_finite(!summary.backward_finite);
   return result;

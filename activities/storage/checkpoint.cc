@@ -40,12 +40,13 @@ auto ReadOrThrowDamaged(const fs::path& folder, Read read) {
 
 }  // namespace
 
-v1::LayerFile WriteLayerFile(const fs::path& folder, const std::string& layer,
-                             const std::vector<TensorView>& tensors) {
+v1::LayerFile WriteLayerFile(
+    const fs::path& folder, const std::string& layer,
+    const std::function<void(const std::function<void(std::string_view)>&)>& produce) {
   const std::unique_ptr<Upload> file = StoreOf(folder).Create(LayerPath(folder, layer));
   Sha256 digest;
   v1::LayerFile written;
-  WriteSafetensors(tensors, [&](std::string_view bytes) {
+  produce([&](std::string_view bytes) {
     file->Append(bytes);
     digest.Add(bytes);
     written.set_size(written.size() + bytes.size());

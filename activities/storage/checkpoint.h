@@ -13,9 +13,11 @@
 
 namespace swarmflow::training {
 
-// Writes and syncs one layer's weights and moments.
-v1::LayerFile WriteLayerFile(const fs::path& folder, const std::string& layer,
-                             const std::vector<TensorView>& tensors);
+// Writes and syncs one layer's weights and moments. `produce` hands its argument the bytes of a safetensors
+// file.
+v1::LayerFile WriteLayerFile(
+    const fs::path& folder, const std::string& layer,
+    const std::function<void(const std::function<void(std::string_view)>&)>& produce);
 
 // Checks that every layer's file is there, writes the manifest, and returns its digest.
 std::string WriteManifest(const fs::path& folder, const v1::CommitCheckpointInput& commit);

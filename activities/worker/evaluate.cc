@@ -46,6 +46,7 @@ MeanLoss EvaluateModel(const Backend& backend, Config config, const fs::path& ch
   const std::unique_ptr<Stage> model = checkpoint_folder.empty()
                                            ? LoadPretrained(backend, config)
                                            : LoadModel(backend, config, Checkpoint(checkpoint_folder));
+  backend.UseCores(UsableCores());
   std::vector<double> sums(split.batches);
   std::atomic<std::int64_t> next = 0;
   std::vector<std::future<void>> threads(

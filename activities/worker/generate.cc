@@ -8,6 +8,7 @@
 #include "activities/data/tokenizers/unicode.h"
 #include "activities/stage/layer_loader.h"
 #include "activities/storage/errors.h"
+#include "activities/worker/machine.h"
 #include "common/log.h"
 
 namespace swarmflow::training {
@@ -68,6 +69,7 @@ Prompt EncodePrompt(const Tokenizer& tokenizer, std::optional<DataProgram>& prog
 
 std::unique_ptr<Stage> LoadModel(const Backend& backend, const Config& config, const Checkpoint& checkpoint) {
   InitialWeights initial(checkpoint);
+  backend.UseCores(UsableCores());
   backend.PrepareThread(config);
   std::vector<std::shared_ptr<LayerState>> layers;
   for (int layer = 0; layer < LayerCount(config.model); ++layer)

@@ -71,6 +71,8 @@ class DeviceSession {
                      options.credentials)
             .Resources();
     const Device& device = resources.backend.GetDevice();
+    if (device.IsCpu())
+      resources.backend.UseCores(resources.cores * static_cast<int>(options.backends.size()));
     Log().info("computing on {}", device.arithmetic);
     const std::string advertise =
         options.advertise.empty() ? "" : PortAfter(Address::Parse(options.advertise), index).ToString();

@@ -13,6 +13,7 @@
 
 #include "activities/backends/libtorch/allocator.h"
 #include "activities/backends/libtorch/device.h"
+#include "activities/backends/libtorch/torch_backend.h"
 #include "bench/device/solo.h"
 
 namespace swarmflow::bench {
@@ -143,7 +144,7 @@ int CheckDevice(const std::vector<std::string>& arguments) {
   }
   std::cout << device.name << ": " << device.arithmetic << '\n';
   const auto size = [&](int index) { return std::stoi(arguments.at(index + 2)); };
-  training::UseThreads(arguments.size() > 2 ? size(5) : 1);
+  training::TorchBackend(device).UseCores(arguments.size() > 2 ? size(5) : 1);
 
   bool passed = true;
   for (const BackwardMode mode : {BackwardMode::kInvert, BackwardMode::kStored}) {

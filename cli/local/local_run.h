@@ -15,7 +15,7 @@ class LocalRun {
   static constexpr const char* kId = "local";
 
   struct Options {
-    int workers = 2;
+    int workers = 1;  // One process uses all the cores, and sends no tensors.
     std::string device = "cpu";
     std::string ui;  // For the server's --ui, unless it is empty.
     fs::path worker_program;

@@ -88,8 +88,7 @@ void ProgressView::SayWhatChanged(const Progress& progress) {
     Say(std::format("validation loss {:.4f}", *progress.validation_loss));
   }
   if (!progress.reproducible && shown_.reproducible) {
-    Say("layers have moved to another kind of processor, or run on a faulty one, so this run's bits cannot "
-        "be "
+    Say("this run has used more than one kind of arithmetic, or a faulty worker, so its bits cannot be "
         "reproduced");
   }
   for (const std::string& warning : progress.warnings) {

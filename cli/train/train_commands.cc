@@ -60,6 +60,7 @@ void PrintProgress(const Globals& globals, const Progress& progress) {
   if (!progress.stages.empty()) rows.push_back({"layers", DescribeStages(progress)});
   for (const Progress::Excluded& excluded : progress.excluded)
     rows.push_back({"left out", excluded.worker + ": " + excluded.reason});
+  for (const std::string& reason : progress.missing_replicas) rows.push_back({"missing replica", reason});
   if (!progress.settings.empty()) rows.push_back({"changed", ShowPairs(progress.settings)});
   if (progress.recoveries > 0) {
     rows.push_back({"recoveries", std::format("{}, with {} steps recomputed", progress.recoveries,
@@ -67,8 +68,7 @@ void PrintProgress(const Globals& globals, const Progress& progress) {
   }
   add("last recovery", progress.last_recovery, "{}");
   if (!progress.reproducible)
-    rows.push_back(
-        {"reproducible", "no: layers have moved to another kind of processor, or run on a faulty one"});
+    rows.push_back({"reproducible", "no: it has used more than one kind of arithmetic, or a faulty worker"});
   add("weights sha256", progress.weights_sha256, "{}");
   globals.Print(nlohmann::json(progress), rows);
 }

@@ -1,4 +1,4 @@
-"""A real training run on one C++ worker and one JAX worker."""
+"""Real training runs on one C++ worker and one JAX worker."""
 
 import json
 import signal
@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from support.processes import BIN, COMMANDS, ROOT, wait_until
-from swarmflow.v1.types_pb2 import RUN_STATUS_RUNNING
 
 # Its layers have the shapes of a conformance test's, whose compiled code is in the cache.
 TINY = {
@@ -15,7 +14,7 @@ TINY = {
     "model": {"layers": 4, "width": 16, "heads": 2, "head_size": 4, "context": 8},
     "batch": {"microbatches": 2, "microbatch_size": 2},
     "checkpoint": {"every_steps": 20},
-    "steps": 100,
+    "steps": 1_000_000,
 }
 
 SMALL = {
@@ -29,115 +28,114 @@ SMALL = {
 
 
 class Pair:
-    """The two workers, on a task queue of their own."""
+    """The two workers and their run, on a task queue of their own."""
 
-    def __init__(self, cluster, folder, config, text):
-        self._cluster, self._folder, self._text = cluster, folder, text
-        self._queue = folder.name
-        self._faults = folder / "faults"
-        self._faults.mkdir()
-        # Where the model is cut decides which layers get whose arithmetic, so it must not depend on speed.
-        placement = {"balance": "even", "wait_seconds": 600}
-        (folder / "config.json").write_text(json.dumps(config | {"placement": placement}))
-        self.cpp = cluster.start_worker([BIN / "swarmflow-worker"], self._queue, "cpp", "--cores", "1")
-        self.start_jax()
+    def __init__(self, cluster, folder):
+        self._cluster, self._folder, self.id = cluster, folder, folder.name
+        self.workers = {}
+        self._started = [
+            cluster.start_worker([BIN / "swarmflow-worker"], self.id, "workflows", "--roles", "workflows")
+        ]
 
-    def start_jax(self):
-        faults = {"SWARMFLOW_FAULT_DIR": str(self._faults)}
-        self.jax = self._cluster.start_worker(
-            COMMANDS["jax"], self._queue, "jax", "--cores", "1", environment=faults
+    def add(self, name):
+        command = COMMANDS["jax"] if name.startswith("jax") else [BIN / "swarmflow-worker"]
+        self.workers[name] = self._cluster.start_worker(
+            command, self.id, name, "--cores", "1", "--roles", "stages"
         )
+        self._started.append(self.workers[name])
 
-    def start(self, name, *faults):
-        for fault in faults:
-            (self._faults / fault).touch()
-        self.id = f"{self._queue}-{name}"
-        flags = ["--id", self.id, "--task-queue", self._queue, "--data", self._text]
-        folder = f"checkpoint.dir={self._folder / name}"
+    def kill(self, name):
+        assert self.workers.pop(name).kill() == -signal.SIGKILL
+
+    def start(self, config, text=ROOT / "LICENSE", **placement):
+        placement |= {"balance": "even", "wait_seconds": 600}
+        (self._folder / "config.json").write_text(json.dumps(config | {"placement": placement}))
+        flags = ["--id", self.id, "--task-queue", self.id, "--data", text]
+        folder = f"checkpoint.dir={self._folder / 'checkpoints'}"
         self._cluster.swarmctl("train", "start", self._folder / "config.json", *flags, "--set", folder)
 
-    def step(self):
-        memo = self._cluster.client.describe(self.id).memo
-        return json.loads(memo["progress"].data)["step"] if "progress" in memo else 0
+    def train(self, command, *arguments):
+        return self._cluster.swarmctl("train", command, self.id, *arguments)
 
-    def has_ended(self):
-        return self._cluster.client.describe(self.id).run.status != RUN_STATUS_RUNNING
+    def progress(self):
+        memo = self._cluster.client.describe(self.id).memo
+        return (
+            json.loads(memo["progress"].data)
+            if "progress" in memo
+            else {"step": 0, "stages": [], "status": "running"}
+        )
 
     def wait(self, condition, what):
-        """For as long as the run makes progress."""
-        while not condition():
-            step = self.step()
-            wait_until(lambda step=step: condition() or self.step() != step, what, pause=0.25)
+        wait_until(lambda: condition(self.progress()), what, pause=0.1)
+        return self.progress()
 
-    def finish(self):
-        self.wait(self.has_ended, "the run to end")
-        found = self._cluster.swarmctl("train", "describe", self.id)
-        assert found["status"] == "completed", found
-        assert sorted(stage["workers"] for stage in found["stages"]) == [["cpp"], ["jax"]]
-        assert found["reproducible"]
-        return found
-
-    def kill_jax_at_its_fault(self):
-        self.wait(self.jax.is_frozen, "the fault point")
-        assert self.jax.kill() == -signal.SIGKILL
-        self.start_jax()
-
-    def stop_jax_at_its_fault(self):
-        self.wait(self.jax.is_frozen, "the fault point")
-        self.jax.send(signal.SIGTERM)
-        self.jax.send(signal.SIGCONT)
-        assert self.jax.wait() == 0
-        assert "handing over" in self.jax.log.read_text()
-        self.start_jax()
-
-    def compare(self, kills, stops=()):
-        """Trains undisturbed, and then with SIGKILL and SIGTERM at fault points. Describes both runs."""
-        self.start("calm")
-        calm = self.finish()
-        self.start("disturbed", *kills, *stops)
-        for _ in kills:
-            self.kill_jax_at_its_fault()
-        for _ in stops:
-            self.stop_jax_at_its_fault()
-        disturbed = self.finish()
-        assert not list(self._faults.iterdir())
-        assert disturbed["steps_recomputed"] > calm["steps_recomputed"] == 0
-        assert disturbed["weights_sha256"] == calm["weights_sha256"] is not None
-        return calm, disturbed
+    def train_on(self, *stages, steps=25):
+        """Until the stages have these workers, and have made some steps."""
+        placed = self.wait(
+            lambda now: sorted(sorted(each["workers"]) for each in now["stages"]) == list(stages),
+            f"the stages {stages}",
+        )
+        return self.wait(lambda now: now["step"] >= placed["step"] + steps, "some steps")
 
     def close(self):
-        for worker in (self.cpp, self.jax):
+        for worker in self._started:
             worker.kill()
 
 
 @pytest.fixture
-def new_pair(cluster, tmp_path):
-    pairs = []
-
-    def make(config, text=ROOT / "LICENSE"):
-        pairs.append(Pair(cluster, tmp_path, config, text))
-        return pairs[-1]
-
-    yield make
-    for pair in pairs:
-        pair.close()
+def pair(cluster, tmp_path):
+    made = Pair(cluster, tmp_path)
+    yield made
+    made.close()
 
 
-def test_killing_or_stopping_the_jax_worker_changes_no_weight(new_pair):
-    calm, disturbed = new_pair(TINY).compare(kills=["update-33"], stops=["backward-75"])
+def test_replicas_of_two_kinds_stay_equal_and_either_can_be_killed(pair):
+    pair.add("cpp")
+    pair.start(TINY, replicas=2)
+    pair.train_on(["cpp"])
+    pair.add("jax")
+    apart = pair.wait(lambda now: now["excluded"], "the reason why the JAX worker is idle")
+    assert "placement.arithmetic=any" in apart["excluded"][0]["reason"]
+    assert "another kind of arithmetic" in apart["missing_replicas"][0]
+    assert apart["reproducible"]
 
-    assert calm["validation_loss"] < 4.5  # It starts above 5.5.
-    # The kill goes back to the checkpoint of step 20, and the hand-over loses nothing.
-    assert disturbed["steps_recomputed"] <= 13
+    pair.train("set", "placement.arithmetic=any")
+    together = pair.train_on(["cpp", "jax"])
+    # Each step compares the replicas' weights, and a difference would be a recovery.
+    assert (together["recoveries"], together["reproducible"], together["missing_replicas"]) == (0, False, [])
+
+    pair.kill("cpp")
+    pair.train_on(["jax"])
+    pair.add("cpp2")
+    pair.train_on(["cpp2", "jax"])
+    pair.kill("jax")
+    end = pair.train_on(["cpp2"])
+    assert (end["steps_recomputed"], end["pauses"]) == (0, 0)
+    assert "differ" not in json.dumps(pair.train("events"))
+    assert end["loss"] < 4.5  # It starts above 5.5.
+
+
+def test_a_run_that_begins_on_both_claims_nothing_and_waits_for_neither(pair):
+    pair.add("cpp")
+    pair.add("jax")
+    pair.start(TINY)
+    assert not pair.train_on(["cpp"], ["jax"])["reproducible"]
+    pair.workers["jax"].send(signal.SIGTERM)
+    assert pair.workers["jax"].wait() == 0
+    assert pair.train_on(["cpp"])["steps_recomputed"] == 0
 
 
 @pytest.mark.slow
-def test_the_pair_learns_shakespeare_and_survives_kills(new_pair, request):
+def test_the_pair_learns_shakespeare(pair, request):
     text = Path(request.config.getoption("--text") or "")
     if not text.is_file():
         pytest.skip("give the absolute path of tinyshakespeare.txt with --text=FILE")
+    pair.add("cpp")
+    pair.add("jax")
+    pair.start(SMALL, text)
+    for step in range(10, 301, 10):
+        pair.wait(lambda now, step=step: now["step"] >= step, f"step {step}")
 
-    calm, killed = new_pair(SMALL, text).compare(kills=["backward-70", "update-160", "save-250"])
-
-    print(json.dumps(calm), json.dumps(killed), sep="\n")
-    assert calm["validation_loss"] <= 2.20
+    end = pair.wait(lambda now: now["status"] == "completed", "the run to end")
+    print(json.dumps(end))
+    assert end["validation_loss"] <= 2.20

@@ -32,8 +32,7 @@ class Pipeline {
       for (int first = 0; const int end : copy.cuts) {
         Part& part = parts_.emplace_back(plan_.pipelines_size() - 1, first);
         pipeline.add_stages()->set_first_layer(first);
-        for (; first < end; ++first)
-          part.layers.emplace_back(training::TorchBackend().MakeLayerState(config, first))->Initialize();
+        for (; first < end; ++first) part.layers.push_back(FirstState(first));
         part.stage = training::TorchBackend().MakeStage(config, part.first, part.layers);
       }
     }
@@ -48,7 +47,7 @@ class Pipeline {
 
   training::StepResult Step(const std::vector<training::TokenBatch>& microbatches) {
     for (int copy = 0; copy < plan_.pipelines_size(); ++copy) RunPasses(copy, microbatches);
-    if (plan_.pipelines_size() > 1 || config_.model.Tied()) Exchange();
+    if (plan_.pipelines_size() > 1 || config_.SharesTiedWeight()) Exchange();
     std::vector<training::Stage::Summary> summaries;
     std::vector<v1::StepSummary> messages;
     for (const Part& part : parts_) {
@@ -81,9 +80,24 @@ class Pipeline {
     std::unique_ptr<training::Stage> stage;
   };
 
+  // With LoRA, the frozen weights are those that the plain model would begin with.
+  [[nodiscard]] std::shared_ptr<training::LayerState> FirstState(int layer) const {
+    auto state = std::make_shared<training::TorchLayerState>(config_, layer, at::kCPU);
+    state->Initialize();
+    if (!config_.lora.On()) return state;
+    training::Config plain = config_;
+    plain.lora = {};
+    plain.model.tie_embeddings = false;
+    const std::unique_ptr<training::Layer> base = training::MakeLayer(plain, layer);
+    base->Initialize(plain.seed);
+    for (const auto& [frozen, values] : std::views::zip(state->GetLayer().Frozen(), base->Parameters()))
+      frozen.copy_(values.detach());
+    return state;
+  }
+
   void RunPasses(int copy, const std::vector<training::TokenBatch>& microbatches) {
     auto stages = parts_ | std::views::filter([&](const Part& part) { return part.copy == copy; });
-    if (config_.model.Tied() && stages.back().first > 0)
+    if (config_.SharesTiedWeight() && stages.back().first > 0)
       stages.back().stage->BorrowTiedWeight(stages.front().stage->LendTiedWeight());
     const std::int64_t first = training::LaneStart(config_.batch, plan_.pipelines(copy).first_lane());
     const std::int64_t end = training::LaneStart(config_.batch, plan_.pipelines(copy).end_lane());

@@ -3,6 +3,7 @@
 #include "activities/backends/libtorch/gradient_sum.h"
 #include "activities/backends/libtorch/models/pass.h"
 #include "activities/backends/libtorch/wire.h"
+#include "activities/stage/layer_snapshot.h"
 #include "tests/arithmetic/pipeline.h"
 #include "tests/support/support.h"
 
@@ -233,6 +234,19 @@ struct Mlp final : models::Layer {
   bool subtracts_input;
 };
 
+// A table for the embedding, and a linear map for the head.
+std::unique_ptr<models::Layer> MakeEnd(const models::ModelConfig& config, models::Parameters& parameters,
+                                       int /*block*/) {
+  struct End final : models::Layer {
+    explicit End(at::Tensor values) : weight(std::move(values)) {}
+    [[nodiscard]] at::Tensor Forward(const at::Tensor& x, models::Pass& pass) const override {
+      return x.is_floating_point() ? pass.Linear(x, weight) : at::embedding(weight, x);
+    }
+    at::Tensor weight;
+  };
+  return std::make_unique<End>(parameters.Add("weight", {config.vocab, config.width}, {}));
+}
+
 TEST(CustomLayers, DescribeTheirRealSizeAndTheirCode) {
   const auto describe = [](std::int64_t hidden, double scale = 2, bool swapped = false) {
     const auto make = [=](const models::ModelConfig& config, models::Parameters& parameters, int /*block*/) {
@@ -250,6 +264,52 @@ TEST(CustomLayers, DescribeTheirRealSizeAndTheirCode) {
   EXPECT_EQ(describe(10'000).code, wide.code);
   EXPECT_NE(describe(10'000, 2.001).code, wide.code);
   EXPECT_NE(describe(10'000, 2, /*swapped=*/true).code, wide.code);
+}
+
+TEST(CustomLayers, GetAKindOfArithmeticFromWhatTheyCompute) {
+  const auto kind = [](double scale) {
+    const auto make = [=](const models::ModelConfig& config, models::Parameters& parameters, int /*block*/) {
+      return std::make_unique<Mlp>(config, parameters, 40, scale, false);
+    };
+    training::SetCustomModels({{"mlp", {.embed = MakeEnd, .block = make, .head = MakeEnd}}});
+    return training::TorchBackend({.arithmetic = "cpu"})
+        .ArithmeticFor({.model = {.type = "custom:mlp", .width = 16, .vocab = 16}});
+  };
+  EXPECT_THAT(kind(1), testing::StartsWith("cpu, probe "));
+  EXPECT_EQ(kind(1), kind(1));
+  EXPECT_NE(kind(1 + 0x1p-23), kind(1));  // As if another processor rounded differently.
+  EXPECT_EQ(training::TorchBackend({.arithmetic = "cpu"}).ArithmeticFor(TinyLlama()), "cpu");
+}
+
+TEST(Snapshot, KeepsItsVersionWhenAnUpdateComesInTheMiddleOfWriting) {
+  const auto state = training::TorchBackend().MakeLayerState(TinyLlama(), 1);
+  state->Initialize();
+  const std::string before = state->Serialize();
+  training::LayerSnapshot snapshot(state);
+  std::string written;
+  snapshot.Stream([&](std::string_view piece) {
+    written += piece;
+    snapshot.Detach();
+    state->Update(0, 0.1, *state->ParseGradient(before.substr(0, before.size() / 3)), 1);
+  });
+  EXPECT_TRUE(written == before);
+  EXPECT_FALSE(state->Serialize() == before);
+}
+
+TEST(Update, OnTheHostGivesTheBitsOfTheBackendsOwn) {
+  training::Config config = TinyLlama();
+  config.optimizer.weight_decay = 0.1;
+  const auto own = training::TorchBackend().MakeLayerState(config, 1);
+  const auto hosted = training::TorchBackend().MakeLayerState(config, 1);
+  own->Initialize();
+  hosted->Initialize();
+  for (int step = 0; step < 3; ++step) {
+    const std::string values = own->Serialize();
+    const auto gradient = own->ParseGradient(values.substr(0, values.size() / 3));
+    own->Update(step, 0.01, *gradient, 0.3);
+    hosted->UpdatePortably(config.optimizer, step, 0.01, *gradient, 0.3);
+    EXPECT_TRUE(hosted->Serialize() == own->Serialize() && own->Serialize() != values);
+  }
 }
 
 TEST(Inversion, GivesTheGradientOfStoredActivationsAndReportsItsError) {
@@ -284,8 +344,12 @@ TEST(Wire, SizesAreAsDocumentedAndWhatIsNotFiniteStaysSo) {
 TEST(GradientTree, AddsLanesInOrderAndThenInPairs) {
   const auto sum = [](const std::vector<float>& terms) {
     training::GradientSum tree({.microbatches = std::ssize(terms)});
-    for (std::int64_t i = 0; i < std::ssize(terms); ++i)
-      tree.Add(i, {at::scalar_tensor(terms[i], at::kFloat)});
+    for (std::int64_t i = 0; i < std::ssize(terms); ++i) {
+      const at::Tensor weight = at::ones(1).requires_grad_();
+      training::ParameterGradients gradients({weight});
+      gradients.Differentiate(weight * terms[i], at::ones(1), {});
+      tree.Add(i, std::move(gradients));
+    }
     return tree.Take().front().item<float>();
   };
   // Adding 1 to this changes nothing, and adding 2 does.

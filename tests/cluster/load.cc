@@ -116,14 +116,15 @@ training::Progress TrainingLoad::Current() const {
   return runs_.empty() ? training::Progress() : runs_.back();
 }
 
-std::vector<training::Progress> TrainingLoad::Check() {
+std::vector<training::Progress> TrainingLoad::Check(bool same_bits) {
   thread_ = {};
   const Client client = cluster_.MakeClient();
   const std::string expected = UndisturbedWeights(config_);
   EXPECT_FALSE(runs_.empty());
   for (training::Progress& run : runs_) {
     run = AwaitStatus(client, run.id, "completed");
-    EXPECT_TRUE(ExportedBytes(cluster_ / run.id) == expected) << run.id;
+    EXPECT_EQ(ExportedBytes(cluster_ / run.id) == expected, same_bits) << run.id;
+    EXPECT_EQ(run.reproducible, same_bits) << run.id;
   }
   return runs_;
 }

@@ -41,7 +41,7 @@ class TrainingLoad {
 
   [[nodiscard]] training::Progress Current() const;
   // Lets the current run end, and compares every run's weights with an undisturbed one's. Gives their ends.
-  std::vector<training::Progress> Check();
+  std::vector<training::Progress> Check(bool same_bits = true);
 
  private:
   void Train(const std::stop_token& stop);

@@ -23,7 +23,8 @@ void ReplaceEverythingInMidTraining(const fs::path& old_programs) {
   await_steps();
 
   const auto version = cluster.MakeClient().DescribeCluster().schema_version;
-  if (old_programs == ProgramPath("")) {
+  const bool is_todays = old_programs == ProgramPath("");
+  if (is_todays) {
     cluster.database.Sql(std::format(
         "ALTER TABLE swarmflow.runs ADD COLUMN note text; INSERT INTO swarmflow.migrations VALUES ({}, {})",
         version + 1, version));
@@ -41,7 +42,7 @@ void ReplaceEverythingInMidTraining(const fs::path& old_programs) {
   EXPECT_EQ(training.Current().id, "run-0");
   EXPECT_GT(cluster.MakeClient().DescribeCluster().schema_version, version);
   load.Check();
-  const training::Progress end = training.Check().front();
+  const training::Progress end = training.Check(/*same_bits=*/is_todays).front();
   EXPECT_EQ(end.steps_recomputed, 0) << Decode<std::string>(
       cluster.MakeClient().Describe(end.id).memo.at("events"));
   EXPECT_EQ(training::StepsOf(cluster.MakeClient(), end.id).size(), 1000 + (1000 / 25));
@@ -50,8 +51,11 @@ void ReplaceEverythingInMidTraining(const fs::path& old_programs) {
   config.checkpoint.dir.clear();
   const ProgramOutput undisturbed =
       RunProgram({old_programs / "swarmctl", "train", "local", SaveConfig(cluster.Path(), config), "--dir",
-                  cluster / "undisturbed", "--workers", "1", "--ui", "off"});
-  EXPECT_THAT(undisturbed.output, HasSubstr(end.weights_sha256.value()));
+                  cluster / "undisturbed", "--workers", "1", "--ui", "off", "--output", "json"});
+  // The released arithmetic rounds differently.
+  EXPECT_NEAR(nlohmann::json::parse(undisturbed.output)["validation_loss"].get<double>(),
+              end.validation_loss.value(), is_todays ? 0 : 0.01);
+  EXPECT_EQ(end.warnings.size(), is_todays ? 0 : 1);
 }
 
 TEST(Upgrade, ReplacingEveryProcessAfterAMigrationFailsNoCallAndLosesNoStep) {
@@ -88,6 +92,8 @@ TEST_F(Released, AKilledRunGoesOnFromItsCheckpointWithItsChangesAndItsCurve) {
   EXPECT_EQ(end["weights_sha256"], expected["weights_sha256"]);
   EXPECT_EQ(end["learning_rate"], 0.005);
   EXPECT_EQ(end["steps_recomputed"], 7);
+  EXPECT_EQ(end["reproducible"], false);
+  EXPECT_THAT(end["warnings"].dump(), HasSubstr("with this release's arithmetic"));
   const nlohmann::json metrics = SwarmctlJson({"train", "metrics", "--dir", run});
   ASSERT_EQ(metrics.size(), 40);
   for (int step = 1; const nlohmann::json& row : metrics) {

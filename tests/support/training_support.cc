@@ -73,7 +73,9 @@ fs::path WriteCheckpoint(const training::Config& config, v1::RunIdentity run, st
         tensors.push_back(
             {std::string(prefix) + shape.name, shape.sizes, values.emplace_back(4 * shape.Count(), '0')});
     }
-    *commit.add_files() = training::WriteLayerFile(path, training::LayerName(config.model, layer), tensors);
+    *commit.add_files() =
+        training::WriteLayerFile(path, training::LayerName(config.model, layer),
+                                 [&](const auto& write) { training::WriteSafetensors(tensors, write); });
   }
   training::WriteManifest(path, commit);
   return path;

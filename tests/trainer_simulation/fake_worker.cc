@@ -112,6 +112,7 @@ void FakeWorker::ServeRun(Registry& registry) {
     v1::CheckWorkerResult result;
     *result.mutable_model() = training::ToProto(test::PlainManifest(world_.config));
     result.set_memory_bytes(kMemoryBytes);
+    result.set_arithmetic(machine_.arithmetic);
     return std::optional(result);
   });
   Serve(registry, training::kProbe, 5ms, [this](const v1::StageWorker& other) {

@@ -282,5 +282,14 @@ TEST_F(TrainerSimulation, AWorkerThatGetsNoLayersIsToldWhy) {
   EXPECT_THAT(other->Notices(), Contains(HasSubstr("another processor")));
 }
 
+TEST_F(TrainerSimulation, ARunThatBeginsOnMixedKindsClaimsNothingAndWaitsForNeither) {
+  World& world = Begin({{.name = "w1"}, {.name = "other", .arithmetic = "another processor"}});
+  EXPECT_FALSE(AwaitStep(5).reproducible);
+  world.Start({.name = "third", .arithmetic = "a third processor"});
+  const training::Progress later = AwaitStep(80);
+  EXPECT_THAT(later.excluded, testing::IsEmpty());
+  EXPECT_EQ(later.stages.size(), 3);
+}
+
 }  // namespace
 }  // namespace swarmflow::trainer_simulation

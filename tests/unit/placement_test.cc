@@ -38,10 +38,10 @@ std::string Shown(const std::optional<v1::Plan>& plan) {
 const v1::Plan kNoPlan;
 
 Planner PlannerFor(const training::Config& config, std::vector<Candidate> workers, const v1::Plan& previous,
-                   std::vector<std::string> kinds = {}) {
+                   std::string kind = "") {
   static std::deque<training::Manifest> manifests;  // A planner only refers to its own.
   return {config, manifests.emplace_back(PlainManifest(config)), std::move(workers), previous,
-          std::move(kinds)};
+          std::move(kind)};
 }
 
 TEST(Placement, EqualWorkersAllGetLayersInTheOrderOfTheirNames) {
@@ -193,14 +193,23 @@ TEST(Placement, WorkMovesOffAStragglerButNotForNoise) {
   EXPECT_LE(slow == nullptr ? 0 : slow->end_layer() - slow->first_layer(), 1);
 }
 
-TEST(Placement, ALayerAndItsReplicasKeepToOneKindOfArithmetic) {
-  const training::Config config{.placement = {.replicas = 2}};
-  std::vector<Candidate> workers = Workers(4);
+TEST(Placement, KeepsToOneKindOfArithmeticIfItMustAndSaysWhyAReplicaIsMissing) {
+  const training::Config config{.placement = {.replicas = 3}};
+  std::vector<Candidate> workers = Workers(3);
   for (Candidate& each : workers) each.worker.set_arithmetic(each.worker.session() % 2 == 1 ? "a" : "b");
-  const v1::Plan plan = PlannerFor(config, workers, kNoPlan).Make().value();
-  EXPECT_EQ(Shown(plan), "w1 0-3 w2 3-6 [0,4); w3 0-3 w4 3-6 [4,8)");
-  std::erase_if(workers, [](const Candidate& each) { return each.worker.arithmetic() == "b"; });
-  EXPECT_EQ(Shown(PlannerFor(config, workers, plan, training::KindsOf(plan)).Make()), "");
+  const v1::Plan mixed = PlannerFor(config, workers, kNoPlan).Make().value();
+  EXPECT_EQ(mixed.pipelines_size(), 3);
+  EXPECT_TRUE(training::MixesReplicas(mixed));
+
+  const v1::Plan plan = PlannerFor(config, workers, kNoPlan, "a").Make().value();
+  EXPECT_EQ(Shown(plan), "w1 0-6 [0,4); w3 0-6 [4,8)");
+  EXPECT_FALSE(training::MixesReplicas(plan));
+  EXPECT_THAT(PlannerFor(config, workers, plan, "a").WhyNoReplica(3), HasSubstr("placement.arithmetic=any"));
+  EXPECT_THAT(PlannerFor(config, workers, plan).WhyNoReplica(4),
+              HasSubstr("the run can use 3; start another"));
+  workers[1].memory_bytes = 1024;
+  EXPECT_THAT(PlannerFor(config, workers, plan).WhyNoReplica(3), HasSubstr("no room for another copy"));
+  EXPECT_EQ(Shown(PlannerFor(config, workers, plan, "c").Make()), "");
 }
 
 }  // namespace

@@ -51,14 +51,8 @@ std::int64_t WindowFor(const Config& config, std::int64_t slots_from_here) {
 
 class Cutter {
  public:
-  Cutter(const Config& config, const Manifest& model, std::span<const Candidate> workers,
-         std::span<const std::string> kinds)
-      : config_(config),
-        model_(model),
-        workers_(workers),
-        kinds_(kinds),
-        totals_(config, model),
-        windows_(workers.size()) {
+  Cutter(const Config& config, const Manifest& model, std::span<const Candidate> workers)
+      : config_(config), model_(model), workers_(workers), totals_(config, model), windows_(workers.size()) {
     std::int64_t slots = 0;
     for (std::size_t i = workers.size(); i-- > 0;)
       windows_[i] = WindowFor(config, slots += workers[i].Slots(config));
@@ -75,7 +69,7 @@ class Cutter {
         starts[i][end] = end;
         for (int first = end - 1; first >= 0 && Takes(i, first, end); --first) {
           const double cost = totals_.cost[end] - totals_.cost[first];
-          const double score = extend(scores[first], cost, cost / workers_[i].Capacity(config_));
+          const double score = extend(scores[first], cost, cost / workers_[i].Capacity());
           if (score >= scores[end]) continue;
           scores[end] = score;
           starts[i][end] = first;
@@ -124,14 +118,12 @@ class Cutter {
 
   // Whether worker i can take layers [first, end), given that it can take those after `first`.
   [[nodiscard]] bool Takes(std::size_t i, int first, int end) const {
-    return (kinds_.empty() || kinds_[first] == workers_[i].worker.arithmetic()) &&
-           totals_.Bytes(first, end, windows_[i], workers_[i].Slots(config_)) <= workers_[i].memory_bytes;
+    return totals_.Bytes(first, end, windows_[i], workers_[i].Slots(config_)) <= workers_[i].memory_bytes;
   }
 
   const Config& config_;
   const Manifest& model_;
   std::span<const Candidate> workers_;
-  std::span<const std::string> kinds_;
   Totals totals_;
   std::vector<std::int64_t> windows_;
 };
@@ -139,9 +131,8 @@ class Cutter {
 }  // namespace
 
 std::optional<v1::PipelinePlan> CutPipeline(const Config& config, const Manifest& model,
-                                            std::span<const Candidate> workers,
-                                            std::span<const std::string> kinds) {
-  const Cutter cutter(config, model, workers, kinds);
+                                            std::span<const Candidate> workers) {
+  const Cutter cutter(config, model, workers);
   const double slowest =
       cutter.Best([](double score, double /*cost*/, double time) { return std::max(score, time); }).first;
   if (slowest == kImpossible) return std::nullopt;

@@ -21,17 +21,15 @@ struct Candidate {
   [[nodiscard]] std::int64_t Slots(const Config& config) const {
     return std::max<std::int64_t>(worker.cores() / config.threads, 1);
   }
-  [[nodiscard]] double Capacity(const Config& config) const {
-    return speed * static_cast<double>(Slots(config));
-  }
+  [[nodiscard]] double Cores() const { return std::max(worker.cores(), 1U); }
+  [[nodiscard]] double Capacity() const { return speed * Cores(); }
 };
 
 // Gives the workers neighbouring layers in their order, so that the slowest stage is as fast as it can be,
-// and then so that the work is as even as it can be. It may leave some out. A layer goes only to its kind of
-// arithmetic, unless `kinds` is empty. There is no result if the model does not fit.
+// and then so that the work is as even as it can be. It may leave some out. There is no result if the model
+// does not fit.
 std::optional<v1::PipelinePlan> CutPipeline(const Config& config, const Manifest& model,
-                                            std::span<const Candidate> workers,
-                                            std::span<const std::string> kinds);
+                                            std::span<const Candidate> workers);
 
 // The sum of LayerCost over the stage's layers.
 double StageCost(const Config& config, const Manifest& model, const v1::StagePlan& stage);

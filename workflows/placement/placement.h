@@ -14,22 +14,20 @@ class Placement {
   // The last plan that was loaded. Live says whether its stages can still be used.
   [[nodiscard]] const v1::Plan& GetPlan() const { return state_.plan(); }
   [[nodiscard]] bool Live() const { return state_.live(); }
-  // The kind of arithmetic that each layer has run on, or nothing before the first plan.
-  [[nodiscard]] std::vector<std::string> LayerKinds() const {
-    return {state_.layer_kinds().begin(), state_.layer_kinds().end()};
-  }
+  // The kind of arithmetic that the run began on. It is empty before the first plan.
+  [[nodiscard]] const std::string& Kind() const { return state_.kind(); }
 
   void BeginAfter(std::uint32_t number) { state_.set_number(number); }
   void End() { state_.set_live(false); }
   void BeginNext() { state_.set_number(Number() + 1); }
-  // Says whether every layer has kept its kind of arithmetic.
+  // Says whether every stage is of the kind that the run began on.
   bool RecordLoaded(v1::Plan plan) {
-    const std::vector<std::string> kinds = KindsOf(plan);
-    const bool same_kinds = state_.layer_kinds().empty() || kinds == LayerKinds();
-    state_.mutable_layer_kinds()->Assign(kinds.begin(), kinds.end());
+    if (Kind().empty()) state_.set_kind(plan.pipelines(0).stages(0).worker().arithmetic());
     *state_.mutable_plan() = std::move(plan);
     state_.set_live(true);
-    return same_kinds;
+    return std::ranges::all_of(StagesOf(GetPlan()), [&](const v1::StagePlan& stage) {
+      return stage.worker().arithmetic() == Kind();
+    });
   }
 
   // The run waits while its workers allow no plan.

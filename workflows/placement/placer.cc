@@ -202,12 +202,10 @@ void Placer::TakeAnswer(const v1::StageWorker& worker, const Future<v1::ListHeld
 }
 
 std::optional<v1::Plan> Placer::ChoosePlan(bool any_kind) const {
-  const std::vector<std::string> kinds = any_kind ? std::vector<std::string>() : run_.placement.LayerKinds();
   for (const std::vector<Candidate>& candidates : run_.workers.Choices(run_.GetConfig(), run_.Now())) {
-    if (auto plan =
-            Planner{run_.GetConfig(), run_.settings.Model(), candidates, run_.placement.GetPlan(), kinds}
-                .Make())
-      return plan;
+    Planner planner = run_.PlannerFor(candidates);
+    if (any_kind) planner.kind.clear();
+    if (auto plan = planner.Make()) return plan;
   }
   return std::nullopt;
 }
@@ -284,13 +282,13 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
     run_.Publish(std::format("loading the weights of step {}", run_.weights.Step()));
   co_await batch.Finish(run_.Stall());
 
-  const bool same_kinds = run_.placement.RecordLoaded(std::move(plan));
+  const bool same_kind = run_.placement.RecordLoaded(std::move(plan));
   run_.Note("placement", Describe(run_.GetConfig().model, run_.placement.GetPlan()),
             {{"placement", run_.placement.Number()}});
-  if (!same_kinds && run_.weights.Reproducible()) {
+  if (!same_kind && run_.weights.Reproducible()) {
     run_.weights.LoseReproducibility();
     run_.Note("arithmetic",
-              "some layers have moved to another kind of arithmetic, so the run's bits cannot be reproduced");
+              "the run uses more than one kind of arithmetic, so its bits cannot be reproduced");
   }
   NotePlaced(run_);
 }
@@ -300,16 +298,20 @@ Task<> Placer::WaitForWorkers() {
   if (run_.Stopping()) co_return;
   const std::vector<Candidate> candidates =
       run_.workers.Choices(run_.GetConfig(), run_.Now()).at(WorkerPool::kEveryUsableWorker);
+  const Planner planner = run_.PlannerFor(candidates);
+  const bool waits_for_kind = ChoosePlan(/*any_kind=*/true).has_value();
+  for (const Candidate& candidate : candidates) {
+    if (!planner.Admits(candidate))
+      run_.workers.SetIdleReason(candidate.worker.session(), planner.WhyIdle(candidate));
+  }
   const std::vector<Progress::Excluded> excluded = run_.workers.Excluded(run_.Now());
-  if (ChoosePlan(/*any_kind=*/true)) {
+  if (waits_for_kind) {
     run_.Publish(
-        std::format("waiting up to {} (placement.wait_seconds) for workers with the arithmetic that its "
-                    "layers have run on",
+        std::format("waiting up to {} (placement.wait_seconds) for workers with the run's kind of "
+                    "arithmetic; set placement.arithmetic=any to go on now",
                     FormatDuration(std::chrono::seconds(run_.GetConfig().placement.wait_seconds))));
   } else if (!candidates.empty()) {
-    run_.Publish("waiting for memory: " +
-                 Planner{run_.GetConfig(), run_.settings.Model(), candidates, run_.placement.GetPlan()}
-                     .WhyNothingFits());
+    run_.Publish("waiting for memory: " + planner.WhyNothingFits());
   } else if (!excluded.empty()) {
     BlockOn(run_, std::format("worker {}: {}", excluded.front().worker, excluded.front().reason));
   } else {

@@ -43,7 +43,7 @@ struct PipelineTime {
       const Candidate worker = found == planner.candidates.end() ? Candidate{stage.worker()} : *found;
       const double cost = StageCost(planner.config, planner.model, stage) * (stage.recompute() ? 4.0 / 3 : 1);
       first += cost / worker.speed;
-      further = std::max(further, cost / worker.Capacity(planner.config));
+      further = std::max(further, cost / worker.Capacity());
     }
   }
 
@@ -92,27 +92,24 @@ double MovedShare(const v1::Plan& from, const v1::Plan& to) {
 }
 
 // Keeps workers with equal keys together, and gives each such group, the largest first, to the team that has
-// least of its kind of arithmetic.
+// least.
 std::vector<Team> Partition(const Planner& planner, std::int64_t count, auto key_of, auto weight_of) {
   struct Group {
     double weight = 0;
     Team members;
   };
   std::vector<Group> groups;
-  std::map<std::pair<std::string, std::string>, std::size_t> places;
+  std::map<std::string, std::size_t> places;
   for (const Candidate& candidate : planner.candidates) {
-    const std::string kind = planner.kinds.empty() ? "" : candidate.worker.arithmetic();
-    const std::size_t place = places.try_emplace({kind, key_of(candidate)}, groups.size()).first->second;
+    const std::size_t place = places.try_emplace(key_of(candidate), groups.size()).first->second;
     if (place == groups.size()) groups.emplace_back();
     groups[place].weight += weight_of(candidate);
     groups[place].members.push_back(candidate);
   }
   std::ranges::stable_sort(groups, std::greater(), &Group::weight);
   std::vector<Team> teams(count);
-  std::map<std::string, std::vector<double>> loads;
+  std::vector<double> load(count);
   for (const Group& group : groups) {
-    std::vector<double>& load =
-        loads.try_emplace(group.members.front().worker.arithmetic(), count).first->second;
     const auto lightest = std::ranges::min_element(load);
     *lightest += group.weight;
     teams[lightest - load.begin()].append_range(group.members);
@@ -121,7 +118,7 @@ std::vector<Team> Partition(const Planner& planner, std::int64_t count, auto key
 }
 
 std::vector<std::vector<Team>> WaysToPartition(const Planner& planner, std::int64_t count) {
-  const auto capacity = [&](const Candidate& each) { return each.Capacity(planner.config); };
+  const auto capacity = [](const Candidate& each) { return each.Capacity(); };
   const auto alone = [](const Candidate& each) { return std::to_string(each.worker.session()); };
   if (count == 1) return {{planner.candidates}};
   std::map<std::uint64_t, std::string> pipelines;
@@ -142,14 +139,11 @@ std::vector<std::vector<Team>> WaysToPartition(const Planner& planner, std::int6
                     [](const Candidate& each) { return static_cast<double>(each.memory_bytes); })};
 }
 
-// Each kind of arithmetic in one stretch; within it, workers stay in the order that they had.
+// Workers stay in the order that they had.
 void Arrange(const Planner& planner, Team& team) {
-  std::vector<std::string> kinds = planner.kinds;
-  for (const Candidate& candidate : planner.candidates) kinds.push_back(candidate.worker.arithmetic());
   std::ranges::sort(team, {}, [&](const Candidate& each) {
     const v1::StagePlan* before = StageOf(planner.previous, each.worker.session());
-    return std::tuple(std::ranges::find(kinds, each.worker.arithmetic()) - kinds.begin(),
-                      before == nullptr ? UINT32_MAX : before->first_layer() + before->end_layer(),
+    return std::tuple(before == nullptr ? UINT32_MAX : before->first_layer() + before->end_layer(),
                       NameOrder(each));
   });
 }
@@ -159,7 +153,7 @@ std::optional<v1::PipelinePlan> PipelineOf(const Planner& planner, Team team, st
   const auto depth = std::min<std::int64_t>(
       LayerCount(config.model), kMaxActivitiesInStep / ((2 * config.batch.microbatches) + (3 * count)));
   std::ranges::stable_sort(team, std::greater(), [&](const Candidate& each) {
-    return std::tuple(each.Capacity(config), each.memory_bytes > StateBytes(config, planner.model.layers[1]),
+    return std::tuple(each.Capacity(), each.memory_bytes > StateBytes(config, planner.model.layers[1]),
                       StageOf(planner.previous, each.worker.session()) != nullptr);
   });
   if (std::ssize(team) > depth) team.resize(depth);
@@ -170,8 +164,8 @@ std::optional<v1::PipelinePlan> PipelineOf(const Planner& planner, Team team, st
   for (; !team.empty(); team.pop_back()) {
     Team arranged = team;
     Arrange(planner, arranged);
-    std::optional<v1::PipelinePlan> cut = CutPipeline(config, planner.model, arranged, planner.kinds);
-    if (!cut && !best) cut = CutPipeline(Frugal(config), planner.model, arranged, planner.kinds);
+    std::optional<v1::PipelinePlan> cut = CutPipeline(config, planner.model, arranged);
+    if (!cut && !best) cut = CutPipeline(Frugal(config), planner.model, arranged);
     if (!cut || (best && PipelineTime(planner, *cut).For(microbatches) >
                              PipelineTime(planner, *best).For(microbatches)))
       break;
@@ -220,14 +214,7 @@ std::optional<v1::Plan> BestWith(const Planner& planner, std::int64_t count) {
 std::optional<v1::Plan> Planner::Make() const {
   Planner planner = *this;
   std::ranges::sort(planner.candidates, {}, NameOrder);
-  if (kinds.empty()) {
-    const std::optional<v1::Plan> single = BestWith(planner, 1);
-    if (!single) return std::nullopt;
-    planner.kinds = KindsOf(*single);
-  }
-  std::erase_if(planner.candidates, [&](const Candidate& each) {
-    return !std::ranges::contains(planner.kinds, each.worker.arithmetic());
-  });
+  std::erase_if(planner.candidates, [&](const Candidate& each) { return !Admits(each); });
   for (std::int64_t count = std::min(config.placement.replicas, std::ssize(planner.candidates)); count > 0;
        --count) {
     if (auto plan = BestWith(planner, count)) return plan;
@@ -266,10 +253,11 @@ std::string Planner::WhyNothingFits() const {
 }
 
 std::string Planner::WhyIdle(const Candidate& worker) const {
-  if (!std::ranges::contains(kinds, worker.worker.arithmetic())) {
+  if (!Admits(worker)) {
     return std::format(
-        "its arithmetic ({}) is not that of the run's layers ({}), so it would change their bits",
-        Abbreviate(worker.worker.arithmetic(), 150), Abbreviate(kinds.front(), 150));
+        "its arithmetic ({}) is not the run's ({}), so it would change the run's bits; set "
+        "placement.arithmetic=any to use it",
+        Abbreviate(worker.worker.arithmetic(), 150), Abbreviate(kind, 150));
   }
   if (const std::uint64_t needed = StageBytes(config, model, 1, 2, 1, 1); worker.memory_bytes < needed)
     return std::format("it has {} for the run, and a layer needs {}", FormatBytes(worker.memory_bytes),
@@ -279,6 +267,19 @@ std::string Planner::WhyIdle(const Candidate& worker) const {
   return "no placement with it promises shorter steps";
 }
 
+std::string Planner::WhyNoReplica(int number) const {
+  if (std::ssize(candidates) < number)
+    return std::format("each replica needs a worker of its own, and the run can use {}; start another",
+                       candidates.size());
+  Planner admitted = *this;
+  std::erase_if(admitted.candidates, [&](const Candidate& each) { return !Admits(each); });
+  if (std::ssize(admitted.candidates) < number)
+    return "the other workers have another kind of arithmetic; set placement.arithmetic=any to use them";
+  if (BestWith(admitted, number))
+    return "the workers that it needs are on probation, or have yet to copy its layers";
+  return "there is no room for another copy of the model: " + admitted.WhyNothingFits();
+}
+
 const v1::StagePlan* StageOf(const v1::Plan& plan, std::uint64_t session) {
   for (const v1::StagePlan& stage : StagesOf(plan)) {
     if (stage.worker().session() == session) return &stage;
@@ -286,11 +287,12 @@ const v1::StagePlan* StageOf(const v1::Plan& plan, std::uint64_t session) {
   return nullptr;
 }
 
-std::vector<std::string> KindsOf(const v1::Plan& plan) {
-  std::vector<std::string> kinds;
-  for (const v1::StagePlan& stage : plan.pipelines(0).stages())
-    kinds.resize(stage.end_layer(), stage.worker().arithmetic());
-  return kinds;
+bool MixesReplicas(const v1::Plan& plan) {
+  return std::ranges::any_of(StagesOf(plan), [&](const v1::StagePlan& stage) {
+    return std::ranges::any_of(StagesOf(plan), [&](const v1::StagePlan& other) {
+      return Holds(other, stage.first_layer()) && other.worker().arithmetic() != stage.worker().arithmetic();
+    });
+  });
 }
 
 }  // namespace swarmflow::training

@@ -17,17 +17,23 @@ struct Planner {
   enum class Reason : std::uint8_t { kNone, kWorkers, kSpeed };
   [[nodiscard]] Reason Compare(const v1::Plan& next) const;
 
+  [[nodiscard]] bool Admits(const Candidate& candidate) const {
+    return kind.empty() || candidate.worker.arithmetic() == kind;
+  }
+
   // The numbers behind a Make that gave nothing.
   [[nodiscard]] std::string WhyNothingFits() const;
 
   // Why a worker has no part in `previous`, when no better plan is to be had.
   [[nodiscard]] std::string WhyIdle(const Candidate& worker) const;
+  // Why there is no plan with this many pipelines, which is more than `previous` has.
+  [[nodiscard]] std::string WhyNoReplica(int number) const;
 
   const Config& config;
   const Manifest& model;
   std::vector<Candidate> candidates;
   const v1::Plan& previous;
-  std::vector<std::string> kinds;  // By layer; empty if any will do.
+  std::string kind;  // The only kind of arithmetic that may be used, or empty if any will do.
 };
 
 inline auto StagesOf(const v1::Plan& plan) {
@@ -43,7 +49,7 @@ inline bool Holds(const v1::StagePlan& stage, std::uint32_t layer) {
   return stage.first_layer() <= layer && layer < stage.end_layer();
 }
 
-// Each layer's kind of arithmetic.
-std::vector<std::string> KindsOf(const v1::Plan& plan);
+// Whether the replicas of some layer differ in their kind of arithmetic.
+bool MixesReplicas(const v1::Plan& plan);
 
 }  // namespace swarmflow::training

@@ -10,7 +10,7 @@ namespace swarmflow::training {
 using Entry = WorkerPool::Entry;
 
 std::string SummaryOfChoices(const Run& run) {
-  std::string text = std::to_string(run.GetConfig().placement.replicas);
+  std::string text = std::format("{} {}", run.GetConfig().placement.replicas, run.RequiredKind());
   for (const std::vector<Candidate>& candidates : run.workers.Choices(run.GetConfig(), run.Now())) {
     for (const Candidate& each : candidates)
       text += std::format(" {}:{}:{}", each.worker.session(), each.speed, each.memory_bytes);
@@ -88,8 +88,7 @@ void Rebalancer::Consider() {
   const std::string summary = SummaryOfChoices(run_) + (cooling ? "cooling" : "");
   if (std::exchange(considered_, summary) == summary) return;
 
-  const Planner planner{run_.GetConfig(), run_.settings.Model(), choices[0], plan,
-                        run_.placement.LayerKinds()};
+  const Planner planner = run_.PlannerFor(choices[0]);
   const std::optional<v1::Plan> next = planner.Make();
   const auto keeps_being_lost = [&](const v1::StagePlan& stage) {
     const Entry& entry = *run_.workers.Find(stage.worker().session());

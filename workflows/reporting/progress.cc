@@ -54,6 +54,17 @@ void ShowCheckpoints(const RunState& run, Progress& progress) {
   progress.best_validation_loss = best->validation_loss();
 }
 
+std::vector<std::string> MissingReplicas(const RunState& run, TimePoint now) {
+  std::vector<std::string> reasons;
+  if (!run.placement.Live() || run.Saved().end() != v1::TrainingState::OPEN) return reasons;
+  for (int number = run.placement.GetPlan().pipelines_size() + 1;
+       number <= run.GetConfig().placement.replicas; ++number)
+    reasons.push_back(
+        run.PlannerFor(run.workers.Choices(run.GetConfig(), now).at(WorkerPool::kEveryUsableWorker))
+            .WhyNoReplica(number));
+  return reasons;
+}
+
 }  // namespace
 
 Progress ProgressOf(const RunState& run, TimePoint now, const std::optional<std::string>& waiting_for) {
@@ -77,7 +88,8 @@ Progress ProgressOf(const RunState& run, TimePoint now, const std::optional<std:
       .learning_rate = If(figures.has_learning_rate(), figures.learning_rate()),
       .settings = run.settings.Overrides(),
       .excluded = run.workers.Excluded(now),
-      .warnings = run.settings.Warnings()};
+      .warnings = run.settings.Warnings(),
+      .missing_replicas = MissingReplicas(run, now)};
   if (progress.tokens_per_second) {
     progress.seconds_left = static_cast<double>(config.steps - step) *
                             static_cast<double>(run.Split().tokens_per_step) / *progress.tokens_per_second;

@@ -95,7 +95,6 @@ class HistoryReader {
     *run.mutable_recipes()->mutable_redrawn_steps() = state_.skipped_steps();
     if (state_.has_rollback_asked()) run.mutable_rollback()->set_asked(state_.rollback_asked());
     run.mutable_placement()->set_number(state_.placement());
-    *run.mutable_placement()->mutable_layer_kinds() = state_.layer_kinds();
     *run.mutable_checkpoints() = catalog_;
     run.mutable_recovery()->set_count(progress_.recoveries);
     run.mutable_recovery()->set_last_description(progress_.last_recovery.value_or(""));
@@ -114,6 +113,7 @@ class HistoryReader {
       holder.set_holds(true);
     }
     ConvertWeights(*run.mutable_weights());
+    ConvertArithmetic(run);
     ConvertPause(*run.mutable_pause());
     ConvertWhatIsDue(run);
     return run;
@@ -146,6 +146,22 @@ class HistoryReader {
     weights.set_irreproducible(!progress_.reproducible);
     if (progress_.gradient_norm) weights.set_gradient_norm(*progress_.gradient_norm);
     if (progress_.learning_rate) weights.set_learning_rate(*progress_.learning_rate);
+  }
+
+  // The released kinds of LibTorch's backend exist no longer, so the run must neither wait for them nor
+  // expect their losses.
+  void ConvertArithmetic(v1::TrainingState& run) const {
+    const auto& kinds = state_.layer_kinds();
+    if (kinds.empty() || run.end() != v1::TrainingState::OPEN) return;
+    run.mutable_placement()->set_kind(kinds[0]);
+    if (std::ranges::count(kinds, kinds[0]) < kinds.size()) run.mutable_weights()->set_irreproducible(true);
+    if (std::ranges::none_of(kinds, [](const std::string& kind) { return kind.contains(", libtorch "); }))
+      return;
+    run.mutable_weights()->set_irreproducible(true);
+    run.mutable_settings()->add_warnings(
+        std::format("the run began under release 0.1, and goes on from step {} with this release's "
+                    "arithmetic, whose last bits differ",
+                    state_.step()));
   }
 
   void ConvertPause(v1::PauseState& pause) const {

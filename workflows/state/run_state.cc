@@ -24,6 +24,17 @@ bool RunState::MustSave() const {
   return is_best || needs_every_recipe || weights.Step() == rollback.StepLimit();
 }
 
+std::string RunState::RequiredKind() const {
+  // A change takes effect at once, since a run that waits for its kind makes no step.
+  return settings.Latest().placement.arithmetic == Arithmetic::kExact && weights.Reproducible()
+             ? placement.Kind()
+             : "";
+}
+
+Planner RunState::PlannerFor(std::vector<Candidate> candidates) const {
+  return {GetConfig(), settings.Model(), std::move(candidates), placement.GetPlan(), RequiredKind()};
+}
+
 void RunState::RecordPrepared(const v1::PrepareResult& prepared, TimePoint now) {
   settings.RecordPrepared(prepared);
   if (prepared.has_model()) settings.MatchModel(prepared.model());

@@ -47,6 +47,9 @@ class RunState {
   // Whether no step may be made until this one has been saved, because it is the best or a rollback's target,
   // or because the recipes since the last checkpoint would not fit.
   [[nodiscard]] bool MustSave() const;
+  // For these workers, with the kind of arithmetic that the run must keep to, if there is one.
+  [[nodiscard]] Planner PlannerFor(std::vector<Candidate> candidates) const;
+  [[nodiscard]] std::string RequiredKind() const;
 
   void RecordPrepared(const v1::PrepareResult& prepared, TimePoint now);
   void RecordValidationLoss(double loss, TimePoint now);

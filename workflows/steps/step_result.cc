@@ -21,7 +21,7 @@ double ClipFactor(double squared_norm, double limit) {
 // The summaries, sorted by what they are about.
 struct Reports {
   struct Replica {
-    std::uint64_t worker;
+    const v1::StageWorker* worker;
     const v1::StepSummary::Layer* layer;
   };
 
@@ -35,7 +35,7 @@ struct Reports {
       for (const v1::StagePlan& stage : pipeline.stages()) {
         for (std::uint32_t layer = stage.first_layer();
              const v1::StepSummary::Layer& report : summary->layers())
-          layers.at(layer++).push_back({stage.worker().session(), &report});
+          layers.at(layer++).push_back({&stage.worker(), &report});
         losses.append_range(summary->losses());
         if (summary->forward_not_finite() && forward_source == nullptr) forward_source = &stage;
         if (summary++->backward_not_finite()) backward_source = &stage;
@@ -50,20 +50,33 @@ struct Reports {
   std::vector<const v1::StagePlan*> sources;
 };
 
+// Those whose value has no majority, or none if that is all of them. There is no result if all agree.
+std::optional<std::vector<std::uint64_t>> Outvoted(const std::vector<Reports::Replica>& replicas,
+                                                   auto value_of) {
+  std::map<std::string, std::size_t> votes;
+  for (const Reports::Replica& replica : replicas) ++votes[value_of(*replica.layer)];
+  if (votes.size() == 1) return std::nullopt;
+  std::vector<std::uint64_t> outvoted;
+  for (const Reports::Replica& replica : replicas) {
+    if (2 * votes[value_of(*replica.layer)] <= replicas.size()) outvoted.push_back(replica.worker->session());
+  }
+  if (outvoted.size() == replicas.size()) outvoted.clear();
+  return outvoted;
+}
+
 std::optional<BadStep> CompareReplicas(const Config& config, std::int64_t step, const Reports& reports,
-                                       auto value_of) {
+                                       bool across_kinds, auto value_of) {
   for (int layer = 0; layer < std::ssize(reports.layers); ++layer) {
-    const std::vector<Reports::Replica>& replicas = reports.layers[layer];
-    std::map<std::string, std::size_t> votes;
-    for (const Reports::Replica& replica : replicas) ++votes[value_of(*replica.layer)];
-    if (votes.size() == 1) continue;
-    BadStep bad{BadStep::Kind::kReplicasDiffer, std::format("the replicas of {} differ at step {}",
-                                                            LayerName(config.model, layer), step + 1)};
-    for (const Reports::Replica& replica : replicas) {
-      if (2 * votes[value_of(*replica.layer)] <= replicas.size()) bad.suspects.push_back(replica.worker);
+    std::map<std::string, std::vector<Reports::Replica>> groups;
+    for (const Reports::Replica& replica : reports.layers[layer])
+      groups[across_kinds ? "" : replica.worker->arithmetic()].push_back(replica);
+    for (const auto& [kind, replicas] : groups) {
+      if (const auto suspects = Outvoted(replicas, value_of))
+        return BadStep{
+            BadStep::Kind::kReplicasDiffer,
+            std::format("the replicas of {} differ at step {}", LayerName(config.model, layer), step + 1),
+            *suspects};
     }
-    if (bad.suspects.size() == replicas.size()) bad.suspects.clear();
-    return bad;
   }
   return std::nullopt;
 }
@@ -99,14 +112,16 @@ std::expected<StepResult, BadStep> CombineSummaries(const Config& config, std::i
                                                     const v1::Plan& plan,
                                                     const std::vector<v1::StepSummary>& summaries) {
   const Reports reports(config, plan, summaries);
-  if (auto bad = CompareReplicas(config, step, reports,
+  if (auto bad = CompareReplicas(config, step, reports, /*across_kinds=*/true,
                                  [](const auto& layer) { return std::to_string(layer.digest()); }))
     return std::unexpected(std::move(*bad));
   StepResult result;
   result.loss = SumInOrder(reports.losses) / static_cast<double>(config.batch.microbatches);
   if (auto bad = FindNotFinite(config, step, reports, result.loss)) return std::unexpected(std::move(*bad));
-  if (auto bad =
-          CompareReplicas(config, step, reports, [](const auto& layer) { return layer.SerializeAsString(); }))
+  // Each kind of arithmetic rounds the norms of the same gradient in its own way. Those of the first pipeline
+  // count.
+  if (auto bad = CompareReplicas(config, step, reports, /*across_kinds=*/false,
+                                 [](const auto& layer) { return layer.SerializeAsString(); }))
     return std::unexpected(std::move(*bad));
 
   for (const auto& replicas : reports.layers)

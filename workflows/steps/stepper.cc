@@ -102,6 +102,7 @@ Task<> Stepper::RecomputeStep() {
 void Stepper::Update(const StepResult& result, const Recipe& recipe) {
   v1::Decision decision = Decide(run_.GetConfig(), run_.weights.Step(), result, recipe);
   decision.set_placement(run_.placement.Number());
+  decision.set_portable(MixesReplicas(run_.placement.GetPlan()));
   run_.weights.Advance(std::move(decision), result);
   const std::int64_t step = run_.weights.Step();
   run_.validation.OnWeightsChanged(step);

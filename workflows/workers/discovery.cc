@@ -132,7 +132,7 @@ Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> wi
   }
   std::optional<std::string> trouble = CheckModel(run, *checked);
   if (!trouble) {
-    run.workers.ConfirmModel(worker.session());
+    run.workers.ConfirmModel(worker.session(), checked->arithmetic());
     run.workers.SetMemory(worker.session(), checked->memory_bytes());
     if (!unreachable.empty()) co_return;
     trouble = co_await CheckView(run, worker, witness);

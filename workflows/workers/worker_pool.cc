@@ -137,8 +137,11 @@ void WorkerPool::BeginCheck(SessionId session) {
   entry->clear_check_time_ms();
 }
 
-void WorkerPool::ConfirmModel(SessionId session) {
-  if (Entry* entry = Mutable(session)) entry->set_has_model(true);
+void WorkerPool::ConfirmModel(SessionId session, const std::string& arithmetic) {
+  Entry* entry = Mutable(session);
+  if (entry == nullptr) return;
+  entry->set_has_model(true);
+  entry->mutable_worker()->set_arithmetic(arithmetic);
 }
 
 void WorkerPool::PassCheck(SessionId session, bool probed, TimePoint now) {
@@ -234,7 +237,7 @@ std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, Ti
     if (entry.has_memory_limit())
       candidate.memory_bytes = std::min(entry.memory_bytes(), entry.memory_limit());
     if (config.placement.balance == Balance::kEven) {
-      candidate.speed = 1 / static_cast<double>(candidate.Slots(config));
+      candidate.speed = 1 / candidate.Cores();
     } else if (IsMeasured(entry, now)) {
       candidate.speed *= RelativeSpeed(entry.speed() / Nominal(entry), speeds[speeds.size() / 2]);
     }

@@ -44,7 +44,8 @@ class WorkerPool {
   // Has the worker checked at once, with `witness` trying its address.
   void Recheck(SessionId session, SessionId witness = 0);
   void BeginCheck(SessionId session);
-  void ConfirmModel(SessionId session);
+  // The worker has the run's model, and computes it with this kind of arithmetic.
+  void ConfirmModel(SessionId session, const std::string& arithmetic);
   // `probed` says whether another worker has reached its address.
   void PassCheck(SessionId session, bool probed, TimePoint now);
   void MarkAtFault(SessionId session);

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "activities/backends/child/backend_process.h"
-#include "activities/backends/processor.h"
+#include "activities/backends/child/processor.h"
 #include "common/log.h"
 #include "training_sdk/config_json.h"
 #include "training_sdk/manifest_proto.h"
@@ -196,7 +196,7 @@ class ChildBackend final : public Backend {
   ChildBackend(const std::vector<std::string>& command, const std::string& device) : process_(command) {
     Call call = CallOf(Call::OPEN);
     call.set_device(device);
-    call.set_processor(ThisProcessor().model);
+    call.set_processor(ProcessorModel());
     const v1::BackendReply reply = process_.Call(std::move(call)).reply;
     device_ = {reply.device(), reply.arithmetic(), reply.memory_bytes()};
     models_.assign(reply.models().begin(), reply.models().end());

@@ -4,11 +4,20 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/alignment.h>
 #include <malloc.h>
+#include <sys/mman.h>
 
 #include <cstdlib>
 
 namespace swarmflow::training {
 namespace {
+
+// From this size on, a block is mapped afresh each time, and so each of its pages costs a fault.
+constexpr int kMappedBytes = 32 << 20;
+
+void AskForHugePages(std::uint8_t* block, std::size_t bytes) {
+  constexpr std::size_t kPage = 4096;
+  madvise(block - (reinterpret_cast<std::uintptr_t>(block) % kPage), bytes, MADV_HUGEPAGE);
+}
 
 // Aligns tensors within blocks of plain malloc. glibc's posix_memalign looks for a larger block than it later
 // frees, so a freed tensor's place does not fit the next of the same size, and the heap grows.
@@ -19,6 +28,7 @@ class TensorAllocator final : public c10::Allocator {
     auto* block = static_cast<std::uint8_t*>(::operator new(bytes + c10::gAlignment));
     const std::size_t offset = c10::gAlignment - (reinterpret_cast<std::uintptr_t>(block) % c10::gAlignment);
     block[offset - 1] = static_cast<std::uint8_t>(offset);
+    if (bytes >= kMappedBytes) AskForHugePages(block, bytes);
     return {block + offset, block + offset, &Free, at::kCPU};
   }
   [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return &Free; }
@@ -42,16 +52,11 @@ void PrepareProcess() {
         "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"}) {
     unsetenv(name);
   }
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  at::set_num_threads(1);
+  mallopt(M_MMAP_THRESHOLD, kMappedBytes);
   mallopt(M_TRIM_THRESHOLD, 512 << 20);
   mallopt(M_TOP_PAD, 16 << 20);
   c10::SetCPUAllocator(new TensorAllocator);  // Threads may still compute when the process exits.
-}
-
-void UseThreads(int count) {
-  // A thread's first use of LibTorch adopts the count that any other thread set last. Get that over with.
-  at::internal::lazy_init_num_threads();
-  at::set_num_threads(count);
 }
 
 }  // namespace swarmflow::training

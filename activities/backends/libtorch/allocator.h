@@ -2,11 +2,9 @@
 
 namespace swarmflow::training {
 
-// Call it first in main. It keeps the environment's settings for OpenMP, MKL, oneDNN and cuBLAS from changing
-// results, and the allocator from wasting memory or returning each large tensor to the kernel.
+// Call it first in main. It keeps LibTorch's own operations to one thread each, the environment's settings
+// for its libraries from changing their results, and the allocator from wasting memory or returning each
+// large tensor to the kernel.
 void PrepareProcess();
-
-// Sets how many threads one operation uses, for operations that this thread starts.
-void UseThreads(int count);
 
 }  // namespace swarmflow::training

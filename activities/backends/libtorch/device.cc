@@ -1,31 +1,19 @@
 #include "activities/backends/libtorch/device.h"
 
 #include <ATen/Context.h>
-#include <ATen/Version.h>
 #include <dlfcn.h>
 #include <torch/version.h>
 
 #include <algorithm>
 #include <array>
 
-#include "activities/backends/processor.h"
+#include "activities/backends/cpu/kernels.h"
 
 namespace swarmflow::training {
 namespace {
 
-// Raise it with any change of ours that changes a bit of any result.
-constexpr int kMathsVersion = 2;
-
-std::string KindOf(const std::string& hardware) {
-  return hardware + ", libtorch " TORCH_VERSION ", maths " + std::to_string(kMathsVersion);
-}
-
-Device Cpu() {
-  // The environment can lower what LibTorch uses, and not what our own kernels do.
-  const std::string used = at::get_cpu_capability();
-  const bool lowered = used != "AVX512" && ThisProcessor().flags.contains("avx512f");
-  return {.arithmetic = KindOf(ThisProcessor().model + ", " + used + (lowered ? " of AVX512" : ""))};
-}
+// Raise it with any change of ours that changes a bit of any result on a GPU.
+constexpr int kGpuMathsVersion = 3;
 
 // LibTorch tells a GPU's model only through CUDA's headers, which a host with just the driver lacks.
 Device Gpu(int index) {
@@ -45,7 +33,9 @@ Device Gpu(int index) {
   call("cuDeviceTotalMem_v2", &bytes, handle);
   const auto& cuda = at::detail::getCUDAHooks();
   return {"cuda:" + std::to_string(index),
-          KindOf(model.data() + (", CUDA " + std::to_string(cuda.versionCUDART()))), bytes};
+          c10::str(model.data(), ", CUDA ", cuda.versionCUDART(), ", libtorch " TORCH_VERSION ", maths ",
+                   kGpuMathsVersion),
+          bytes};
 }
 
 void MakeGpusRepeat() {
@@ -71,7 +61,7 @@ void MakeGpusRepeat() {
 }  // namespace
 
 std::vector<Device> FindDevices() {
-  std::vector<Device> found = {Cpu()};
+  std::vector<Device> found = {{.arithmetic = cpu::KindOfArithmetic()}};
   const int gpus = at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0;
   for (int index = 0; index < gpus; ++index) found.push_back(Gpu(index));
   return found;
@@ -89,7 +79,7 @@ std::vector<Device> OpenDevices(const std::vector<std::string>& names) {
     if (chosen.size() == before) RefuseDevice(name, found);
   }
   if (std::ranges::all_of(chosen, &Device::IsCpu)) return chosen;
-  // The settings for GPUs hold for the whole process, and would change the CPU's bits.
+  // The settings for GPUs hold for the whole process, and would change a custom model's bits on the CPU.
   if (std::ranges::any_of(chosen, &Device::IsCpu))
     throw std::invalid_argument("one process cannot use both the CPU and a GPU; start two");
   MakeGpusRepeat();

@@ -5,12 +5,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "activities/backends/cpu/threads.h"
+
 namespace swarmflow::training {
 namespace {
-
-void AddInto(const Tensors& sums, const Tensors& terms) {
-  if (!sums.empty()) at::_foreach_add_(sums, terms);
-}
 
 bool AreSiblings(const GradientSum::Piece& left, const GradientSum::Piece& right, std::int64_t lanes) {
   const std::int64_t size = left.end - left.first;
@@ -20,12 +18,29 @@ bool AreSiblings(const GradientSum::Piece& left, const GradientSum::Piece& right
 
 }  // namespace
 
-void GradientSum::Add(std::int64_t microbatch, Tensors gradients) {
+void GradientSum::Add(std::int64_t microbatch, ParameterGradients gradients) {
   const std::int64_t lane = microbatch * LaneCount(batch_) / batch_.microbatches;
+  const std::int64_t lane_first = LaneStart(batch_, lane);
   const std::int64_t lane_end = LaneStart(batch_, lane + 1);
-  const std::scoped_lock lock(mutex_);
-  runs_[microbatch] = {microbatch + 1, std::move(gradients)};
-  const auto head = runs_.find(LaneStart(batch_, lane));
+  // Computing without the lock would take room for one more gradient on each thread.
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) cpu::WhileIdle([&] { lock.lock(); });
+
+  // An addition's operands can change places, so it does not matter which of a pair of lanes has come first.
+  const auto sibling = pieces_.find(lane ^ 1);
+  if (lane_end - lane_first == 1 && sibling != pieces_.end() && sibling->second.end == sibling->first + 1) {
+    Tensors sum = std::move(pieces_.extract(sibling).mapped().sum);
+    std::move(gradients).AddTo(sum);
+    Join({lane & ~1, (lane | 1) + 1, std::move(sum)});
+    return;
+  }
+  if (runs_.contains(lane_first) && runs_.at(lane_first).end == microbatch) {
+    std::move(gradients).AddTo(runs_.at(lane_first).sum);
+    ++runs_.at(lane_first).end;
+  } else {
+    runs_[microbatch] = {microbatch + 1, std::move(gradients).Complete()};
+  }
+  const auto head = runs_.find(lane_first);
   if (head == runs_.end()) return;
   for (Run& run = head->second; run.end < lane_end; ++run.end) {
     const auto next = runs_.extract(run.end);

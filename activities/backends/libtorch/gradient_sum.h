@@ -20,8 +20,10 @@ class GradientSum {
 
   explicit GradientSum(const BatchConfig& batch) : batch_(batch) {}
 
-  // Both may overwrite the tensors.
-  void Add(std::int64_t microbatch, Tensors gradients);
+  // Where its turn has come, a microbatch's gradient goes straight into a sum, and takes no memory of its
+  // own.
+  void Add(std::int64_t microbatch, ParameterGradients gradients);
+  // It may overwrite the tensors.
   void Add(Piece piece);
 
   // The largest subtrees that are complete. They are valid until the next Add.

@@ -1,6 +1,7 @@
 #include "activities/backends/libtorch/torch_backend.h"
 
-#include "activities/backends/libtorch/allocator.h"
+#include "activities/backends/cpu/threads.h"
+#include "activities/backends/libtorch/models/custom_probe.h"
 #include "activities/backends/libtorch/torch_layer_state.h"
 #include "activities/backends/libtorch/torch_stage.h"
 
@@ -29,7 +30,12 @@ std::unique_ptr<Stage> TorchBackend::MakeStage(const Config& config, int first,
   return MakeTorchStage(config, first, layers);
 }
 
-void TorchBackend::PrepareThread(const Config& config) const { UseThreads(static_cast<int>(config.threads)); }
+std::string TorchBackend::ArithmeticFor(const Config& config) const {
+  if (!device_.IsCpu() || !config.model.IsCustom()) return device_.arithmetic;
+  return device_.arithmetic + ", probe " + ProbeCustomModel(config, Describe(config));
+}
+
+void TorchBackend::UseCores(int cores) const { cpu::SetCores(cores); }
 
 bool TorchBackend::IsOutOfMemory(const std::exception& error) const {
   return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr;

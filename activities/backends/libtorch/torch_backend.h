@@ -17,7 +17,8 @@ class TorchBackend final : public Backend {
   [[nodiscard]] std::shared_ptr<LayerState> MakeLayerState(const Config& config, int index) const override;
   [[nodiscard]] std::unique_ptr<Stage> MakeStage(
       const Config& config, int first, const std::vector<std::shared_ptr<LayerState>>& layers) const override;
-  void PrepareThread(const Config& config) const override;
+  [[nodiscard]] std::string ArithmeticFor(const Config& config) const override;
+  void UseCores(int cores) const override;
   [[nodiscard]] bool IsOutOfMemory(const std::exception& error) const override;
 
  private:

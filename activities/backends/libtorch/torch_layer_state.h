@@ -1,7 +1,7 @@
 #pragma once
 
 #include "activities/backends/backend.h"
-#include "activities/backends/libtorch/adam.h"
+#include "activities/backends/libtorch/models/layer.h"
 
 namespace swarmflow::training {
 
@@ -15,10 +15,7 @@ struct TorchGradient final : Gradient {
 
 class TorchLayerState final : public LayerState {
  public:
-  TorchLayerState(const Config& config, int index, at::Device device)
-      : seed_(config.seed),
-        layer_(MakeLayer(config, index, device)),
-        optimizer_(config.optimizer, layer_->Parameters()) {}
+  TorchLayerState(const Config& config, int index, at::Device device);
 
   [[nodiscard]] const std::vector<ParameterShape>& Shapes() const override { return layer_->Shapes(); }
   [[nodiscard]] const std::vector<ParameterShape>& FrozenShapes() const override {
@@ -28,6 +25,7 @@ class TorchLayerState final : public LayerState {
   void Initialize() override { layer_->Initialize(seed_); }
   void SetTensor(std::size_t index, std::string_view bytes) override;
   [[nodiscard]] std::string Serialize() const override;
+  [[nodiscard]] std::vector<std::string_view> InMemory() const override;
   [[nodiscard]] std::shared_ptr<const Gradient> ParseGradient(std::string_view bytes) const override;
   void Update(std::int64_t step, double learning_rate, const Gradient& gradient, double factor) override;
   [[nodiscard]] std::uint64_t Digest() const override;
@@ -39,10 +37,13 @@ class TorchLayerState final : public LayerState {
 
  private:
   [[nodiscard]] Tensors WithMoments() const;
+  void UpdateOnGpu(std::int64_t step, double learning_rate, const Tensors& gradients, double factor);
 
   const std::int64_t seed_;
+  const OptimizerConfig optimizer_;
   const std::unique_ptr<Layer> layer_;
-  Adam optimizer_;
+  Tensors first_moments_;
+  Tensors second_moments_;
 };
 
 }  // namespace swarmflow::training

@@ -4,9 +4,11 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <atomic>
 #include <deque>
 #include <ranges>
 
+#include "activities/backends/cpu/threads.h"
 #include "activities/backends/libtorch/device_copies.h"
 #include "activities/backends/libtorch/gradient_sum.h"
 #include "activities/backends/libtorch/models/pass.h"
@@ -49,15 +51,24 @@ struct Microbatch {
   std::int64_t time = 0;
   Draw draw;
   std::vector<Trace> traces;
-  std::vector<std::pair<StagedLayer*, ParameterGradients>> deferred;
-  Tensor forward_sum;  // Of the output, or the loss.
+  std::vector<std::pair<GradientSum*, ParameterGradients>> deferred;
+  Tensor forward_sum;  // Of the output's squares, or the loss.
   Tensor backward_sum;
-  Tensor reconstruction_error;
+  Tensor squared_reconstruction_error;
 };
 
-Tensor NormOf(const Tensor& tensor) {
-  return at::linalg_vector_norm(tensor, 2, std::nullopt, false, at::kDouble);
-}
+// Marks a thread as computing for a stage, and counts the work that other threads do for it.
+class Turn {
+ public:
+  explicit Turn(std::atomic<double>& helper_seconds) : helper_seconds_(helper_seconds) {}
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { helper_seconds_ += computing_.BorrowedSeconds(); }
+
+ private:
+  cpu::Computing computing_;
+  std::atomic<double>& helper_seconds_;
+};
 
 std::vector<double> ValuesOf(const Tensors& scalars) {
   if (scalars.empty()) return {};
@@ -127,6 +138,11 @@ class TorchStage final : public Stage {
     return {x, staged.is_head ? staged.layer.Loss(x, pass) : staged.layer.Forward(x, pass)};
   }
 
+  void AddDeferred(std::int64_t microbatch) {
+    for (auto& [sum, gradients] : std::exchange(microbatches_.at(microbatch).deferred, {}))
+      sum->Add(microbatch, std::move(gradients));
+  }
+
   [[nodiscard]] std::vector<double> Gather(Tensor Microbatch::* field) const {
     Tensors scalars;
     for (const Microbatch& microbatch : microbatches_) {
@@ -142,6 +158,7 @@ class TorchStage final : public Stage {
   at::Device device_ = at::kCPU;
   std::deque<StagedLayer> layers_;
   std::vector<Microbatch> microbatches_;
+  std::atomic<double> helper_seconds_ = 0;
   std::optional<bool> shared_finite_;
   Tensor tied_weight_;
   std::optional<GradientSum> tied_gradient_;
@@ -150,6 +167,7 @@ class TorchStage final : public Stage {
 
 Packed TorchStage::Forward(std::int64_t microbatch, const TokenBatch& batch, const Packed& input,
                            const Draw& draw) {
+  const Turn turn(helper_seconds_);
   Microbatch& kept = microbatches_.at(microbatch);
   kept.batch = DeviceBatch(batch, device_);
   kept.time = batch.Time(config_.model.context);
@@ -162,11 +180,12 @@ Packed TorchStage::Forward(std::int64_t microbatch, const TokenBatch& batch, con
     kept.traces.push_back(staged.inverted ? Trace() : staged.recomputed ? Trace{x} : trace);
     x = trace.output.detach();
   }
-  kept.forward_sum = has_head_ ? x : x.sum();
+  kept.forward_sum = has_head_ ? x : SumOfSquares(x);
   return has_head_ ? Packed() : Packed{Pack(x, config_.wire.activations)};
 }
 
 Packed TorchStage::Backward(std::int64_t microbatch, double loss_scale, const Packed& input, bool defer) {
+  const Turn turn(helper_seconds_);
   const WireConfig& wire = config_.wire;
   const BatchConfig& batch = config_.batch;
   const bool inverting = config_.model.Inverts();
@@ -191,20 +210,20 @@ Packed TorchStage::Backward(std::int64_t microbatch, double loss_scale, const Pa
     kept.traces.pop_back();
     if (inverting && has_embed_ && kept.traces.empty()) {
       const Tensor truth = RoundTrip(trace.output.detach(), wire.activations);
-      kept.reconstruction_error = NormOf(y - truth) / NormOf(truth);
+      kept.squared_reconstruction_error = SumOfSquares(y - truth) / SumOfSquares(truth);
     }
     LayerGradients found = staged.inverted
                                ? staged.layer.BackwardByInversion(y, dy)
                                : staged.layer.Backward(trace.input, trace.output, dy, TiedWeightFor(staged));
-    if (found.tied_gradient.defined()) tied_gradient_->Add(microbatch, {found.tied_gradient});
-    kept.deferred.emplace_back(&staged, std::move(found.parameters));
-    if (!defer) CompleteBackward(microbatch);
+    if (found.tied) kept.deferred.emplace_back(&tied_gradient_.value(), std::move(*found.tied));
+    kept.deferred.emplace_back(&staged.gradient, std::move(found.parameters));
+    if (!defer) AddDeferred(microbatch);
     y = found.input;
     dy = found.input_gradient;
   }
 
   if (has_embed_) return {};
-  kept.backward_sum = inverting ? dy.sum() + y.sum() : dy.sum();
+  kept.backward_sum = inverting ? SumOfSquares(dy) + SumOfSquares(y) : SumOfSquares(dy);
   Packed output;
   output.push_back(Pack(dy, wire.gradients));
   if (inverting) output.push_back(Pack(y, wire.reconstructed));
@@ -212,8 +231,8 @@ Packed TorchStage::Backward(std::int64_t microbatch, double loss_scale, const Pa
 }
 
 void TorchStage::CompleteBackward(std::int64_t microbatch) {
-  for (auto& [staged, gradients] : std::exchange(microbatches_.at(microbatch).deferred, {}))
-    staged->gradient.Add(microbatch, std::move(gradients).Complete());
+  const Turn turn(helper_seconds_);
+  AddDeferred(microbatch);
 }
 
 std::string TorchStage::LendTiedWeight() const { return JoinBytes({tied_weight_}); }
@@ -248,17 +267,18 @@ void TorchStage::Take(const Piece& piece) {
 }
 
 Stage::Summary TorchStage::Finish(double loss_scale) {
-  Summary summary;
+  const Turn turn(helper_seconds_);
+  Summary summary{.helper_seconds = helper_seconds_.exchange(0)};
   bool total_finite = true;
   for (StagedLayer& staged : layers_) {
     const Tensors total = staged.gradient.Take();
     summary.gradients.push_back(std::make_shared<TorchGradient>(total));
     if (tied_gradient_ && has_embed_ && &staged == &layers_.front())
-      total.front().add_(tied_gradient_->Take().front());
+      AddInto({total.front()}, tied_gradient_->Take());
     Tensors norms;
-    for (const Tensor& parameter : total) norms.push_back(NormOf(parameter));
+    for (const Tensor& parameter : total) norms.push_back(SumOfSquares(parameter));
     for (double& value : summary.squared_norms.emplace_back(ValuesOf(norms))) {
-      value = (value / loss_scale) * (value / loss_scale);
+      value = value / loss_scale / loss_scale;
       total_finite = total_finite && IsFinite(value);
     }
   }
@@ -267,14 +287,15 @@ Stage::Summary TorchStage::Finish(double loss_scale) {
   summary.forward_finite = std::ranges::all_of(forward_sums, IsFinite);
   summary.backward_finite = std::exchange(shared_finite_, {}).value_or(total_finite) &&
                             std::ranges::all_of(Gather(&Microbatch::backward_sum), IsFinite);
-  for (const double error : Gather(&Microbatch::reconstruction_error))
-    summary.reconstruction_error = std::max(summary.reconstruction_error.value_or(0), error);
+  for (const double error : Gather(&Microbatch::squared_reconstruction_error))
+    summary.reconstruction_error = std::max(summary.reconstruction_error.value_or(0), std::sqrt(error));
   if (tied_gradient_) tied_gradient_.emplace(config_.batch);
   std::ranges::fill(microbatches_, Microbatch());
   return summary;
 }
 
 Stage::Evaluation TorchStage::Evaluate(const TokenBatch& batch, const Packed& input) const {
+  const cpu::Computing computing;
   const c10::NoGradGuard no_grad;
   const DeviceBatch on_device(batch, device_);
   Tensor x = InputOf(batch, on_device, input);
@@ -289,6 +310,7 @@ Stage::Evaluation TorchStage::Evaluate(const TokenBatch& batch, const Packed& in
 }
 
 std::vector<float> TorchStage::Predict(const std::vector<std::int64_t>& tokens) {
+  const cpu::Computing computing;
   const c10::NoGradGuard no_grad;
   const bool continues = layers_.front().layer.Continues();
   const bool extends = continues && tokens.size() > cached_tokens_.size() &&

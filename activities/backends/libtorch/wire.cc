@@ -83,8 +83,13 @@ std::string JoinBytes(const Tensors& tensors) {
 void FillFromBytes(const Tensors& tensors, std::string_view bytes) {
   if (bytes.size() != BytesIn(tensors)) throw std::invalid_argument("a layer's values have the wrong size");
   const c10::NoGradGuard no_grad;
-  for (const Tensor& tensor : tensors)
-    tensor.copy_(Upload(bytes, tensor.sizes(), tensor.scalar_type(), tensor.device()));
+  for (const Tensor& tensor : tensors) {
+    if (tensor.is_cpu()) {
+      bytes.remove_prefix(bytes.copy(static_cast<char*>(tensor.data_ptr()), tensor.nbytes()));
+    } else {
+      tensor.copy_(Upload(bytes, tensor.sizes(), tensor.scalar_type(), tensor.device()));
+    }
+  }
 }
 
 Tensor RoundTrip(const Tensor& values, WireFormat format) {

@@ -27,13 +27,14 @@ function figures(progress, open) {
       quiet(progress.reproducible ? 'bits can be reproduced' : 'bits cannot be reproduced')));
 }
 
-function layerMap({stages, excluded}) {
+function layerMap({stages, excluded, missing_replicas: missing = []}) {
   return card('Layers and workers',
     stages.length === 0 && quiet('No layer has been placed yet.'),
     html('div.stages', {}, stages.map(({layers, workers}) => html('div.stage', {},
       html('strong', {}, workers.join(', ')),
       html('div.chips', {}, layers.map((layer) => html('span.chip', {}, layer)))))),
-    excluded.map(({worker, reason}) => html('p.notice', {}, `${worker} is left out: ${reason}`)));
+    excluded.map(({worker, reason}) => html('p.notice', {}, `${worker} is left out: ${reason}`)),
+    missing.map((reason) => html('p.notice', {}, `A replica is missing: ${reason}`)));
 }
 
 function recentEvents(memo) {

@@ -4,9 +4,8 @@
 
 #include <cmath>
 
-#include "activities/backends/libtorch/models/kernels.h"
 #include "activities/backends/libtorch/models/layer.h"
-#include "activities/backends/libtorch/models/operations.h"
+#include "activities/backends/libtorch/operations/operations.h"
 
 namespace swarmflow::training {
 namespace {
@@ -22,7 +21,8 @@ class Gpt2Embed final : public Layer {
   [[nodiscard]] bool Continues() const override { return true; }
 
   [[nodiscard]] Tensor Forward(const Tensor& tokens, LayerPass& pass) const override {
-    return pass.Dropout(Lookup(token_, tokens) + Lookup(position_, pass.Positions(tokens)));
+    const Tensor places = Lookup(position_, pass.Positions(tokens).expand_as(tokens));
+    return pass.Dropout(Lookup(token_, tokens) + places);
   }
 
   [[nodiscard]] LayerManifest Describe() const override { return DescribeEmbedding(); }
@@ -47,12 +47,12 @@ class Gpt2Block final : public Layer {
     const Tensor mixed = pass.Attend(query, key, value).transpose(1, 2).flatten(2);
     const Tensor y = x + pass.Dropout(pass.Project(out_, mixed));
 
-    const Tensor hidden = FastGelu(pass.Project(up_, Normalized(mlp_norm_, y)));
+    const Tensor hidden = Gelu(pass.Project(up_, Normalized(mlp_norm_, y)));
     return y + pass.Dropout(pass.Project(down_, hidden));
   }
 
   [[nodiscard]] LayerManifest Describe() const override {
-    // With dropout, the attention's weights are kept too.
+    // With dropout, a GPU keeps the attention's weights too.
     const std::int64_t dropped = Model().dropout > 0 ? 3 * Model().heads * Model().context : 0;
     return DescribeBlock(3, (6 * width_) + (4 * inner_) + (2 * wide_) + dropped);
   }
@@ -83,11 +83,12 @@ class Gpt2Head final : public Layer {
   }
 
   [[nodiscard]] Tensor Loss(const Tensor& x, LayerPass& pass) const override {
-    if (!pass.HasWeights()) return Layer::Loss(x, pass);
+    // A GPU is faster with all the logits at once.
+    if (!x.is_cpu() && !pass.HasWeights()) return Layer::Loss(x, pass);
     return pass.LossOfProjection(Normalized(norm_, x), out_.defined() ? out_ : pass.TiedWeight());
   }
 
-  [[nodiscard]] LayerManifest Describe() const override { return DescribeHead(); }
+  [[nodiscard]] LayerManifest Describe() const override { return DescribeHead(/*keeps_logits=*/true); }
 
  private:
   Affine norm_ = AddNorm("norm", Model().width);

@@ -4,9 +4,8 @@
 #include <c10/core/GradMode.h>
 
 #include <cmath>
-#include <numbers>
 
-#include "activities/backends/libtorch/models/operations.h"
+#include "activities/backends/libtorch/operations/operations.h"
 
 namespace swarmflow::training {
 
@@ -67,11 +66,12 @@ LayerManifest Layer::DescribeBlock(int passes, std::int64_t kept_values) const {
 }
 
 LayerManifest Layer::DescribeHead(bool keeps_logits) const {
+  // The logits and their gradient, or only a part of the logits, which become their own gradient.
   const std::int64_t logits =
-      keeps_logits ? model_.vocab : model_.vocab * std::min(kLogitRows, model_.context) / model_.context;
+      keeps_logits ? 2 * model_.vocab : model_.vocab * std::min(kLogitRows, model_.context) / model_.context;
   LayerManifest manifest{.parameters = shapes_,
                          .borrowed_count = model_.Tied() && !lora_.On() ? model_.vocab * model_.width : 0,
-                         .activation_bytes = sizeof(float) * 2 * (model_.width + logits),
+                         .activation_bytes = sizeof(float) * ((3 * model_.width) + logits),
                          .frozen = frozen_shapes_};
   manifest.cost = static_cast<double>((3 * (manifest.ParameterCount() + manifest.borrowed_count)) +
                                       (2 * manifest.FrozenCount()));
@@ -84,13 +84,13 @@ LayerGradients Layer::BackwardByInversion(const Tensor& /*output*/, const Tensor
 
 LayerGradients Layer::Backward(const Tensor& input, const Tensor& output, const Tensor& output_gradient,
                                const Tensor& tied_weight) const {
-  Tensors others;
-  if (tied_weight.defined()) others.push_back(tied_weight);
-  if (input.requires_grad()) others.push_back(input);
-  LayerGradients result{.parameters = ParameterGradients(parameters_)};
+  Tensors trained = parameters_;
+  if (tied_weight.defined()) trained.push_back(tied_weight);
+  LayerGradients result{.parameters = ParameterGradients(trained)};
   if (!output.requires_grad()) return result;  // A frozen embedding.
-  const Tensors found = result.parameters.Differentiate(output, output_gradient, others);
-  if (tied_weight.defined()) result.tied_gradient = found.front();
+  const Tensors found = result.parameters.Differentiate(output, output_gradient,
+                                                        input.requires_grad() ? Tensors{input} : Tensors());
+  if (tied_weight.defined()) result.tied = result.parameters.TakeLast();
   if (input.requires_grad()) {
     result.input = input.detach();
     result.input_gradient = found.back();
@@ -100,25 +100,18 @@ LayerGradients Layer::Backward(const Tensor& input, const Tensor& output, const 
 
 void Layer::Initialize(std::int64_t seed) {
   const c10::NoGradGuard no_grad;
-  // The inverse of the normal's distribution function, on the part of its range that [-2, 2] maps to.
-  const double reach = std::erf(2 / std::numbers::sqrt2);
   for (std::size_t index = 0; index < shapes_.size(); ++index) {
-    const ParameterShape& shape = shapes_[index];
-    const KeyedRandom random(seed, shape.name);
-    const Tensor draws = at::empty(shape.sizes, at::kDouble);
-    auto* values = draws.data_ptr<double>();
-    const Initializer& start = initializers_[index];
-    for (std::int64_t i = 0; i < draws.numel(); ++i)
-      values[i] = (start.uniform ? 1 : reach) * ((2 * random.UniformAt(i)) - 1);
-    const Tensor noise =
-        start.uniform ? draws.mul_(start.spread) : draws.erfinv_().mul_(std::numbers::sqrt2 * start.spread);
-    parameters_[index].copy_(noise.add_(start.mean).to(at::kFloat));
+    const Tensor& parameter = parameters_[index];
+    const Tensor values = parameter.is_cpu() ? parameter : at::empty(parameter.sizes(), at::kFloat);
+    cpu::DrawInitialValues(initializers_[index], KeyedRandom(seed, shapes_[index].name),
+                           std::span(values.data_ptr<float>(), values.numel()));
+    if (!parameter.is_cpu()) parameter.copy_(values);
   }
 }
 
 bool AllFinite(const Tensors& tensors) {
   Tensors sums;
-  for (const Tensor& tensor : tensors) sums.push_back(tensor.detach().sum(at::kDouble));
+  for (const Tensor& tensor : tensors) sums.push_back(SumOfSquares(tensor));
   return sums.empty() || at::stack(sums).isfinite().all().item<bool>();
 }
 

@@ -6,8 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "activities/backends/libtorch/models/parameter_gradients.h"
+#include "activities/backends/cpu/initial_values.h"
 #include "activities/backends/libtorch/models/pass.h"
+#include "activities/backends/libtorch/operations/parameter_gradients.h"
 #include "training_sdk/manifest.h"
 #include "training_sdk/model_layout.h"
 
@@ -19,20 +20,14 @@ using Tensors = std::vector<Tensor>;
 // The standard deviation of a unit normal that is restricted to [-2, 2].
 inline constexpr double kTruncatedDeviation = 0.87962566103423978;
 
-// A parameter starts as `mean`, plus `spread` times a unit normal that is restricted to [-2, 2], or with
-// `uniform` times a number from [-1, 1).
-struct Initializer {
-  double spread = 0;
-  double mean = 0;
-  bool uniform = false;
-};
+using cpu::Initializer;
 
 // What going backward through one layer gives.
 struct LayerGradients {
   Tensor input;           // The layer's input, as far as it is known. Not for tokens.
   Tensor input_gradient;  // Not for tokens.
   ParameterGradients parameters;
-  Tensor tied_gradient;
+  std::optional<ParameterGradients> tied;
 };
 
 // One of a model's layers. It keeps its weights and nothing else between calls.
@@ -94,7 +89,7 @@ class Layer {
   // microbatch, and how many values it keeps of each token.
   [[nodiscard]] LayerManifest DescribeEmbedding() const;
   [[nodiscard]] LayerManifest DescribeBlock(int passes, std::int64_t kept_values) const;
-  [[nodiscard]] LayerManifest DescribeHead(bool keeps_logits = true) const;
+  [[nodiscard]] LayerManifest DescribeHead(bool keeps_logits) const;
 
  private:
   Tensor AddTrained(const std::string& name, const std::vector<std::int64_t>& sizes, Initializer initializer);

@@ -4,9 +4,10 @@
 #include <ATen/ATen.h>
 
 #include <cmath>
+#include <mutex>
 
 #include "activities/backends/libtorch/models/layer.h"
-#include "activities/backends/libtorch/models/operations.h"
+#include "activities/backends/libtorch/operations/operations.h"
 
 namespace swarmflow::training {
 namespace {
@@ -54,7 +55,7 @@ class LlamaBlock final : public LlamaLayer {
   }
 
   [[nodiscard]] LayerManifest Describe() const override {
-    // With dropout, the attention's weights are kept too.
+    // With dropout, a GPU keeps the attention's weights too.
     const std::int64_t dropped = Model().dropout > 0 ? 3 * Model().heads * Model().context : 0;
     return DescribeBlock(3, (6 * width_) + ((Model().qk_norm ? 8 : 5) * inner_) + (4 * wide_) + dropped);
   }
@@ -63,15 +64,33 @@ class LlamaBlock final : public LlamaLayer {
   [[nodiscard]] Tensor Attend(const Tensor& x, LayerPass& pass) const {
     const auto by_head = [&](const Affine& map, const Tensor& norm) {
       const Tensor heads = pass.Project(map, x).unflatten(-1, {-1, size_});
-      return (norm.defined() ? Normalize(norm, heads) : heads).transpose(1, 2);
+      return norm.defined() ? Normalize(norm, heads) : heads;
     };
-    const Rotation rotation(Model().rope, size_, pass.Positions(x));
-    const Tensor query = rotation.Apply(by_head(query_, query_norm_));
-    const Tensor key = rotation.Apply(by_head(key_, key_norm_));
-    const Tensor value = by_head(value_, {});
+    const Tensor angles = Lookup(SharedAngles(), pass.Positions(x).expand({x.size(0), -1}));
+    const Tensor query = Rotate(by_head(query_, query_norm_), angles).transpose(1, 2);
+    const Tensor key = Rotate(by_head(key_, key_norm_), angles).transpose(1, 2);
+    const Tensor value = by_head(value_, {}).transpose(1, 2);
     return pass.Project(out_, pass.Attend(query, key, value).transpose(1, 2).flatten(2));
   }
 
+  // All blocks with the same settings use one table, for as long as any of them lives.
+  [[nodiscard]] const Tensor& SharedAngles() const {
+    static std::mutex mutex;
+    static std::map<std::pair<std::vector<double>, std::string>, std::weak_ptr<const Tensor>> tables;
+    const std::scoped_lock lock(mutex);
+    if (angles_) return *angles_;
+    const RopeConfig& rope = Model().rope;
+    auto& table =
+        tables[{{rope.base, rope.factor, static_cast<double>(rope.context), rope.low_factor, rope.high_factor,
+                 static_cast<double>(Model().context), static_cast<double>(size_)},
+                Device().str()}];
+    angles_ = table.lock();
+    if (!angles_)
+      table = angles_ = std::make_shared<Tensor>(RotaryAngles(rope, Model().context, size_).to(Device()));
+    return *angles_;
+  }
+
+  mutable std::shared_ptr<const Tensor> angles_;
   const std::int64_t width_ = Model().width;
   const std::int64_t size_ = Model().HeadSize();
   const std::int64_t inner_ = Model().heads * size_;

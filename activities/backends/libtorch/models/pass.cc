@@ -2,29 +2,10 @@
 
 #include <ATen/ATen.h>
 
-#include <cmath>
-
 #include "activities/backends/libtorch/device_copies.h"
-#include "activities/backends/libtorch/models/operations.h"
 #include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
-namespace {
-
-// Evenly spread int32s, `count` for each key, by the mixing steps of MurmurHash3. Whole numbers come out the
-// same on every device, which no library's generator does.
-at::Tensor Scramble(const std::vector<std::uint32_t>& keys, std::int64_t count, at::Device device) {
-  std::string_view bytes(reinterpret_cast<const char*>(keys.data()), sizeof(std::uint32_t) * keys.size());
-  const auto as_signed = [](std::uint32_t value) { return static_cast<std::int32_t>(value); };
-  const at::Tensor places = at::arange(count, at::dtype(at::kInt).device(device)).mul_(as_signed(0x9e3779b9));
-  at::Tensor bits = places.bitwise_xor(Upload(bytes, {std::ssize(keys), 1}, at::kInt, device));
-  for (const auto& [shift, factor] : {std::pair(16, 0x85ebca6bU), std::pair(13, 0xc2b2ae35U)})
-    bits.bitwise_xor_(bits.bitwise_right_shift(shift).bitwise_and_((1 << (32 - shift)) - 1))
-        .mul_(as_signed(factor));
-  return bits;
-}
-
-}  // namespace
 
 DeviceBatch::DeviceBatch(const TokenBatch& batch, at::Device device) {
   if (batch.tokens.empty()) return;
@@ -63,27 +44,13 @@ at::Tensor LayerPass::Linear(const at::Tensor& x, const at::Tensor& weight, cons
 at::Tensor LayerPass::Project(const Affine& map, const at::Tensor& x) {
   at::Tensor y = Linear(x, map.weight, map.bias);
   if (!map.down.defined()) return y;
-  const at::Tensor narrow = Linear(Drop(x, config_.lora.dropout), map.down, {});
-  return y.add(Linear(narrow, map.up, {}), config_.lora.Scale());
+  const at::Tensor narrow = Linear(training::Dropout(x, NextMask(x, config_.lora.dropout)), map.down, {});
+  return y + Linear(narrow * config_.lora.Scale(), map.up, {});
 }
 
 at::Tensor LayerPass::Positions(const at::Tensor& x) {
   if (batch_.positions.defined()) return batch_.positions;
   return at::arange(earlier_, earlier_ + x.size(1), at::dtype(at::kLong).device(x.device())).unsqueeze(0);
-}
-
-at::Tensor LayerPass::AllowedKeys(const at::Tensor& query, bool always) const {
-  const std::int64_t end = earlier_ + query.size(2);
-  const std::int64_t window = config_.model.sliding_window;
-  const bool slides = window > 0 && window < end;
-  if (!always && !slides && earlier_ == 0 && !batch_.positions.defined()) return {};
-  const at::Tensor places = at::arange(end, at::dtype(at::kLong).device(query.device()));
-  const at::Tensor distance = places.slice(0, earlier_).unsqueeze(1) - places;
-  at::Tensor allowed = distance.ge(0);
-  if (slides) allowed = allowed.logical_and(distance.lt(window));
-  if (batch_.positions.defined())
-    allowed = allowed.logical_and(distance.le(batch_.positions.unsqueeze(1).unsqueeze(-1)));
-  return allowed;
 }
 
 at::Tensor LayerPass::Attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value) {
@@ -96,49 +63,38 @@ at::Tensor LayerPass::Attend(const at::Tensor& query, const at::Tensor& key, con
     k = cache_->key = earlier_ == 0 ? k : at::cat({cache_->key, k}, 2);
     v = cache_->value = earlier_ == 0 ? v : at::cat({cache_->value, v}, 2);
   }
-  if (const std::int64_t group = q.size(1) / k.size(1); group > 1) {
-    const auto repeat = [&](const at::Tensor& each) {
-      return each.unsqueeze(2).expand({-1, -1, group, -1, -1}).flatten(1, 2);
-    };
-    k = repeat(k);
-    v = repeat(v);
-  }
-  const bool drops = random_ && config_.model.dropout > 0;
-  const at::Tensor allowed = AllowedKeys(q, /*always=*/drops);
-  if (!drops) return Attention(q, k, v, allowed).to(at::kFloat);
+  return Attention(q, k, v,
+                   {config_.model.sliding_window, batch_.positions, NextMask(q, config_.model.dropout)})
+      .to(at::kFloat);
+}
 
-  // The fused kernels would draw a mask of their own.
-  const at::Tensor hidden = at::zeros(allowed.sizes(), query.options().requires_grad(false))
-                                .masked_fill_(allowed.logical_not(), -INFINITY);
-  const at::Tensor scores = at::matmul(q, k.transpose(2, 3)).to(at::kFloat) / std::sqrt(q.size(3));
-  return at::matmul(round(Dropout((scores + hidden).softmax(-1))), v).to(at::kFloat);
+at::Tensor LayerPass::TargetWeights() const {
+  if (HasWeights()) return batch_.weights.flatten();
+  const std::int64_t count = batch_.targets.numel();
+  return at::full({count}, 1 / static_cast<double>(count),
+                  at::dtype(at::kFloat).device(batch_.targets.device()));
 }
 
 at::Tensor LayerPass::LossOfLogits(const at::Tensor& logits) const {
-  return CrossEntropy(logits.flatten(0, 1), batch_.targets.flatten(),
-                      HasWeights() ? batch_.weights.flatten() : at::Tensor());
+  return CrossEntropy(logits.flatten(0, 1), batch_.targets.flatten(), TargetWeights());
 }
 
 at::Tensor LayerPass::LossOfProjection(const at::Tensor& x, const at::Tensor& weight) const {
   const auto counted = [&](const at::Tensor& each) {
-    return HasWeights() ? each.flatten(0, 1).index_select(0, batch_.counted) : each.flatten(0, 1);
+    return HasWeights() ? each.index_select(0, batch_.counted) : each;
   };
-  const std::int64_t count = batch_.targets.numel();
-  const at::Tensor weights = HasWeights() ? counted(batch_.weights)
-                                          : at::full({count}, 1 / static_cast<double>(count),
-                                                     at::dtype(at::kFloat).device(x.device()));
-  return ProjectedCrossEntropy(config_.precision, counted(x), weight, counted(batch_.targets), weights);
+  const at::Tensor inputs = HasWeights() ? Lookup(x.flatten(0, 1), batch_.counted) : x.flatten(0, 1);
+  return ProjectedCrossEntropy(config_.precision, inputs, weight, counted(batch_.targets.flatten()),
+                               counted(TargetWeights()));
 }
 
-at::Tensor LayerPass::Drop(const at::Tensor& x, double rate) {
-  if (!random_ || rate == 0) return x;
-  std::vector<std::uint32_t> keys;
+DropoutMask LayerPass::NextMask(const at::Tensor& x, double rate) {
+  DropoutMask mask{.rate = rate};
+  if (!random_ || rate == 0) return mask;
   for (std::int64_t row = 0; row < x.size(0); ++row)
-    keys.push_back(static_cast<std::uint32_t>(random_->Branch(first_sample_ + row).At(masks_)));
+    mask.keys.push_back(static_cast<std::uint32_t>(random_->Branch(first_sample_ + row).At(masks_)));
   ++masks_;
-  const std::int64_t least_kept = static_cast<std::int64_t>(rate * 0x1p32) + INT32_MIN;
-  const at::Tensor kept = Scramble(keys, x.numel() / x.size(0), x.device()).ge(least_kept).view(x.sizes());
-  return x * kept.to(at::kFloat).mul_(1 / (1 - rate));
+  return mask;
 }
 
 at::Tensor LayerPass::TiedWeight() {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "activities/backends/libtorch/operations/operations.h"
 #include "activities/backends/values.h"
 #include "swarmflow/model.h"
 
@@ -49,7 +50,9 @@ class LayerPass final : public models::Pass {
   at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) override;
   // Keys and values may have fewer heads, each for a group of the queries' heads.
   at::Tensor Attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value) override;
-  at::Tensor Dropout(const at::Tensor& x) override { return Drop(x, config_.model.dropout); }
+  at::Tensor Dropout(const at::Tensor& x) override {
+    return training::Dropout(x, NextMask(x, config_.model.dropout));
+  }
   at::Tensor TiedWeight() override;
   at::Tensor Positions(const at::Tensor& x) override;
 
@@ -62,9 +65,8 @@ class LayerPass final : public models::Pass {
   [[nodiscard]] bool HasWeights() const { return batch_.weights.defined(); }
 
  private:
-  at::Tensor Drop(const at::Tensor& x, double rate);
-  // Which keys each query sees. Undefined if that is simply all up to its own.
-  [[nodiscard]] at::Tensor AllowedKeys(const at::Tensor& query, bool always) const;
+  DropoutMask NextMask(const at::Tensor& x, double rate);
+  [[nodiscard]] at::Tensor TargetWeights() const;
 
   const Config& config_;
   at::Tensor tied_weight_;

@@ -4,9 +4,8 @@
 
 #include <cmath>
 
-#include "activities/backends/libtorch/models/kernels.h"
 #include "activities/backends/libtorch/models/layer.h"
-#include "activities/backends/libtorch/models/operations.h"
+#include "activities/backends/libtorch/operations/operations.h"
 
 namespace swarmflow::training {
 namespace {
@@ -26,7 +25,7 @@ class AffineLayer : public Layer {
 
   // `x` has been narrowed, and so is the result.
   [[nodiscard]] Tensor Linear(const Affine& map, const Tensor& x) const {
-    return Narrow(FastLinear(x, Narrow(map.weight), Narrow(map.bias)));
+    return Narrow(training::Linear(x, Narrow(map.weight), Narrow(map.bias)));
   }
 
  private:
@@ -38,7 +37,8 @@ class Embed final : public AffineLayer {
   using AffineLayer::AffineLayer;
 
   [[nodiscard]] Tensor Forward(const Tensor& tokens, LayerPass& /*pass*/) const override {
-    return Lookup(token_, tokens) + position_.narrow(0, 0, tokens.size(1));
+    const Tensor places = Lookup(position_, at::arange(tokens.size(1), tokens.options()).expand_as(tokens));
+    return Lookup(token_, tokens) + places;
   }
 
   [[nodiscard]] LayerManifest Describe() const override { return DescribeEmbedding(); }
@@ -56,7 +56,7 @@ class Head final : public AffineLayer {
     return Linear(out_, Narrow(Normalize(norm_, x))).to(at::kFloat);
   }
 
-  [[nodiscard]] LayerManifest Describe() const override { return DescribeHead(); }
+  [[nodiscard]] LayerManifest Describe() const override { return DescribeHead(/*keeps_logits=*/true); }
 
  private:
   Affine norm_ = AddNorm("norm", Model().width);
@@ -106,7 +106,7 @@ class ReversibleBlock final : public AffineLayer {
     return (attends ? Attend(normal) : Mlp(normal)).to(at::kFloat);
   }
 
-  [[nodiscard]] Tensor Mlp(const Tensor& x) const { return Linear(down_, Narrow(FastGelu(Linear(up_, x)))); }
+  [[nodiscard]] Tensor Mlp(const Tensor& x) const { return Linear(down_, Narrow(Gelu(Linear(up_, x)))); }
 
   [[nodiscard]] Tensor Attend(const Tensor& x) const {
     const auto by_head = [&](const Affine& map) {

@@ -20,6 +20,7 @@ enum class Schedule : std::uint8_t { kConstant, kCosine, kLinear };
 enum class ClipScope : std::uint8_t { kGlobal, kLayer };
 enum class WireFormat : std::uint8_t { kFloat32, kFloat16, kBfloat16, kUint16, kUint8 };
 enum class Balance : std::uint8_t { kMeasured, kEven };
+enum class Arithmetic : std::uint8_t { kExact, kAny };
 enum class Precision : std::uint8_t { kFloat32, kBfloat16 };
 
 struct DataConfig {
@@ -151,6 +152,7 @@ struct PlacementConfig {
   std::int64_t stall_seconds = 600;
   std::int64_t wait_seconds = 60;
   Balance balance = Balance::kMeasured;
+  Arithmetic arithmetic = Arithmetic::kExact;
 };
 
 struct Config {

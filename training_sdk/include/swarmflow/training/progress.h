@@ -41,8 +41,8 @@ struct Progress {
   std::int64_t recoveries = 0;
   std::int64_t pauses = 0;
   std::optional<std::string> last_recovery;
-  bool reproducible =
-      true;  // False once a layer has changed its kind of arithmetic, or after a faulty worker.
+  // False once the run has used more than one kind of arithmetic, or a faulty worker.
+  bool reproducible = true;
   std::optional<std::string> message;  // Why it waits, is paused or has ended early.
   bool retrying = false;               // It is paused, and will go on by itself once the cause has passed.
   std::optional<double> learning_rate;
@@ -51,7 +51,9 @@ struct Progress {
   std::optional<std::int64_t> best_step;  // The checkpoint that checkpoint.keep_best keeps.
   std::optional<double> best_validation_loss;
   std::optional<std::int64_t> rolling_back_to;  // Until that step has been saved, a rollback can be undone.
-  std::vector<std::string> warnings;            // What of the data has been cut or left out.
+  std::vector<std::string> warnings;            // Such as what of the data has been cut or left out.
+  std::vector<std::string>
+      missing_replicas;  // For each that placement.replicas asks for in vain, the reason.
 };
 
 // A field without a value is null. Reading leaves a missing field at its default.

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <mutex>
+
+#include "activities/backends/backend.h"
+
+namespace swarmflow::training {
+
+// One version of a layer's weights and moments, on its way into a checkpoint. The next update is a whole step
+// away, so it reads the layer's own memory where it can, and is copied only if that update comes first. Safe
+// on any thread.
+class LayerSnapshot {
+ public:
+  explicit LayerSnapshot(std::shared_ptr<const LayerState> state);
+
+  // Call it before the layer changes. It does not wait for the store.
+  void Detach();
+
+  // The tensors' names and sizes, without their bytes.
+  [[nodiscard]] const std::vector<TensorView>& Tensors() const { return tensors_; }
+  // Hands `write` those bytes, in pieces.
+  void Stream(const std::function<void(std::string_view)>& write);
+
+ private:
+  std::vector<TensorView> tensors_;
+  std::mutex mutex_;
+  std::shared_ptr<const LayerState> state_;  // Null once it has been copied.
+  std::string copy_;
+  std::vector<std::string_view> bytes_;  // By tensor, within either of the two.
+};
+
+}  // namespace swarmflow::training
