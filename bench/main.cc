@@ -24,7 +24,9 @@ std::vector<std::string> DefaultNames() {
   return {"chain",          "fanout",           "many",
           "pipeline",       "growth-fanout",    "growth-replay",
           "growth-workers", "growth-list",      "small-invert",
-          "small-stored",   "swarm-jax-invert", "swarm-jax-stored"};
+          "small-stored",   "swarm-jax-invert", "swarm-jax-stored",
+          "gpt2-small",     "gpt2-124m",        "gpt2-pipeline",
+          "smollm2-full"};
 }
 
 Figures MeasureEngine(const fs::path& folder, const std::string& name, const fs::path& peers) {
@@ -49,9 +51,11 @@ Figures MeasureNamed(const BenchFlags& flags, const std::string& name) {
   if (name.starts_with("growth")) return MeasureGrowth(folder, name, flags.runs);
   return Medians(flags.runs, [&](int run) {
     if (!name.contains('-')) return MeasureEngine(folder, name, flags.peers);
+    if (name.starts_with("gpt2") || name.starts_with("smollm2"))
+      return MeasureTransformer(folder, name, flags.peers);
     // A step of swarm-jax takes seconds, so one run shows what a few milliseconds do to it.
-    return MeasureTraining(folder, name, flags.peers,
-                           /*slow_disk_too=*/run == 0 || name.starts_with("small"));
+    return MeasureReversible(folder, name, flags.peers,
+                             /*slow_disk_too=*/run == 0 || name.starts_with("small"));
   });
 }
 
@@ -86,12 +90,13 @@ void MeasureAll(const BenchFlags& flags) {
 int BenchMain(int argc, char** argv) {
   BenchFlags flags{.names = DefaultNames()};
   std::vector<std::string> all = DefaultNames();
-  all.insert(all.end(), {"faults", "straggler"});
+  all.insert(all.end(), {"smollm2-lora", "faults", "straggler"});
   std::string role;
   int count = 1;
   std::string address;
   CLI::App app("Measures the engine and training, on servers of its own.", "swarmflow-bench");
-  app.add_option("NAME", flags.names, "The workloads (default: all but faults and straggler)")
+  app.add_option("NAME", flags.names,
+                 "The workloads (default: all but smollm2-lora, which uses the hub, faults and straggler)")
       ->delimiter(',')
       ->check(CLI::IsMember(all));
   app.add_option("--output", flags.output, "How to print the figures")

@@ -17,9 +17,9 @@ void WriteLetters(const fs::path& file) {
 
 SwarmRun::SwarmRun(const fs::path& parent, training::Config config, int workers, bool separate_workflow)
     : folder_(parent),
-      cluster_({.folder = folder_.Path(), .worker_flags = {"--cores", "1"}}),
+      cluster_({.folder = folder_.Path(), .worker_flags = {"--cores", workers == 1 ? "2" : "1"}}),
       client_(cluster_.MakeClient()) {
-  WriteLetters(config.data.path = folder_.Path() / "text");
+  if (config.data.path.empty()) WriteLetters(config.data.path = folder_.Path() / "text");
   config.data.validation_fraction = 0;
   config.checkpoint.dir = folder_.Path() / "checkpoints";
   if (separate_workflow) cluster_.StartWorker("workflows", {"--roles", "workflows"});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "activities/client/training_client.h"
 #include "bench/plot.h"
 #include "cli/local/local_cluster.h"
 #include "swarmflow/training.h"
@@ -9,7 +10,8 @@ namespace swarmflow::bench {
 // Random letters, which take as long to train on as any text.
 void WriteLetters(const fs::path& file);
 
-// A training run on a cluster of its own, whose workers w1, w2, ... have one core each.
+// A training run on a cluster of its own, whose workers are w1, w2 and so on. Several have one core each.
+// Without data it trains on letters.
 class SwarmRun {
  public:
   // With `separate_workflow`, another process runs the workflow.
@@ -21,6 +23,7 @@ class SwarmRun {
                 Duration interval = Duration(20));
 
   cli::LocalCluster& Cluster() { return cluster_; }
+  [[nodiscard]] std::vector<training::LoggedStep> Steps() const { return training::StepsOf(client_, "run"); }
   [[nodiscard]] const training::Progress& Last() const { return progress_; }
 
  private:

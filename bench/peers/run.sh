@@ -4,12 +4,14 @@
 #   run.sh install | installed
 #   run.sh restate-call|restate-run chain|fanout|many|pipeline
 #   run.sh pytorch-revnet|pytorch-1f1b CONFIG
+#   run.sh transformers-threads|transformers-ddp|trl-threads|trl-ddp CONFIG
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 other_environment_file=$here/environment.yml
+[[ $1 != tr* ]] || other_environment_file=$(realpath "$here/../../environment-oracles.yml")
 # shellcheck source=scripts/environment.sh
 source "$here/../../scripts/environment.sh"
-export PATH=$prefix/bin:$PATH NODE_PATH=$prefix/restate/node_modules
+export HF_HUB_DISABLE_TELEMETRY=1 PATH=$prefix/bin:$PATH NODE_PATH=$prefix/restate/node_modules
 
 restate() {
   # Where there is only loopback, it can report to nobody and its fixed ports are free.
@@ -31,6 +33,7 @@ restate() {
 
 case $1 in
   install)
+    "$here/../../scripts/oracles.sh" --version >/dev/null
     enter_environment
     # Without scripts, because one of Restate's dependencies reports each installation from its own.
     npm install --ignore-scripts --no-audit --no-fund --prefix "$prefix/restate" \
@@ -42,4 +45,6 @@ case $1 in
     steps=$(python -c 'import json, sys; print(min(json.load(open(sys.argv[1]))["steps"] - 2, 20))' "$2")
     exec timeout 600 python -B "$here/bench.py" "$2" "${1#pytorch-}" "$steps"
     ;;
+  transformers-*) exec timeout 1200 python -B "$here/causal_lm.py" "$2" "${1#*-}" ;;
+  trl-*) exec timeout 1200 python -B "$here/sft.py" "$2" "${1#*-}" ;;
 esac
