@@ -24,9 +24,10 @@ tidy_folder() {
   prefix=$(cat "$build/environment")
   local flags=(-std=c++23 -DNDEBUG -DCLI11_COMPILE -DSPDLOG_FMT_EXTERNAL -DSPDLOG_COMPILED_LIB
     -DSWARMFLOW_VERSION='""' -DSWARMFLOW_POSTGRES_BIN='""' -DSWARMFLOW_SOURCE_DIR='""' -DSWARMFLOW_BIN_DIR='""'
-    -DSWARMFLOW_CMAKE='""' -DSWARMFLOW_CXX='""'
+    -DSWARMFLOW_CMAKE='""' -DSWARMFLOW_CXX='""' -DSWARMFLOW_ISA=avx2 -DSWARMFLOW_ISA_NAME='""' -DSWARMFLOW_ROUTINES=kAvx2Routines -DSWARMFLOW_WIDTH=8
     -I . -I activities/include -I worker_sdk/include -I workflows/include -I training_sdk/include -isystem "$build/proto" -isystem "$prefix/include"
     -isystem "$prefix/include/torch/csrc/api/include")
+  [[ $folder != */simd ]] || flags+=(-mavx2 -mfma)
   printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "${members[@]}" >"$unit"
   key=$({ clang-tidy --version && cat .clang-tidy && clang++ -E -P -C "${flags[@]}" "$unit"; } | sha256sum)
   [[ -e $cache/${key%% *} ]] && return
@@ -41,7 +42,7 @@ export build cache
 sources '*.cc' | awk -F / '{
   unit = $0; sub(/\/[^\/]*$/, "", unit)
   if ($0 ~ /^activities\/backends\/libtorch\/|torch_worker|worker\/main/) unit = "activities/backends/libtorch"
-  else if ($0 !~ /^(tests|bench)\/|\/(examples|testing)\//) unit = $1
+  else if ($0 !~ /^(tests|bench)\/|\/(examples|simd|testing)\//) unit = $1
   print unit, $0
 }' >"$build/lint/units"
 cut -d ' ' -f 1 "$build/lint/units" | sort -u | xargs -P "$jobs" -I {} bash -euo pipefail -c 'tidy_folder {}'

@@ -146,7 +146,7 @@ std::shared_ptr<LayerSnapshot> HeldLayers::Snapshot(int layer, const v1::Weights
   return snapshot;
 }
 
-std::optional<std::vector<TensorMessage>> HeldLayers::Fetch(const v1::FetchRequest& request) {
+std::optional<std::vector<TensorMessage>> HeldLayers::Fetch(const v1::FetchRequest& request, bool same_kind) {
   if (request.layer() >= slots_.size()) return std::nullopt;
   Slot& slot = slots_[request.layer()];
   std::unique_lock lock(slot.mutex);
@@ -156,7 +156,10 @@ std::optional<std::vector<TensorMessage>> HeldLayers::Fetch(const v1::FetchReque
 
   std::vector<TensorMessage> messages;
   const std::int64_t behind = copy.weights.version() - request.version();
-  if (!request.has_version() || behind < 0 || behind > std::ssize(copy.log)) {
+  // Another kind of arithmetic would get other bits from an update that is not portable.
+  const auto repeats = [&](const Update& update) { return same_kind || update.decision.portable(); };
+  if (!request.has_version() || behind < 0 || behind > std::ssize(copy.log) ||
+      !std::all_of(copy.log.end() - behind, copy.log.end(), repeats)) {
     messages.push_back(MessageOf(v1::TensorHeader::STATE, copy.weights.version(), copy.state->Serialize()));
     return messages;
   }

@@ -46,8 +46,8 @@ class HeldLayers {
   std::shared_ptr<LayerSnapshot> Snapshot(int layer, const v1::WeightsId& weights,
                                           const std::stop_token& stop);
 
-  // As Transport::Handlers::fetch.
-  std::optional<std::vector<TensorMessage>> Fetch(const v1::FetchRequest& request);
+  // As Transport::Handlers::fetch. `same_kind` says whether the caller has this worker's kind of arithmetic.
+  std::optional<std::vector<TensorMessage>> Fetch(const v1::FetchRequest& request, bool same_kind);
 
  private:
   struct Update {

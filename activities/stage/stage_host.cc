@@ -50,11 +50,11 @@ StageHost::StageHost(ClientOptions client, WorkerResources resources, Address& l
       return error.GetFailure().message;
     }
   };
-  const auto fetch = [this](v1::FetchRequest request) -> std::optional<std::vector<TensorMessage>> {
-    // Another kind of arithmetic would get other bits from the same update.
-    if (request.arithmetic() != resources_.backend.GetDevice().arithmetic) request.clear_version();
+  const auto fetch = [this](const v1::FetchRequest& request) -> std::optional<std::vector<TensorMessage>> {
     try {
-      return Find(request.training_id())->Layers().Fetch(request);
+      return Find(request.training_id())
+          ->Layers()
+          .Fetch(request, request.arithmetic() == resources_.backend.GetDevice().arithmetic);
     } catch (const std::exception&) {
       return std::nullopt;
     }
@@ -83,7 +83,7 @@ void StageHost::ServeJoining(Registry& registry) {
                          const Config config = resources_.roots.Allowed(run);
                          CheckFiles(config, run);
                          *result.mutable_model() = ToProto(DescribeModel(resources_.backend, config));
-                         result.set_arithmetic(resources_.backend.ArithmeticFor(config));
+                         result.set_arithmetic(ArithmeticFor(run, config));
                        } catch (const std::exception& error) {
                          Log().error("this worker cannot take part in run {}: {}", run.workflow_id(),
                                      error.what());
@@ -160,6 +160,15 @@ void StageHost::ServeSteps(Registry& registry) {
   registry.Register(kInspect, [this](ActivityContext& /*context*/, const v1::StageKey& key) {
     return Find(key.training_id())->Runner(key.placement())->Inspect();
   });
+}
+
+std::string StageHost::ArithmeticFor(const v1::RunIdentity& run, const Config& config) {
+  constexpr std::size_t kMostRemembered = 100;
+  const std::scoped_lock lock(kinds_mutex_);
+  if (kinds_.size() > kMostRemembered) kinds_.clear();
+  if (!kinds_.contains(run.training_id()))
+    kinds_.emplace(run.training_id(), resources_.backend.ArithmeticFor(config));
+  return kinds_.at(run.training_id());
 }
 
 std::shared_ptr<HostedRun> StageHost::Open(const v1::RunIdentity& run) {

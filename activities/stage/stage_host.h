@@ -34,6 +34,8 @@ class StageHost {
   void ServeJoining(Registry& registry);
   void ServePlacing(Registry& registry);
   void ServeSteps(Registry& registry);
+  // As the backend gives it. A worker is checked often, and a probe is dear.
+  std::string ArithmeticFor(const v1::RunIdentity& run, const Config& config);
 
   std::shared_ptr<HostedRun> Open(const v1::RunIdentity& run);
   // Throws a kNotHeld failure if it is not here.
@@ -46,6 +48,8 @@ class StageHost {
 
   const Client client_;
   const WorkerResources resources_;
+  std::mutex kinds_mutex_;
+  std::map<std::string, std::string> kinds_;  // By run.
   const std::string instance_;
   std::recursive_mutex mutex_;
   std::map<std::string, ReservedRun> runs_;

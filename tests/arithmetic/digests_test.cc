@@ -107,12 +107,14 @@ void ExpectShortFormUnder(std::vector<std::string> command) {
   EXPECT_THAT(result.output, HasSubstr("[  PASSED  ] 1 test")) << result.errors;
 }
 
-TEST(Digests, HoldWhenLibTorchUsesNoVectors) { ExpectShortFormUnder({"env", "ATEN_CPU_CAPABILITY=default"}); }
+TEST(Digests, HoldWhenLibTorchUsesNoVectors) {
+  ExpectShortFormUnder({"/usr/bin/env", "ATEN_CPU_CAPABILITY=default"});
+}
 
 TEST(Digests, HoldOnEmulatedProcessorsOfBothMakers) {
   if (!HasEmulator()) GTEST_SKIP() << kNoEmulator;
   for (const char* processor : {kAmdProcessor, kIntelProcessor})
-    ExpectShortFormUnder({kEmulator, "-cpu", processor});
+    ExpectShortFormUnder({"/usr/bin/env", kEmulator, "-cpu", processor});
 }
 
 // Equal digests on the processors at hand could be luck, if a model called one of LibTorch's inexact

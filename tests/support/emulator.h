@@ -12,6 +12,6 @@ inline constexpr const char* kIntelProcessor = "Haswell";
 inline constexpr const char* kNoEmulator =
     "it needs qemu-x86_64 7.2 or later, which is in Debian's qemu-user";
 
-inline bool HasEmulator() { return RunProgram({"env", kEmulator, "--version"}).status == 0; }
+inline bool HasEmulator() { return RunProgram({"/usr/bin/env", kEmulator, "--version"}).status == 0; }
 
 }  // namespace swarmflow::test

@@ -15,10 +15,12 @@ class Processors : public OpenRun {
   }
 
   void StartEmulated(const std::string& processor) {
+    // The emulator does not pass on the call that asks which account holds a socket.
     const fs::path log = folder / (processor + ".log");
     emulated[processor] = std::make_unique<Process>(
-        ProcessOptions{.command = {kEmulator, "-cpu", processor, ProgramPath("swarmflow-worker"), "--address",
-                                   cluster.ServerAddress(), "--name", processor, "--roles", "stages"},
+        ProcessOptions{.command = {"/usr/bin/env", kEmulator, "-cpu", processor,
+                                   ProgramPath("swarmflow-worker"), "--address", cluster.ServerAddress(),
+                                   "--name", processor, "--roles", "stages", "--allow-unauthenticated"},
                        .output = log,
                        .errors = log});
   }

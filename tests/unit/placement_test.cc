@@ -142,7 +142,7 @@ TEST(Placement, FollowsTheManifestAndNotTheConfiguredSizes) {
   for (Candidate& each : workers) each.memory_bytes = std::uint64_t{8} << 30;
   const Planner planner{config, model, workers, kNoPlan};
   EXPECT_FALSE(planner.Make());
-  EXPECT_THAT(planner.WhyNothingFits(), HasSubstr("11.0 GiB for its largest layer"));
+  EXPECT_THAT(planner.WhyNothingFits(), HasSubstr("10.0 GiB for its largest layer"));
 }
 
 TEST(Placement, ReplicasKeepToDifferentHostsAndThenZones) {

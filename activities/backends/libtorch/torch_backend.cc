@@ -1,5 +1,7 @@
 #include "activities/backends/libtorch/torch_backend.h"
 
+#include <ATen/Parallel.h>
+
 #include "activities/backends/cpu/threads.h"
 #include "activities/backends/libtorch/models/custom_probe.h"
 #include "activities/backends/libtorch/torch_layer_state.h"
@@ -32,10 +34,14 @@ std::unique_ptr<Stage> TorchBackend::MakeStage(const Config& config, int first,
 
 std::string TorchBackend::ArithmeticFor(const Config& config) const {
   if (!device_.IsCpu() || !config.model.IsCustom()) return device_.arithmetic;
+  PrepareThread(config);
   return device_.arithmetic + ", probe " + ProbeCustomModel(config, Describe(config));
 }
 
 void TorchBackend::UseCores(int cores) const { cpu::SetCores(cores); }
+
+// MKL would use all cores on a thread that has not yet taken LibTorch's count of threads.
+void TorchBackend::PrepareThread(const Config& /*config*/) const { at::internal::lazy_init_num_threads(); }
 
 bool TorchBackend::IsOutOfMemory(const std::exception& error) const {
   return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr;

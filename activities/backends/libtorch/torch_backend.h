@@ -19,6 +19,7 @@ class TorchBackend final : public Backend {
       const Config& config, int first, const std::vector<std::shared_ptr<LayerState>>& layers) const override;
   [[nodiscard]] std::string ArithmeticFor(const Config& config) const override;
   void UseCores(int cores) const override;
+  void PrepareThread(const Config& config) const override;
   [[nodiscard]] bool IsOutOfMemory(const std::exception& error) const override;
 
  private:

@@ -77,6 +77,7 @@ def test_fetch_gives_updates_to_a_near_follower_of_the_same_kind_and_otherwise_t
 
     assert (update.header.kind, update.header.decision) == (TensorHeader.UPDATE, run.decide(0, summary))
     assert abs(np.frombuffer(update.tensors[0], np.float32) - golden_values("grads", "head")).max() < 1e-6
+    assert run.fetch(worker, 3, version=1, arithmetic="another kind") == []
     for layer, version, arithmetic in ((3, 0, "another kind"), (3, 2, same), (2, 0, same)):
         (state,) = run.fetch(worker, layer, version=version, arithmetic=arithmetic)
         assert (state.header.kind, state.header.step) == (TensorHeader.STATE, 1)

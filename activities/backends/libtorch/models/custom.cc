@@ -1,7 +1,6 @@
 // Users' models, held to the contract of swarmflow/model.h.
 
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
 
 #include <algorithm>
 
@@ -36,8 +35,6 @@ class CustomLayer final : public Layer, private models::Parameters {
   }
 
   [[nodiscard]] Tensor Forward(const Tensor& input, LayerPass& pass) const override {
-    // MKL would use all cores on a thread that has not yet taken LibTorch's count of threads.
-    at::internal::lazy_init_num_threads();
     Tensor output = layer_->Forward(input, pass);
     const std::vector sizes = {input.size(0), input.size(1), is_head_ ? Model().vocab : Model().width};
     if (output.defined() && output.scalar_type() == at::kFloat && output.sizes() == sizes)

@@ -13,6 +13,8 @@ namespace {
 // A library picks its kernels by the sizes, so the probe has those of a real microbatch, up to this many
 // tokens.
 constexpr std::int64_t kMostProbedTokens = 512;
+// A worker that will hold only blocks may have no room for a larger embedding or head.
+constexpr std::int64_t kMostProbedTableValues = 1 << 26;
 
 Tensor Noise(at::IntArrayRef sizes, double spread, const std::string& purpose) {
   Tensor values = at::empty(sizes, at::kFloat);
@@ -23,9 +25,10 @@ Tensor Noise(at::IntArrayRef sizes, double spread, const std::string& purpose) {
 
 void Absorb(std::uint64_t& digest, const Tensor& tensor) {
   if (!tensor.defined()) return;
-  const Tensor bits = tensor.detach().nan_to_num().contiguous().view(at::kInt);
-  for (const std::int32_t value : std::span(bits.data_ptr<std::int32_t>(), bits.numel()))
-    digest = (std::rotl(digest, 5) ^ static_cast<std::uint32_t>(value)) * 0x9e3779b97f4a7c15;
+  const Tensor values = tensor.detach().contiguous();
+  for (const float value : std::span(values.data_ptr<float>(), values.numel()))
+    digest = (std::rotl(digest, 5) ^ (std::isnan(value) ? 1 : std::bit_cast<std::uint32_t>(value))) *
+             0x9e3779b97f4a7c15;
 }
 
 void ProbeLayer(const Config& config, int index, std::uint64_t& digest) {
@@ -59,7 +62,8 @@ void ProbeLayer(const Config& config, int index, std::uint64_t& digest) {
 
 }  // namespace
 
-std::string ProbeCustomModel(const Config& config, const Manifest& manifest) {
+std::string ProbeCustomModel(Config config, const Manifest& manifest) {
+  config.model.vocab = std::min(config.model.vocab, kMostProbedTableValues / config.model.width);
   const cpu::Computing computing;
   const c10::AutoGradMode record(true);
   std::uint64_t digest = 0;

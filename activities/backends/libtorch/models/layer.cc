@@ -66,9 +66,10 @@ LayerManifest Layer::DescribeBlock(int passes, std::int64_t kept_values) const {
 }
 
 LayerManifest Layer::DescribeHead(bool keeps_logits) const {
-  // The logits and their gradient, or only a part of the logits, which become their own gradient.
-  const std::int64_t logits =
-      keeps_logits ? 2 * model_.vocab : model_.vocab * std::min(kLogitRows, model_.context) / model_.context;
+  // The logits and their gradient; or else a part of the logits, and the gradient of the map if that is
+  // trained.
+  const std::int64_t rows = std::min(kLogitRows + (lora_.On() ? 0 : model_.width), 2 * model_.context);
+  const std::int64_t logits = keeps_logits ? 2 * model_.vocab : model_.vocab * rows / model_.context;
   LayerManifest manifest{.parameters = shapes_,
                          .borrowed_count = model_.Tied() && !lora_.On() ? model_.vocab * model_.width : 0,
                          .activation_bytes = sizeof(float) * ((3 * model_.width) + logits),
