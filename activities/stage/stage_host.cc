@@ -166,8 +166,11 @@ std::string StageHost::ArithmeticFor(const v1::RunIdentity& run, const Config& c
   constexpr std::size_t kMostRemembered = 100;
   const std::scoped_lock lock(kinds_mutex_);
   if (kinds_.size() > kMostRemembered) kinds_.clear();
-  if (!kinds_.contains(run.training_id()))
-    kinds_.emplace(run.training_id(), resources_.backend.ArithmeticFor(config));
+  if (!kinds_.contains(run.training_id())) {
+    const std::string kind = kinds_[run.training_id()] = resources_.backend.ArithmeticFor(config);
+    if (kind != resources_.backend.GetDevice().arithmetic)
+      Log().info("run {}: computing on {}", run.workflow_id(), kind);
+  }
   return kinds_.at(run.training_id());
 }
 

@@ -15,7 +15,8 @@ import torch.distributed as dist
 
 WARM_UP = 2
 
-# Takes a Swarmflow configuration, a rank and the number of ranks. Gives the tokens of a step, and each step's time.
+# Takes a Swarmflow configuration, a rank and the number of ranks.
+# Gives the tokens of a step, and each step's time.
 Train = Callable[[dict[str, Any], int, int], tuple[float, list[float]]]
 
 
@@ -34,7 +35,7 @@ def _run_rank(rank: int, ranks: int, store: str, train: Train) -> None:
 
 
 def measure(train: Train) -> None:
-    """The arguments are CONFIG, and `threads` (one process of two threads) or `ddp` (two processes of one)."""
+    """The arguments are CONFIG, and `threads` (one process of two threads) or `ddp` (two of one)."""
     if sys.argv[2] == "threads":
         _run_rank(0, 1, "", train)
         return

@@ -98,11 +98,15 @@ def test_replicas_of_two_kinds_stay_equal_and_either_can_be_killed(pair):
     assert "placement.arithmetic=any" in apart["excluded"][0]["reason"]
     assert "another kind of arithmetic" in apart["missing_replicas"][0]
     assert apart["reproducible"]
+    assert "worker jax is left out" in json.dumps(pair.train("events"))
 
     pair.train("set", "placement.arithmetic=any")
     together = pair.train_on(["cpp", "jax"])
     # Each step compares the replicas' weights, and a difference would be a recovery.
     assert (together["recoveries"], together["reproducible"], together["missing_replicas"]) == (0, False, [])
+
+    with pytest.raises(AssertionError, match="no longer reproducible"):
+        pair.train("set", "placement.arithmetic=exact")
 
     pair.kill("cpp")
     pair.train_on(["jax"])

@@ -48,6 +48,11 @@ Changes CheckChanges(const Run& run, const Changes& settings) {
     checked[name] = ConfigValue(config, name);
   }
   ValidateConfig(config);
+  if (checked.contains("placement.arithmetic") && config.placement.arithmetic == Arithmetic::kExact &&
+      !run.weights.Reproducible())
+    throw ConfigError(
+        "the run is no longer reproducible, so it uses every worker; to keep to one kind from here, go on "
+        "with `train start --from`");
   if (config.steps <= NextNewStep(run)) {
     throw ConfigError(std::format(
         "steps is {}, and the run has come to step {}; raise it, or end the run with `swarmctl train stop`",
@@ -79,6 +84,9 @@ Task<std::int64_t> Set(WorkflowContext& /*context*/, std::shared_ptr<Run> run, C
     run->settings.Override(FirstOpenStep(*run), key, value);  // The end of a rollback moves it back.
     run->Note("set", std::format("{} is {} after step {}", key, value, step),
               {{"key", key}, {"value", nlohmann::json::parse(value)}, {"after_step", step}});
+  }
+  if (settings.contains("placement.arithmetic")) {
+    for (const SessionId worker : run->workers.Present()) run->workers.SetIdleReason(worker, "");
   }
   run->Republish();
   co_return step;

@@ -275,8 +275,7 @@ std::string Planner::WhyNoReplica(int number) const {
   std::erase_if(admitted.candidates, [&](const Candidate& each) { return !Admits(each); });
   if (std::ssize(admitted.candidates) < number)
     return "the other workers have another kind of arithmetic; set placement.arithmetic=any to use them";
-  if (BestWith(admitted, number))
-    return "the workers that it needs are on probation, or have yet to copy its layers";
+  if (BestWith(admitted, number)) return "the workers that it needs have yet to be given its layers";
   return "there is no room for another copy of the model: " + admitted.WhyNothingFits();
 }
 

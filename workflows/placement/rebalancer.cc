@@ -55,9 +55,11 @@ void Rebalancer::ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan
     if (entry.status() != Entry::FIT || StageOf(plan, candidate.worker.session()) != nullptr) continue;
     const std::string reason =
         run_.Now() < ProbationEnd(entry) ? DescribeProbation(entry) : planner.WhyIdle(candidate);
-    if (run_.workers.SetIdleReason(candidate.worker.session(), reason))
-      run_.Tell(candidate.worker.session(), std::format("this worker has no layers in run {}: {}",
-                                                        run_.settings.Identity().workflow_id(), reason));
+    if (!run_.workers.SetIdleReason(candidate.worker.session(), reason)) continue;
+    run_.Tell(candidate.worker.session(), std::format("this worker has no layers in run {}: {}",
+                                                      run_.settings.Identity().workflow_id(), reason));
+    if (!planner.Admits(candidate))
+      run_.Note("worker", std::format("worker {} is left out: {}", candidate.worker.name(), reason));
   }
 }
 
