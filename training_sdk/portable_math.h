@@ -12,6 +12,7 @@ namespace swarmflow::portable {
 
 // For |x| up to 700.
 inline double Exp(double x) {
+  // NOLINTNEXTLINE(modernize-use-std-numbers)
   constexpr double kShortLn2 = 0x1.62e42feep-1;  // Its product with a small whole number is exact.
   constexpr double kRestOfLn2 = 0x1.a39ef35793c76p-33;
   const double whole = std::round(x * std::numbers::log2e);

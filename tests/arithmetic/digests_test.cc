@@ -9,8 +9,6 @@
 namespace swarmflow::test {
 namespace {
 
-using enum training::Precision;
-
 struct Case {
   std::string name;
   training::Precision precision;
@@ -22,13 +20,13 @@ struct Case {
 
 // A change of any of these needs a new version of the maths, in backends/cpu/kernels.cc.
 std::vector<Case> Cases() {
-  return {{"reversible", kFloat32, "b730b5cf0aa582f8", "70e3f0b573711899"},
-          {"reversible", kBfloat16, "676d031cfec4e360", "248269fcb6714b42"},
-          {"gpt2", kFloat32, "36926e3e53b89a94", "9f73f89e5fd911fc"},
-          {"gpt2", kBfloat16, "d7b4fc247d8d422f", "50d42c89f19b337e"},
-          {"llama", kFloat32, "e6eedf074d607b09", "c9de62d8c19ab8d5"},
-          {"llama", kBfloat16, "a4d147e9e39ff506", "7b421dee60146314"},
-          {"lora", kFloat32, "f709c86506f894fc", "f2cbf36ba50f1a5c"}};
+  return {{"reversible", training::Precision::kFloat32, "b730b5cf0aa582f8", "70e3f0b573711899"},
+          {"reversible", training::Precision::kBfloat16, "676d031cfec4e360", "248269fcb6714b42"},
+          {"gpt2", training::Precision::kFloat32, "36926e3e53b89a94", "9f73f89e5fd911fc"},
+          {"gpt2", training::Precision::kBfloat16, "d7b4fc247d8d422f", "50d42c89f19b337e"},
+          {"llama", training::Precision::kFloat32, "e6eedf074d607b09", "c9de62d8c19ab8d5"},
+          {"llama", training::Precision::kBfloat16, "a4d147e9e39ff506", "7b421dee60146314"},
+          {"lora", training::Precision::kFloat32, "f709c86506f894fc", "f2cbf36ba50f1a5c"}};
 }
 
 // The long form is large enough for its products to be shared among threads.
