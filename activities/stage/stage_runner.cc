@@ -95,7 +95,7 @@ void StageRunner::Run() {
   backend_.PrepareThread(config_);
   std::unique_lock lock(mutex_);
   while (!abandoned_) {
-    const std::optional<Turn> turn = NextTurn();
+    std::optional<Turn> turn = NextTurn();
     const Stopwatch watch;
     if (!turn) {
       if (wake_.wait_for(lock, kCancellationCheck) == std::cv_status::timeout) AbandonIfCanceled();
@@ -182,7 +182,7 @@ std::optional<std::vector<StageRunner::MessageKey>> StageRunner::InputsIfHere(co
   return messages_.contains(inputs.back()) ? std::optional(inputs) : std::nullopt;
 }
 
-StageRunner::Outcome StageRunner::Compute(const Turn& turn) {
+StageRunner::Outcome StageRunner::Compute(Turn& turn) {
   static const Packed nothing;
   const Packed& input = turn.inputs.empty() ? nothing : turn.inputs.front().tensors;
   if (turn.tied_weight) work_->Borrow(*turn.tied_weight);
@@ -195,8 +195,9 @@ StageRunner::Outcome StageRunner::Compute(const Turn& turn) {
       return {};
     case Kind::kSummarize:
       if (turn.number == 0 && work_->Exchanges()) return {work_->Share()};
-      return {.summary = work_->Summarize(std::get<v1::SummarizeInput>(turn.request), turn.inputs)};
-    case Kind::kUpdate: work_->Update(std::get<v1::UpdateInput>(turn.request).decision()); return {};
+      return {.summary =
+                  work_->Summarize(std::get<v1::SummarizeInput>(turn.request), std::move(turn.inputs))};
+    case Kind::kUpdate: return {work_->Update(std::get<v1::UpdateInput>(turn.request).decision())};
     case Kind::kEvaluate: break;
   }
   auto [outbox, loss_sum] = work_->Evaluate(turn.key.step, turn.key.index + turn.number, input);
@@ -264,7 +265,7 @@ void StageRunner::Send(const JobKey& key, StageWork::Outgoing outgoing) {
   Header& header = outgoing.message.header;
   header.set_training_id(load_.key().training_id());
   header.set_placement(load_.key().placement());
-  header.set_step(key.step);
+  if (header.kind() != Header::TIED_WEIGHT) header.set_step(key.step);
   const auto busy = busy_.insert(busy_.end(), {v1::Inspection::SENDING, key, outgoing.address});
   peers_.at(outgoing.address)->Send(std::move(outgoing.message), [this, busy](const std::string& error) {
     if (busy->key.kind == Kind::kSummarize) FaultPoint("exchange", busy->key.step);

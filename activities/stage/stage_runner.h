@@ -95,7 +95,7 @@ class StageRunner {
   std::optional<Turn> NextTurn();
   std::optional<Turn> TakeIfReady(Kind kind, std::uint32_t index);
   [[nodiscard]] std::optional<std::vector<MessageKey>> InputsIfHere(const JobKey& key, const Job& job) const;
-  Outcome Compute(const Turn& turn);
+  Outcome Compute(Turn& turn);
   void Record(const Turn& turn, Outcome outcome, double seconds);
   void NotePass(const JobKey& key, double seconds);
   void Send(const JobKey& key, StageWork::Outgoing outgoing);

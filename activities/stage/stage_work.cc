@@ -20,6 +20,14 @@ StageWork::Outbox MessageTo(const std::string& address, Header::Kind kind, std::
   return outbox;
 }
 
+// A list in braces would copy the tensor.
+StageWork::Outgoing OneTensorTo(const std::string& address, Header::Kind kind, std::uint32_t index,
+                                std::string tensor) {
+  StageWork::Outgoing outgoing = std::move(MessageTo(address, kind, index, {}).at(0));
+  outgoing.message.tensors.push_back(std::move(tensor));
+  return outgoing;
+}
+
 Config ForPlacement(Config config, const v1::LoadInput& load) {
   if (load.recompute() && !config.model.Inverts()) config.model.backward = BackwardMode::kRecompute;
   return config;
@@ -54,9 +62,9 @@ std::int64_t StageWork::LanesToReceive() const {
 
 StageWork::Outbox StageWork::Lend(std::int64_t version, Outbox outbox) {
   const std::scoped_lock lock(tied_mutex_);
-  if (!load_.head_address().empty() && std::exchange(tied_version_, version) != version)
-    outbox.push_back(
-        std::move(MessageTo(load_.head_address(), Header::TIED_WEIGHT, 0, {stage_->LendTiedWeight()}).at(0)));
+  if (load_.head_address().empty() || std::exchange(tied_version_, version) == version) return outbox;
+  outbox.push_back(OneTensorTo(load_.head_address(), Header::TIED_WEIGHT, 0, stage_->LendTiedWeight()));
+  outbox.back().message.header.set_step(version);
   return outbox;
 }
 
@@ -86,14 +94,15 @@ StageWork::Outbox StageWork::Backward(const v1::PassInput& pass, const Packed& i
 StageWork::Outbox StageWork::Share() {
   BeginWork();
   Outbox outbox;
-  for (const Stage::Piece& piece : stage_->Share(!load_.replicas().empty())) {
+  for (Stage::Piece& piece : stage_->Share(!load_.replicas().empty())) {
     std::vector<std::string> addresses;
     if (piece.layer == LayerCount(config_.model)) addresses.append_range(load_.embedding_addresses());
     for (const v1::Holder& replica : load_.replicas()) {
       if (std::ranges::contains(replica.layers(), piece.layer)) addresses.push_back(replica.address());
     }
     for (const std::string& address : addresses) {
-      outbox.push_back(std::move(MessageTo(address, Header::GRADIENT, piece.layer, {piece.bytes}).at(0)));
+      std::string bytes = &address == &addresses.back() ? std::exchange(piece.bytes, {}) : piece.bytes;
+      outbox.push_back(OneTensorTo(address, Header::GRADIENT, piece.layer, std::move(bytes)));
       outbox.back().message.header.set_first_lane(static_cast<std::uint32_t>(piece.first_lane));
       outbox.back().message.header.set_end_lane(static_cast<std::uint32_t>(piece.end_lane));
     }
@@ -101,10 +110,10 @@ StageWork::Outbox StageWork::Share() {
   return outbox;
 }
 
-v1::StepSummary StageWork::Summarize(const v1::SummarizeInput& input,
-                                     const std::vector<TensorMessage>& pieces) {
-  for (const auto& [header, tensors] : pieces)
-    stage_->Take({static_cast<int>(header.index()), header.first_lane(), header.end_lane(), tensors.front()});
+v1::StepSummary StageWork::Summarize(const v1::SummarizeInput& input, std::vector<TensorMessage> pieces) {
+  for (auto& [header, tensors] : pieces)
+    stage_->Take({static_cast<int>(header.index()), header.first_lane(), header.end_lane(),
+                  std::move(tensors.front())});
   const Stage::Summary summary = stage_->Finish(input.loss_scale());
 
   v1::StepSummary result;
@@ -123,13 +132,14 @@ v1::StepSummary StageWork::Summarize(const v1::SummarizeInput& input,
   return result;
 }
 
-void StageWork::Update(const v1::Decision& decision) {
+StageWork::Outbox StageWork::Update(const v1::Decision& decision) {
   for (auto layer = static_cast<int>(load_.first_layer()); std::cmp_less(layer, load_.end_layer()); ++layer) {
     layers_->Apply(load_.key().placement(), layer, decision);
     if (layers_->VersionOf(layer, load_.weights().lineage()) != decision.step() + 1)
       throw std::invalid_argument("the decision is not on this stage's gradient");
   }
   FaultPoint("update", decision.step() + 1);
+  return Lend(decision.step() + 1, {});
 }
 
 std::pair<StageWork::Outbox, std::optional<double>> StageWork::Evaluate(std::int64_t step,

@@ -9,7 +9,8 @@ namespace swarmflow::training {
 // What a stage's activities compute, with no thought of when. StageRunner calls it on several threads.
 class StageWork {
  public:
-  // A message's header is left for the caller to complete with the run, the placement and the step.
+  // A message's header is left for the caller to complete with the run and the placement, and with the step
+  // unless it is a TIED_WEIGHT.
   struct Outgoing {
     std::string address;
     TensorMessage message;
@@ -35,8 +36,9 @@ class StageWork {
   Outbox Backward(const v1::PassInput& pass, const Packed& input, bool defer);
   void CompleteBackward(std::uint32_t microbatch) { stage_->CompleteBackward(microbatch); }
   Outbox Share();
-  v1::StepSummary Summarize(const v1::SummarizeInput& input, const std::vector<TensorMessage>& pieces);
-  void Update(const v1::Decision& decision);
+  v1::StepSummary Summarize(const v1::SummarizeInput& input, std::vector<TensorMessage> pieces);
+  // Gives the tied weight of the next version, which then travels during the first forward pass.
+  Outbox Update(const v1::Decision& decision);
   // Gives the loss's sum too, on the last stage.
   std::pair<Outbox, std::optional<double>> Evaluate(std::int64_t step, std::uint32_t batch,
                                                     const Packed& input);

@@ -39,6 +39,7 @@ bool ReadMessage(auto& stream, v1::TensorChunk& chunk, TensorMessage& message) {
   for (const std::uint64_t size : message.header.sizes()) {
     if (size > kMaxTensorBytes || (!message.tensors.empty() && !stream.Read(&chunk))) return false;
     std::string& tensor = message.tensors.emplace_back(std::move(*chunk.mutable_data()));
+    tensor.reserve(size);
     while (tensor.size() < size && stream.Read(&chunk)) tensor += chunk.data();
     if (tensor.size() != size) return false;
   }

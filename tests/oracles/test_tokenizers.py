@@ -95,8 +95,9 @@ def trained(style):
 
 @pytest.mark.parametrize("style", ["gpt2", "prefix", "split", "digits", "sentencepiece", "unigram"])
 def test_text_with_accents_cjk_and_emoji_gets_the_same_ids(tmp_path, style):
-    theirs = trained(style)
-    theirs.save(str(tmp_path / "tokenizer.json"))
+    trained(style).save(str(tmp_path / "tokenizer.json"))
+    # Reading the file can move a unigram's score by its last bit, which decides ties.
+    theirs = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     text = some_text(1, 220_000)
     assert (tmp_path / "text").write_bytes(text.encode()) > 1 << 20  # So that it is read in pieces.
 

@@ -7,4 +7,7 @@ namespace swarmflow::training {
 // large tensor to the kernel.
 void PrepareProcess();
 
+// Frees the blocks that the allocator keeps for later tensors.
+void ReleaseSpareMemory();
+
 }  // namespace swarmflow::training

@@ -35,7 +35,9 @@ std::unique_ptr<Stage> TorchBackend::MakeStage(const Config& config, int first,
 std::string TorchBackend::ArithmeticFor(const Config& config) const {
   if (!device_.IsCpu() || !config.model.IsCustom()) return device_.arithmetic;
   PrepareThread(config);
-  return device_.arithmetic + ", probe " + ProbeCustomModel(config, Describe(config));
+  const std::string digest = ProbeCustomModel(config, Describe(config));
+  ReleaseSpareMemory();
+  return device_.arithmetic + ", probe " + digest;
 }
 
 void TorchBackend::UseCores(int cores) const { cpu::SetCores(cores); }

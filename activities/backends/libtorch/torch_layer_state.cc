@@ -36,7 +36,10 @@ void TorchLayerState::SetFrozen(std::size_t index, std::string_view bytes) {
   FillFromBytes({layer_->Frozen().at(index)}, bytes);
 }
 
-std::string TorchLayerState::Serialize() const { return JoinBytes(WithMoments()); }
+std::string TorchLayerState::Serialize() const {
+  ReleaseSpareMemory();  // To make room for the copy.
+  return JoinBytes(WithMoments());
+}
 
 std::vector<std::string_view> TorchLayerState::InMemory() const {
   std::vector<std::string_view> bytes;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "activities/backends/backend.h"
+#include "activities/backends/libtorch/allocator.h"
 #include "activities/backends/libtorch/models/layer.h"
 
 namespace swarmflow::training {
@@ -39,6 +40,11 @@ class TorchLayerState final : public LayerState {
   [[nodiscard]] Tensors WithMoments() const;
   void UpdateOnGpu(std::int64_t step, double learning_rate, const Tensors& gradients, double factor);
 
+  // First, so that it comes after the tensors are freed. What the layer's steps have used may not be needed
+  // again.
+  struct Release {
+    ~Release() { ReleaseSpareMemory(); }
+  } release_;
   const std::int64_t seed_;
   const OptimizerConfig optimizer_;
   const std::unique_ptr<Layer> layer_;
