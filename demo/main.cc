@@ -45,7 +45,7 @@ fs::path GatherText(const std::vector<fs::path>& files, const fs::path& folder) 
 std::string TrainOnce(const fs::path& folder, const training::Config& config, bool disturb) {
   fs::remove_all(folder);
   cli::ProgressView view;
-  cli::LocalRun run(folder, {config}, {}, view);
+  cli::LocalRun run(folder, {config}, {.workers = 2}, view);
   int kills = 0;
   const auto kill = [&](const std::string& what, Process& process, std::int64_t step) {
     view.Say(std::format("*** step {}: SIGKILL for {} (process {})", step, what, process.Id()));
