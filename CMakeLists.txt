@@ -46,10 +46,10 @@ add_subdirectory(workflows)
 add_subdirectory(activities)
 add_subdirectory(cli)
 add_subdirectory(worker_sdk/examples)
-add_custom_target(programs DEPENDS swarmflow-server swarmflow-stage-host swarmflow-worker swarmctl swarmflow-example testing)
+add_custom_target(programs DEPENDS swarmflow-server swarmflow-stage-host swarmflow-torch-worker swarmflow-worker swarmctl
+  swarmflow-example testing)
 
-set(package_folder ${PROJECT_SOURCE_DIR}/python/src)
-configure_file(cmake/swarmflow-data.in bin/swarmflow-data @ONLY)
+swarmflow_python_programs(bin ${PROJECT_SOURCE_DIR}/python/src)
 
 include(cmake/install.cmake)
 

@@ -1,4 +1,3 @@
 swarmflow_program(swarmflow-bench
   SOURCES ceiling.cc engine.cc figures.cc growth.cc main.cc plot.cc swarm.cc swarm_run.cc training.cc workloads.cc
   LINKS backend common_cli local_cluster private_postgres swarmflow::training)
-swarmflow_program(swarmflow-check-device PRECOMPILED torch SOURCES device/main.cc device/solo.cc LINKS libtorch_backend)

@@ -2,6 +2,7 @@
 
 #include "activities/formats/step_log.h"
 #include "cli/output/output.h"
+#include "cli/train/worker_count.h"
 #include "common/program/command_line.h"
 #include "swarmflow/training/config.h"
 
@@ -20,8 +21,9 @@ void AddCompletionCommand(CLI::App& app);
 // For the completion scripts: the commands or flags that may follow `words`, and begin as its last does.
 std::vector<std::string> Completions(const CLI::App& app, const std::vector<std::string>& words);
 
-// `train check`: the sizes of a run that has not started.
-void PrintRunSizes(const Globals& globals, const training::Config& config, const fs::path& worker);
+// `train check`: the sizes of a run that has not started, and with `size` how many such workers it needs.
+void PrintRunSizes(const Globals& globals, const training::Config& config, const fs::path& worker,
+                   const std::optional<WorkerSize>& size);
 
 // `train metrics`: a row for each step. With several runs, each row begins with its run's name.
 using RunMetrics = std::pair<std::string, std::vector<training::LoggedStep>>;

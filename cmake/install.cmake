@@ -20,10 +20,10 @@ configure_file(cmake/swarmflow-config.cmake.in swarmflow-config.cmake @ONLY)
 write_basic_package_version_file(swarmflow-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/swarmflow-config.cmake ${PROJECT_BINARY_DIR}/swarmflow-config-version.cmake
   cmake/FindLibTorch.cmake DESTINATION lib/cmake/swarmflow)
-set(package_folder [[$(dirname "$(readlink -f "$0")")/../share/swarmflow/python]])
-configure_file(cmake/swarmflow-data.in installed/swarmflow-data @ONLY)
-install(PROGRAMS ${PROJECT_BINARY_DIR}/installed/swarmflow-data DESTINATION bin COMPONENT programs)
-install(DIRECTORY python/src/swarmflow/data DESTINATION share/swarmflow/python/swarmflow COMPONENT programs
+swarmflow_python_programs(installed [[$SWARMFLOW_PROGRAMS/../share/swarmflow/python]])
+install(PROGRAMS ${PROJECT_BINARY_DIR}/installed/swarmflow-check-host ${PROJECT_BINARY_DIR}/installed/swarmflow-data
+  DESTINATION bin COMPONENT programs)
+install(DIRECTORY python/src/swarmflow/data python/src/swarmflow/host DESTINATION share/swarmflow/python/swarmflow COMPONENT programs
   PATTERN __pycache__ EXCLUDE)
 install(FILES python/src/swarmflow/__init__.py DESTINATION share/swarmflow/python/swarmflow COMPONENT programs)
 install(PROGRAMS deploy/make-credentials.sh DESTINATION share/swarmflow COMPONENT programs)

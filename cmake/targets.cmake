@@ -67,3 +67,13 @@ function(swarmflow_public_headers name)
   target_compile_features(${name} PUBLIC cxx_std_23)
   install(DIRECTORY include/ DESTINATION include)
 endfunction()
+
+# Writes swarmflow-data and swarmflow-check-host into a folder of the build, for Python sources in PACKAGE_FOLDER.
+function(swarmflow_python_programs folder package_folder)
+  set(module swarmflow.data)
+  set(python "\"${SWARMFLOW_DATA_PYTHON}\" -s -E")
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/python-program.in ${PROJECT_BINARY_DIR}/${folder}/swarmflow-data @ONLY)
+  set(module swarmflow.host.check)
+  set(python "\"\${SWARMFLOW_PYTHON:-${SWARMFLOW_DATA_PYTHON}}\"")
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/python-program.in ${PROJECT_BINARY_DIR}/${folder}/swarmflow-check-host @ONLY)
+endfunction()

@@ -31,7 +31,7 @@ activities/client/              common/ training_sdk/ worker_sdk/include/ activi
 activities/transport/           common/ activities/backends/values.h
 activities/stage/               common/ training_sdk/ worker_sdk/include/ activities/backends/backend.h activities/storage/ activities/data/ activities/transport/
 activities/worker/              common/ training_sdk/ worker_sdk/include/ activities/
-cli/                            common/ training_sdk/ worker_sdk/include/ activities/storage/ activities/data/ activities/formats/ activities/client/
+cli/                            common/ training_sdk/ worker_sdk/include/ activities/storage/ activities/data/ activities/formats/ activities/client/ workflows/placement/planner.h
 "
 max_files=22
 

@@ -3,10 +3,6 @@
 
 cache=${SWARMFLOW_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/swarmflow}
 environment_file=$(dirname "${BASH_SOURCE[0]}")/../environment.yml
-if [[ -n ${SWARMFLOW_CUDA:-} ]]; then
-  environment_file=${environment_file%.yml}-cuda.yml
-  export CONDA_OVERRIDE_CUDA=13.0 # So that a machine without a GPU can build for one.
-fi
 environment_file=${other_environment_file:-$environment_file}
 # Named by content, so checkouts that pin different versions can share one cache.
 prefix_of() { echo "$cache/env-$(cksum <"$1" | cut -d' ' -f1)"; }

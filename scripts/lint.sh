@@ -41,8 +41,9 @@ export -f tidy_folder
 export build cache
 sources '*.cc' | awk -F / '{
   unit = $0; sub(/\/[^\/]*$/, "", unit)
-  if ($0 ~ /^activities\/backends\/libtorch\/|torch_worker|worker\/main/) unit = "activities/backends/libtorch"
-  else if ($0 !~ /^(tests|bench)\/|\/(examples|simd|testing)\//) unit = $1
+  if ($0 ~ /^activities\/backends\/libtorch\/|torch_worker|worker\/main/ && $0 !~ /\/module\//) unit = "activities/backends/libtorch"
+  else if ($0 ~ /module_main/) unit = $0
+  else if ($0 !~ /^(tests|bench)\/|\/(examples|module|simd|testing)\//) unit = $1
   print unit, $0
 }' >"$build/lint/units"
 cut -d ' ' -f 1 "$build/lint/units" | sort -u | xargs -P "$jobs" -I {} bash -euo pipefail -c 'tidy_folder {}'

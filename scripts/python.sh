@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Run by ./dev:  python.sh build | wheel | test [PYTEST_ARGUMENTS] | lint | format  in environment-python.yml's environment.
+# Run by ./dev:  python.sh build | archive | wheel | test [PYTEST_ARGUMENTS] | lint | format  in environment-python.yml's environment.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 cd "$root"
@@ -21,13 +21,14 @@ case $command in
       "$root/build/bin" "$PYTHONPATH" "$prefix/bin/python" >build/bin/swarmflow-jax-worker
     chmod +x build/bin/swarmflow-jax-worker
     ;;
-  wheel) exec python python/build_wheel.py build/bin/swarmflow-stage-host build/package ;;
+  archive | wheel) exec python "python/build_$command.py" build/bin build/package ;;
   test) cd python && exec python -m pytest "$@" ;;
   lint)
     echo "ruff and mypy"
     ruff format --quiet --check --config python/pyproject.toml .
     ruff check --quiet --config python/pyproject.toml .
-    cd python && exec mypy --cache-dir "$cache/mypy"
+    cd python && mypy --cache-dir "$cache/mypy"
+    exec mypy --cache-dir "$cache/mypy" --python-version 3.10 --no-site-packages src/swarmflow/{data,host}
     ;;
   format)
     ruff check --quiet --config python/pyproject.toml --select I --fix .

@@ -23,12 +23,9 @@ swarmflow_test(unit
   LINKS training_examples)
 swarmflow_cpu_routines(wide kWideRoutines 16 -mavx2 -mfma)
 swarmflow_test(arithmetic PRECOMPILED torch
-  SOURCES arithmetic/digests_test.cc arithmetic/golden_test.cc arithmetic/kernels_test.cc arithmetic/same_bits_test.cc
+  SOURCES arithmetic/digests_test.cc arithmetic/golden_test.cc arithmetic/gpu_path_test.cc arithmetic/kernels_test.cc
+    arithmetic/same_bits_test.cc
   LINKS libtorch_backend stage_host wide_routines)
-foreach(device cpu cuda)
-  add_test(NAME device_${device} COMMAND swarmflow-check-device ${device} ${CMAKE_CURRENT_SOURCE_DIR}/golden/case-a.safetensors)
-endforeach()
-set_tests_properties(device_cuda PROPERTIES SKIP_RETURN_CODE 77)
 swarmflow_test(sdk
   SOURCES
     sdk/activity_test.cc sdk/cancellation_test.cc sdk/children_test.cc sdk/exactness_test.cc sdk/fixture.cc
@@ -76,7 +73,9 @@ string(REPLACE "+ 1e-5" "+ 1e-6" parallel "${parallel}")
 file(CONFIGURE OUTPUT other_parallel.cc CONTENT "${parallel}" @ONLY)
 swarmflow_program(other_parallel_worker PRECOMPILED torch SOURCES ${CMAKE_CURRENT_BINARY_DIR}/other_parallel.cc LINKS worker)
 set_target_properties(other_parallel_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_dependencies(training_test parallel-worker other_parallel_worker)
+swarmflow_program(faulty_device_worker PRECOMPILED torch SOURCES support/faulty_device_worker.cc LINKS worker)
+set_target_properties(faulty_device_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_dependencies(training_test faulty_device_worker other_parallel_worker parallel-worker)
 
 # A program looks for it beside itself.
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/swarmflow-data ${CMAKE_CURRENT_BINARY_DIR}/swarmflow-data SYMBOLIC)

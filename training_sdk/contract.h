@@ -74,4 +74,12 @@ inline constexpr std::string_view kQueueAttribute = "training_queue";
 // The labels of a worker that runs stages are the fields of StageWorker from `address` on, after this.
 inline constexpr std::string_view kLabelPrefix = "stages.";
 
+// What a worker says of an accelerator. One thread queues its work while the other waits for a copy, and each
+// counts as that many CPU cores until speeds are measured.
+inline constexpr int kAcceleratorThreads = 2;
+inline constexpr int kAcceleratorSpeed = 100;
+
+// How much of a device's memory a worker offers by default. The rest is for the libraries, and for fragments.
+constexpr std::uint64_t OfferedShare(std::uint64_t bytes) { return bytes / 10 * 9; }
+
 }  // namespace swarmflow::training

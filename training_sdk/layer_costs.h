@@ -3,6 +3,7 @@
 // What a layer of a manifest needs under a run's configuration.
 
 #include <bit>
+#include <utility>
 
 #include "training_sdk/manifest.h"
 #include "training_sdk/model_layout.h"
@@ -18,24 +19,42 @@ inline double LayerCost(const Config& config, const LayerManifest& layer) {
   return overhead + layer.cost;
 }
 
-// The memory for the weights and two moments, the gradient tree's partial sums, and the copy that a
-// checkpoint takes if the store is slower than a step. Frozen weights count once, and the largest also as the
-// float32 copy that a product takes on a GPU.
-inline std::uint64_t StateBytes(const Config& config, const LayerManifest& layer) {
-  const int partial_sums = std::bit_width(static_cast<std::uint64_t>(LaneCount(config.batch)));
-  std::int64_t frozen = 0;
-  std::int64_t widened = 0;
-  for (const ParameterShape& shape : layer.frozen) {
-    frozen += shape.Bytes();
-    if (shape.bfloat16) widened = std::max(widened, shape.Count());
-  }
-  return frozen + (sizeof(float) * (widened + (layer.ParameterCount() * (6 + partial_sums)) +
-                                    (layer.borrowed_count * (3 + partial_sums))));
+enum class Hardware : std::uint8_t { kCpu, kAccelerator };
+
+// The memory for the weights and two moments, the gradient tree's partial sums, the weights' rounded copies
+// and the frozen weights. A tied weight that is borrowed from another stage comes on top.
+inline std::uint64_t StateBytes(const Config& config, const LayerManifest& layer, Hardware hardware) {
+  // A lane of one microbatch goes straight into its neighbour's sum.
+  const auto lanes = static_cast<std::uint64_t>(LaneCount(config.batch));
+  const int partial_sums =
+      std::max(std::bit_width(lanes - 1), 1) + (std::cmp_greater(config.batch.microbatches, lanes) ? 1 : 0);
+  std::int64_t bytes = layer.narrowed_count * (hardware == Hardware::kCpu ? 4 : 2);
+  for (const ParameterShape& shape : layer.frozen) bytes += shape.Bytes();
+  return bytes + (sizeof(float) *
+                  ((layer.ParameterCount() * (3 + partial_sums)) + (layer.borrowed_count * partial_sums)));
 }
 
 // The memory that one microbatch holds between its forward pass and its backward pass.
-inline std::uint64_t ActivationBytes(const Config& config, const LayerManifest& layer) {
-  return layer.activation_bytes * config.batch.microbatch_size * config.model.context;
+inline std::uint64_t ActivationBytes(const Config& config, const LayerManifest& layer, Hardware hardware) {
+  const bool differs = hardware == Hardware::kAccelerator && layer.accelerator_activation_bytes > 0;
+  return (differs ? layer.accelerator_activation_bytes : layer.activation_bytes) *
+         config.batch.microbatch_size * config.model.context;
+}
+
+inline std::uint64_t ScratchBytes(const LayerManifest& layer, Hardware hardware) {
+  const bool differs = hardware == Hardware::kAccelerator && layer.accelerator_scratch_bytes > 0;
+  return differs ? layer.accelerator_scratch_bytes : layer.scratch_bytes;
+}
+
+// These two lie in the host's memory. The first is for the gradients on their way to each other replica and
+// from it, and the second for the copy that a checkpoint takes if the store is slower than a step.
+inline std::uint64_t ExchangeBytes(const Config& config, const LayerManifest& layer) {
+  return 2 * sizeof(float) * (config.placement.replicas - 1) *
+         (layer.ParameterCount() + layer.borrowed_count);
+}
+
+inline std::uint64_t SnapshotBytes(const LayerManifest& layer) {
+  return 3 * sizeof(float) * layer.ParameterCount();
 }
 
 }  // namespace swarmflow::training

@@ -39,6 +39,13 @@ struct LayerManifest {
   std::string code;
   // Weights that are not trained. They have no gradient, moments or checkpoint, and come from the base model.
   std::vector<ParameterShape> frozen;
+  // What a whole microbatch needs besides its activations, while its pass is at this layer.
+  std::uint64_t scratch_bytes = 0;
+  // How many values of weights are also held rounded to bfloat16 during a step.
+  std::int64_t narrowed_count = 0;
+  // The activations and the scratch memory on an accelerator, or 0 if they are as on a CPU.
+  std::uint64_t accelerator_activation_bytes = 0;
+  std::uint64_t accelerator_scratch_bytes = 0;
 
   [[nodiscard]] std::int64_t FrozenCount() const {
     std::int64_t count = 0;

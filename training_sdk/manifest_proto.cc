@@ -43,6 +43,10 @@ v1::LayerManifest LayerToProto(const LayerManifest& layer) {
   message.set_cost(layer.cost);
   message.set_activation_bytes(layer.activation_bytes);
   message.set_code(layer.code);
+  message.set_scratch_bytes(layer.scratch_bytes);
+  message.set_narrowed_count(layer.narrowed_count);
+  message.set_accelerator_activation_bytes(layer.accelerator_activation_bytes);
+  message.set_accelerator_scratch_bytes(layer.accelerator_scratch_bytes);
   return message;
 }
 
@@ -76,7 +80,11 @@ LayerManifest FromProto(const v1::LayerManifest& message, const std::string& lay
           message.cost(),
           message.activation_bytes(),
           message.code(),
-          ShapesFromProto(message.frozen(), layer_name)};
+          ShapesFromProto(message.frozen(), layer_name),
+          message.scratch_bytes(),
+          message.narrowed_count(),
+          message.accelerator_activation_bytes(),
+          message.accelerator_scratch_bytes()};
 }
 
 Manifest FromProto(const v1::ModelManifest& message, const ModelConfig& model) {

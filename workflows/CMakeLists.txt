@@ -2,7 +2,7 @@ swarmflow_library(training_workflow
   SOURCES
     checkpoints/catalog.cc checkpoints/checkpointer.cc checkpoints/reading.cc
     operator/steering.cc
-    placement/pipeline_cut.cc placement/placer.cc placement/planner.cc placement/rebalancer.cc
+    placement/pipeline_cut.cc placement/placer.cc placement/planner.cc placement/rebalancer.cc placement/stage_memory.cc
     recovery/fault.cc recovery/policy.cc recovery/recovery.cc
     reporting/chart.cc reporting/metrics_log.cc reporting/progress.cc
     state/migration.cc state/run_state.cc state/saved_run.cc state/settings.cc

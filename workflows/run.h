@@ -6,6 +6,9 @@
 
 namespace swarmflow::training {
 
+// A run that is held up for longer says what it waits for.
+inline constexpr Duration kLeastExplainedWait = std::chrono::seconds(3);
+
 // A run's state, joined to its workflow: the ways to ask workers for something, and to tell users.
 class Run : public RunState {
  public:

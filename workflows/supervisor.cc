@@ -45,7 +45,7 @@ Task<Supervisor::Outcome> Supervisor::RetryLoop(std::function<bool()> done, std:
     if (!run_.restart_loop && !run_.rollback.UnderWay() && done()) co_return Outcome::kDone;
     if (run_.canceled && !run_.rollback.Asked() && !SavesBeforeStopping()) co_return Outcome::kCanceled;
     if (must_continue) {
-      co_await checkpointer_.Wait();
+      co_await Attempt(EndCheckpoint());
       co_await placer_.Settle();
       if (!run_.canceled) co_return Outcome::kContinueAsNew;
       continue;
@@ -54,9 +54,16 @@ Task<Supervisor::Outcome> Supervisor::RetryLoop(std::function<bool()> done, std:
   }
 }
 
+// The next history would know nothing of a failure.
+Task<> Supervisor::EndCheckpoint() {
+  co_await checkpointer_.WaitAndSaySo();
+  if (run_.placement.Live()) checkpointer_.ThrowFailure();
+}
+
 Task<> Supervisor::Next(const std::function<Task<>()>& work) {
   if (run_.placement.Live()) checkpointer_.ThrowFailure();
   MaybeTask task = ObeyOperators();
+  if (!task && checkpointer_.HoldsUpUpdate()) task = checkpointer_.WaitAndSaySo();
   if (!task) task = LoadWeights();
   if (!task) task = CatchUp();
   co_await (task ? std::move(*task) : work());

@@ -29,6 +29,7 @@ class Supervisor {
   using MaybeTask = std::optional<Task<>>;
 
   Task<Outcome> RetryLoop(std::function<bool()> done, std::function<Task<>()> work);
+  Task<> EndCheckpoint();
   Task<> Next(const std::function<Task<>()>& work);
   // Each gives the next thing to do of its kind, if there is one. They are asked in this order.
   MaybeTask ObeyOperators();

@@ -43,15 +43,22 @@ void LayerState::UpdatePortably(const OptimizerConfig& config, std::int64_t step
   Deserialize(state);
 }
 
-std::vector<TensorView> ViewsOf(const std::vector<ParameterShape>& shapes, std::string_view serialized) {
-  std::vector<TensorView> views;
+std::vector<TensorView> StoredTensors(const std::vector<ParameterShape>& shapes) {
+  std::vector<TensorView> tensors;
   for (const std::string_view prefix : kPrefixes) {
-    for (const ParameterShape& shape : shapes) {
-      const std::size_t size = sizeof(float) * shape.Count();
-      if (serialized.size() < size) throw std::invalid_argument("a layer's values are too few");
-      views.push_back({std::string(prefix) + shape.name, shape.sizes, serialized.substr(0, size)});
-      serialized.remove_prefix(size);
-    }
+    for (const ParameterShape& shape : shapes)
+      tensors.push_back({std::string(prefix) + shape.name, shape.sizes});
+  }
+  return tensors;
+}
+
+std::vector<TensorView> ViewsOf(const std::vector<ParameterShape>& shapes, std::string_view serialized) {
+  std::vector<TensorView> views = StoredTensors(shapes);
+  for (std::size_t index = 0; index < views.size(); ++index) {
+    const std::size_t size = sizeof(float) * shapes[index % shapes.size()].Count();
+    if (serialized.size() < size) throw std::invalid_argument("a layer's values are too few");
+    views[index].bytes = serialized.substr(0, size);
+    serialized.remove_prefix(size);
   }
   if (!serialized.empty()) throw std::invalid_argument("a layer's values are too many");
   return views;

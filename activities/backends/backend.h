@@ -74,12 +74,13 @@ class LayerState {
   void Deserialize(std::string_view bytes);
 
   // As Update, but with the arithmetic of backends/cpu, so that replicas of different kinds stay equal.
-  void UpdatePortably(const OptimizerConfig& config, std::int64_t step, double learning_rate,
-                      const Gradient& gradient, double factor);
+  virtual void UpdatePortably(const OptimizerConfig& config, std::int64_t step, double learning_rate,
+                              const Gradient& gradient, double factor);
 };
 
-// The tensors in what LayerState::Serialize gave, named as a checkpoint names them. Throws
-// std::invalid_argument if the size is wrong.
+// A layer's weights and moments, named as a checkpoint names them, without their bytes.
+std::vector<TensorView> StoredTensors(const std::vector<ParameterShape>& shapes);
+// The same, within what LayerState::Serialize gave. Throws std::invalid_argument if the size is wrong.
 std::vector<TensorView> ViewsOf(const std::vector<ParameterShape>& shapes, std::string_view serialized);
 
 // Takes microbatches through neighbouring layers, and sums their gradients, one step after another. Passes
@@ -176,6 +177,11 @@ class Backend {
   virtual void PrepareThread(const Config& /*config*/) const {}
   // Whether the error is the library's way of saying std::bad_alloc.
   [[nodiscard]] virtual bool IsOutOfMemory(const std::exception& /*error*/) const { return false; }
+  // The host asks after any other error. A GPU on which a kernel has faulted works again only in a new
+  // process.
+  [[nodiscard]] virtual bool DeviceWorks() const { return true; }
 };
+
+using Backends = std::vector<std::shared_ptr<const Backend>>;
 
 }  // namespace swarmflow::training

@@ -28,32 +28,9 @@ inline ApplicationError StalePlacement(std::uint32_t placement) {
   return StageFailure("StalePlacement", std::format("placement {} has been replaced", placement));
 }
 
-// Gives the exception being handled the type by which the workflow chooses what to do about it.
-inline std::exception_ptr ClassifyCurrentError(const Backend& backend) {
-  try {
-    throw;
-  } catch (const FailureError&) {
-    return std::current_exception();
-  } catch (const MissingCheckpoint& error) {
-    return std::make_exception_ptr(StageFailure(kMissingCheckpoint, error.what()));
-  } catch (const DamagedCheckpoint& error) {
-    return std::make_exception_ptr(StageFailure(kDamagedCheckpoint, error.what()));
-  } catch (const InputError& error) {
-    return std::make_exception_ptr(StageFailure(kNeedsOperator, error.what()));
-  } catch (const ConfigError& error) {
-    return std::make_exception_ptr(StageFailure(kNeedsOperator, error.what()));
-  } catch (const std::system_error& error) {
-    return std::make_exception_ptr(
-        StageFailure(IsTransient(error) ? kStoreTrouble : kNeedsOperator, error.what()));
-  } catch (const std::bad_alloc&) {
-    return std::make_exception_ptr(StageFailure(kOutOfMemory, "it has run out of memory"));
-  } catch (const std::exception& error) {
-    // LibTorch follows its messages with a stack trace.
-    const std::string_view message = error.what();
-    return std::make_exception_ptr(StageFailure(backend.IsOutOfMemory(error) ? kOutOfMemory : "Exception",
-                                                std::string(message.substr(0, message.find('\n')))));
-  }
-}
+// Gives the exception being handled the type by which the workflow chooses what to do about it. If
+// the device has failed for good, it ends the process, so that a supervisor starts another.
+std::exception_ptr ClassifyCurrentError(const Backend& backend);
 
 // Registers `function(context, input)`, whose errors are classified.
 template <class R, class Input, class Function>

@@ -135,13 +135,13 @@ void HeldLayers::Read(int layer, const v1::WeightsId& weights, const std::stop_t
   read(*copy.state);
 }
 
-std::shared_ptr<LayerSnapshot> HeldLayers::Snapshot(int layer, const v1::WeightsId& weights,
+std::shared_ptr<LayerSnapshot> HeldLayers::Snapshot(int layer, const v1::WeightsId& weights, bool in_place,
                                                     const std::stop_token& stop) {
   std::shared_ptr<LayerSnapshot> snapshot;
   Read(layer, weights, stop, [&](const LayerState& state) {
     if (!state.Finite()) return;
     Copy& copy = slots_[layer].copy;
-    copy.snapshots.push_back(snapshot = std::make_shared<LayerSnapshot>(copy.state));
+    copy.snapshots.push_back(snapshot = std::make_shared<LayerSnapshot>(copy.state, in_place));
   });
   return snapshot;
 }

@@ -43,7 +43,7 @@ class HeldLayers {
   void Read(int layer, const v1::WeightsId& weights, const std::stop_token& stop,
             const std::function<void(const LayerState&)>& read);
   // Waits as Read does. Null if the layer is not finite.
-  std::shared_ptr<LayerSnapshot> Snapshot(int layer, const v1::WeightsId& weights,
+  std::shared_ptr<LayerSnapshot> Snapshot(int layer, const v1::WeightsId& weights, bool in_place,
                                           const std::stop_token& stop);
 
   // As Transport::Handlers::fetch. `same_kind` says whether the caller has this worker's kind of arithmetic.

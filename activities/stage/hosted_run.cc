@@ -138,7 +138,7 @@ v1::SnapshotResult HostedRun::Snapshot(const v1::SnapshotInput& input, const std
   snapshot_ = nullptr;
   for (const auto layer : input.copied_layers()) {
     auto& snapshot = copies->layers[static_cast<int>(layer)] =
-        layers_->Snapshot(static_cast<int>(layer), input.weights(), stop);
+        layers_->Snapshot(static_cast<int>(layer), input.weights(), input.in_place(), stop);
     if (!snapshot)
       throw StageFailure(kNotHeld, LayerName(config_.model, static_cast<int>(layer)) + " is not finite");
   }

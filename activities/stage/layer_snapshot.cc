@@ -2,24 +2,32 @@
 
 #include <ranges>
 
+#include "activities/stage/failures.h"
+
 namespace swarmflow::training {
 
-LayerSnapshot::LayerSnapshot(std::shared_ptr<const LayerState> state)
-    : state_(std::move(state)), bytes_(state_->InMemory()) {
-  for (const std::string_view prefix : {std::string_view(), kFirstMoment, kSecondMoment}) {
-    for (const ParameterShape& shape : state_->Shapes())
-      tensors_.push_back({std::string(prefix) + shape.name, shape.sizes});
-  }
-  if (bytes_.empty()) Detach();
+LayerSnapshot::LayerSnapshot(std::shared_ptr<const LayerState> state, bool in_place)
+    : tensors_(StoredTensors(state->Shapes())),
+      in_place_(in_place),
+      state_(std::move(state)),
+      bytes_(state_->InMemory()) {}
+
+void LayerSnapshot::Copy() {
+  copy_ = state_->Serialize();
+  bytes_ = ViewsOf(state_->Shapes(), copy_) | std::views::transform(&TensorView::bytes) |
+           std::ranges::to<std::vector>();
+  state_.reset();
 }
 
 void LayerSnapshot::Detach() {
   const std::scoped_lock lock(mutex_);
   if (!state_) return;
-  copy_ = state_->Serialize();
-  bytes_ = ViewsOf(state_->Shapes(), copy_) | std::views::transform(&TensorView::bytes) |
-           std::ranges::to<std::vector>();
-  state_.reset();
+  if (in_place_) {
+    bytes_.clear();
+    state_.reset();
+  } else {
+    Copy();
+  }
 }
 
 void LayerSnapshot::Stream(const std::function<void(std::string_view)>& write) {
@@ -28,6 +36,9 @@ void LayerSnapshot::Stream(const std::function<void(std::string_view)>& write) {
   for (std::size_t tensor = 0; tensor < tensors_.size(); ++tensor) {
     for (std::size_t done = 0;; done += piece.size()) {
       std::unique_lock lock(mutex_);
+      // A device's layers come to the host one at a time.
+      if (state_ && bytes_.empty()) Copy();
+      if (bytes_.empty()) throw StageFailure(kNotHeld, "a layer has been updated before it was saved");
       piece = bytes_[tensor].substr(done, kPieceBytes);
       lock.unlock();
       if (piece.empty()) break;

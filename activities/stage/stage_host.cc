@@ -24,6 +24,11 @@ Client Impatient(ClientOptions options) {
   return Client(options);
 }
 
+void ReportMemory(auto& result, Memory memory) {
+  result.set_memory_bytes(memory.bytes);
+  result.set_host_memory_bytes(memory.host_bytes);
+}
+
 void CheckFiles(const Config& config, const v1::RunIdentity& run) {
   RunFolder(config.checkpoint.dir).ExpectOwner(run);
   // If a file has another size, the stages that read it say so.
@@ -89,7 +94,7 @@ void StageHost::ServeJoining(Registry& registry) {
                                      error.what());
                          throw;
                        }
-                       result.set_memory_bytes(MemoryFor(run.training_id()));
+                       ReportMemory(result, MemoryFor(run.training_id()));
                        return result;
                      });
   RegisterClassified(
@@ -112,7 +117,7 @@ void StageHost::ServePlacing(Registry& registry) {
                        v1::ListHeldLayersResult result;
                        for (const std::uint32_t layer : Open(input.run())->ListHeldLayers(input))
                          result.add_layers(layer);
-                       result.set_memory_bytes(MemoryFor(input.run().training_id()));
+                       ReportMemory(result, MemoryFor(input.run().training_id()));
                        result.set_leaving(leaving_);
                        return result;
                      });
@@ -123,13 +128,13 @@ void StageHost::ServePlacing(Registry& registry) {
   RegisterClassified(registry, resources_.backend, kLoad,
                      [this](ActivityContext& context, const v1::LoadInput& input) {
                        const std::shared_ptr<HostedRun> run = Open(input.run());
-                       Reserve(input.run().training_id(), input.memory_bytes());
+                       Reserve(input.run().training_id(), {input.memory_bytes(), input.host_memory_bytes()});
                        run->Load(input, context.StopToken());
                      });
   RegisterClassified(registry, resources_.backend, kRelease,
                      [this](ActivityContext& /*context*/, const v1::StageKey& key) {
                        Find(key.training_id())->Release(key.placement());
-                       Reserve(key.training_id(), 0);
+                       Reserve(key.training_id(), {});
                      });
   RegisterClassified(registry, resources_.backend, kSnapshot,
                      [this](ActivityContext& context, const v1::SnapshotInput& input) {
@@ -192,19 +197,24 @@ std::map<std::string, StageHost::ReservedRun> StageHost::Runs() {
   return runs_;
 }
 
-std::uint64_t StageHost::MemoryFor(const std::string& training_id) {
-  std::uint64_t free = resources_.memory_bytes;
-  for (const auto& [id, reserved] : Runs())
-    free -= id == training_id ? 0 : std::min(reserved.reserved_bytes, free);
+Memory StageHost::MemoryFor(const std::string& training_id) {
+  Memory free = resources_.memory;
+  for (const auto& [id, reserved] : Runs()) {
+    if (id == training_id) continue;
+    free.bytes -= std::min(reserved.memory.bytes, free.bytes);
+    free.host_bytes -= std::min(reserved.memory.host_bytes, free.host_bytes);
+  }
   return free;
 }
 
 // This holds the lock, so that HandOver either sees the reservation or prevents it.
-void StageHost::Reserve(const std::string& training_id, std::uint64_t bytes) {
+void StageHost::Reserve(const std::string& training_id, Memory memory) {
   const std::scoped_lock lock(mutex_);
-  if (bytes > 0 && leaving_) throw StageFailure(kWorkerLeaving, "it is leaving");
-  if (bytes > MemoryFor(training_id)) throw StageFailure(kNotHeld, "another run has just taken its memory");
-  if (const auto found = runs_.find(training_id); found != runs_.end()) found->second.reserved_bytes = bytes;
+  if (memory.bytes > 0 && leaving_) throw StageFailure(kWorkerLeaving, "it is leaving");
+  if (const Memory free = MemoryFor(training_id);
+      memory.bytes > free.bytes || memory.host_bytes > free.host_bytes)
+    throw StageFailure(kNotHeld, "another run has just taken its memory");
+  if (const auto found = runs_.find(training_id); found != runs_.end()) found->second.memory = memory;
 }
 
 void StageHost::Drop(const std::string& training_id) {
@@ -230,7 +240,7 @@ void StageHost::HandOver(Duration patience) {
   for (const TimePoint deadline = WallClock() + patience; WallClock() < deadline;
        std::this_thread::sleep_for(Duration(20))) {
     std::map<std::string, ReservedRun> waiting = Runs();
-    std::erase_if(waiting, [](const auto& entry) { return entry.second.reserved_bytes == 0; });
+    std::erase_if(waiting, [](const auto& entry) { return entry.second.memory.bytes == 0; });
     if (waiting.empty()) return;
     for (const auto& [id, reserved] : waiting) {
       if (told.contains(id)) continue;

@@ -28,7 +28,7 @@ class StageHost {
  private:
   struct ReservedRun {
     std::shared_ptr<HostedRun> run;
-    std::uint64_t reserved_bytes = 0;
+    Memory memory;
   };
 
   void ServeJoining(Registry& registry);
@@ -41,8 +41,8 @@ class StageHost {
   // Throws a kNotHeld failure if it is not here.
   std::shared_ptr<HostedRun> Find(const std::string& training_id);
   std::map<std::string, ReservedRun> Runs();
-  std::uint64_t MemoryFor(const std::string& training_id);
-  void Reserve(const std::string& training_id, std::uint64_t bytes);
+  Memory MemoryFor(const std::string& training_id);
+  void Reserve(const std::string& training_id, Memory memory);
   void Drop(const std::string& training_id);
   void DropEndedRuns();
 

@@ -194,7 +194,7 @@ StageRunner::Outcome StageRunner::Compute(Turn& turn) {
       work_->CompleteBackward(turn.key.index);
       return {};
     case Kind::kSummarize:
-      if (turn.number == 0 && work_->Exchanges()) return {work_->Share()};
+      if (turn.number == 0 && work_->Exchanges()) return {work_->Share(turn.key.step)};
       return {.summary =
                   work_->Summarize(std::get<v1::SummarizeInput>(turn.request), std::move(turn.inputs))};
     case Kind::kUpdate: return {work_->Update(std::get<v1::UpdateInput>(turn.request).decision())};
@@ -265,7 +265,6 @@ void StageRunner::Send(const JobKey& key, StageWork::Outgoing outgoing) {
   Header& header = outgoing.message.header;
   header.set_training_id(load_.key().training_id());
   header.set_placement(load_.key().placement());
-  if (header.kind() != Header::TIED_WEIGHT) header.set_step(key.step);
   const auto busy = busy_.insert(busy_.end(), {v1::Inspection::SENDING, key, outgoing.address});
   peers_.at(outgoing.address)->Send(std::move(outgoing.message), [this, busy](const std::string& error) {
     if (busy->key.kind == Kind::kSummarize) FaultPoint("exchange", busy->key.step);

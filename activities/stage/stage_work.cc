@@ -10,20 +10,21 @@ namespace {
 
 using Header = v1::TensorHeader;
 
-StageWork::Outbox MessageTo(const std::string& address, Header::Kind kind, std::uint32_t index,
-                            Packed tensors) {
+StageWork::Outbox MessageTo(const std::string& address, Header::Kind kind, std::int64_t step,
+                            std::uint32_t index, Packed tensors) {
   StageWork::Outbox outbox;
   if (address.empty()) return outbox;
   TensorMessage& message = outbox.emplace_back(address, TensorMessage{.tensors = std::move(tensors)}).message;
   message.header.set_kind(kind);
+  message.header.set_step(step);
   message.header.set_index(index);
   return outbox;
 }
 
 // A list in braces would copy the tensor.
-StageWork::Outgoing OneTensorTo(const std::string& address, Header::Kind kind, std::uint32_t index,
-                                std::string tensor) {
-  StageWork::Outgoing outgoing = std::move(MessageTo(address, kind, index, {}).at(0));
+StageWork::Outgoing OneTensorTo(const std::string& address, Header::Kind kind, std::int64_t step,
+                                std::uint32_t index, std::string tensor) {
+  StageWork::Outgoing outgoing = std::move(MessageTo(address, kind, step, index, {}).at(0));
   outgoing.message.tensors.push_back(std::move(tensor));
   return outgoing;
 }
@@ -63,8 +64,8 @@ std::int64_t StageWork::LanesToReceive() const {
 StageWork::Outbox StageWork::Lend(std::int64_t version, Outbox outbox) {
   const std::scoped_lock lock(tied_mutex_);
   if (load_.head_address().empty() || std::exchange(tied_version_, version) == version) return outbox;
-  outbox.push_back(OneTensorTo(load_.head_address(), Header::TIED_WEIGHT, 0, stage_->LendTiedWeight()));
-  outbox.back().message.header.set_step(version);
+  outbox.push_back(
+      OneTensorTo(load_.head_address(), Header::TIED_WEIGHT, version, 0, stage_->LendTiedWeight()));
   return outbox;
 }
 
@@ -79,19 +80,19 @@ StageWork::Outbox StageWork::Forward(const v1::PassInput& pass, const Packed& in
   const TokenBatch batch = corpus_ ? corpus_->TrainingBatch(pass.step(), pass.microbatch(), pass.draw())
                                    : TokenBatch{.rows = config_.batch.microbatch_size};
   Packed output = stage_->Forward(pass.microbatch(), batch, input, {pass.step(), pass.draw()});
-  return Lend(pass.step(),
-              MessageTo(load_.next_address(), Header::FORWARD, pass.microbatch(), std::move(output)));
+  return Lend(pass.step(), MessageTo(load_.next_address(), Header::FORWARD, pass.step(), pass.microbatch(),
+                                     std::move(output)));
 }
 
 StageWork::Outbox StageWork::Backward(const v1::PassInput& pass, const Packed& input, bool defer) {
   FaultPoint("backward", pass.step());
   if (FaultAsked("hang", pass.step())) std::this_thread::sleep_for(std::chrono::years(1));
   const bool poison = load_.next_address().empty() && FaultAsked("poison", pass.step());
-  return MessageTo(load_.previous_address(), Header::BACKWARD, pass.microbatch(),
+  return MessageTo(load_.previous_address(), Header::BACKWARD, pass.step(), pass.microbatch(),
                    stage_->Backward(pass.microbatch(), poison ? NAN : pass.loss_scale(), input, defer));
 }
 
-StageWork::Outbox StageWork::Share() {
+StageWork::Outbox StageWork::Share(std::int64_t step) {
   BeginWork();
   Outbox outbox;
   for (Stage::Piece& piece : stage_->Share(!load_.replicas().empty())) {
@@ -102,7 +103,7 @@ StageWork::Outbox StageWork::Share() {
     }
     for (const std::string& address : addresses) {
       std::string bytes = &address == &addresses.back() ? std::exchange(piece.bytes, {}) : piece.bytes;
-      outbox.push_back(OneTensorTo(address, Header::GRADIENT, piece.layer, std::move(bytes)));
+      outbox.push_back(OneTensorTo(address, Header::GRADIENT, step, piece.layer, std::move(bytes)));
       outbox.back().message.header.set_first_lane(static_cast<std::uint32_t>(piece.first_lane));
       outbox.back().message.header.set_end_lane(static_cast<std::uint32_t>(piece.end_lane));
     }
@@ -152,7 +153,8 @@ std::pair<StageWork::Outbox, std::optional<double>> StageWork::Evaluate(std::int
       stage_->Evaluate(corpus_ ? corpus_->ValidationBatch(batch)
                                : TokenBatch{.rows = std::min(size, split.windows - (batch * size))},
                        input);
-  return {Lend(step, MessageTo(load_.next_address(), Header::EVALUATE, batch, std::move(evaluation.output))),
+  return {Lend(step,
+               MessageTo(load_.next_address(), Header::EVALUATE, step, batch, std::move(evaluation.output))),
           load_.next_address().empty() ? std::optional(evaluation.loss_sum) : std::nullopt};
 }
 

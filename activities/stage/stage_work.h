@@ -9,8 +9,7 @@ namespace swarmflow::training {
 // What a stage's activities compute, with no thought of when. StageRunner calls it on several threads.
 class StageWork {
  public:
-  // A message's header is left for the caller to complete with the run and the placement, and with the step
-  // unless it is a TIED_WEIGHT.
+  // A message's header is left for the caller to complete with the run and the placement.
   struct Outgoing {
     std::string address;
     TensorMessage message;
@@ -35,7 +34,7 @@ class StageWork {
   // These two are as in Stage.
   Outbox Backward(const v1::PassInput& pass, const Packed& input, bool defer);
   void CompleteBackward(std::uint32_t microbatch) { stage_->CompleteBackward(microbatch); }
-  Outbox Share();
+  Outbox Share(std::int64_t step);
   v1::StepSummary Summarize(const v1::SummarizeInput& input, std::vector<TensorMessage> pieces);
   // Gives the tied weight of the next version, which then travels during the first forward pass.
   Outbox Update(const v1::Decision& decision);

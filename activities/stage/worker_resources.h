@@ -6,12 +6,17 @@
 
 namespace swarmflow::training {
 
+struct Memory {
+  std::uint64_t bytes = 0;       // The device's.
+  std::uint64_t host_bytes = 0;  // For an accelerator, its host's.
+};
+
 // What a worker offers the runs that it hosts.
 struct WorkerResources {
   Roots roots;
   const Backend& backend;
   int cores = 1;
-  std::uint64_t memory_bytes = 0;
+  Memory memory;
 };
 
 }  // namespace swarmflow::training

@@ -49,10 +49,20 @@ std::string Endpoint() { return Setting({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_UR
 
 bool AsksInstance() { return Setting({"SWARMFLOW_S3_INSTANCE_CREDENTIALS"}) == "1"; }
 
+// The library's own default lies where it was built, which a copied program does not have.
+std::string CertificateAuthorities() {
+  std::string chosen = Setting({"AWS_CA_BUNDLE", "SSL_CERT_FILE"});
+  for (const char* system :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (chosen.empty() && fs::exists(system)) chosen = system;
+  }
+  return chosen;
+}
+
 template <class Configuration>
 Configuration NetworkSettings() {
   Configuration config(Aws::Client::ClientConfigurationInitValues{.shouldDisableIMDS = !AsksInstance()});
-  config.caFile = Setting({"AWS_CA_BUNDLE"});
+  config.caFile = CertificateAuthorities();
   config.allowSystemProxy = true;
   config.connectTimeoutMs = 3000;
   config.requestTimeoutMs = 10'000;  // Limits silence, and not the whole request.

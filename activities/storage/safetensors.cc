@@ -66,12 +66,6 @@ std::string SafetensorsHeader(const std::vector<TensorView>& tensors) {
   return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
 }
 
-void WriteSafetensors(const std::vector<TensorView>& tensors,
-                      const std::function<void(std::string_view)>& write) {
-  write(SafetensorsHeader(tensors));
-  for (const TensorView& tensor : tensors) write(tensor.bytes);
-}
-
 SafetensorsFile::SafetensorsFile(std::string name, std::unique_ptr<Blob> file)
     : file_(std::move(file)),
       index_(std::move(name), std::ssize(Bytes()), [this](std::int64_t start, std::int64_t length) {

@@ -16,10 +16,6 @@ namespace swarmflow::training {
 // Returns the bytes that precede the tensors' data. Only the tensors' names and sizes are read.
 std::string SafetensorsHeader(const std::vector<TensorView>& tensors);
 
-// Hands `write` the file's bytes, piece by piece. Equal tensors always make equal bytes.
-void WriteSafetensors(const std::vector<TensorView>& tensors,
-                      const std::function<void(std::string_view)>& write);
-
 // What a file's header says. Its methods throw InputError.
 class SafetensorsIndex {
  public:

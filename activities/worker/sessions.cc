@@ -20,19 +20,19 @@ namespace {
 constexpr Duration kHandOverMargin{1500};
 constexpr Duration kExitMargin{500};
 
-// One thread queues a GPU's work while the other waits for a copy.
-constexpr int kGpuThreads = 2;
-constexpr int kGpuSpeed = 100;
-
 WorkerResources ResourcesOf(const SessionOptions& options, const Backend& backend) {
   const Device& device = backend.GetDevice();
   const auto is_on_device = [&](const auto& other) { return other->GetDevice().name == device.name; };
   const int sharers =
       options.sharers * static_cast<int>(std::ranges::count_if(options.backends, is_on_device));
+  Memory memory{options.memory.value_or(
+      OfferedShare(device.memory_bytes == 0 ? UsableMemory() : device.memory_bytes) / sharers)};
+  if (!device.IsCpu())
+    memory.host_bytes = options.host_memory.value_or(OfferedShare(UsableMemory()) / options.sharers /
+                                                     options.backends.size());
   return {Roots(options.roots), backend,
-          options.cores.value_or(device.IsCpu() ? std::max(UsableCores() / sharers, 1) : kGpuThreads),
-          options.memory.value_or((device.memory_bytes == 0 ? UsableMemory() : device.memory_bytes) / 10 * 9 /
-                                  sharers)};
+          options.cores.value_or(device.IsCpu() ? std::max(UsableCores() / sharers, 1) : kAcceleratorThreads),
+          memory};
 }
 
 Address PortAfter(Address address, int offset) {
@@ -84,7 +84,7 @@ class DeviceSession {
                            {"host", options.host},
                            {"zone", options.zone},
                            {"cores", std::to_string(resources.cores)},
-                           {"speed", std::to_string(device.IsCpu() ? 1 : kGpuSpeed)}};
+                           {"speed", std::to_string(device.IsCpu() ? 1 : kAcceleratorSpeed)}};
     for (const auto& [name, value] : labels) own.labels[std::string(kLabelPrefix) + name] = value;
   }
 

@@ -23,10 +23,11 @@ struct SessionOptions {
   std::string advertise;
   std::string host;
   std::string zone;
-  // These two are for each device. By default a device gets its share of the machine, which `sharers` workers
-  // use.
+  // These three are for each device. By default a device gets its share of the machine, which `sharers`
+  // workers use.
   std::optional<int> cores;
   std::optional<std::uint64_t> memory;
+  std::optional<std::uint64_t> host_memory;
   int sharers = 1;
   // From being asked to stop until the process has ended.
   Duration drain_timeout = std::chrono::seconds(10);

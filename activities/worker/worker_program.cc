@@ -6,6 +6,7 @@
 
 #include "activities/stage/layer_loader.h"
 #include "activities/storage/store.h"
+#include "activities/worker/arithmetic_check.h"
 #include "activities/worker/evaluate.h"
 #include "activities/worker/generate.h"
 #include "activities/worker/run_gauges.h"
@@ -102,6 +103,12 @@ int RunWorkerProgram(const WorkerProgram& program, int argc, char** argv) {
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
       ->type_name("SIZE")
       ->default_str("");
+  app.add_option(
+         "--host-memory", flags.session.host_memory,
+         "For each GPU or TPU, how much of the host's memory runs may plan on (default: its share of 90%)")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->type_name("SIZE")
+      ->default_str("");
   AddDrainTimeout(app, flags.session.drain_timeout);
   app.add_option("--host", flags.session.host, "The machine; a layer's replicas avoid sharing one");
   app.add_option("--zone", flags.session.zone, "The group of machines that may fail together, likewise");
@@ -157,6 +164,12 @@ int RunWorkerProgram(const WorkerProgram& program, int argc, char** argv) {
   evaluate->add_option("--checkpoint", checkpoint);
   Precision base_precision = Precision::kFloat32;
   evaluate->add_flag_callback("--bfloat16-weights", [&] { base_precision = Precision::kBfloat16; });
+  // This one is for swarmflow-check-host.
+  fs::path cases;
+  bool record = false;
+  CLI::App* check = app.add_subcommand("check")->group("");
+  check->add_option("cases", cases)->required();
+  check->add_flag("--record", record);
 
   app.callback([&] {
     if (describe->parsed()) {
@@ -169,11 +182,24 @@ int RunWorkerProgram(const WorkerProgram& program, int argc, char** argv) {
       if (!parsed.lora.On()) parsed.lora.base_precision = base_precision;
       const MeanLoss result = EvaluateModel(*program.open({"cpu"}).front(), parsed, checkpoint);
       std::cout << nlohmann::json{{"loss", result.loss}, {"tokens", result.tokens}};
+    } else if (check->parsed()) {
+      (record ? RecordCases : CheckCases)(*program.open(flags.devices).front(), cases, std::cout);
     } else {
       Serve(program, flags);
     }
   });
   return RunCommandLine(app, argc, argv);
+}
+
+int RunTorchWorker(OpenBackends open, int argc, char** argv) {
+  return RunWorkerProgram(
+      {.name = "swarmflow-worker",
+       .summary = "A Swarmflow worker: runs training workflows, and the stages that they place on it.",
+       .device_help = "Where to compute: cpu, cuda:N, several with commas between, or cuda for every GPU",
+       .default_devices = {"cpu"},
+       .default_roles = {"workflows", "stages"},
+       .open = std::move(open)},
+      argc, argv);
 }
 
 }  // namespace swarmflow::training

@@ -45,6 +45,6 @@ case $1 in
     steps=$(python -c 'import json, sys; print(min(json.load(open(sys.argv[1]))["steps"] - 2, 20))' "$2")
     exec timeout 600 python -B "$here/bench.py" "$2" "${1#pytorch-}" "$steps"
     ;;
-  transformers-*) exec timeout 1200 python -B "$here/causal_lm.py" "$2" "${1#*-}" ;;
+  transformers-*) PYTHONPATH=$here/../../python/src exec timeout 1200 python -B "$here/causal_lm.py" "$2" "${1#*-}" ;;
   trl-*) exec timeout 1200 python -B "$here/sft.py" "$2" "${1#*-}" ;;
 esac

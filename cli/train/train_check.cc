@@ -7,8 +7,45 @@
 #include "training_sdk/layer_costs.h"
 
 namespace swarmflow::cli {
+namespace {
 
-void PrintRunSizes(const Globals& globals, const training::Config& config, const fs::path& worker) {
+OrderedJson AddPlan(Rows& rows, const std::string& title, const training::Config& config,
+                    const training::Manifest& model, const WorkerSize& size) {
+  const std::optional<WorkerCount> count = FewestWorkers(config, model, size);
+  if (!count) {
+    rows.push_back(
+        {title, "a layer is too large for one; lower batch.microbatch_size or batch.microbatches"});
+    return nullptr;
+  }
+  rows.push_back({title, std::format("{}, with {}{} in use of the {} that it offers{}", count->workers,
+                                     count->workers > 1 ? "at most " : "", FormatBytes(count->memory_bytes),
+                                     FormatBytes(size.memory_bytes),
+                                     count->recomputes ? ", recomputing activations" : "")});
+  return {{"workers", count->workers},
+          {"memory_bytes", count->memory_bytes},
+          {"snapshot_bytes", count->snapshot_bytes},
+          {"recomputes", count->recomputes}};
+}
+
+// The plan as configured, and for a run that trains all weights what LoRA would need.
+OrderedJson AddPlans(Rows& rows, training::Config config, const training::Manifest& model,
+                     const fs::path& worker, const WorkerSize& size) {
+  constexpr int kUsualRank = 16;
+  const std::string title = size.hardware == training::Hardware::kCpu ? "workers" : "devices";
+  OrderedJson plans = {{"plan", AddPlan(rows, title, config, model, size)}};
+  if (config.lora.On() || config.model.IsCustom() || config.model.IsReversible()) return plans;
+  config.lora = {.rank = kUsualRank, .base_precision = config.precision};
+  if (config.model.init_weights.empty()) config.model.init_weights = "/";  // It is not read.
+  plans["lora_plan"] = AddPlan(rows, std::format("  with lora.rank={}", kUsualRank), config,
+                               training::AskForManifest(config, worker), size);
+  return plans;
+}
+
+}  // namespace
+
+void PrintRunSizes(const Globals& globals, const training::Config& config, const fs::path& worker,
+                   const std::optional<WorkerSize>& size) {
+  const training::Hardware hardware = size.value_or(WorkerSize()).hardware;
   training::CheckInputs({config});
   v1::RunIdentity run;
   training::DataCounts counts;
@@ -46,10 +83,10 @@ void PrintRunSizes(const Globals& globals, const training::Config& config, const
                                              : 0);
     layers.push_back({{"name", name},
                       {"parameters", count},
-                      {"memory_bytes", StateBytes(config, described)},
-                      {"activation_bytes", ActivationBytes(config, described)}});
-    rows.push_back({name, FormatCount(count), FormatBytes(StateBytes(config, described)),
-                    FormatBytes(ActivationBytes(config, described))});
+                      {"memory_bytes", StateBytes(config, described, hardware)},
+                      {"activation_bytes", ActivationBytes(config, described, hardware)}});
+    rows.push_back({name, FormatCount(count), FormatBytes(StateBytes(config, described, hardware)),
+                    FormatBytes(ActivationBytes(config, described, hardware))});
   }
   rows.push_back({""});
   rows.push_back(
@@ -58,6 +95,8 @@ void PrintRunSizes(const Globals& globals, const training::Config& config, const
   rows.push_back({"checkpoint", std::format("{}, and up to {} are kept", FormatBytes(checkpoint_bytes),
                                             config.checkpoint.NewestKept() + config.checkpoint.OlderKept() +
                                                 (config.checkpoint.keep_best ? 1 : 0))});
+  const OrderedJson plans =
+      size && known ? AddPlans(rows, config, model, worker, *size) : OrderedJson::object();
   if (!known) rows.clear();
   rows.push_back({"data", std::format("{} tokens to train on, {} held out", FormatCount(split.training),
                                       FormatCount(split.held_out))});
@@ -69,16 +108,17 @@ void PrintRunSizes(const Globals& globals, const training::Config& config, const
                             FormatCount(split.tokens_per_step))});
   rows.push_back({"passes", std::format("{:.3g} over the data", passes)});
   rows.push_back({"learning rate", std::format("{}", config.optimizer.lr)});
-  globals.Print({{"parameters", known ? OrderedJson(parameters) : OrderedJson()},
-                 {"checkpoint_bytes", known ? OrderedJson(checkpoint_bytes) : OrderedJson()},
-                 {"training_tokens", split.training},
-                 {"held_out_tokens", split.held_out},
-                 {"tokens_per_step", split.tokens_per_step},
-                 {"steps", steps},
-                 {"passes", passes},
-                 {"frozen_parameters", frozen},
-                 {"layers", layers}},
-                rows);
+  OrderedJson result = {{"parameters", known ? OrderedJson(parameters) : OrderedJson()},
+                        {"checkpoint_bytes", known ? OrderedJson(checkpoint_bytes) : OrderedJson()},
+                        {"training_tokens", split.training},
+                        {"held_out_tokens", split.held_out},
+                        {"tokens_per_step", split.tokens_per_step},
+                        {"steps", steps},
+                        {"passes", passes},
+                        {"frozen_parameters", frozen},
+                        {"layers", layers}};
+  result.update(plans);
+  globals.Print(result, rows);
 }
 
 }  // namespace swarmflow::cli

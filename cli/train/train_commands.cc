@@ -18,6 +18,7 @@
 #include "common/text.h"
 #include "swarmflow/training.h"
 #include "swarmflow/training/workflow.h"
+#include "training_sdk/contract.h"
 
 namespace swarmflow::cli {
 namespace {
@@ -36,6 +37,8 @@ struct TrainFlags {
   std::string loop_state;
   bool no_check = false;
   LocalRun::Options local;
+  std::optional<WorkerSize> size;
+  int cores = static_cast<int>(std::thread::hardware_concurrency());
 };
 
 void PrintProgress(const Globals& globals, const Progress& progress) {
@@ -63,8 +66,9 @@ void PrintProgress(const Globals& globals, const Progress& progress) {
   for (const std::string& reason : progress.missing_replicas) rows.push_back({"missing replica", reason});
   if (!progress.settings.empty()) rows.push_back({"changed", ShowPairs(progress.settings)});
   if (progress.recoveries > 0) {
-    rows.push_back({"recoveries", std::format("{}, with {} steps recomputed", progress.recoveries,
-                                              progress.steps_recomputed)});
+    rows.push_back(
+        {"recoveries", std::format("{}, with {} step{} recomputed", progress.recoveries,
+                                   progress.steps_recomputed, progress.steps_recomputed == 1 ? "" : "s")});
   }
   add("last recovery", progress.last_recovery, "{}");
   if (!progress.reproducible)
@@ -204,7 +208,9 @@ void DescribeRun(const Globals& globals, const TrainFlags& flags) {
 }
 
 void CheckRun(const Globals& globals, const TrainFlags& flags) {
-  PrintRunSizes(globals, LoadConfig(flags.sources), flags.local.worker_program);
+  std::optional<WorkerSize> size = flags.size;
+  if (size) size->cores = flags.cores;
+  PrintRunSizes(globals, LoadConfig(flags.sources), flags.local.worker_program, size);
 }
 
 }  // namespace
@@ -230,6 +236,22 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
     command->add_option("CONFIG", flags->sources.file, "The run's configuration, as JSON");
     AddConfigSources(*command, flags->sources);
   }
+  const auto add_size = [&](const char* name, const char* help, training::Hardware hardware) {
+    const auto set = [flags, hardware](std::uint64_t bytes) {
+      flags->size = {hardware, hardware == training::Hardware::kCpu ? bytes : training::OfferedShare(bytes)};
+    };
+    return check->add_option_function<std::uint64_t>(name, set, help)
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+        ->type_name("SIZE");
+  };
+  CLI::Option* memory = add_size("--memory", "Say how many CPU workers with this --memory the run needs",
+                                 training::Hardware::kCpu);
+  add_size("--device-memory", "Say how many GPUs of this size the run needs, as in 24GiB",
+           training::Hardware::kAccelerator)
+      ->excludes(memory);
+  check->add_option("--cores", flags->cores, "The cores of each CPU worker (default: this machine's)")
+      ->check(CLI::Range(1, 4096))
+      ->needs(memory);
   local
       ->add_option("--dir", flags->dir,
                    "Where the run lives; the same one resumes it (default swarmflow-run)")

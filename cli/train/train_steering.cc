@@ -120,8 +120,10 @@ void SetKeys(const Globals& globals, const SteeringFlags& flags) {
         ValidUtf8(setting.substr(setting.find('=') + 1));
   }
   const std::int64_t step = Steer(globals, flags, training::kSet, settings);
+  const bool at_once = settings.size() == 1 && settings.contains("placement.arithmetic");
   globals.Print({{"id", flags.id}, {"after_step", step}},
-                {{std::format("run '{}' has {} from step {} on", flags.id, ShowPairs(settings), step + 1)}});
+                {{std::format("run '{}' has {} from {} on", flags.id, ShowPairs(settings),
+                              at_once ? "now" : std::format("step {}", step + 1))}});
 }
 
 void ListEvents(const Globals& globals, const SteeringFlags& flags) {

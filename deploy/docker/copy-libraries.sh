@@ -8,8 +8,4 @@ mkdir -p "$root$environment/lib"
 find "$environment/lib" -maxdepth 1 -name '*.so*' \
   ! -name 'libLLVM*' ! -name 'libclang*' ! -name 'libLTO*' ! -name 'libRemarks*' \
   -exec cp --archive --target-directory "$root$environment/lib" {} +
-# CUDA's libraries in lib are links to these.
-if [[ -d $environment/targets ]]; then
-  find "$environment"/targets/*/lib -maxdepth 1 -name '*.so*' -exec cp --archive --parents --target-directory "$root" {} +
-fi
 cp --archive "$environment/ssl" "$root$environment"

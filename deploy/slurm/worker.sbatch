@@ -21,7 +21,9 @@ trap 'scontrol requeue "$job" || true' USR1
 # Slurm sends SIGTERM to the worker too. The shell has to outlast its hand-over, of 10 s at most.
 trap : TERM
 
-swarmflow-worker --name "slurm-$job" --listen "${SWARMFLOW_NODE_HOST:-$(hostname --fqdn)}:0" "$@" &
+# Debian and Ubuntu map a node's own name to 127.0.1.1, so the name is only for others to dial.
+swarmflow-worker --name "slurm-$job" --listen "${SWARMFLOW_NODE_HOST:-0.0.0.0}:0" \
+  --advertise "${SWARMFLOW_NODE_HOST:-$(hostname --fqdn)}:0" "$@" &
 worker=$!
 # A signal ends a wait early.
 while kill -0 "$worker" 2>/dev/null; do wait "$worker" || true; done

@@ -28,7 +28,7 @@ def run(*command, **options):
 
 
 def test_one_pip_install_of_the_wheel_gives_a_worker_that_prepares_text_and_trains(tmp_path):
-    built = run(sys.executable, ROOT / "python/build_wheel.py", BIN / "swarmflow-stage-host", tmp_path)
+    built = run(sys.executable, ROOT / "python/build_wheel.py", BIN, tmp_path)
     assert built.returncode == 0, built.stderr
     (wheel,) = tmp_path.glob("*manylinux*x86_64.whl")
     assert "swarmflow/py.typed" in zipfile.ZipFile(wheel).namelist()
@@ -38,12 +38,14 @@ def test_one_pip_install_of_the_wheel_gives_a_worker_that_prepares_text_and_trai
     )
     assert installed.returncode == 0, installed.stderr
 
-    loaded = run("ldd", site / "swarmflow/stages/host/bin/swarmflow-stage-host").stdout
+    loaded = run("ldd", site / "swarmflow/programs/bin/swarmflow-stage-host").stdout
     found = {Path(line.split()[2]) for line in loaded.splitlines() if "=>" in line}
     assert {each.name for each in found if site not in each.parents} <= GLIBC
     assert not [each for each in found if "torch" in each.name]
 
     alone = os.environ | {"PYTHONPATH": str(site), "PATH": os.defpath}
+    assert "run " + str(site) in run(site / "bin/swarmflow-torch-worker", env=alone).stderr
+    assert "cannot import PyTorch" in run(site / "bin/swarmflow-build-backend", env=alone).stderr
     worker = ["--worker", site / "bin/swarmflow-jax-worker"]
     command = [BIN / "swarmctl", "train", "local", "--data", ROOT / "LICENSE", "--workers", 1, "--ui", "off"]
     settings = ["steps=20", "data.tokenizer=char", "model.layers=1", "model.width=16", "model.context=8"]
@@ -63,6 +65,25 @@ def test_one_pip_install_of_the_wheel_gives_a_worker_that_prepares_text_and_trai
         "--length=5",
     ]
     assert run(*generate, *worker, env=alone).stdout == run(*generate).stdout != ""
+
+
+def test_a_backend_whose_device_has_failed_for_good_exits_and_any_other_answers():
+    script = """
+import sys, jax
+from swarmflow.stages.backend import Backend, Call, Reply
+
+def fail(*arguments):
+    raise RuntimeError("CUDA_ERROR_ILLEGAL_ADDRESS")
+
+if sys.argv[1] == "dead":
+    jax.numpy.ones = fail
+assert Backend().handle(Call(method=Call.SERIALIZE, object=7), [])[0].error == Reply.OTHER
+"""
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    assert run(sys.executable, "-c", script, "alive", env=environment).returncode == 0
+    dead = run(sys.executable, "-c", script, "dead", env=environment)
+    assert dead.returncode == 1
+    assert "the device has failed" in dead.stderr
 
 
 def has_ended(process):

@@ -2,8 +2,6 @@
 
 #include <absl/status/status.h>
 
-#include "common/repeated.h"
-
 namespace swarmflow::server {
 namespace {
 
@@ -20,8 +18,8 @@ void CallInterceptor::Count(const char* method, const Result<>& outcome, double 
 }
 
 void CallInterceptor::HideFrom(const Grant& grant, pb::ListNamespacesResponse& list) {
-  EraseIf(*list.mutable_namespaces(),
-          [&](const pb::Namespace& space) { return !grant.Check(Right::kRead, space.name()); });
+  erase_if(*list.mutable_namespaces(),
+           [&](const pb::Namespace& space) { return !grant.Check(Right::kRead, space.name()); });
 }
 
 }  // namespace swarmflow::server

@@ -61,7 +61,8 @@ fs::path PostgresProgram(std::string_view name) {
   const char* chosen = std::getenv("SWARMFLOW_POSTGRES_BIN");
   // A package manager rewrites the path within the program, so its length must not be taken when compiling.
   static const char* const volatile built_with = SWARMFLOW_POSTGRES_BIN;
-  const fs::path program = fs::path(chosen != nullptr ? chosen : built_with) / name;
+  const fs::path carried = SiblingProgram("../libexec/postgres/bin").lexically_normal();  // By the archive.
+  const fs::path program = (chosen != nullptr ? chosen : fs::exists(carried) ? carried : built_with) / name;
   if (fs::exists(program)) return program;
   throw std::runtime_error(
       std::format("there is no {}; set SWARMFLOW_POSTGRES_BIN to the folder with PostgreSQL's programs",

@@ -88,13 +88,13 @@ TEST_P(Golden, OutputsLossAndGradients) {
   std::vector<std::unique_ptr<training::Layer>> layers;
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
+  training::LayerPass pass(config);
   for (int index = 0; index < 4; ++index) {
     const training::Layer& layer = *layers.emplace_back(training::MakeLayer(config, index));
     for (const auto& [shape, weight] : std::views::zip(layer.Shapes(), layer.Parameters())) {
       weight.detach().copy_(GoldenTensor("weights/" + shape.name));
     }
     inputs.push_back(index == 0 ? GoldenTensor("tokens") : outputs.back().detach().requires_grad_());
-    training::LayerPass pass(config);
     outputs.push_back(layer.Forward(inputs.back(), pass));
     ExpectGolden(outputs.back(), "out/" + training::LayerName(config.model, index), 5e-5);
   }
@@ -107,7 +107,7 @@ TEST_P(Golden, OutputsLossAndGradients) {
     if (index < 3)
       ExpectGolden(above.input_gradient, "dout/" + training::LayerName(config.model, index), 1e-6);
     above = layer.Invertible() && GetParam() == BackwardMode::kInvert
-                ? layer.BackwardByInversion(above.input, above.input_gradient)
+                ? layer.BackwardByInversion(above.input, above.input_gradient, pass)
                 : layer.Backward(inputs[index], outputs[index], above.input_gradient);
     const training::Tensors gradients = std::exchange(above.parameters, {}).Complete();
     for (const auto& [shape, gradient] : std::views::zip(layer.Shapes(), gradients))

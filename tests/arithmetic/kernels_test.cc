@@ -156,12 +156,11 @@ void ExpectLikeOnGpu(const Operation& operation, const Operands& values) {
   ExpectLike(operation, operation, values, 2e-5);
 }
 
-TEST(Kernels, AttentionIsLibTorchsWithGroupsWindowsExamplesAndDropout) {
+TEST(Kernels, AttentionIsLibTorchsWithGroupsWindowsAndExamples) {
   at::manual_seed(5);
   const at::Tensor positions = at::stack({at::arange(150) % 70, at::arange(150) % 9});
-  const training::DropoutMask dropout{{1, 2}, 0.2};
   for (const training::AttentionOptions& options : std::vector<training::AttentionOptions>{
-           {}, {.window = 40}, {.positions = positions}, {30, positions, dropout}}) {
+           {}, {.window = 40}, {.positions = positions}, {30, positions}}) {
     for (const auto& [key_size, value_size] : {std::pair(5, 7), {64, 64}}) {
       ExpectLikeOnGpu(
           [&](const Operands& all) {
@@ -179,13 +178,27 @@ TEST(Kernels, AttentionIsLibTorchsWithGroupsWindowsExamplesAndDropout) {
               HasSubstr("cannot match"));
 }
 
-TEST(Kernels, RotationAndDropoutAreAsOnAGpu) {
+TEST(Kernels, RotationIsAsOnAGpu) {
   at::manual_seed(6);
   const at::Tensor angles = training::RotaryAngles({}, 9, 22).expand({2, 9, 22});
   ExpectLikeOnGpu([&](const Operands& all) { return training::Rotate(all[0], angles); },
                   {at::randn({2, 9, 3, 22})});
-  ExpectLikeOnGpu([](const Operands& all) { return training::Dropout(all[0], {{7, 8}, 0.3}); },
-                  {at::randn({2, 7, 19})});
+}
+
+TEST(Kernels, DropoutGoesBackwardThroughItsOwnMaskAlsoWithinAttention) {
+  at::manual_seed(8);
+  const training::DropoutMask mask{{7, 8}, 0.3};
+  const at::Tensor factors = training::Dropout(at::ones({2, 3, 70, 70}), mask).to(at::kDouble);
+  EXPECT_NEAR(factors.eq(0).sum().item<double>() / static_cast<double>(factors.numel()), 0.3, 0.01);
+  ExpectLike([&](const Operands& all) { return training::Dropout(all[0], mask); },
+             [&](const Operands& all) { return all[0] * factors; }, {at::randn(factors.sizes())}, 2e-5);
+  ExpectLike(
+      [&](const Operands& all) { return training::Attention(all[0], all[1], all[2], {.dropout = mask}); },
+      [&](const Operands& all) {
+        const at::Tensor scores = (all[0].matmul(all[1].mT()) / 4) + at::full({70, 70}, -INFINITY).triu(1);
+        return (scores.softmax(-1) * factors).matmul(all[2]);
+      },
+      {at::randn({2, 3, 70, 16}), at::randn({2, 3, 70, 16}), at::randn({2, 3, 70, 16})}, 2e-5);
 }
 
 TEST(Kernels, TheLossIsLibTorchsWhetherItHoldsAllLogitsOrSome) {
@@ -200,8 +213,8 @@ TEST(Kernels, TheLossIsLibTorchsWhetherItHoldsAllLogitsOrSome) {
     const Operands values = {at::randn({count, 24}), at::randn({1001, 24})};
     ExpectLike(
         [&](const Operands& all) {
-          return training::ProjectedCrossEntropy(training::Precision::kFloat32, all[0], all[1], targets,
-                                                 weights);
+          return training::ProjectedCrossEntropy(training::Precision::kFloat32, all[0], all[1], all[1],
+                                                 targets, weights);
         },
         reference, values, 1e-4);
     ExpectLike(

@@ -285,7 +285,8 @@ TEST(Snapshot, KeepsItsVersionWhenAnUpdateComesInTheMiddleOfWriting) {
   const auto state = training::TorchBackend().MakeLayerState(TinyLlama(), 1);
   state->Initialize();
   const std::string before = state->Serialize();
-  training::LayerSnapshot snapshot(state);
+  training::LayerSnapshot snapshot(state, /*in_place=*/false);
+  training::LayerSnapshot without_room(state, /*in_place=*/true);
   std::string written;
   snapshot.Stream([&](std::string_view piece) {
     written += piece;
@@ -294,6 +295,8 @@ TEST(Snapshot, KeepsItsVersionWhenAnUpdateComesInTheMiddleOfWriting) {
   });
   EXPECT_TRUE(written == before);
   EXPECT_FALSE(state->Serialize() == before);
+  EXPECT_THAT(MessageOf([&] { without_room.Stream([&](std::string_view) { without_room.Detach(); }); }),
+              HasSubstr("updated before it was saved"));
 }
 
 TEST(Update, OnTheHostGivesTheBitsOfTheBackendsOwn) {
@@ -307,7 +310,7 @@ TEST(Update, OnTheHostGivesTheBitsOfTheBackendsOwn) {
     const std::string values = own->Serialize();
     const auto gradient = own->ParseGradient(values.substr(0, values.size() / 3));
     own->Update(step, 0.01, *gradient, 0.3);
-    hosted->UpdatePortably(config.optimizer, step, 0.01, *gradient, 0.3);
+    hosted->LayerState::UpdatePortably(config.optimizer, step, 0.01, *gradient, 0.3);
     EXPECT_TRUE(hosted->Serialize() == own->Serialize() && own->Serialize() != values);
   }
 }

@@ -121,7 +121,9 @@ TEST_F(ObjectStore, WorkersThatShareNoDirectoryTrainAcrossAPartition) {
     for (const char* name : {"t1", "t3", "t4"}) cluster.At(name).host.Heal();
     await_steps_on(4);
     server->host.Isolate();
-    WaitUntil([&] { return progress().retrying; });
+    WaitUntil([&] { return progress().message.value_or("").contains("s3://runs/run"); });
+    // Two flushes and a save may fail in turn, each after three attempts of 10 s.
+    WaitUntil([&] { return progress().retrying; }, 2min);
     server->host.Heal();
     await_steps_on(4);
     EXPECT_EQ(progress().steps_recomputed, 0);

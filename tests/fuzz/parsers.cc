@@ -91,9 +91,7 @@ std::string LlmcFile(std::uint32_t magic, std::uint32_t version, std::uint32_t c
 
 std::vector<Parser> Parsers() {
   const std::string values(24, 'v');
-  std::string tensors;
-  training::WriteSafetensors({{"w", {2, 3}, values}, {"b", {6}, values}},
-                             [&](std::string_view bytes) { tensors += bytes; });
+  const std::string tensors = training::SafetensorsHeader({{"w", {2, 3}}, {"b", {6}}}) + values + values;
 
   return {{"safetensors", CheckSafetensors, {tensors}},
           {"tokens",

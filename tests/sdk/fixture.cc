@@ -57,7 +57,7 @@ void SdkFixture::Eventually(const std::function<bool()>& condition, std::source_
         if (environment) environment->Skip(250ms);
         return false;
       },
-      where);
+      1min, where);
 }
 
 void SdkFixture::AwaitObstacle(const std::string& words) {

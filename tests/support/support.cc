@@ -16,11 +16,12 @@ fs::path TestedWorker() {
   return given == nullptr ? ProgramPath("swarmflow-worker") : given;
 }
 
-void WaitUntil(const std::function<bool()>& condition, std::source_location where) {
-  for (const auto deadline = std::chrono::steady_clock::now() + 1min; !condition();
+void WaitUntil(const std::function<bool()>& condition, Duration patience, std::source_location where) {
+  for (const auto deadline = std::chrono::steady_clock::now() + patience; !condition();
        std::this_thread::sleep_for(5ms)) {
     if (std::chrono::steady_clock::now() < deadline) continue;
-    throw std::runtime_error(std::format("{}:{}: waited a minute in vain", where.file_name(), where.line()));
+    throw std::runtime_error(
+        std::format("{}:{}: waited {} in vain", where.file_name(), where.line(), FormatDuration(patience)));
   }
 }
 

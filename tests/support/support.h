@@ -28,7 +28,7 @@ fs::path ProgramPath(std::string_view name);
 fs::path TestedWorker();
 
 // Throws, which fails the test, if `condition` has not held within a minute.
-void WaitUntil(const std::function<bool()>& condition,
+void WaitUntil(const std::function<bool()>& condition, Duration patience = std::chrono::minutes(1),
                std::source_location where = std::source_location::current());
 
 // What `action` throws, which must be an E.

@@ -74,8 +74,10 @@ fs::path WriteCheckpoint(const training::Config& config, v1::RunIdentity run, st
             {std::string(prefix) + shape.name, shape.sizes, values.emplace_back(4 * shape.Count(), '0')});
     }
     *commit.add_files() =
-        training::WriteLayerFile(path, training::LayerName(config.model, layer),
-                                 [&](const auto& write) { training::WriteSafetensors(tensors, write); });
+        training::WriteLayerFile(path, training::LayerName(config.model, layer), [&](const auto& write) {
+          write(training::SafetensorsHeader(tensors));
+          for (const training::TensorView& tensor : tensors) write(tensor.bytes);
+        });
   }
   training::WriteManifest(path, commit);
   return path;

@@ -20,7 +20,9 @@ struct StoredCheckpoint {
 struct Store {
   std::map<std::string, StoredCheckpoint> folders;
   std::map<std::int64_t, std::string> log;  // By part.
+  int spoiled_snapshots = 0;
   bool full = false;
+  Duration time_to_refuse{};  // A save, while it is full.
 };
 
 // Holds a run to the trainer's promises. It is told what the workers and the operator do, and it reads the

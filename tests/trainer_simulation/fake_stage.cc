@@ -9,6 +9,7 @@ void FakeWorker::Apply(const v1::Decision& decision) {
     layer = {
         layer.lineage, layer.version + 1,
         decision.skip() ? layer.weight : Updated(layer.weight, layer.gradient, decision.learning_rate())};
+    if (intact_) *intact_ = false;
     world_.checker.OnUpdate(layer.lineage, decision.step());
   }
 }

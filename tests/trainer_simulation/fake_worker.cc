@@ -22,6 +22,7 @@ FakeWorker::FakeWorker(World& world, Machine machine, const std::string& address
   identity_.set_instance(address);
   identity_.set_arithmetic(machine_.arithmetic);
   identity_.set_cores(1);
+  if (world_.saves_in_place) identity_.set_speed(2);
   Registry registry;
   ServeRun(registry);
   ServeStore(registry);
@@ -168,6 +169,7 @@ void FakeWorker::ServeStore(Registry& registry) {
           }
           snapshot_folder_ = input.folder();
           snapshot_.clear();
+          intact_ = input.in_place() ? std::make_shared<bool>(true) : nullptr;
           for (const std::uint32_t index : input.copied_layers())
             snapshot_[static_cast<int>(index)] = layers_.at(index).weight;
           for (const std::uint32_t index : input.compared_layers())
@@ -176,19 +178,28 @@ void FakeWorker::ServeStore(Registry& registry) {
           return result;
         });
   // A real worker takes hold of its snapshot at once, and so a later one does not disturb the writing.
-  registry.RegisterAsync(training::kSave,
-                         [this](const AsyncActivity<v1::SaveResult>& attempt, const v1::SaveInput& input) {
-                           if (input.folder() != snapshot_folder_)
-                             throw Refusal(training::kNotHeld, "it has no such snapshot");
-                           ExpectRoom();
-                           Later(kSaveTime, [=, this, layers = snapshot_] {
-                             StoredCheckpoint& folder = world_.store.folders[input.folder()];
-                             if (folder.committed)
-                               world_.checker.Fail("it wrote into the checkpoint " + input.folder());
-                             folder.layers.insert_range(layers);
-                             attempt.Complete({});
-                           });
-                         });
+  registry.RegisterAsync(
+      training::kSave, [this](const AsyncActivity<v1::SaveResult>& attempt, const v1::SaveInput& input) {
+        if (input.folder() != snapshot_folder_) throw Refusal(training::kNotHeld, "it has no such snapshot");
+        if (world_.store.full && world_.store.time_to_refuse > 0ms) {
+          Later(world_.store.time_to_refuse, [=] {
+            attempt.Fail(std::make_exception_ptr(Refusal(training::kStoreTrouble, "it does not answer")));
+          });
+          return;
+        }
+        ExpectRoom();
+        Later(kSaveTime, [=, this, layers = snapshot_, intact = intact_] {
+          if (intact && !*intact) {
+            ++world_.store.spoiled_snapshots;
+            attempt.Fail(std::make_exception_ptr(Refusal(training::kNotHeld, "a layer has been updated")));
+            return;
+          }
+          StoredCheckpoint& folder = world_.store.folders[input.folder()];
+          if (folder.committed) world_.checker.Fail("it wrote into the checkpoint " + input.folder());
+          folder.layers.insert_range(layers);
+          attempt.Complete({});
+        });
+      });
   Serve(registry, training::kCommitCheckpoint, 10ms, [this](const v1::CommitCheckpointInput& input) {
     ExpectRoom();
     if (machine_.view == View::kEmpty || !world_.store.folders.contains(input.folder()))

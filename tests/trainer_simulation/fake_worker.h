@@ -104,6 +104,8 @@ class FakeWorker {
   bool reserved_ = false;
   std::string snapshot_folder_;
   std::map<int, Hash> snapshot_;
+  // Set while a snapshot that cannot be copied has yet to be saved. An update makes it false.
+  std::shared_ptr<bool> intact_;
   std::list<Job> jobs_;
 };
 

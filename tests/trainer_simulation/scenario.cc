@@ -15,7 +15,9 @@ using training::Progress;
 
 class Scenario {
  public:
-  explicit Scenario(std::uint64_t seed) : random_(seed), world_(DrawConfig(), seed, Between(200ms, 900ms)) {}
+  explicit Scenario(std::uint64_t seed) : random_(seed), world_(DrawConfig(), seed, Between(200ms, 900ms)) {
+    world_.saves_in_place = seed % 4 == 0 && world_.config.placement.replicas == 1;
+  }
 
   Outcome Play() {
     for (std::uint64_t i = 1 + Below(3); i > 0; --i) StartHealthy();

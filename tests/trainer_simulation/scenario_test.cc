@@ -28,6 +28,7 @@ class TrainerSimulation : public testing::Test {
   // Starts `config` on these machines.
   World& Begin(const std::vector<Machine>& machines, const std::optional<OwnLoopState>& own_loop = {}) {
     World& world = world_.emplace(config, 1, 100ms);
+    world.saves_in_place = saves_in_place;
     for (const Machine& machine : machines) world.Start(machine);
     if (own_loop) {
       world.BeginOwnLoop(*own_loop);
@@ -59,6 +60,7 @@ class TrainerSimulation : public testing::Test {
   }
 
   training::Config config = SimulatedConfig(200);
+  bool saves_in_place = false;
 
  private:
   std::optional<World> world_;
@@ -94,6 +96,45 @@ TEST_F(TrainerSimulation, OneWorkersWrongViewOfTheStoreCostsNoCheckpoint) {
     world.Start({.name = "w2"});
     EXPECT_EQ(AwaitStep(100).excluded.at(0).worker, "a");
     EXPECT_EQ(ExpectPromisesKept(), 0);
+  }
+}
+
+TEST_F(TrainerSimulation, AStoreThatIsSlowToFailIsReportedEvenWhenTheRunContinuesAsNewMeanwhile) {
+  config = SimulatedConfig(100'000);
+  config.batch.microbatches = 64;  // A history is then shorter than the time between checkpoints.
+  config.checkpoint.every_steps = 30;
+  World& world = Begin({{.name = "w1"}, {.name = "w2"}});
+  Await([](const Progress& run) { return run.checkpoint_step == 30; });
+  world.store.time_to_refuse = 1min;
+  world.store.full = true;
+  const auto waits = [](const Progress& run) { return run.message.value_or("").contains("the store"); };
+  EXPECT_TRUE(world.RunUntil(waits, 30s));
+  EXPECT_TRUE(world.RunUntil([](const Progress& run) { return run.retrying; }, 90s));
+  world.store.full = false;
+  EXPECT_EQ(AwaitStep(150).steps_recomputed, 0);
+}
+
+TEST_F(TrainerSimulation, WithNoRoomForACopyAnUpdateWaitsForItsCheckpoint) {
+  saves_in_place = true;
+  const World& world = Begin({{.name = "w1"}, {.name = "w2"}});
+  EXPECT_EQ(ExpectPromisesKept(), 0);
+  EXPECT_EQ(world.store.spoiled_snapshots, 0);
+  EXPECT_EQ(world.Progress().recoveries, 0);
+}
+
+TEST_F(TrainerSimulation, AWorkerOfAnotherKindKeepsItsReasonWhileTheRunIsExact) {
+  config = SimulatedConfig(100'000);
+  World& world = Begin({{.name = "w1"}});
+  AwaitStep(5);
+  world.Start({.name = "w2", .arithmetic = "gpu"});
+  const auto says_why = [](const Progress& run) {
+    return !run.excluded.empty() && run.excluded.front().reason.contains("placement.arithmetic=any");
+  };
+  Await(says_why);
+  Pause();
+  for (const std::string value : {"exact", "any", "exact"}) {
+    world.client.Call(kRun, training::kSet, {{"placement.arithmetic", value}});
+    EXPECT_EQ(says_why(world.Progress()), value == "exact");
   }
 }
 

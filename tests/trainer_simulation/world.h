@@ -58,6 +58,8 @@ struct World {
   // Whether the run can save whenever it wants to. A drain then costs no step, and neither does the loss of a
   // worker cost any that were made before it was given layers.
   bool saves_always = true;
+  // The workers are accelerators whose hosts have no memory to spare. Set it before any starts.
+  bool saves_in_place = false;
   std::map<std::string, std::uint32_t> lineages;               // Of the checkpoints' folders.
   std::map<std::string, std::shared_ptr<FakeWorker>> workers;  // By address, the dead ones too.
 

@@ -52,7 +52,7 @@ class OpenRun : public ::testing::Test {
           std::this_thread::sleep_for(20ms);
           return condition(progress = Now());
         },
-        where);
+        1min, where);
     return progress;
   }
   training::Progress AwaitStep(std::int64_t step) {

@@ -14,7 +14,7 @@ using training::Planner;
 
 // Named w1, w2 and so on, and listed backward.
 std::vector<Candidate> Workers(int count) {
-  std::vector<Candidate> workers(count, {.memory_bytes = UINT64_MAX});
+  std::vector<Candidate> workers(count, {.memory_bytes = UINT64_MAX, .host_memory_bytes = UINT64_MAX});
   for (int number = count; Candidate& each : workers) {
     each.worker.set_session(number);
     each.worker.set_name(std::format("w{}", number));
@@ -67,7 +67,9 @@ TEST(Placement, AnyPlanCoversEveryLayerAndLaneWithinMemoryAndIsNotReplacedByItse
     std::vector<Candidate> workers = Workers(up_to(9));
     for (Candidate& each : workers) {
       each.speed = up_to(5) == 1 ? 0.2 : 1;
-      each.memory_bytes = up_to(8) * training::StageBytes(config, PlainManifest(config), 1, 2, 4, 2);
+      each.memory_bytes =
+          up_to(8) * 2 *
+          training::StageMemory(config, PlainManifest(config), training::Hardware::kCpu).Needed(1, 2, 4, 2);
       each.worker.set_cores(up_to(2));
       each.worker.set_host(std::to_string(up_to(4)));
     }
@@ -111,8 +113,32 @@ TEST(Placement, BlocksAreRecomputedOnlyIfTheirActivationsDoNotFit) {
   };
   const v1::StagePlan roomy = stage();
   EXPECT_FALSE(roomy.recompute());
+  EXPECT_FALSE(roomy.saves_in_place());
   workers[0].memory_bytes = roomy.memory_bytes() - 1;
+  const v1::StagePlan tight = stage();
+  EXPECT_FALSE(tight.recompute());
+  EXPECT_TRUE(tight.saves_in_place());
+  workers[0].memory_bytes = tight.memory_bytes() - 1;
   EXPECT_TRUE(stage().recompute());
+}
+
+TEST(Placement, AnAcceleratorsSnapshotAndMessagesCountAgainstItsHost) {
+  training::Config config;
+  std::vector<Candidate> workers = Workers(2);
+  for (Candidate& each : workers) each.worker.set_speed(100);
+  const auto plan = [&] { return PlannerFor(config, workers, kNoPlan).Make().value(); };
+  config.placement.replicas = 2;
+  const std::int64_t parameters = PlainManifest(config).ParameterCount();
+  const v1::StagePlan roomy = plan().pipelines(0).stages(0);
+  EXPECT_EQ(roomy.host_memory_bytes(), (12 + 8) * parameters);
+
+  for (Candidate& each : workers) each.host_memory_bytes = 8 * parameters;
+  const v1::StagePlan tight = plan().pipelines(1).stages(0);
+  EXPECT_TRUE(tight.saves_in_place());
+  EXPECT_EQ(tight.memory_bytes(), roomy.memory_bytes());
+
+  --workers[0].host_memory_bytes;
+  EXPECT_EQ(plan().pipelines_size(), 1);
 }
 
 TEST(Placement, LaterStagesPutOffWeightGradientsAsFarAsTheyHaveMemoryToSpare) {
@@ -139,10 +165,10 @@ TEST(Placement, FollowsTheManifestAndNotTheConfiguredSizes) {
 
   model.layers[3].parameters.push_back({"layers.2.experts", {1 << 14, 1 << 14}});
   std::vector<Candidate> workers = Workers(2);
-  for (Candidate& each : workers) each.memory_bytes = std::uint64_t{8} << 30;
+  for (Candidate& each : workers) each.memory_bytes = std::uint64_t{5} << 30;
   const Planner planner{config, model, workers, kNoPlan};
   EXPECT_FALSE(planner.Make());
-  EXPECT_THAT(planner.WhyNothingFits(), HasSubstr("10.0 GiB for its largest layer"));
+  EXPECT_THAT(planner.WhyNothingFits(), HasSubstr("6.0 GiB for its largest layer"));
 }
 
 TEST(Placement, ReplicasKeepToDifferentHostsAndThenZones) {

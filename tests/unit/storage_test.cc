@@ -26,8 +26,7 @@ TEST(Digest, IsSha256) {
 TEST(Safetensors, ACutOrChangedFileIsRefusedOrReadWithinItsBounds) {
   const TempFolder folder;
   const std::string values(24, 'v');
-  std::string whole;
-  training::WriteSafetensors({{"w", {2, 3}, values}}, [&](std::string_view bytes) { whole += bytes; });
+  const std::string whole = training::SafetensorsHeader({{"w", {2, 3}}}) + values;
   const auto read = [&](const std::string& bytes) {
     std::ofstream(folder / "file") << bytes;
     return std::string(training::SafetensorsFile(folder / "file").Floats("w", {2, 3}));

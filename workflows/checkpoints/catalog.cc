@@ -2,8 +2,6 @@
 
 #include <set>
 
-#include "common/repeated.h"
-
 namespace swarmflow::training {
 namespace {
 
@@ -53,13 +51,13 @@ const v1::KeptCheckpoint* CheckpointCatalog::Best(std::int64_t limit) const {
 }
 
 void CheckpointCatalog::Begin(const std::string& folder) {
-  Erase(*state_.mutable_deletable(), folder);
+  erase(*state_.mutable_deletable(), folder);
   if (!std::ranges::contains(state_.unfinished(), folder)) state_.add_unfinished(folder);
 }
 
 void CheckpointCatalog::Abandon(const std::string& folder) {
   if (std::ranges::contains(state_.unfinished(), folder)) state_.add_deletable(folder);
-  Erase(*state_.mutable_unfinished(), folder);
+  erase(*state_.mutable_unfinished(), folder);
 }
 
 void CheckpointCatalog::Add(const v1::CheckpointReference& checkpoint,
@@ -116,9 +114,9 @@ void CheckpointCatalog::DropAfter(std::int64_t step) {
 void CheckpointCatalog::DropIf(const std::function<bool(const v1::KeptCheckpoint&)>& chosen) {
   for (const v1::KeptCheckpoint& kept : state_.kept() | std::views::filter(chosen))
     state_.add_deletable(kept.reference().folder());
-  EraseIf(*state_.mutable_kept(), chosen);
+  erase_if(*state_.mutable_kept(), chosen);
 }
 
-void CheckpointCatalog::Deleted(const std::string& folder) { Erase(*state_.mutable_deletable(), folder); }
+void CheckpointCatalog::Deleted(const std::string& folder) { erase(*state_.mutable_deletable(), folder); }
 
 }  // namespace swarmflow::training

@@ -1,6 +1,5 @@
 #include "workflows/checkpoints/checkpointer.h"
 
-#include "common/repeated.h"
 #include "swarmflow/cleanup.h"
 #include "training_sdk/config_json.h"
 #include "training_sdk/model_layout.h"
@@ -65,6 +64,8 @@ void Checkpointer::Begin(ActivityBatch& batch, const std::vector<Holding>& holdi
   v1::SnapshotInput common;
   *common.mutable_weights() = run_.weights.Id();
   common.set_folder(Folder());
+  in_place_ = std::ranges::any_of(StagesOf(run_.placement.GetPlan()), &v1::StagePlan::saves_in_place);
+  common.set_in_place(in_place_);
   run_.checkpoints.Begin(common.folder());
   run_.schedule.Owe(run_.weights.Step());
   run_.schedule.RestartClock(run_.Now());
@@ -190,6 +191,14 @@ Task<> Checkpointer::SaveNow(std::vector<Holding> holdings) {
 
 Task<> Checkpointer::Wait() {
   co_await run_.context.Until([this] { return !Busy(); });
+}
+
+Task<> Checkpointer::WaitAndSaySo() {
+  if (!Busy() || co_await run_.context.Until([this] { return !Busy(); }, kLeastExplainedWait)) co_return;
+  const bool says = !run_.pause.Blocked();
+  if (says) run_.Publish("waiting for the store at " + run_.GetConfig().checkpoint.dir);
+  co_await Wait();
+  if (says) run_.Publish();
 }
 
 void Checkpointer::Abandon() {

@@ -22,6 +22,11 @@ class Checkpointer {
   explicit Checkpointer(Run& run) : run_(run) {}
 
   [[nodiscard]] bool Busy() const { return writer_ && !writer_->Ready(); }
+  // Whether the last update must not be sent yet, because the stages have no room to copy what is being
+  // saved.
+  [[nodiscard]] bool HoldsUpUpdate() const {
+    return in_place_ && Busy() && begun_ && *begun_ < run_.weights.Step();
+  }
   // Whether a checkpoint of the current step should begin.
   [[nodiscard]] bool Due() const;
   // Whether the checkpoint that would begin now is whole already. It must not be written into.
@@ -41,6 +46,8 @@ class Checkpointer {
   Task<std::expected<void, Fault>> Flush(v1::StageWorker worker);
 
   Task<> Wait();
+  // For a wait that holds the run up. If it is long, the run's progress tells of it.
+  Task<> WaitAndSaySo();
   void Abandon();
 
   // Throws what the last checkpoint failed with, once, if the run has not recovered from anything since.
@@ -62,6 +69,7 @@ class Checkpointer {
   std::optional<Future<void>> writer_;
   std::optional<std::int64_t> begun_;
   std::optional<double> validation_loss_;  // Of the step that was begun.
+  bool in_place_ = false;
   std::uint32_t placement_ = 0;
   std::optional<Fault> fault_;
 };

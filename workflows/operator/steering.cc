@@ -85,9 +85,6 @@ Task<std::int64_t> Set(WorkflowContext& /*context*/, std::shared_ptr<Run> run, C
     run->Note("set", std::format("{} is {} after step {}", key, value, step),
               {{"key", key}, {"value", nlohmann::json::parse(value)}, {"after_step", step}});
   }
-  if (settings.contains("placement.arithmetic")) {
-    for (const SessionId worker : run->workers.Present()) run->workers.SetIdleReason(worker, "");
-  }
   run->Republish();
   co_return step;
 }

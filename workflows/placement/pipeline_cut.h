@@ -7,15 +7,20 @@
 
 #include "swarmflow/training/config.h"
 #include "swarmflow/v1/training_state.pb.h"
-#include "training_sdk/manifest.h"
+#include "workflows/placement/stage_memory.h"
 
 namespace swarmflow::training {
+
+inline Hardware HardwareOf(const v1::StageWorker& worker) {
+  return worker.speed() > 1 ? Hardware::kAccelerator : Hardware::kCpu;
+}
 
 // A worker that could be given layers.
 struct Candidate {
   v1::StageWorker worker;
   double speed = 1;  // Of one core, relative to the other candidates'.
   std::uint64_t memory_bytes = 0;
+  std::uint64_t host_memory_bytes = 0;  // For an accelerator.
 
   // How many passes it runs at once.
   [[nodiscard]] std::int64_t Slots(const Config& config) const {
@@ -33,12 +38,5 @@ std::optional<v1::PipelinePlan> CutPipeline(const Config& config, const Manifest
 
 // The sum of LayerCost over the stage's layers.
 double StageCost(const Config& config, const Manifest& model, const v1::StagePlan& stage);
-
-// The memory that the stage needs for each microbatch whose weights' gradients it puts off.
-std::uint64_t DeferralBytes(const Config& config, const Manifest& model, const v1::StagePlan& stage);
-
-// The memory that layers [first, end) need, with `window` microbatches in flight and `slots` passes at once.
-std::uint64_t StageBytes(const Config& config, const Manifest& model, int first, int end, std::int64_t window,
-                         std::int64_t slots);
 
 }  // namespace swarmflow::training

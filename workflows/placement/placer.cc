@@ -189,7 +189,7 @@ void Placer::TakeAnswer(const v1::StageWorker& worker, const Future<v1::ListHeld
   try {
     const v1::ListHeldLayersResult result = answer.Get();
     holdings.push_back({worker, {result.layers().begin(), result.layers().end()}});
-    run_.workers.SetMemory(worker.session(), result.memory_bytes());
+    run_.workers.SetMemory(worker.session(), result.memory_bytes(), result.host_memory_bytes());
     if (result.leaving()) run_.workers.MarkLeaving(worker.session());
   } catch (const ActivityError& error) {
     if (error.Cause().kind != Failure::Kind::kWorkerLost) {
@@ -269,6 +269,7 @@ Task<> Placer::Load(v1::Plan plan, std::vector<Holding> sources) {
       load.set_deferrals(stage.deferrals());
       load.set_recompute(stage.recompute());
       load.set_memory_bytes(stage.memory_bytes());
+      load.set_host_memory_bytes(stage.host_memory_bytes());
       if (i > 0) load.set_previous_address(pipeline.stages(i - 1).worker().address());
       if (i + 1 < pipeline.stages_size()) load.set_next_address(pipeline.stages(i + 1).worker().address());
       if (run_.GetConfig().SharesTiedWeight()) AddTiedEnds(load, plan, pipeline, i);
@@ -302,9 +303,11 @@ Task<> Placer::WaitForWorkers() {
   const bool waits_for_kind = ChoosePlan(/*any_kind=*/true).has_value();
   for (const Candidate& candidate : candidates) {
     if (!planner.Admits(candidate))
-      run_.workers.SetIdleReason(candidate.worker.session(), planner.WhyIdle(candidate));
+      run_.workers.SetIdleReason(candidate.worker.session(), planner.WhyIdle(candidate),
+                                 !planner.Admits(candidate));
   }
-  const std::vector<Progress::Excluded> excluded = run_.workers.Excluded(run_.Now());
+  const std::vector<Progress::Excluded> excluded =
+      run_.workers.Excluded(run_.Now(), run_.RequiredKind().empty());
   if (waits_for_kind) {
     run_.Publish(
         std::format("waiting up to {} (placement.wait_seconds) for workers with the run's kind of "
@@ -319,7 +322,8 @@ Task<> Placer::WaitForWorkers() {
   }
   const std::string before = SummaryOfChoices(run_);
   const auto news = [&] {
-    return SummaryOfChoices(run_) != before || run_.workers.Excluded(run_.Now()).size() != excluded.size() ||
+    return SummaryOfChoices(run_) != before ||
+           run_.workers.Excluded(run_.Now(), run_.RequiredKind().empty()).size() != excluded.size() ||
            run_.Stopping() || run_.rollback.Asked() || run_.HistoryIsLong() || run_.workers.HasLeavers();
   };
   if (candidates.empty()) {

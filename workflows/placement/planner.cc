@@ -28,6 +28,18 @@ Config Frugal(Config config) {
   return config;
 }
 
+Config WithReplicas(Config config, std::int64_t count) {
+  config.placement.replicas = count;
+  return config;
+}
+
+// The least that layers [first, end) need on such a worker.
+std::uint64_t LeastBytes(const Planner& planner, Hardware hardware, int first, int end) {
+  const Config config = WithReplicas(planner.config, 1);
+  return std::min(StageMemory(config, planner.model, hardware).Needed(first, end, 1, 1),
+                  StageMemory(Frugal(config), planner.model, hardware).Needed(first, end, 1, 1));
+}
+
 // Shorter names first, so that w2 comes before w10.
 auto NameOrder(const Candidate& candidate) {
   const v1::StageWorker& worker = candidate.worker;
@@ -149,12 +161,14 @@ void Arrange(const Planner& planner, Team& team) {
 }
 
 std::optional<v1::PipelinePlan> PipelineOf(const Planner& planner, Team team, std::int64_t count) {
-  const Config& config = planner.config;
+  const Config config = WithReplicas(planner.config, count);
   const auto depth = std::min<std::int64_t>(
       LayerCount(config.model), kMaxActivitiesInStep / ((2 * config.batch.microbatches) + (3 * count)));
   std::ranges::stable_sort(team, std::greater(), [&](const Candidate& each) {
-    return std::tuple(each.Capacity(), each.memory_bytes > StateBytes(config, planner.model.layers[1]),
-                      StageOf(planner.previous, each.worker.session()) != nullptr);
+    return std::tuple(
+        each.Capacity(),
+        each.memory_bytes > StateBytes(config, planner.model.layers[1], HardwareOf(each.worker)),
+        StageOf(planner.previous, each.worker.session()) != nullptr);
   });
   if (std::ssize(team) > depth) team.resize(depth);
 
@@ -236,20 +250,22 @@ Planner::Reason Planner::Compare(const v1::Plan& next) const {
 
 std::string Planner::WhyNothingFits() const {
   const int layers = LayerCount(config.model);
+  const Hardware hardware = candidates.empty() ? Hardware::kCpu : HardwareOf(candidates.front().worker);
   std::uint64_t largest = 0;
   for (int layer = 0; layer < layers; ++layer)
-    largest = std::max(largest, StageBytes(config, model, layer, layer + 1, 1, 1));
+    largest = std::max(largest, LeastBytes(*this, hardware, layer, layer + 1));
   std::uint64_t free = 0;
   std::vector<std::string> parts;
   for (const Candidate& candidate : candidates) {
     free += candidate.memory_bytes;
     parts.push_back(std::format("{} {}", candidate.worker.name(), FormatBytes(candidate.memory_bytes)));
+    if (HardwareOf(candidate.worker) == Hardware::kAccelerator)
+      parts.back() += std::format(" and {} on its host", FormatBytes(candidate.host_memory_bytes));
   }
   return std::format(
       "the model needs at least {}, and {} for its largest layer; the workers have {} for it ({})",
-      FormatBytes(std::min(StageBytes(config, model, 0, layers, 1, 1),
-                           StageBytes(Frugal(config), model, 0, layers, 1, 1))),
-      FormatBytes(largest), FormatBytes(free), Abbreviate(absl::StrJoin(parts, ", "), 300));
+      FormatBytes(LeastBytes(*this, hardware, 0, layers)), FormatBytes(largest), FormatBytes(free),
+      Abbreviate(absl::StrJoin(parts, ", "), 300));
 }
 
 std::string Planner::WhyIdle(const Candidate& worker) const {
@@ -259,7 +275,8 @@ std::string Planner::WhyIdle(const Candidate& worker) const {
         "placement.arithmetic=any to use it",
         Abbreviate(worker.worker.arithmetic(), 150), Abbreviate(kind, 150));
   }
-  if (const std::uint64_t needed = StageBytes(config, model, 1, 2, 1, 1); worker.memory_bytes < needed)
+  if (const std::uint64_t needed = LeastBytes(*this, HardwareOf(worker.worker), 1, 2);
+      worker.memory_bytes < needed)
     return std::format("it has {} for the run, and a layer needs {}", FormatBytes(worker.memory_bytes),
                        FormatBytes(needed));
   if (std::ranges::distance(StagesOf(previous)) == LayerCount(config.model) * config.placement.replicas)

@@ -13,7 +13,8 @@ std::string SummaryOfChoices(const Run& run) {
   std::string text = std::format("{} {}", run.GetConfig().placement.replicas, run.RequiredKind());
   for (const std::vector<Candidate>& candidates : run.workers.Choices(run.GetConfig(), run.Now())) {
     for (const Candidate& each : candidates)
-      text += std::format(" {}:{}:{}", each.worker.session(), each.speed, each.memory_bytes);
+      text += std::format(" {}:{}:{}:{}", each.worker.session(), each.speed, each.memory_bytes,
+                          each.host_memory_bytes);
     text += ';';
   }
   return text;
@@ -38,7 +39,9 @@ void AddHolders(google::protobuf::RepeatedPtrField<v1::Holder>& holders, std::ve
 
 void NoteGivenLayers(Run& run, const v1::StagePlan& stage) {
   const std::uint64_t optional_bytes =
-      stage.deferrals() * DeferralBytes(run.GetConfig(), run.settings.Model(), stage);
+      stage.deferrals() *
+      StageMemory(run.GetConfig(), run.settings.Model(), Hardware::kCpu)
+          .Deferral(static_cast<int>(stage.first_layer()), static_cast<int>(stage.end_layer()));
   run.workers.AssignLayers(stage.worker().session(), stage.memory_bytes() - optional_bytes, run.Now());
 }
 
@@ -55,7 +58,7 @@ void Rebalancer::ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan
     if (entry.status() != Entry::FIT || StageOf(plan, candidate.worker.session()) != nullptr) continue;
     const std::string reason =
         run_.Now() < ProbationEnd(entry) ? DescribeProbation(entry) : planner.WhyIdle(candidate);
-    if (!run_.workers.SetIdleReason(candidate.worker.session(), reason)) continue;
+    if (!run_.workers.SetIdleReason(candidate.worker.session(), reason, !planner.Admits(candidate))) continue;
     run_.Tell(candidate.worker.session(), std::format("this worker has no layers in run {}: {}",
                                                       run_.settings.Identity().workflow_id(), reason));
     if (!planner.Admits(candidate))

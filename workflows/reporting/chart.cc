@@ -40,7 +40,7 @@ void Chart::AddLoss(std::int64_t step, double loss) {
   if (!skipped(step)) AddPoint(points, step, loss);
   if (points.size() <= kMaxPoints) return;
   state_.set_thinnings(state_.thinnings() + 1);
-  EraseIf(points, [&](const auto& point) { return skipped(point.step()); });
+  erase_if(points, [&](const auto& point) { return skipped(point.step()); });
 }
 
 void Chart::AddValidationLoss(std::int64_t step, double loss) {

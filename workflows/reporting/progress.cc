@@ -87,7 +87,7 @@ Progress ProgressOf(const RunState& run, TimePoint now, const std::optional<std:
       .reproducible = run.weights.Reproducible(),
       .learning_rate = If(figures.has_learning_rate(), figures.learning_rate()),
       .settings = run.settings.Overrides(),
-      .excluded = run.workers.Excluded(now),
+      .excluded = run.workers.Excluded(now, run.RequiredKind().empty()),
       .warnings = run.settings.Warnings(),
       .missing_replicas = MissingReplicas(run, now)};
   if (progress.tokens_per_second) {

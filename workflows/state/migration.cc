@@ -3,7 +3,6 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
 
-#include "common/repeated.h"
 #include "swarmflow/training/workflow.h"
 #include "training_sdk/config_json.h"
 #include "training_sdk/contract.h"
@@ -269,7 +268,7 @@ class HistoryReader {
 
   // The flush may not have been done, so its part of the log is written again.
   void OnFlush(const v1::FlushInput& flush) {
-    EraseIf(*catalog_.mutable_kept(), [&](const v1::KeptCheckpoint& kept) {
+    erase_if(*catalog_.mutable_kept(), [&](const v1::KeptCheckpoint& kept) {
       return std::ranges::contains(flush.folders(), kept.reference().folder());
     });
     *catalog_.mutable_deletable() = flush.folders();
@@ -278,7 +277,7 @@ class HistoryReader {
     if (lines.log_part() == flush.log_part()) return;
     lines.set_log_part(flush.log_part());
     lines.clear_unlogged_events();
-    EraseIf(*lines.mutable_unlogged_steps(), [&](const auto& line) { return line.step() <= StoredStep(); });
+    erase_if(*lines.mutable_unlogged_steps(), [&](const auto& line) { return line.step() <= StoredStep(); });
   }
 
   void OnCompleted(const std::string& type, const Attributes& result, bool shown) {
@@ -307,7 +306,7 @@ class HistoryReader {
     if (next.step < state_.step()) {
       // The released workflow logged a step again when it made it again.
       v1::MetricsLogState& lines = *state_.mutable_log();
-      EraseIf(*lines.mutable_unlogged_steps(), [&](const auto& line) { return line.step() > next.step; });
+      erase_if(*lines.mutable_unlogged_steps(), [&](const auto& line) { return line.step() > next.step; });
       lines.set_last_step(next.step);
       lines.set_last_validated_step(std::min(lines.last_validated_step(), next.step));
       state_.set_evaluated_step(std::min(state_.evaluated_step(), next.step));

@@ -30,8 +30,8 @@ Recipe Recipes::At(const Config& config, std::int64_t step) const {
 }
 
 void Recipes::GiveUpStepsAfter(std::int64_t step) {
-  EraseIf(*state_.mutable_stretches(),
-          [&](const v1::Recipe& stretch) { return stretch.first_step() >= step; });
+  erase_if(*state_.mutable_stretches(),
+           [&](const v1::Recipe& stretch) { return stretch.first_step() >= step; });
   state_.set_first_known_step(std::min(step, state_.first_known_step()));
 }
 

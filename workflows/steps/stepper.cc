@@ -184,7 +184,7 @@ Task<> Stepper::Save() {
     checkpointer_.Begin(batch, HoldingsOf(run_.placement.GetPlan()));
     co_await batch.Finish(run_.Stall());
   }
-  co_await checkpointer_.Wait();
+  co_await checkpointer_.WaitAndSaySo();
   run_.throughput.Mark(run_.Now(), /*counts=*/!run_.pause.Halted() && !run_.pause.Blocked());
 }
 

@@ -12,7 +12,6 @@ using namespace std::chrono_literals;
 
 // A worker that is leaving may have only 10 s, and most of them are for saving and copying its layers.
 constexpr Duration kLeaverPatience = 3s;
-constexpr Duration kLeastExplainedWait = 3s;
 constexpr Duration kInspectionPatience = 1s;
 
 Task<> NoteEnd(WorkflowContext& context, Future<void> done, SessionId worker,

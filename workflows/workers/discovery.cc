@@ -133,7 +133,7 @@ Task<> Check(Run& run, v1::StageWorker worker, std::optional<v1::StageWorker> wi
   std::optional<std::string> trouble = CheckModel(run, *checked);
   if (!trouble) {
     run.workers.ConfirmModel(worker.session(), checked->arithmetic());
-    run.workers.SetMemory(worker.session(), checked->memory_bytes());
+    run.workers.SetMemory(worker.session(), checked->memory_bytes(), checked->host_memory_bytes());
     if (!unreachable.empty()) co_return;
     trouble = co_await CheckView(run, worker, witness);
   }

@@ -38,7 +38,7 @@ void RecordLoss(v1::WorkerPoolState& state, const v1::TrainingState& run, const 
   auto& records = *state.mutable_losses();
   const Duration held = now - FromMillis(lost.placed_time_ms());
   const bool proven = held >= kProvenTime && run.schedule().saved_time_ms() > lost.placed_time_ms();
-  EraseIf(records, [&](const v1::LossRecord& record) {
+  erase_if(records, [&](const v1::LossRecord& record) {
     return now - FromMillis(record.lost_time_ms()) > 1h + (4 * ProbationFor(record)) ||
            (proven && (record.name().empty() || record.name() == LastingName(lost.worker())));
   });

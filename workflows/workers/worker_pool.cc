@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "common/repeated.h"
 #include "common/text.h"
 #include "common/time.h"
 #include "workflows/placement/planner.h"
@@ -32,7 +31,7 @@ double Nominal(const Entry& entry) { return std::max(entry.worker().speed(), 1U)
 // A quarantined worker is remembered in case it reconnects, unless there are a great many such.
 void ForgetTheGone(google::protobuf::RepeatedPtrField<Entry>& entries) {
   const bool remember = std::ranges::count(entries, Entry::QUARANTINED, &Entry::status) <= 100;
-  EraseIf(entries, [&](const Entry& entry) {
+  erase_if(entries, [&](const Entry& entry) {
     return entry.absent() && !entry.holds() && (!remember || entry.status() != Entry::QUARANTINED);
   });
 }
@@ -198,17 +197,22 @@ void WorkerPool::Release(SessionId session) {
   entry->clear_placed_time_ms();
 }
 
-void WorkerPool::SetMemory(SessionId session, std::uint64_t bytes) {
-  if (Entry* entry = Mutable(session)) entry->set_memory_bytes(bytes);
+void WorkerPool::SetMemory(SessionId session, std::uint64_t bytes, std::uint64_t host_bytes) {
+  Entry* entry = Mutable(session);
+  if (entry == nullptr) return;
+  entry->set_memory_bytes(bytes);
+  entry->set_host_memory_bytes(host_bytes);
 }
 
 void WorkerPool::LowerMemory(SessionId session) {
   if (Entry* entry = Mutable(session)) entry->set_memory_limit(entry->planned_bytes() / 10 * 8);
 }
 
-bool WorkerPool::SetIdleReason(SessionId session, const std::string& reason) {
+bool WorkerPool::SetIdleReason(SessionId session, const std::string& reason, bool for_kind) {
   Entry* entry = Mutable(session);
-  return entry != nullptr && std::exchange(*entry->mutable_idle_reason(), reason) != reason;
+  if (entry == nullptr) return false;
+  entry->set_idle_for_kind(for_kind);
+  return std::exchange(*entry->mutable_idle_reason(), reason) != reason;
 }
 
 void WorkerPool::Measure(SessionId session, double work, double seconds, TimePoint now) {
@@ -233,7 +237,7 @@ std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, Ti
   std::vector<std::vector<Candidate>> choices(kEveryUsableWorker + 1);
   for (const Entry& entry : entries_ | std::views::filter(IsStaying)) {
     if (!entry.has_model()) continue;
-    Candidate candidate{entry.worker(), Nominal(entry), entry.memory_bytes()};
+    Candidate candidate{entry.worker(), Nominal(entry), entry.memory_bytes(), entry.host_memory_bytes()};
     if (entry.has_memory_limit())
       candidate.memory_bytes = std::min(entry.memory_bytes(), entry.memory_limit());
     if (config.placement.balance == Balance::kEven) {
@@ -258,20 +262,21 @@ std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, Ti
   return choices;
 }
 
-std::string WorkerPool::WhyExcluded(const Entry& entry, TimePoint now) const {
+std::string WorkerPool::WhyExcluded(const Entry& entry, TimePoint now, bool any_kind) const {
   if (entry.status() > Entry::FIT) return entry.trouble();
   if (StageOf(run_.placement().plan(), entry.worker().session()) != nullptr) return "";
-  return now < ProbationEnd(entry) ? DescribeProbation(entry) : entry.idle_reason();
+  if (now < ProbationEnd(entry)) return DescribeProbation(entry);
+  return any_kind && entry.idle_for_kind() ? "" : entry.idle_reason();
 }
 
-std::vector<Progress::Excluded> WorkerPool::Excluded(TimePoint now) const {
+std::vector<Progress::Excluded> WorkerPool::Excluded(TimePoint now, bool any_kind) const {
   constexpr std::size_t kMaxShown = 20;
   std::vector<Progress::Excluded> excluded;
   // Workers with a fault come first.
   for (const bool faulty : {true, false}) {
     for (const Entry& entry : entries_ | std::views::filter(IsStaying)) {
       if (faulty != (entry.status() > Entry::FIT) || excluded.size() == kMaxShown) continue;
-      if (std::string reason = WhyExcluded(entry, now); !reason.empty())
+      if (std::string reason = WhyExcluded(entry, now, any_kind); !reason.empty())
         excluded.push_back({entry.worker().name(), std::move(reason)});
     }
   }

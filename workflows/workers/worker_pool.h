@@ -60,11 +60,11 @@ class WorkerPool {
   void MarkHolding(SessionId session);
   void AssignLayers(SessionId session, std::uint64_t planned_bytes, TimePoint now);
   void Release(SessionId session);
-  void SetMemory(SessionId session, std::uint64_t bytes);
+  void SetMemory(SessionId session, std::uint64_t bytes, std::uint64_t host_bytes);
   // The worker has run out of memory, so its next stage will be smaller.
   void LowerMemory(SessionId session);
   // Says why a fit worker has no layers, and returns whether that is news.
-  bool SetIdleReason(SessionId session, const std::string& reason);
+  bool SetIdleReason(SessionId session, const std::string& reason, bool for_kind = false);
   // The worker took `seconds` for `work`, in units of LayerCost times microbatches.
   void Measure(SessionId session, double work, double seconds, TimePoint now);
 
@@ -73,14 +73,15 @@ class WorkerPool {
   // The index of the largest of those sets. Any set after it is a single worker that the others cannot reach.
   static constexpr std::size_t kEveryUsableWorker = 3;
 
-  // The connected workers that have no layers, each with the reason.
-  [[nodiscard]] std::vector<Progress::Excluded> Excluded(TimePoint now) const;
+  // The connected workers that have no layers, each with the reason. With `any_kind`, a kind of arithmetic is
+  // none.
+  [[nodiscard]] std::vector<Progress::Excluded> Excluded(TimePoint now, bool any_kind) const;
   // How long steps should stay unsaved at most, given how soon the holders of only copies were lost before.
   [[nodiscard]] Duration LongestUnsavedTime(TimePoint now) const;
 
  private:
   [[nodiscard]] Entry* Mutable(SessionId session) const;
-  [[nodiscard]] std::string WhyExcluded(const Entry& entry, TimePoint now) const;
+  [[nodiscard]] std::string WhyExcluded(const Entry& entry, TimePoint now, bool any_kind) const;
 
   v1::WorkerPoolState& state_;
   const v1::TrainingState& run_;

@@ -1,4 +1,4 @@
-# For the project's build, and for the one in bench/device that needs LibTorch alone.
+# For the project's build, and for the one in libtorch/module that needs LibTorch alone.
 
 # Compiles simd/ for one instruction set, as the object library NAME_routines. WIDTH is that of a product's vectors, in floats.
 function(swarmflow_cpu_routines name symbol width)

@@ -8,34 +8,53 @@
 #include <array>
 
 #include "activities/backends/cpu/kernels.h"
+#include "activities/backends/libtorch/operations/kernel_set.h"
 
 namespace swarmflow::training {
 namespace {
 
 // Raise it with any change of ours that changes a bit of any result on a GPU.
-constexpr int kGpuMathsVersion = 3;
+constexpr int kGpuMathsVersion = 4;
 
-// LibTorch tells a GPU's model only through CUDA's headers, which a host with just the driver lacks.
+// The values of CUdevice_attribute that we ask for.
+constexpr int kMultiprocessorCount = 16;
+constexpr int kComputeCapabilityMajor = 75;
+
+// We find CUDA's functions by name, because a host with just the driver and PyTorch may lack its headers.
+void CallCuda(void* library, const char* name, auto... arguments) {
+  const auto function = reinterpret_cast<int (*)(decltype(arguments)...)>(dlsym(library, name));
+  const int status = function == nullptr ? -1 : function(arguments...);
+  if (status != 0) throw std::runtime_error(c10::str("CUDA has failed in ", name, ", with status ", status));
+}
+
+// PyTorch's version does not pin it, and another may round differently.
+std::string CublasVersion() {
+  std::array<int, 3> parts{};
+  for (int part = 0; part < std::ssize(parts); ++part)
+    CallCuda(RTLD_DEFAULT, "cublasGetProperty", part, &parts.at(part));
+  return c10::str(parts[0], '.', parts[1], '.', parts[2]);
+}
+
 Device Gpu(int index) {
   static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
-  const auto call = [](const char* name, auto... arguments) {
-    const auto function =
-        reinterpret_cast<int (*)(decltype(arguments)...)>(driver == nullptr ? nullptr : dlsym(driver, name));
-    if (function == nullptr || function(arguments...) != 0)
-      throw std::runtime_error(std::string("the CUDA driver failed in ") + name);
-  };
   int handle = 0;
-  std::array<char, 256> model{};
+  std::array<char, 128> model{};
   std::size_t bytes = 0;
-  call("cuInit", 0U);
-  call("cuDeviceGet", &handle, index);
-  call("cuDeviceGetName", model.data(), static_cast<int>(model.size()), handle);
-  call("cuDeviceTotalMem_v2", &bytes, handle);
-  const auto& cuda = at::detail::getCUDAHooks();
-  return {"cuda:" + std::to_string(index),
-          c10::str(model.data(), ", CUDA ", cuda.versionCUDART(), ", libtorch " TORCH_VERSION ", maths ",
-                   kGpuMathsVersion),
-          bytes};
+  int multiprocessors = 0;
+  int generation = 0;
+  CallCuda(driver, "cuInit", 0U);
+  CallCuda(driver, "cuDeviceGet", &handle, index);
+  CallCuda(driver, "cuDeviceGetName", model.data(), static_cast<int>(model.size()), handle);
+  CallCuda(driver, "cuDeviceTotalMem_v2", &bytes, handle);
+  CallCuda(driver, "cuDeviceGetAttribute", &multiprocessors, kMultiprocessorCount, handle);
+  CallCuda(driver, "cuDeviceGetAttribute", &generation, kComputeCapabilityMajor, handle);
+  const std::string name = "cuda:" + std::to_string(index);
+  if (generation >= 8) SetKernels(name, KernelSet::kLibTorchWithFlashAttention);
+  return {
+      name,
+      c10::str(model.data(), ", ", multiprocessors, " SMs, CUDA ", at::detail::getCUDAHooks().versionCUDART(),
+               ", cuBLAS ", CublasVersion(), ", libtorch " TORCH_VERSION ", maths ", kGpuMathsVersion),
+      bytes};
 }
 
 void MakeGpusRepeat() {
@@ -43,7 +62,8 @@ void MakeGpusRepeat() {
   at::Context& context = at::globalContext();
   context.setDeterministicAlgorithms(true, /*warn_only=*/false);
   context.setDeterministicFillUninitializedMemory(false);
-  // This leaves one fused attention, and the plain one for head sizes that it does not take.
+  // We call FlashAttention ourselves. For the rest, this leaves the memory-efficient kernel and the plain
+  // one.
   context.setSDPUseFlash(false);
   context.setSDPUseCuDNN(false);
 }
@@ -52,8 +72,10 @@ void MakeGpusRepeat() {
   std::string message = "there is no device '" + name + "'; the devices found are: cpu";
   for (const Device& device : found) message += device.IsCpu() ? "" : ", " + device.name;
   if (found.size() == 1 && name.starts_with("cuda")) {
-    message += at::detail::getCUDAHooks().hasCUDART() ? " (check the driver, and CUDA_VISIBLE_DEVICES)"
-                                                      : " (this build has no CUDA; use `./dev build --cuda`)";
+    message += at::detail::getCUDAHooks().hasCUDART()
+                   ? " (check the driver, and CUDA_VISIBLE_DEVICES)"
+                   : " (this LibTorch has no CUDA; unpack the archive of `./dev package`, and run its "
+                     "swarmflow-build-backend with a PyTorch that has)";
   }
   throw std::invalid_argument(message);
 }
@@ -68,6 +90,8 @@ std::vector<Device> FindDevices() {
 }
 
 std::vector<Device> OpenDevices(const std::vector<std::string>& names) {
+  // A process that computes on the CPU has no business with the driver.
+  if (names == std::vector<std::string>{"cpu"}) return {{.arithmetic = cpu::KindOfArithmetic()}};
   const std::vector<Device> found = FindDevices();
   std::vector<Device> chosen;
   for (std::string name : names) {

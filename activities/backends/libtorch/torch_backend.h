@@ -21,9 +21,13 @@ class TorchBackend final : public Backend {
   void UseCores(int cores) const override;
   void PrepareThread(const Config& config) const override;
   [[nodiscard]] bool IsOutOfMemory(const std::exception& error) const override;
+  [[nodiscard]] bool DeviceWorks() const override;
 
  private:
   Device device_;
 };
+
+// A backend for each device that OpenDevices gives.
+Backends OpenTorchBackends(const std::vector<std::string>& names);
 
 }  // namespace swarmflow::training

@@ -63,7 +63,7 @@ std::shared_ptr<const Gradient> TorchLayerState::ParseGradient(std::string_view 
 void TorchLayerState::Update(std::int64_t step, double learning_rate, const Gradient& gradient,
                              double factor) {
   const Tensors& gradients = dynamic_cast<const TorchGradient&>(gradient).parameters;
-  if (!layer_->Device().is_cpu()) {
+  if (KernelsOf(layer_->Device()) != KernelSet::kOwn) {
     UpdateOnGpu(step, learning_rate, gradients, factor);
     return;
   }
@@ -71,6 +71,15 @@ void TorchLayerState::Update(std::int64_t step, double learning_rate, const Grad
     cpu::UpdateByAdam(cpu::AdamStepOf(optimizer_, step, learning_rate, factor, Shapes()[i].Decays()),
                       Values(gradients[i]), Data(layer_->Parameters()[i]), Data(first_moments_[i]),
                       Data(second_moments_[i]));
+  }
+}
+
+void TorchLayerState::UpdatePortably(const OptimizerConfig& config, std::int64_t step, double learning_rate,
+                                     const Gradient& gradient, double factor) {
+  if (KernelsOf(layer_->Device()) == KernelSet::kOwn) {
+    Update(step, learning_rate, gradient, factor);
+  } else {
+    LayerState::UpdatePortably(config, step, learning_rate, gradient, factor);
   }
 }
 
@@ -101,11 +110,12 @@ std::uint64_t TorchLayerState::Digest() const {
   Tensors sums;
   for (const Tensor& weight : layer_->Parameters()) {
     const Tensor bits = weight.detach().view(at::kInt);
-    if (!bits.is_cpu()) {
-      sums.push_back(bits.sum(at::kLong));
+    // LibTorch first makes a copy in int64 of what it sums.
+    if (!HasOwnKernels(bits)) {
+      sums.push_back(at::zeros({}, bits.options().dtype(at::kLong)));
+      for (const Tensor& part : bits.flatten().split(1 << 22)) sums.back() += part.sum(at::kLong);
       continue;
     }
-    // LibTorch would first make a copy in int64.
     const auto* values = bits.data_ptr<std::int32_t>();
     sums.push_back(
         at::scalar_tensor(std::accumulate(values, values + bits.numel(), std::int64_t{0}), at::kLong));

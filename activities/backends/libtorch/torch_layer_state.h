@@ -29,6 +29,8 @@ class TorchLayerState final : public LayerState {
   [[nodiscard]] std::vector<std::string_view> InMemory() const override;
   [[nodiscard]] std::shared_ptr<const Gradient> ParseGradient(std::string_view bytes) const override;
   void Update(std::int64_t step, double learning_rate, const Gradient& gradient, double factor) override;
+  void UpdatePortably(const OptimizerConfig& config, std::int64_t step, double learning_rate,
+                      const Gradient& gradient, double factor) override;
   [[nodiscard]] std::uint64_t Digest() const override;
   [[nodiscard]] bool Finite() const override;
 

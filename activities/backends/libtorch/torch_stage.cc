@@ -70,9 +70,9 @@ class Turn {
   std::atomic<double>& helper_seconds_;
 };
 
-std::vector<double> ValuesOf(const Tensors& scalars) {
-  if (scalars.empty()) return {};
-  const Tensor all = at::stack(scalars).to(at::kCPU, at::kDouble);
+// This waits for the device.
+std::vector<double> ValuesOf(const Tensor& vector) {
+  const Tensor all = vector.to(at::kCPU, at::kDouble);
   return {all.data_ptr<double>(), all.data_ptr<double>() + all.numel()};
 }
 
@@ -89,13 +89,17 @@ class TorchStage final : public Stage {
     for (const std::shared_ptr<LayerState>& state : states)
       layers_.emplace_back(config_, first + static_cast<int>(layers_.size()), state);
     device_ = layers_.front().layer.Device();
+    for (const StagedLayer& staged : layers_) {
+      for (const Tensor& weight : staged.layer.Parameters()) casts_.Remember(weight);
+      for (const Tensor& weight : staged.layer.Frozen()) casts_.Remember(weight);
+    }
     if (!config_.SharesTiedWeight() || (!has_embed_ && !has_head_)) return;
     tied_gradient_.emplace(config_.batch);
     // The tied weight shares the embedding's values, and has a gradient of its own.
     tied_weight_ = has_embed_ ? layers_.front().layer.Parameters().front().detach()
                               : at::empty({config_.model.vocab, config_.model.width},
                                           at::dtype(at::kFloat).device(device_));
-    tied_weight_.requires_grad_();
+    casts_.Remember(tied_weight_.requires_grad_());
   }
 
   Packed Forward(std::int64_t microbatch, const TokenBatch& batch, const Packed& input,
@@ -129,11 +133,11 @@ class TorchStage final : public Stage {
   }
 
   // Takes x through one layer while training, and records the way unless the layer is inverted.
-  [[nodiscard]] Trace Record(const StagedLayer& staged, std::int64_t microbatch, Tensor x) const {
+  [[nodiscard]] Trace Record(const StagedLayer& staged, std::int64_t microbatch, Tensor x) {
     const Microbatch& kept = microbatches_[microbatch];
     const c10::AutoGradMode record(!staged.inverted);
     if (!staged.inverted && x.is_floating_point()) x = x.detach().requires_grad_();
-    LayerPass pass(config_, TiedWeightFor(staged), kept.batch);
+    LayerPass pass(config_, TiedWeightFor(staged), kept.batch, &casts_);
     pass.Train(staged.index, kept.draw, microbatch);
     return {x, staged.is_head ? staged.layer.Loss(x, pass) : staged.layer.Forward(x, pass)};
   }
@@ -148,7 +152,7 @@ class TorchStage final : public Stage {
     for (const Microbatch& microbatch : microbatches_) {
       if ((microbatch.*field).defined()) scalars.push_back(microbatch.*field);
     }
-    return ValuesOf(scalars);
+    return scalars.empty() ? std::vector<double>() : ValuesOf(at::stack(scalars));
   }
 
   const Config config_;
@@ -160,6 +164,7 @@ class TorchStage final : public Stage {
   std::vector<Microbatch> microbatches_;
   std::atomic<double> helper_seconds_ = 0;
   std::optional<bool> shared_finite_;
+  WeightCasts casts_;
   Tensor tied_weight_;
   std::optional<GradientSum> tied_gradient_;
   std::vector<std::int64_t> cached_tokens_;
@@ -212,8 +217,9 @@ Packed TorchStage::Backward(std::int64_t microbatch, double loss_scale, const Pa
       const Tensor truth = RoundTrip(trace.output.detach(), wire.activations);
       kept.squared_reconstruction_error = SumOfSquares(y - truth) / SumOfSquares(truth);
     }
+    LayerPass pass(config_, {}, {}, &casts_);
     LayerGradients found = staged.inverted
-                               ? staged.layer.BackwardByInversion(y, dy)
+                               ? staged.layer.BackwardByInversion(y, dy, pass)
                                : staged.layer.Backward(trace.input, trace.output, dy, TiedWeightFor(staged));
     if (found.tied) kept.deferred.emplace_back(&tied_gradient_.value(), std::move(*found.tied));
     kept.deferred.emplace_back(&staged.gradient, std::move(found.parameters));
@@ -269,18 +275,21 @@ void TorchStage::Take(const Piece& piece) {
 Stage::Summary TorchStage::Finish(double loss_scale) {
   const Turn turn(helper_seconds_);
   Summary summary{.helper_seconds = helper_seconds_.exchange(0)};
-  bool total_finite = true;
+  casts_.Clear();
+  Tensors totals;
   for (StagedLayer& staged : layers_) {
     const Tensors total = staged.gradient.Take();
     summary.gradients.push_back(std::make_shared<TorchGradient>(total));
     if (tied_gradient_ && has_embed_ && &staged == &layers_.front())
       AddInto({total.front()}, tied_gradient_->Take());
-    Tensors norms;
-    for (const Tensor& parameter : total) norms.push_back(SumOfSquares(parameter));
-    for (double& value : summary.squared_norms.emplace_back(ValuesOf(norms))) {
-      value = value / loss_scale / loss_scale;
-      total_finite = total_finite && IsFinite(value);
-    }
+    totals.insert(totals.end(), total.begin(), total.end());
+  }
+  std::vector<double> norms = totals.empty() ? std::vector<double>() : ValuesOf(SumsOfSquares(totals));
+  for (double& value : norms) value = value / loss_scale / loss_scale;
+  const bool total_finite = std::ranges::all_of(norms, IsFinite);
+  for (auto next = norms.begin(); const StagedLayer& staged : layers_) {
+    const auto first = std::exchange(next, next + std::ssize(staged.layer.Parameters()));
+    summary.squared_norms.emplace_back(first, next);
   }
   const std::vector<double> forward_sums = Gather(&Microbatch::forward_sum);
   if (has_head_) summary.losses = forward_sums;

@@ -22,7 +22,7 @@ function figures(progress, open) {
     figure('Validation loss', fixed(progress.validation_loss), progress.best_step != null && quiet(`best at step ${count(progress.best_step)}`)),
     figure('Tokens a second', progress.tokens_per_second ? count(progress.tokens_per_second) : '–',
       open && progress.seconds_left > 0 && quiet(`${duration(1000 * progress.seconds_left)} left`)),
-    figure('Recoveries', count(progress.recoveries), quiet(`${count(progress.steps_recomputed)} steps recomputed`)),
+    figure('Recoveries', count(progress.recoveries), quiet(`${count(progress.steps_recomputed)} step${progress.steps_recomputed === 1 ? '' : 's'} recomputed`)),
     figure('Checkpoint', progress.checkpoint_step == null ? '–' : count(progress.checkpoint_step),
       quiet(progress.reproducible ? 'bits can be reproduced' : 'bits cannot be reproduced')));
 }

@@ -57,15 +57,13 @@ class Tracer final : public models::Parameters, public models::Pass {
     std::vector<std::int64_t> sizes = query.sizes().vec();
     sizes.back() = value.size(-1);
     multiplications_ += static_cast<double>(query.numel() * model_.context);
-    if (model_.dropout > 0)
-      other_bytes_ += sizeof(float) * 3 * query.numel() / query.size(-1) * model_.context;
     kept_.insert(kept_.end(), {query, key, value});
     return kept_.emplace_back(StandIn("attend", {query, key, value}, sizes));
   }
 
   Tensor Dropout(const Tensor& x) override {
     Write("dropout", std::vector<c10::IValue>{x});
-    if (model_.dropout > 0) other_bytes_ += x.nbytes();
+    if (model_.dropout > 0) other_bytes_ += x.numel();  // A GPU keeps the mask.
     return x;
   }
 

@@ -44,7 +44,7 @@ class Gpt2Block final : public Layer {
     const Tensor query = qkv[0].transpose(1, 2);
     const Tensor key = qkv[1].transpose(1, 2);
     const Tensor value = qkv[2].transpose(1, 2);
-    const Tensor mixed = pass.Attend(query, key, value).transpose(1, 2).flatten(2);
+    const Tensor mixed = pass.AttendCompactly(query, key, value).transpose(1, 2).flatten(2);
     const Tensor y = x + pass.Dropout(pass.Project(out_, mixed));
 
     const Tensor hidden = Gelu(pass.Project(up_, Normalized(mlp_norm_, y)));
@@ -52,9 +52,9 @@ class Gpt2Block final : public Layer {
   }
 
   [[nodiscard]] LayerManifest Describe() const override {
-    // With dropout, a GPU keeps the attention's weights too.
-    const std::int64_t dropped = Model().dropout > 0 ? 3 * Model().heads * Model().context : 0;
-    return DescribeBlock(3, (6 * width_) + (4 * inner_) + (2 * wide_) + dropped);
+    return DescribeBlock(3, {.wide = 2 * width_,
+                             .narrow = (2 * width_) + (4 * inner_) + (2 * wide_),
+                             .gpu_bytes = Model().dropout > 0 ? 2 * width_ : 0});
   }
 
  private:
@@ -83,12 +83,10 @@ class Gpt2Head final : public Layer {
   }
 
   [[nodiscard]] Tensor Loss(const Tensor& x, LayerPass& pass) const override {
-    // A GPU is faster with all the logits at once.
-    if (!x.is_cpu() && !pass.HasWeights()) return Layer::Loss(x, pass);
     return pass.LossOfProjection(Normalized(norm_, x), out_.defined() ? out_ : pass.TiedWeight());
   }
 
-  [[nodiscard]] LayerManifest Describe() const override { return DescribeHead(/*keeps_logits=*/true); }
+  [[nodiscard]] LayerManifest Describe() const override { return DescribeHead(/*keeps_logits=*/false); }
 
  private:
   Affine norm_ = AddNorm("norm", Model().width);

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "activities/backends/libtorch/operations/operations.h"
+#include "activities/backends/libtorch/operations/kernel_set.h"
 
 namespace swarmflow::training {
 
@@ -56,9 +56,18 @@ LayerManifest Layer::DescribeEmbedding() const {
           .frozen = frozen_shapes_};
 }
 
-LayerManifest Layer::DescribeBlock(int passes, std::int64_t kept_values) const {
-  LayerManifest manifest{
-      .parameters = shapes_, .activation_bytes = sizeof(float) * kept_values, .frozen = frozen_shapes_};
+LayerManifest Layer::DescribeBlock(int passes, KeptValues kept) const {
+  // Unless the wire is float32, a layer's input is not the very tensor that the one before keeps.
+  if (config_.wire.activations != WireFormat::kFloat32) kept.wide += model_.width;
+  for (const ParameterShape& shape : shapes_) {
+    if (!shape.name.ends_with(".lora_a")) continue;
+    kept.narrow += lora_.rank;
+    if (lora_.dropout > 0) kept.gpu_bytes += shape.sizes.back();
+  }
+  LayerManifest manifest{.parameters = shapes_, .frozen = frozen_shapes_};
+  manifest.activation_bytes = (sizeof(float) * (kept.wide + kept.narrow)) + kept.cpu_bytes;
+  manifest.accelerator_activation_bytes =
+      (sizeof(float) * kept.wide) + (NarrowBytes() * kept.narrow) + kept.gpu_bytes;
   const std::int64_t attention = model_.context * model_.heads * model_.HeadSize();
   manifest.cost = (passes * static_cast<double>(manifest.ParameterCount() + attention)) +
                   ((passes - 1) * static_cast<double>(manifest.FrozenCount()));
@@ -66,20 +75,28 @@ LayerManifest Layer::DescribeBlock(int passes, std::int64_t kept_values) const {
 }
 
 LayerManifest Layer::DescribeHead(bool keeps_logits) const {
-  // The logits and their gradient; or else a part of the logits, and the gradient of the map if that is
-  // trained.
-  const std::int64_t rows = std::min(kLogitRows + (lora_.On() ? 0 : model_.width), 2 * model_.context);
-  const std::int64_t logits = keeps_logits ? 2 * model_.vocab : model_.vocab * rows / model_.context;
-  LayerManifest manifest{.parameters = shapes_,
-                         .borrowed_count = model_.Tied() && !lora_.On() ? model_.vocab * model_.width : 0,
-                         .activation_bytes = sizeof(float) * ((3 * model_.width) + logits),
-                         .frozen = frozen_shapes_};
+  LayerManifest manifest{
+      .parameters = shapes_,
+      .borrowed_count = config_.SharesTiedWeight() ? model_.vocab * model_.width : 0,
+      .activation_bytes = sizeof(float) * ((3 * model_.width) + (keeps_logits ? model_.vocab : 0)),
+      .frozen = frozen_shapes_};
+  if (!keeps_logits) {
+    // ProjectedCrossEntropy holds a part of the logits, which it rounds or whose logarithms it takes.
+    const std::int64_t tokens = config_.batch.microbatch_size * model_.context;
+    const bool rounds = config_.precision == Precision::kBfloat16;
+    const bool keeps_all = !lora_.On() && tokens <= model_.width;
+    const std::int64_t rows = keeps_all ? tokens : std::min(tokens, kLogitRows);
+    manifest.scratch_bytes =
+        model_.vocab * ((rows * (rounds ? 10 : 4)) + (keeps_all || lora_.On() ? 0 : 4 * model_.width));
+    manifest.accelerator_scratch_bytes = model_.vocab * std::min(tokens, kGpuLogitRows) * (rounds ? 10 : 8);
+  }
   manifest.cost = static_cast<double>((3 * (manifest.ParameterCount() + manifest.borrowed_count)) +
                                       (2 * manifest.FrozenCount()));
   return manifest;
 }
 
-LayerGradients Layer::BackwardByInversion(const Tensor& /*output*/, const Tensor& /*output_gradient*/) const {
+LayerGradients Layer::BackwardByInversion(const Tensor& /*output*/, const Tensor& /*output_gradient*/,
+                                          LayerPass& /*pass*/) const {
   throw std::logic_error("this layer cannot be inverted");
 }
 
@@ -111,9 +128,12 @@ void Layer::Initialize(std::int64_t seed) {
 }
 
 bool AllFinite(const Tensors& tensors) {
-  Tensors sums;
-  for (const Tensor& tensor : tensors) sums.push_back(SumOfSquares(tensor));
-  return sums.empty() || at::stack(sums).isfinite().all().item<bool>();
+  if (tensors.empty()) return true;
+  if (HasOwnKernels(tensors.front())) return SumsOfSquares(tensors).isfinite().all().item<bool>();
+  // A GPU sums in float32, where a finite value's square may not be finite.
+  Tensors largest;
+  for (const Tensor& tensor : tensors) largest.push_back(at::linalg_vector_norm(tensor.detach(), INFINITY));
+  return at::stack(largest).isfinite().all().item<bool>();
 }
 
 std::unique_ptr<Layer> MakeLayer(const Config& config, int index, at::Device device) {

@@ -50,7 +50,8 @@ class Layer {
   // A layer that can rebuild its input from its output overrides these two.
   [[nodiscard]] virtual bool Invertible() const { return false; }
   [[nodiscard]] virtual LayerGradients BackwardByInversion(const Tensor& output,
-                                                           const Tensor& output_gradient) const;
+                                                           const Tensor& output_gradient,
+                                                           LayerPass& pass) const;
 
   // Goes backward through the graph that was recorded from `input`, and a tied weight if any, to `output`.
   [[nodiscard]] LayerGradients Backward(const Tensor& input, const Tensor& output,
@@ -69,8 +70,9 @@ class Layer {
 
  protected:
   Layer(const Config& config, int index, at::Device device)
-      : model_(config.model), lora_(config.lora), name_(LayerName(model_, index)), device_(device) {}
+      : config_(config), name_(LayerName(model_, index)), device_(device) {}
 
+  [[nodiscard]] const Config& GetConfig() const { return config_; }
   [[nodiscard]] const ModelConfig& Model() const { return model_; }
   [[nodiscard]] const std::string& Name() const { return name_; }
 
@@ -85,17 +87,28 @@ class Layer {
   Tensor AddOutputMap(double spread);
   Affine AddNorm(const std::string& name, std::int64_t width);
 
+  // What a block keeps of each token for going backward.
+  struct KeptValues {
+    std::int64_t wide = 0;    // Values in float32.
+    std::int64_t narrow = 0;  // Values that a GPU holds in the run's precision.
+    // What only the one or the other keeps.
+    std::int64_t cpu_bytes = 0;
+    std::int64_t gpu_bytes = 0;
+  };
+  [[nodiscard]] std::int64_t NarrowBytes() const { return config_.precision == Precision::kBfloat16 ? 2 : 4; }
+
   // Manifests for the usual kinds of layer. A block gives how many passes' worth of work it does for a
-  // microbatch, and how many values it keeps of each token.
+  // microbatch.
   [[nodiscard]] LayerManifest DescribeEmbedding() const;
-  [[nodiscard]] LayerManifest DescribeBlock(int passes, std::int64_t kept_values) const;
+  [[nodiscard]] LayerManifest DescribeBlock(int passes, KeptValues kept) const;
   [[nodiscard]] LayerManifest DescribeHead(bool keeps_logits) const;
 
  private:
   Tensor AddTrained(const std::string& name, const std::vector<std::int64_t>& sizes, Initializer initializer);
 
-  const ModelConfig model_;
-  const LoraConfig lora_;
+  const Config config_;
+  const ModelConfig& model_ = config_.model;
+  const LoraConfig& lora_ = config_.lora;
   const std::string name_;
   const at::Device device_;
   std::vector<ParameterShape> shapes_;

@@ -48,16 +48,23 @@ class LlamaBlock final : public LlamaLayer {
   using LlamaLayer::LlamaLayer;
 
   [[nodiscard]] Tensor Forward(const Tensor& x, LayerPass& pass) const override {
-    const Tensor y = x + Attend(Normalize(attention_norm_, x), pass);
-    const Tensor normal = Normalize(mlp_norm_, y);
+    const Tensor y = x + Attend(pass.Compact(Normalize(attention_norm_, x)), pass);
+    const Tensor normal = pass.Compact(Normalize(mlp_norm_, y));
     const Tensor gate = pass.Project(gate_, normal);
     return y + pass.Project(down_, GatedSilu(gate, pass.Project(up_, normal)));
   }
 
   [[nodiscard]] LayerManifest Describe() const override {
-    // With dropout, a GPU keeps the attention's weights too.
-    const std::int64_t dropped = Model().dropout > 0 ? 3 * Model().heads * Model().context : 0;
-    return DescribeBlock(3, (6 * width_) + ((Model().qk_norm ? 8 : 5) * inner_) + (4 * wide_) + dropped);
+    const std::int64_t normalized = (2 * width_) + (Model().qk_norm ? inner_ + shared_ : 0);
+    // Products that share an input may each keep a copy of it: after dropout, or rounded on a CPU.
+    const bool drops = GetConfig().lora.dropout > 0;
+    const bool rounds = GetConfig().precision == Precision::kBfloat16;
+    // A GPU keeps the gate's activation and the norms' unscaled results, and in float32 repeats shared heads.
+    return DescribeBlock(
+        3, {.wide = normalized + size_,
+            .narrow = ((drops ? 5 : 2) * width_) + (2 * (inner_ + shared_)) + (3 * wide_),
+            .cpu_bytes = rounds && !drops ? 12 * width_ : 0,
+            .gpu_bytes = (NarrowBytes() * wide_) + (4 * normalized) + (rounds ? 0 : 8 * (inner_ - shared_))});
   }
 
  private:
@@ -70,7 +77,7 @@ class LlamaBlock final : public LlamaLayer {
     const Tensor query = Rotate(by_head(query_, query_norm_), angles).transpose(1, 2);
     const Tensor key = Rotate(by_head(key_, key_norm_), angles).transpose(1, 2);
     const Tensor value = by_head(value_, {}).transpose(1, 2);
-    return pass.Project(out_, pass.Attend(query, key, value).transpose(1, 2).flatten(2));
+    return pass.Project(out_, pass.AttendCompactly(query, key, value).transpose(1, 2).flatten(2));
   }
 
   // All blocks with the same settings use one table, for as long as any of them lives.

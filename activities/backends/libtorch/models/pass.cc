@@ -6,6 +6,25 @@
 #include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
+namespace {
+
+// Each token of padding is an example of its own, and FlashAttention takes memory for each example. Nothing
+// depends on what such a token sees, so a run of them counts as one.
+std::vector<std::int32_t> BoundariesOf(const TokenBatch& batch, std::int64_t time) {
+  const auto count = static_cast<std::int32_t>(batch.positions.size());
+  const auto is_padding = [&](std::int32_t i) {
+    return batch.positions[i] == 0 && (i + 1 == count || batch.positions[i + 1] == 0) &&
+           !batch.weights.empty() && batch.weights[i] == 0;
+  };
+  std::vector<std::int32_t> boundaries;
+  for (std::int32_t i = 0; i < count; ++i) {
+    if (i % time == 0 || (batch.positions[i] == 0 && !is_padding(i))) boundaries.push_back(i);
+  }
+  boundaries.push_back(count);
+  return boundaries;
+}
+
+}  // namespace
 
 DeviceBatch::DeviceBatch(const TokenBatch& batch, at::Device device) {
   if (batch.tokens.empty()) return;
@@ -13,7 +32,11 @@ DeviceBatch::DeviceBatch(const TokenBatch& batch, at::Device device) {
   const at::Tensor tokens = UploadValues(batch.tokens, {batch.rows, time + 1}, device);
   inputs = tokens.narrow(1, 0, time).contiguous();
   targets = tokens.narrow(1, 1, time).contiguous();
-  if (!batch.positions.empty()) positions = UploadValues(batch.positions, {batch.rows, time}, device);
+  if (!batch.positions.empty()) {
+    positions = UploadValues(batch.positions, {batch.rows, time}, device);
+    const std::vector<std::int32_t> starts = BoundariesOf(batch, time);
+    boundaries = UploadValues(starts, {std::ssize(starts)}, device);
+  }
   if (batch.weights.empty()) return;
   weights = UploadValues(batch.weights, {batch.rows, time}, device);
   std::vector<std::int64_t> places;
@@ -37,15 +60,14 @@ void LayerPass::Continue(KeyValueCache& cache, std::int64_t earlier) {
   earlier_ = earlier;
 }
 
-at::Tensor LayerPass::Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  return training::Linear(config_.precision, x, weight, bias);
-}
-
 at::Tensor LayerPass::Project(const Affine& map, const at::Tensor& x) {
-  at::Tensor y = Linear(x, map.weight, map.bias);
+  const auto linear = [&](const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
+    return training::Linear(config_.precision, input, Rounded(weight), bias);
+  };
+  at::Tensor y = linear(x, map.weight, map.bias);
   if (!map.down.defined()) return y;
-  const at::Tensor narrow = Linear(training::Dropout(x, NextMask(x, config_.lora.dropout)), map.down, {});
-  return y + Linear(narrow * config_.lora.Scale(), map.up, {});
+  const at::Tensor narrow = linear(training::Dropout(x, NextMask(x, config_.lora.dropout)), map.down, {});
+  return y + linear(narrow * config_.lora.Scale(), map.up, {});
 }
 
 at::Tensor LayerPass::Positions(const at::Tensor& x) {
@@ -53,7 +75,8 @@ at::Tensor LayerPass::Positions(const at::Tensor& x) {
   return at::arange(earlier_, earlier_ + x.size(1), at::dtype(at::kLong).device(x.device())).unsqueeze(0);
 }
 
-at::Tensor LayerPass::Attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value) {
+at::Tensor LayerPass::AttendCompactly(const at::Tensor& query, const at::Tensor& key,
+                                      const at::Tensor& value) {
   const auto round = [&](const at::Tensor& each) { return RoundTo(config_.precision, each); };
   // Named, because the order in which arguments are evaluated would decide the order of a sum.
   const at::Tensor q = round(query);
@@ -64,8 +87,8 @@ at::Tensor LayerPass::Attend(const at::Tensor& query, const at::Tensor& key, con
     v = cache_->value = earlier_ == 0 ? v : at::cat({cache_->value, v}, 2);
   }
   return Attention(q, k, v,
-                   {config_.model.sliding_window, batch_.positions, NextMask(q, config_.model.dropout)})
-      .to(at::kFloat);
+                   {config_.model.sliding_window, batch_.positions, NextMask(q, config_.model.dropout),
+                    batch_.boundaries});
 }
 
 at::Tensor LayerPass::TargetWeights() const {
@@ -84,8 +107,8 @@ at::Tensor LayerPass::LossOfProjection(const at::Tensor& x, const at::Tensor& we
     return HasWeights() ? each.index_select(0, batch_.counted) : each;
   };
   const at::Tensor inputs = HasWeights() ? Lookup(x.flatten(0, 1), batch_.counted) : x.flatten(0, 1);
-  return ProjectedCrossEntropy(config_.precision, inputs, weight, counted(batch_.targets.flatten()),
-                               counted(TargetWeights()));
+  return ProjectedCrossEntropy(config_.precision, inputs, weight, Rounded(weight),
+                               counted(batch_.targets.flatten()), counted(TargetWeights()));
 }
 
 DropoutMask LayerPass::NextMask(const at::Tensor& x, double rate) {

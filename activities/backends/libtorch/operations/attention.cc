@@ -100,8 +100,7 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
 // Which keys each query sees. Undefined if that is simply all up to its own.
 at::Tensor AllowedKeys(const at::Tensor& query, std::int64_t keys, const AttentionOptions& options) {
   const bool slides = options.window > 0 && options.window < keys;
-  if (options.dropout.keys.empty() && !slides && keys == query.size(2) && !options.positions.defined())
-    return {};
+  if (!slides && keys == query.size(2) && !options.positions.defined()) return {};
   const at::Tensor places = at::arange(keys, at::dtype(at::kLong).device(query.device()));
   const at::Tensor distance = places.slice(0, keys - query.size(2)).unsqueeze(1) - places;
   at::Tensor allowed = distance.ge(0);
@@ -109,6 +108,36 @@ at::Tensor AllowedKeys(const at::Tensor& query, std::int64_t keys, const Attenti
   if (options.positions.defined())
     allowed = allowed.logical_and(distance.le(options.positions.unsqueeze(1).unsqueeze(-1)));
   return allowed;
+}
+
+double RateOf(const DropoutMask& mask) { return mask.keys.empty() ? 0 : mask.rate; }
+
+// Some GPUs cannot go backward through larger heads.
+bool FitsFlashAttention(const at::Tensor& query, const at::Tensor& value, const AttentionOptions& options) {
+  return KernelsOf(query.device()) == KernelSet::kLibTorchWithFlashAttention &&
+         query.scalar_type() == at::kBFloat16 && query.size(3) % 8 == 0 && query.size(3) <= 128 &&
+         value.size(3) == query.size(3) && options.positions.defined() == options.boundaries.defined();
+}
+
+// It takes grouped heads, a window and packed examples as they are, with no mask.
+at::Tensor FlashAttention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                          const AttentionOptions& options) {
+  const bool packed = options.boundaries.defined();
+  const auto by_time = [&](const at::Tensor& each) {
+    const at::Tensor arranged = WithNeighbouringChannels(each).transpose(1, 2);
+    return packed ? arranged.flatten(0, 1) : arranged;
+  };
+  const auto [q, k, v] = std::array{by_time(query), by_time(key), by_time(value)};
+  const auto boundaries = packed ? std::optional(options.boundaries) : std::nullopt;
+  const bool slides = options.window > 0 && options.window < key.size(2);
+  const auto lock = SeedGenerator(query.device(), options.dropout);
+  const at::Tensor out = std::get<0>(at::_flash_attention_forward(
+      q, k, v, boundaries, boundaries, query.size(2), key.size(2), RateOf(options.dropout),
+      /*is_causal=*/true,
+      /*return_debug_mask=*/false, /*scale=*/std::optional<double>(),
+      /*window_size_left=*/slides ? std::optional(options.window - 1) : std::nullopt,
+      /*window_size_right=*/slides ? std::optional<std::int64_t>(0) : std::nullopt));
+  return (packed ? out.unflatten(0, {query.size(0), -1}) : out).transpose(1, 2);
 }
 
 }  // namespace
@@ -159,20 +188,14 @@ at::Tensor Attention(const at::Tensor& query, const at::Tensor& key, const at::T
     const auto [q, k, v] = in_order(WithNeighbouringChannels);
     return AttentionFunction::apply(q, k, v, options);
   }
+  if (FitsFlashAttention(query, value, options)) return FlashAttention(query, key, value, options);
   const auto [q, k, v] = in_order([&](const at::Tensor& each) {
     return each.unsqueeze(2).expand({-1, -1, query.size(1) / each.size(1), -1, -1}).flatten(1, 2);
   });
   const at::Tensor allowed = AllowedKeys(q, k.size(2), options);
-  if (options.dropout.keys.empty())
-    return at::scaled_dot_product_attention(q, k, v,
-                                            allowed.defined() ? std::optional(allowed) : std::nullopt, 0,
-                                            /*is_causal=*/!allowed.defined());
-
-  // The fused kernels would draw a mask of their own.
-  const at::Tensor hidden = at::zeros(allowed.sizes(), at::dtype(at::kFloat).device(q.device()))
-                                .masked_fill_(allowed.logical_not(), -INFINITY);
-  const at::Tensor scores = at::matmul(q, k.transpose(2, 3)).to(at::kFloat) / std::sqrt(q.size(3));
-  return at::matmul(Dropout((scores + hidden).softmax(-1), options.dropout).to(v.scalar_type()), v);
+  const auto lock = SeedGenerator(query.device(), options.dropout);
+  return at::scaled_dot_product_attention(q, k, v, allowed.defined() ? std::optional(allowed) : std::nullopt,
+                                          RateOf(options.dropout), /*is_causal=*/!allowed.defined());
 }
 
 }  // namespace swarmflow::training

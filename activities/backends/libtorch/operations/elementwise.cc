@@ -3,8 +3,8 @@
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "activities/backends/libtorch/device_copies.h"
 #include "activities/backends/libtorch/operations/operands.h"
+#include "activities/backends/values.h"
 
 namespace swarmflow::training {
 namespace {
@@ -13,19 +13,6 @@ using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 at::Tensor EmptyLike(const at::Tensor& x) { return at::empty(x.sizes(), x.options()); }
-
-// Evenly spread int32s, `count` for each key, by the mixing steps of MurmurHash3. Whole numbers come out the
-// same on every device, which no library's generator does.
-at::Tensor Scramble(const std::vector<std::uint32_t>& keys, std::int64_t count, at::Device device) {
-  std::string_view bytes(reinterpret_cast<const char*>(keys.data()), sizeof(std::uint32_t) * keys.size());
-  const auto as_signed = [](std::uint32_t value) { return static_cast<std::int32_t>(value); };
-  const at::Tensor places = at::arange(count, at::dtype(at::kInt).device(device)).mul_(as_signed(0x9e3779b9));
-  at::Tensor bits = places.bitwise_xor(Upload(bytes, {std::ssize(keys), 1}, at::kInt, device));
-  for (const auto& [shift, factor] : {std::pair(16, 0x85ebca6bU), std::pair(13, 0xc2b2ae35U)})
-    bits.bitwise_xor_(bits.bitwise_right_shift(shift).bitwise_and_((1 << (32 - shift)) - 1))
-        .mul_(as_signed(factor));
-  return bits;
-}
 
 // NOLINTBEGIN(readability-identifier-naming,performance-unnecessary-value-param): autograd names these.
 struct NormFunction : torch::autograd::Function<NormFunction> {
@@ -114,7 +101,7 @@ at::Tensor LayerNorm(const at::Tensor& x, const at::Tensor& weight, const at::Te
 }
 
 at::Tensor RmsNorm(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
-  if (!IsCpuFloat(x)) return x * (x.square().mean(-1, /*keepdim=*/true) + epsilon).rsqrt() * weight;
+  if (!IsCpuFloat(x)) return at::rms_norm(x.to(weight.scalar_type()), x.size(-1), weight, epsilon);
   return NormFunction::apply(x.contiguous(), weight, std::optional<at::Tensor>(), /*centered=*/false,
                              epsilon);
 }
@@ -127,18 +114,34 @@ at::Tensor GatedSilu(const at::Tensor& gate, const at::Tensor& x) {
   return IsCpuFloat(x) ? GatedSiluFunction::apply(gate.contiguous(), x.contiguous()) : at::silu(gate) * x;
 }
 
+std::unique_lock<std::mutex> SeedGenerator(at::Device device, const DropoutMask& mask) {
+  static std::mutex mutex;
+  if (mask.keys.empty()) return {};
+  KeyedRandom seed(0, "generator");
+  for (const std::uint32_t key : mask.keys) seed = seed.Branch(key);
+  std::unique_lock lock(mutex);
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  generator.set_current_seed(seed.At(0));
+  return lock;
+}
+
 at::Tensor Dropout(const at::Tensor& x, const DropoutMask& mask) {
   if (mask.keys.empty() || x.numel() == 0) return x;
   if (IsCpuFloat(x)) return DropoutFunction::apply(x.contiguous(), mask);
-  const cpu::Dropout dropout = CpuDropout(mask);
-  const at::Tensor kept =
-      Scramble(mask.keys, x.numel() / x.size(0), x.device()).ge(dropout.least_kept).view(x.sizes());
-  return x * kept.to(at::kFloat).mul_(dropout.scale);
+  const auto lock = SeedGenerator(x.device(), mask);
+  return std::get<0>(at::native_dropout(x, mask.rate, /*train=*/true));
 }
 
-at::Tensor SumOfSquares(const at::Tensor& x) {
-  if (!IsCpuFloat(x)) return at::linalg_vector_norm(x.detach(), 2, std::nullopt, false, at::kDouble).square();
-  return at::scalar_tensor(cpu::SumOfSquares(Values(x.detach().contiguous())), at::kDouble);
+at::Tensor SumOfSquares(const at::Tensor& x) { return SumsOfSquares({x}).squeeze(0); }
+
+at::Tensor SumsOfSquares(const std::vector<at::Tensor>& tensors) {
+  const c10::NoGradGuard no_grad;
+  // Summing in float64 would first make a converted copy.
+  if (!IsCpuFloat(tensors.front())) return at::stack(at::_foreach_norm(tensors, 2)).to(at::kDouble).square();
+  std::vector<double> sums;
+  sums.reserve(tensors.size());
+  for (const at::Tensor& each : tensors) sums.push_back(cpu::SumOfSquares(Values(each.contiguous())));
+  return at::tensor(sums, at::kDouble);
 }
 
 void AddInto(const std::vector<at::Tensor>& sums, const std::vector<at::Tensor>& terms) {

@@ -76,9 +76,16 @@ struct LookupFunction : torch::autograd::Function<LookupFunction> {
 void MultiplyInto(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, Into into,
                   const at::Tensor& bias) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  if (!out.is_cpu()) {
-    const at::Tensor product = at::linear(left, right.t().to(left.scalar_type()), bias);
-    into == Into::kReplace ? out.copy_(product) : out.add_(product);
+  if (!HasOwnKernels(out)) {
+    const at::Tensor second = right.to(left.scalar_type());
+    if (into != Into::kReplace) {
+      out.add_(left.mm(second));
+    } else if (out.scalar_type() != left.scalar_type() || bias.defined()) {
+      out.copy_(at::linear(left, second.t(), bias));
+    } else {
+      at::Tensor result = out;
+      at::mm_out(result, left, second);
+    }
     return;
   }
   const at::Tensor first = WithUnitStride(left);
@@ -98,7 +105,11 @@ void MultiplyInto(const at::Tensor& out, const at::Tensor& left, const at::Tenso
 at::Tensor RoundTo(Precision precision, const at::Tensor& x) {
   if (precision == Precision::kFloat32 || !x.defined()) return x;
   // The instructions for products in bfloat16 round differently from one processor to the next.
-  return x.is_cpu() ? x.to(at::kBFloat16).to(at::kFloat) : x.to(at::kBFloat16);
+  return HasOwnKernels(x) ? x.to(at::kBFloat16).to(at::kFloat) : x.to(at::kBFloat16);
+}
+
+at::Tensor Compact(Precision precision, const at::Tensor& x) {
+  return HasOwnKernels(x) ? x : RoundTo(precision, x);
 }
 
 at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
@@ -109,7 +120,8 @@ at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
                        (IsCpuFloat(weight) || (frozen && weight.scalar_type() == at::kBFloat16)) &&
                        (!bias.defined() || IsCpuFloat(bias));
   // On a GPU, LibTorch's own would keep a converted copy of a frozen weight.
-  if (!fits || !(x.is_cpu() ? is_ours : frozen)) return at::linear(x, weight, bias);
+  if (!fits || !(HasOwnKernels(x) ? is_ours : frozen && weight.scalar_type() != x.scalar_type()))
+    return at::linear(x, weight, bias);
   return LinearFunction::apply(x.contiguous(), weight,
                                bias.defined() ? std::optional(bias.contiguous()) : std::nullopt);
 }
@@ -119,9 +131,8 @@ at::Tensor Linear(Precision precision, const at::Tensor& x, const at::Tensor& we
   const auto round = [&](const at::Tensor& each) { return RoundTo(precision, each); };
   // Named, because the order in which arguments are evaluated would decide the order of a sum.
   const at::Tensor input = round(x);
-  const at::Tensor map = weight.scalar_type() == at::kBFloat16 ? weight : round(weight);
   const at::Tensor offset = round(bias);
-  return round(Linear(input, map, offset)).to(at::kFloat);
+  return round(Linear(input, weight, offset));
 }
 
 at::Tensor Lookup(const at::Tensor& table, const at::Tensor& indices) {

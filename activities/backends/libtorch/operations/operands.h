@@ -5,12 +5,15 @@
 #include <ATen/core/Tensor.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <mutex>
+
 #include "activities/backends/cpu/kernels.h"
+#include "activities/backends/libtorch/operations/kernel_set.h"
 #include "activities/backends/libtorch/operations/operations.h"
 
 namespace swarmflow::training {
 
-inline bool IsCpuFloat(const at::Tensor& x) { return x.is_cpu() && x.scalar_type() == at::kFloat; }
+inline bool IsCpuFloat(const at::Tensor& x) { return HasOwnKernels(x) && x.scalar_type() == at::kFloat; }
 
 // Null for a tensor that is undefined.
 inline float* Data(const at::Tensor& x) { return x.defined() ? x.data_ptr<float>() : nullptr; }
@@ -24,6 +27,10 @@ inline cpu::Dropout CpuDropout(const DropoutMask& mask) {
           .least_kept = static_cast<std::int32_t>(static_cast<std::int64_t>(mask.rate * 0x1p32) + INT32_MIN),
           .scale = static_cast<float>(1 / (1 - mask.rate))};
 }
+
+// Seeds the device's generator from the mask, for one operation of LibTorch's. No other thread draws from it
+// for as long as the lock is held.
+[[nodiscard]] std::unique_lock<std::mutex> SeedGenerator(at::Device device, const DropoutMask& mask);
 
 // Keeps one value that is not a tensor from an autograd function's forward pass for its backward pass.
 template <class Value>

@@ -7,7 +7,7 @@ from typing import Any
 from swarmflow.data.errors import InputError
 from swarmflow.data.records import Chat, Messages
 
-type Span = tuple[int, int]
+Span = tuple[int, int]
 
 # What a template takes for today, so that a run does not depend on the date. It is Llama 3's default.
 _TODAY = datetime(2024, 7, 26)

@@ -66,7 +66,8 @@ class DataFile:
             try:
                 yield decoder.decode(piece, final=not piece)
             except UnicodeDecodeError as error:
-                self.place = f"line {line + error.object.count(b'\n', 0, error.start)}"
+                line += error.object.count(b"\n", 0, error.start)
+                self.place = f"line {line}"
                 raise
             if not piece:
                 return

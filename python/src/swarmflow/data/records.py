@@ -3,11 +3,12 @@
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from swarmflow.data.errors import InputError
 
-type Messages = list[dict[str, Any]]
+T = TypeVar("T")
+Messages = list[dict[str, Any]]
 
 # The field by which each kind of example is known, in the order in which they are looked for.
 EXAMPLE_FIELDS = ["messages", "conversations", "prompt", "instruction"]
@@ -33,7 +34,7 @@ class Completion:
     completion: str
 
 
-type Item = str | Chat | Completion
+Item = str | Chat | Completion
 
 
 def holds_example(record: dict[str, Any]) -> bool:
@@ -115,7 +116,7 @@ def _text(fields: dict[str, Any], name: str) -> str:
     return "" if _is_empty(value) else value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def _parsed[T](fields: dict[str, Any], name: str, kind: type[T]) -> T:
+def _parsed(fields: dict[str, Any], name: str, kind: type[T]) -> T:
     """A table's cell holds a list as JSON."""
     value = fields.get(name)
     try:

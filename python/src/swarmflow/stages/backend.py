@@ -1,6 +1,8 @@
 """The JAX backend: answers each call of backend.proto with the arithmetic."""
 
 import itertools
+import os
+import sys
 from typing import Any
 
 import jax
@@ -37,6 +39,14 @@ class Backend:
         except Exception as error:
             kind = Reply.INVALID_ARGUMENT if isinstance(error, ValueError) else Reply.OTHER
             kind = Reply.OUT_OF_MEMORY if device.is_out_of_memory(error) else kind
+            if kind == Reply.OTHER and call.method != Call.OPEN and not device.works():
+                # The host ends with its backend, and a supervisor then starts both again.
+                print(
+                    f"error: the device has failed, and only a new process can use it again: {error}",
+                    file=sys.stderr,
+                    flush=True,
+                )
+                os._exit(1)
             return Reply(error=kind, error_message=str(error) or type(error).__name__), []
 
     def _keep(self, made: LayerState | Stage | Gradient) -> int:

@@ -50,3 +50,11 @@ def is_out_of_memory(error: Exception) -> bool:
     # XLA has one type of exception, whose text begins with the name of its status code.
     exhausted = isinstance(error, jax.errors.JaxRuntimeError) and str(error).startswith("RESOURCE_EXHAUSTED")
     return exhausted or isinstance(error, MemoryError)
+
+
+def works() -> bool:
+    """Whether the device still computes. Once a kernel has faulted on a GPU, nothing does."""
+    try:
+        return float(jax.numpy.ones(2).sum()) == 2
+    except Exception as error:
+        return is_out_of_memory(error)

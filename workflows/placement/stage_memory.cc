@@ -1,0 +1,53 @@
+#include "workflows/placement/stage_memory.h"
+
+#include <algorithm>
+
+namespace swarmflow::training {
+
+StageMemory::StageMemory(const Config& config, const Manifest& model, Hardware hardware)
+    : hardware_(hardware),
+      stores_(!config.model.Inverts() && config.model.backward != BackwardMode::kRecompute),
+      kept_input_(config.model.backward == BackwardMode::kRecompute
+                      ? sizeof(float) * config.model.width * config.model.context *
+                            config.batch.microbatch_size
+                      : 0),
+      tied_(sizeof(float) * model.layers.back().borrowed_count) {
+  for (const LayerManifest& layer : model.layers) {
+    scratch_.push_back(ScratchBytes(layer, hardware));
+    state_.push_back(state_.back() + StateBytes(config, layer, hardware));
+    activations_.push_back(activations_.back() + ActivationBytes(config, layer, hardware));
+    exchange_.push_back(exchange_.back() + ExchangeBytes(config, layer));
+    snapshot_.push_back(snapshot_.back() + SnapshotBytes(layer));
+  }
+}
+
+std::uint64_t StageMemory::Needed(int first, int end, std::int64_t window, std::int64_t slots) const {
+  const std::int64_t running = std::min(slots, window);
+  // In the last stage, a microbatch goes backward as soon as it has gone forward.
+  const std::int64_t in_flight = end == Layers() ? running : window;
+  const auto activations = [&](int layer) { return activations_[layer + 1] - activations_[layer]; };
+  // An inverted or recomputed layer holds its activations only while it goes backward.
+  const auto passing = [&](int layer) { return scratch_[layer] + (stores_ ? 0 : activations(layer)); };
+  const std::uint64_t kept =
+      stores_ ? activations_[end] - activations_[first] : activations(0) + (kept_input_ * (end - first));
+  // A head holds the tied weight itself, or the embedding holds the head's gradient of it.
+  const bool shares_tied = (first == 0) != (end == Layers());
+  // Blocks are all alike.
+  return state_[end] - state_[first] + (shares_tied ? tied_ : 0) + (in_flight * kept) +
+         (running * std::max({passing(first), passing(std::min(first + 1, end - 1)), passing(end - 1)})) +
+         (hardware_ == Hardware::kCpu ? Messages(first, end) : 0);
+}
+
+std::uint64_t StageMemory::NeededOnHost(int first, int end) const {
+  return hardware_ == Hardware::kCpu ? 0 : Messages(first, end);
+}
+
+std::uint64_t StageMemory::Messages(int first, int end) const {
+  return exchange_[end] - exchange_[first] + ((first == 0) != (end == Layers()) ? 2 * tied_ : 0);
+}
+
+std::uint64_t StageMemory::Deferral(int first, int end) const {
+  return activations_[end] - activations_[first] + scratch_[end - 1];
+}
+
+}  // namespace swarmflow::training
