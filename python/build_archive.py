@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
+
+CONDA_PREFIX_LENGTH = 255
 
 # As they are built, and as the archive names them.
 PROGRAMS = {
@@ -61,6 +64,22 @@ def libraries_of(program: Path) -> set[Path]:
     }
 
 
+def make_relocatable(program: Path, prefix: Path) -> None:
+    """PostgreSQL finds its files from where it lies, by the lengths that its paths had when it was compiled.
+
+    conda has since shortened them and filled the rest with zeros, so this gives them their lengths back.
+    """
+    spare = CONDA_PREFIX_LENGTH - len(bytes(prefix))
+
+    def lengthen(path: re.Match[bytes]) -> bytes:
+        if path[1] == b"/share/zoneinfo":  # This one it takes as it is.
+            return b"/usr/share/zoneinfo".ljust(len(path[0]), b"\0")
+        return b"/nonexistent".ljust(CONDA_PREFIX_LENGTH, b"_") + path[1]
+
+    pattern = re.escape(bytes(prefix)) + b"([^\0]*)\0{%d}" % spare
+    program.write_bytes(re.sub(pattern, lengthen, program.read_bytes()))
+
+
 def add_binaries(programs: Path, tree: Path) -> None:
     """The programs, PostgreSQL, and all that they load, which they then find from wherever they lie."""
     prefix = libraries_of(programs / "swarmflow-server").pop().parents[1]
@@ -76,6 +95,8 @@ def add_binaries(programs: Path, tree: Path) -> None:
         run("strip", "--strip-unneeded", copy(source, target))
         up = "../" * len(target.parent.relative_to(tree).parts)
         run("patchelf", "--force-rpath", "--set-rpath", f"$ORIGIN/{up}lib", target)
+    for program in (postgres / "bin").iterdir():
+        make_relocatable(program, prefix)
 
     unused = ("share/doc", "share/extension", "share/locale", "share/man")
     for name in (

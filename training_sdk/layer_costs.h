@@ -21,6 +21,18 @@ inline double LayerCost(const Config& config, const LayerManifest& layer) {
 
 enum class Hardware : std::uint8_t { kCpu, kAccelerator };
 
+// The weights and moments, which is also what a checkpoint copies if the store is slower than a step.
+inline std::uint64_t SnapshotBytes(const LayerManifest& layer) {
+  return 3 * sizeof(float) * layer.ParameterCount();
+}
+
+// What a layer takes on a worker that only holds it.
+inline std::uint64_t HeldBytes(const LayerManifest& layer) {
+  std::uint64_t bytes = SnapshotBytes(layer);
+  for (const ParameterShape& shape : layer.frozen) bytes += shape.Bytes();
+  return bytes;
+}
+
 // The memory for the weights and two moments, the gradient tree's partial sums, the weights' rounded copies
 // and the frozen weights. A tied weight that is borrowed from another stage comes on top.
 inline std::uint64_t StateBytes(const Config& config, const LayerManifest& layer, Hardware hardware) {
@@ -28,10 +40,8 @@ inline std::uint64_t StateBytes(const Config& config, const LayerManifest& layer
   const auto lanes = static_cast<std::uint64_t>(LaneCount(config.batch));
   const int partial_sums =
       std::max(std::bit_width(lanes - 1), 1) + (std::cmp_greater(config.batch.microbatches, lanes) ? 1 : 0);
-  std::int64_t bytes = layer.narrowed_count * (hardware == Hardware::kCpu ? 4 : 2);
-  for (const ParameterShape& shape : layer.frozen) bytes += shape.Bytes();
-  return bytes + (sizeof(float) *
-                  ((layer.ParameterCount() * (3 + partial_sums)) + (layer.borrowed_count * partial_sums)));
+  return HeldBytes(layer) + (layer.narrowed_count * (hardware == Hardware::kCpu ? 4 : 2)) +
+         (sizeof(float) * partial_sums * (layer.ParameterCount() + layer.borrowed_count));
 }
 
 // The memory that one microbatch holds between its forward pass and its backward pass.
@@ -46,15 +56,12 @@ inline std::uint64_t ScratchBytes(const LayerManifest& layer, Hardware hardware)
   return differs ? layer.accelerator_scratch_bytes : layer.scratch_bytes;
 }
 
-// These two lie in the host's memory. The first is for the gradients on their way to each other replica and
-// from it, and the second for the copy that a checkpoint takes if the store is slower than a step.
+// The host's memory for the gradients on their way to each other replica and from it. A replica sends a sum
+// for each whole subtree of its lanes, and a few replicas may have two of those each.
 inline std::uint64_t ExchangeBytes(const Config& config, const LayerManifest& layer) {
-  return 2 * sizeof(float) * (config.placement.replicas - 1) *
+  const std::int64_t others = config.placement.replicas - 1;
+  return sizeof(float) * 2 * (others + std::min<std::int64_t>(others, 2)) *
          (layer.ParameterCount() + layer.borrowed_count);
-}
-
-inline std::uint64_t SnapshotBytes(const LayerManifest& layer) {
-  return 3 * sizeof(float) * layer.ParameterCount();
 }
 
 }  // namespace swarmflow::training

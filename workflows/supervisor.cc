@@ -63,7 +63,9 @@ Task<> Supervisor::EndCheckpoint() {
 Task<> Supervisor::Next(const std::function<Task<>()>& work) {
   if (run_.placement.Live()) checkpointer_.ThrowFailure();
   MaybeTask task = ObeyOperators();
-  if (!task && checkpointer_.HoldsUpUpdate()) task = checkpointer_.WaitAndSaySo();
+  // A worker that is leaving cannot wait for a slow store.
+  const auto hurried = [this] { return run_.workers.HasLeavers() && placer_.Due(); };
+  if (!task && checkpointer_.HoldsUpUpdate() && !hurried()) task = checkpointer_.WaitAndSaySo(hurried);
   if (!task) task = LoadWeights();
   if (!task) task = CatchUp();
   co_await (task ? std::move(*task) : work());
@@ -142,7 +144,7 @@ Task<> Supervisor::BeginRollback() {
     co_return;
   }
   if (run_.rollback.UnderWay()) checkpointer_.Abandon();
-  co_await checkpointer_.Wait();
+  co_await checkpointer_.WaitAndSaySo();
   const std::optional<std::int64_t> step = run_.rollback.Asked();
   if (!step) co_return;
   const bool undoes = run_.rollback.UnderWay() && step == run_.weights.FurthestStep();

@@ -5,12 +5,10 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from pathlib import Path
 
 import pytest
 from programs import ENVIRONMENT, ROOT, swarmctl
 
-TOOLS = Path((ROOT / "build/environment").read_text().strip()) / "bin"
 TRAIN = ["train", "local", "--data", ROOT / "LICENSE", "--ui", "off", "--set", "steps=20"]
 
 
@@ -32,8 +30,8 @@ def programs(tmp_path_factory):
     assert "has not been built" in run(programs / "swarmflow-worker").stderr
 
     models = ["--models", ROOT / "activities/examples/parallel/parallel.cc"]
-    tools = {"PATH": f"{Path(sys.executable).parent}:{TOOLS}:/usr/bin:/bin", "CXX": str(TOOLS / "clang++")}
-    built = run(programs / "swarmflow-build-backend", *models, CMAKE_GENERATOR="Ninja", **tools)
+    # With the system's compiler and CMake.
+    built = run(programs / "swarmflow-build-backend", *models, "--python", sys.executable)
     assert built.returncode == 0, built.stderr
     return programs
 

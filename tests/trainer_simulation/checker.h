@@ -20,6 +20,7 @@ struct StoredCheckpoint {
 struct Store {
   std::map<std::string, StoredCheckpoint> folders;
   std::map<std::int64_t, std::string> log;  // By part.
+  Duration time_to_save{400};
   int spoiled_snapshots = 0;
   bool full = false;
   Duration time_to_refuse{};  // A save, while it is full.

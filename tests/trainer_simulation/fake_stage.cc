@@ -74,7 +74,7 @@ void FakeWorker::ServePlacing(Registry& registry) {
     for (const auto& [index, layer] : layers_) {
       if (layer.version == input.weights().version()) result.add_layers(index);
     }
-    result.set_memory_bytes(kMemoryBytes);
+    OfferMemory(result);
     result.set_leaving(leaving_);
     return std::optional(result);
   });

@@ -7,7 +7,6 @@
 namespace swarmflow::trainer_simulation {
 namespace {
 
-constexpr Duration kSaveTime = 400ms;
 constexpr Duration kHandOverTime = 8500ms;
 constexpr Duration kRestartTime = 700ms;
 constexpr Duration kLease = 10s;
@@ -83,6 +82,7 @@ void FakeWorker::Later(Duration delay, std::function<void()> action) {
 }
 
 void FakeWorker::TryJobs() {
+  most_layers_held_ = std::max(most_layers_held_, layers_.size());
   for (auto job = jobs_.begin(); alive_ && job != jobs_.end();) {
     bool ended = true;
     try {
@@ -112,7 +112,7 @@ void FakeWorker::ServeRun(Registry& registry) {
   Serve(registry, training::kCheckWorker, 5ms, [this](const v1::RunIdentity& /*run*/) {
     v1::CheckWorkerResult result;
     *result.mutable_model() = training::ToProto(test::PlainManifest(world_.config));
-    result.set_memory_bytes(kMemoryBytes);
+    OfferMemory(result);
     result.set_arithmetic(machine_.arithmetic);
     return std::optional(result);
   });
@@ -188,7 +188,7 @@ void FakeWorker::ServeStore(Registry& registry) {
           return;
         }
         ExpectRoom();
-        Later(kSaveTime, [=, this, layers = snapshot_, intact = intact_] {
+        Later(world_.store.time_to_save, [=, this, layers = snapshot_, intact = intact_] {
           if (intact && !*intact) {
             ++world_.store.spoiled_snapshots;
             attempt.Fail(std::make_exception_ptr(Refusal(training::kNotHeld, "a layer has been updated")));

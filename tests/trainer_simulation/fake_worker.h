@@ -24,6 +24,7 @@ class FakeWorker {
   // Since it last computed or copied anything.
   [[nodiscard]] Duration IdleFor() const { return Serving() ? world_.environment.Now() - busy_until_ : 0ms; }
   [[nodiscard]] const v1::StageWorker& Identity() const { return identity_; }
+  [[nodiscard]] std::size_t MostLayersHeld() const { return most_layers_held_; }
   [[nodiscard]] const Machine& GetMachine() const { return machine_; }
   [[nodiscard]] const std::vector<std::string>& Notices() const { return notices_; }
 
@@ -68,6 +69,10 @@ class FakeWorker {
   void End();
   [[nodiscard]] const StoredCheckpoint& Read(const v1::CheckpointReference& checkpoint, bool whole) const;
   void ExpectRoom() const;
+  void OfferMemory(auto& result) const {
+    result.set_memory_bytes(machine_.memory_bytes);
+    result.set_host_memory_bytes(world_.LeastHostBytes());
+  }
 
   // In fake_stage.cc.
   void ServePlacing(Registry& registry);
@@ -99,6 +104,7 @@ class FakeWorker {
 
   std::uint32_t placement_ = 0;
   std::map<std::uint32_t, Layer> layers_;
+  std::size_t most_layers_held_ = 0;
   std::optional<std::int64_t> first_version_;  // That it was given layers at.
   std::optional<Stage> stage_;
   bool reserved_ = false;

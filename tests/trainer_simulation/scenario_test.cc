@@ -6,9 +6,10 @@
 #include "activities/formats/step_log.h"
 #include "common/log.h"
 #include "swarmflow/training/workflow.h"
-#include "tests/support/support.h"
+#include "tests/support/training_support.h"
 #include "tests/trainer_simulation/fake_worker.h"
 #include "training_sdk/runs.h"
+#include "workflows/placement/stage_memory.h"
 
 namespace swarmflow::trainer_simulation {
 namespace {
@@ -120,6 +121,39 @@ TEST_F(TrainerSimulation, WithNoRoomForACopyAnUpdateWaitsForItsCheckpoint) {
   EXPECT_EQ(ExpectPromisesKept(), 0);
   EXPECT_EQ(world.store.spoiled_snapshots, 0);
   EXPECT_EQ(world.Progress().recoveries, 0);
+}
+
+TEST_F(TrainerSimulation, AWorkerThatLeavesDoesNotWaitForACheckpointThatHoldsTheRunUp) {
+  saves_in_place = true;
+  World& world = Begin({{.name = "w1"}, {.name = "w2"}});
+  Await([](const Progress& run) { return run.checkpoint_step.has_value(); });
+  world.saves_always = false;
+  world.store.time_to_save = 1min;
+  const Progress held =
+      Await([](const Progress& run) { return run.message.value_or("").contains("the store"); });
+  world.Living().front()->Drain();
+  EXPECT_EQ(AwaitStep(held.step + 2).steps_recomputed, 0);
+  world.store.time_to_save = 400ms;
+  EXPECT_EQ(ExpectPromisesKept(), 0);
+}
+
+TEST_F(TrainerSimulation, FullWorkersNeverHoldMoreLayersThanFitWhileTheLayersMove) {
+  config.model.layers = 10;
+  config.model.width = 512;
+  config.batch = {.microbatches = 1, .microbatch_size = 1};
+  const training::Manifest model = test::PlainManifest(config);
+  const std::uint64_t bytes =
+      training::StageMemory(config, model, training::Hardware::kCpu).Needed(1, 5, 1, 1);
+  World& world = Begin({{.name = "w1", .memory_bytes = bytes},
+                        {.name = "w2", .memory_bytes = bytes},
+                        {.name = "w3", .memory_bytes = bytes}});
+  AwaitStep(15);
+  // The newcomer comes last in the pipeline, so the other two must each take their neighbour's layers.
+  world.Start({.name = "w4", .memory_bytes = bytes});
+  world.Living().front()->Drain();
+  EXPECT_EQ(ExpectPromisesKept(), 0);
+  for (const auto& worker : world.Living())
+    EXPECT_LE(worker->MostLayersHeld(), 1 + (bytes / training::HeldBytes(model.layers[1])));
 }
 
 TEST_F(TrainerSimulation, AWorkerOfAnotherKindKeepsItsReasonWhileTheRunIsExact) {

@@ -2,7 +2,9 @@
 
 #include "activities/client/training_client.h"
 #include "swarmflow/training.h"
+#include "tests/support/training_support.h"
 #include "tests/trainer_simulation/fake_worker.h"
+#include "workflows/placement/stage_memory.h"
 
 namespace swarmflow::trainer_simulation {
 
@@ -69,6 +71,11 @@ void World::AnnounceRollBack(std::int64_t step) {
     cost = refusal.what();
   }
   checker.OnRollBack(step, cost);
+}
+
+std::uint64_t World::LeastHostBytes() const {
+  return training::StageMemory(config, test::PlainManifest(config), training::Hardware::kAccelerator)
+      .NeededOnHost(0, training::LayerCount(config.model));
 }
 
 training::Progress World::Progress() const { return training::GetProgress(client, kRun); }

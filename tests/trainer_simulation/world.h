@@ -15,7 +15,6 @@ namespace swarmflow::trainer_simulation {
 using namespace std::chrono_literals;
 
 inline constexpr const char* kRun = "run";
-inline constexpr std::uint64_t kMemoryBytes = std::uint64_t{1} << 30;
 
 // How a machine sees the checkpoints.
 enum class View : std::uint8_t { kTrue, kEmpty, kFlippedBits };
@@ -28,6 +27,7 @@ struct Machine {
   int most_layers = INT_MAX;  // With more, its process is killed for want of memory.
   Duration life{};            // If not zero, each of its processes is killed at this age.
   std::string arithmetic = "cpu";
+  std::uint64_t memory_bytes = std::uint64_t{1} << 30;
 };
 
 class FakeWorker;
@@ -42,6 +42,8 @@ struct World {
   void BeginOwnLoop(const OwnLoopState& state = {});
   // The checker must know of a rollback, and of its stated cost, before the run acts on it.
   void AnnounceRollBack(std::int64_t step);
+  // What an accelerator needs of its host, with nothing to spare.
+  [[nodiscard]] std::uint64_t LeastHostBytes() const;
   [[nodiscard]] training::Progress Progress() const;
   [[nodiscard]] std::vector<std::shared_ptr<FakeWorker>> Living() const;
   // Moves the clock on, with the checker watching, until `done` or for `limit`. Says whether it was done.

@@ -129,16 +129,19 @@ TEST(Placement, AnAcceleratorsSnapshotAndMessagesCountAgainstItsHost) {
   const auto plan = [&] { return PlannerFor(config, workers, kNoPlan).Make().value(); };
   config.placement.replicas = 2;
   const std::int64_t parameters = PlainManifest(config).ParameterCount();
+  const std::int64_t needed = 16 * (parameters + PlainManifest(config).layers[1].ParameterCount());
   const v1::StagePlan roomy = plan().pipelines(0).stages(0);
-  EXPECT_EQ(roomy.host_memory_bytes(), (12 + 8) * parameters);
+  EXPECT_EQ(roomy.host_memory_bytes(), needed + (12 * parameters));
 
-  for (Candidate& each : workers) each.host_memory_bytes = 8 * parameters;
+  for (Candidate& each : workers) each.host_memory_bytes = needed;
   const v1::StagePlan tight = plan().pipelines(1).stages(0);
   EXPECT_TRUE(tight.saves_in_place());
   EXPECT_EQ(tight.memory_bytes(), roomy.memory_bytes());
 
   --workers[0].host_memory_bytes;
   EXPECT_EQ(plan().pipelines_size(), 1);
+  workers[0].host_memory_bytes = 1024;
+  EXPECT_THAT(PlannerFor(config, workers, kNoPlan).WhyIdle(workers[0]), HasSubstr("--host-memory"));
 }
 
 TEST(Placement, LaterStagesPutOffWeightGradientsAsFarAsTheyHaveMemoryToSpare) {

@@ -193,11 +193,12 @@ Task<> Checkpointer::Wait() {
   co_await run_.context.Until([this] { return !Busy(); });
 }
 
-Task<> Checkpointer::WaitAndSaySo() {
-  if (!Busy() || co_await run_.context.Until([this] { return !Busy(); }, kLeastExplainedWait)) co_return;
+Task<> Checkpointer::WaitAndSaySo(std::function<bool()> unless) {
+  const auto over = [this, unless] { return !Busy() || unless(); };
+  if (over() || co_await run_.context.Until(over, kLeastExplainedWait)) co_return;
   const bool says = !run_.pause.Blocked();
   if (says) run_.Publish("waiting for the store at " + run_.GetConfig().checkpoint.dir);
-  co_await Wait();
+  co_await run_.context.Until(over);
   if (says) run_.Publish();
 }
 

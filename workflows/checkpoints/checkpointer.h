@@ -46,8 +46,8 @@ class Checkpointer {
   Task<std::expected<void, Fault>> Flush(v1::StageWorker worker);
 
   Task<> Wait();
-  // For a wait that holds the run up. If it is long, the run's progress tells of it.
-  Task<> WaitAndSaySo();
+  // For a wait that holds the run up. If it is long, the run's progress tells of it. `unless` ends it early.
+  Task<> WaitAndSaySo(std::function<bool()> unless = [] { return false; });
   void Abandon();
 
   // Throws what the last checkpoint failed with, once, if the run has not recovered from anything since.

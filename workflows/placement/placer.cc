@@ -46,6 +46,23 @@ bool CanLoad(const v1::Plan& plan, const std::vector<Holding>& holdings,
   });
 }
 
+// The workers that have no room to load their new layers beside those that they are to give up.
+std::set<SessionId> Overfull(const Run& run, const v1::Plan& plan, const std::vector<Holding>& holdings) {
+  const Manifest& model = run.settings.Model();
+  std::set<SessionId> overfull;
+  for (const Holding& holding : holdings) {
+    const v1::StagePlan* stage = StageOf(plan, holding.worker.session());
+    if (stage == nullptr) continue;
+    std::uint64_t bytes = 0;
+    for (std::uint32_t layer = 0; layer < model.layers.size(); ++layer)
+      bytes += Holds(*stage, layer) || std::ranges::contains(holding.layers, layer)
+                   ? HeldBytes(model.layers[layer])
+                   : 0;
+    if (bytes > OfferedBytes(run, holding.worker)) overfull.insert(holding.worker.session());
+  }
+  return overfull;
+}
+
 // Whether some layer would be only on workers that have not been training it.
 bool MovesEveryCopy(const v1::Plan& from, const v1::Plan& to) {
   std::set<std::uint32_t> all;
@@ -98,7 +115,7 @@ Task<> Placer::Place() {
 
   std::vector<Holding> holdings = co_await ListHeldLayers();
   if (run_.HasUnsavedSteps() && !Covers(holdings, run_.GetConfig())) {
-    co_await checkpointer_.Wait();
+    co_await checkpointer_.WaitAndSaySo();
     if (run_.HasUnsavedSteps()) {
       FallBackToStore(run_);
       holdings.clear();
@@ -118,13 +135,20 @@ Task<> Placer::Place() {
   // that holds the layers can reach the store.
   const bool store_in_sight =
       run_.workers.Any([](const Entry& entry) { return entry.holds() && entry.status() == Entry::FIT; });
-  if (plan ? !CanLoad(*plan, holdings, sources) : run_.workers.HasLeavers() || store_in_sight) {
-    co_await checkpointer_.Wait();
+  const std::set<SessionId> overfull = plan ? Overfull(run_, *plan, holdings) : std::set<SessionId>();
+  if (plan ? !CanLoad(*plan, holdings, sources) || !overfull.empty()
+           : run_.workers.HasLeavers() || store_in_sight) {
+    co_await checkpointer_.WaitAndSaySo();
     if (run_.HasUnsavedSteps()) co_await checkpointer_.SaveNow(holdings);
   }
   if (!plan) {
     co_await Release([](const Entry& entry) { return entry.leaving(); });
     co_await WaitForWorkers();
+    co_return;
+  }
+  if (!overfull.empty()) {
+    // The next placement loads their layers from the store.
+    co_await Release([&](const Entry& entry) { return overfull.contains(entry.worker().session()); });
     co_return;
   }
   run_.placement.EndWaiting();
@@ -142,6 +166,7 @@ Task<std::vector<Holding>> Placer::ListHeldLayers() {
   *input.mutable_run() = run_.settings.Identity();
   *input.mutable_weights() = run_.weights.Id();
   if (const v1::Decision* decision = run_.weights.LastDecision()) *input.mutable_decision() = *decision;
+  if (checkpointer_.HoldsUpUpdate()) checkpointer_.Abandon();  // This update would spoil it.
   run_.weights.TakeUnsentDecision();
 
   std::vector<std::pair<v1::StageWorker, Future<v1::ListHeldLayersResult>>> silent;
@@ -232,7 +257,7 @@ Task<v1::Plan> Placer::SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdin
     co_return plan;
   }
   if (!MovesEveryCopy(before, plan)) co_return plan;
-  co_await checkpointer_.Wait();
+  co_await checkpointer_.WaitAndSaySo();
   if (!run_.HasUnsavedSteps()) co_return plan;
   try {
     co_await checkpointer_.SaveNow(savers);

@@ -40,6 +40,10 @@ std::uint64_t LeastBytes(const Planner& planner, Hardware hardware, int first, i
                   StageMemory(Frugal(config), planner.model, hardware).Needed(first, end, 1, 1));
 }
 
+std::uint64_t LeastHostBytes(const Planner& planner, Hardware hardware, int layer) {
+  return StageMemory(WithReplicas(planner.config, 1), planner.model, hardware).NeededOnHost(layer, layer + 1);
+}
+
 // Shorter names first, so that w2 comes before w10.
 auto NameOrder(const Candidate& candidate) {
   const v1::StageWorker& worker = candidate.worker;
@@ -262,9 +266,14 @@ std::string Planner::WhyNothingFits() const {
     if (HardwareOf(candidate.worker) == Hardware::kAccelerator)
       parts.back() += std::format(" and {} on its host", FormatBytes(candidate.host_memory_bytes));
   }
+  const StageMemory memory(config, model, hardware);
+  const std::string on_hosts =
+      hardware == Hardware::kCpu
+          ? ""
+          : std::format(", and {} on the hosts", FormatBytes(memory.NeededOnHost(0, layers)));
   return std::format(
-      "the model needs at least {}, and {} for its largest layer; the workers have {} for it ({})",
-      FormatBytes(LeastBytes(*this, hardware, 0, layers)), FormatBytes(largest), FormatBytes(free),
+      "the model needs at least {}, and {} for its largest layer{}; the workers have {} for it ({})",
+      FormatBytes(LeastBytes(*this, hardware, 0, layers)), FormatBytes(largest), on_hosts, FormatBytes(free),
       Abbreviate(absl::StrJoin(parts, ", "), 300));
 }
 
@@ -279,6 +288,10 @@ std::string Planner::WhyIdle(const Candidate& worker) const {
       worker.memory_bytes < needed)
     return std::format("it has {} for the run, and a layer needs {}", FormatBytes(worker.memory_bytes),
                        FormatBytes(needed));
+  if (const std::uint64_t needed = LeastHostBytes(*this, HardwareOf(worker.worker), 1);
+      worker.host_memory_bytes < needed)
+    return std::format("its host has {} for the run, and a layer needs {}; raise its --host-memory",
+                       FormatBytes(worker.host_memory_bytes), FormatBytes(needed));
   if (std::ranges::distance(StagesOf(previous)) == LayerCount(config.model) * config.placement.replicas)
     return "every layer has a worker of its own; a higher placement.replicas would use more";
   return "no placement with it promises shorter steps";

@@ -45,6 +45,28 @@ void NoteGivenLayers(Run& run, const v1::StagePlan& stage) {
   run.workers.AssignLayers(stage.worker().session(), stage.memory_bytes() - optional_bytes, run.Now());
 }
 
+std::uint64_t OfferedBytes(const Run& run, const v1::StageWorker& worker) {
+  const Entry* entry = run.workers.Find(worker.session());
+  return entry == nullptr ? 0 : entry->memory_bytes();
+}
+
+// While a stage trains, it logs updates for its followers, which takes as much as a checkpoint's copy. It may
+// be following other layers itself.
+bool Rebalancer::HasRoomToFollow(const v1::Plan& next) const {
+  const Manifest& model = run_.settings.Model();
+  return std::ranges::all_of(StagesOf(run_.placement.GetPlan()), [&](const v1::StagePlan& stage) {
+    const bool has_copy = HardwareOf(stage.worker()) == Hardware::kCpu && !stage.saves_in_place();
+    const v1::StagePlan* after = StageOf(next, stage.worker().session());
+    std::uint64_t bytes = stage.memory_bytes();
+    for (std::uint32_t layer = 0; layer < model.layers.size(); ++layer) {
+      if (Holds(stage, layer) && !has_copy) bytes += SnapshotBytes(model.layers[layer]);
+      if (!Holds(stage, layer) && after != nullptr && Holds(*after, layer))
+        bytes += HeldBytes(model.layers[layer]);
+    }
+    return bytes <= OfferedBytes(run_, stage.worker());
+  });
+}
+
 void Rebalancer::Reset() {
   if (following_) following_->Cancel();
   ready_ = false;
@@ -108,6 +130,9 @@ void Rebalancer::Consider() {
   ExplainIdleWorkers(planner, stays ? plan : *next);
   if (stays) return;
   if (reason == Planner::Reason::kSpeed) run_.placement.RecordMoveForSpeed(run_.weights.Step());
+  // The run then stands still while the layers are copied.
+  ready_ = !HasRoomToFollow(*next);
+  if (ready_) return;
   following_since_ = run_.Now();
   following_ = run_.context.Spawn(Follow(*next));
 }

@@ -18,6 +18,7 @@ class Rebalancer {
   void Reset();
 
  private:
+  [[nodiscard]] bool HasRoomToFollow(const v1::Plan& next) const;
   Task<> Follow(v1::Plan next);
   void ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan);
   void ExplainLongCopy();
@@ -35,6 +36,9 @@ std::string SummaryOfChoices(const Run& run);
 // Adds the other workers that have any of the stage's layers, with those layers.
 void AddHolders(google::protobuf::RepeatedPtrField<v1::Holder>& holders, std::vector<Holding> holdings,
                 const v1::StagePlan& stage);
+
+// The memory that the worker offers the run, or 0 if it has gone.
+std::uint64_t OfferedBytes(const Run& run, const v1::StageWorker& worker);
 
 // Tells the worker pool that the stage's worker is being given its layers.
 void NoteGivenLayers(Run& run, const v1::StagePlan& stage);

@@ -7,6 +7,7 @@ namespace swarmflow::training {
 StageMemory::StageMemory(const Config& config, const Manifest& model, Hardware hardware)
     : hardware_(hardware),
       stores_(!config.model.Inverts() && config.model.backward != BackwardMode::kRecompute),
+      long_lanes_(config.batch.microbatches > LaneCount(config.batch)),
       kept_input_(config.model.backward == BackwardMode::kRecompute
                       ? sizeof(float) * config.model.width * config.model.context *
                             config.batch.microbatch_size
@@ -32,14 +33,22 @@ std::uint64_t StageMemory::Needed(int first, int end, std::int64_t window, std::
       stores_ ? activations_[end] - activations_[first] : activations(0) + (kept_input_ * (end - first));
   // A head holds the tied weight itself, or the embedding holds the head's gradient of it.
   const bool shares_tied = (first == 0) != (end == Layers());
+  // With many passes at once, gradients come out of turn, and cannot go into a sum until the earlier ones
+  // have.
+  const std::int64_t early_gradients = running <= 2 ? 0 : long_lanes_ ? running / 2 : 1;
   // Blocks are all alike.
   return state_[end] - state_[first] + (shares_tied ? tied_ : 0) + (in_flight * kept) +
+         (early_gradients * Snapshot(first, end) / 3) +
          (running * std::max({passing(first), passing(std::min(first + 1, end - 1)), passing(end - 1)})) +
          (hardware_ == Hardware::kCpu ? Messages(first, end) : 0);
 }
 
 std::uint64_t StageMemory::NeededOnHost(int first, int end) const {
-  return hardware_ == Hardware::kCpu ? 0 : Messages(first, end);
+  if (hardware_ == Hardware::kCpu) return 0;
+  // Layers are saved and copied one at a time, through a pinned buffer for one of their tensors.
+  const auto layer = [&](int index) { return Snapshot(index, index + 1); };
+  return Messages(first, end) +
+         (std::max({layer(first), layer(std::min(first + 1, end - 1)), layer(end - 1)}) / 3 * 4);
 }
 
 std::uint64_t StageMemory::Messages(int first, int end) const {

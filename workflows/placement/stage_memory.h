@@ -29,6 +29,7 @@ class StageMemory {
 
   Hardware hardware_;
   bool stores_;
+  bool long_lanes_;           // A lane has several microbatches.
   std::uint64_t kept_input_;  // Of one layer that is recomputed.
   std::uint64_t tied_;
   std::vector<std::uint64_t> scratch_;

@@ -32,8 +32,10 @@ class Report:
         for stream in (sys.stdout, self._file):
             print(text, file=stream, flush=True)
 
-    def section(self, title: str, results: Iterable[tuple[bool | None, str]], required: bool = True) -> bool:
-        """A result of None was skipped. Says whether the section came to its end."""
+    def section(
+        self, title: str, results: Iterable[tuple[bool | None, str]], required: bool = True, excuse: str = ""
+    ) -> bool:
+        """A result of None was skipped, as is an error with the excuse in it. Says if it came to its end."""
         self.write(f"\n{title}")
         try:
             for passed, text in results:
@@ -41,7 +43,7 @@ class Report:
         except OutOfTimeError:
             self._add(False if required else None, "the time has run out; --minutes allows more")
         except (CheckError, OSError) as error:
-            self._add(False, str(error))
+            self._add(None if excuse and excuse in str(error) else False, str(error))
         else:
             return True
         return False
@@ -93,7 +95,9 @@ def check(report: Report, runner: Runner, workers: dict[str, Path], device: str,
         sound = []
         for title, program in workers.items():
             subject = Subject(title, program, device, runner, address)
-            if report.section(f"{title}: arithmetic", subject.check_arithmetic()):
+            # Beside PyTorch, JAX is often installed for the CPU alone.
+            excuse = "JAX has no device" if len(workers) > 1 else ""
+            if report.section(f"{title}: arithmetic", subject.check_arithmetic(), excuse=excuse):
                 report.section(f"{title}: recovery", subject.check_recovery())
                 sound.append(subject)
         for name in speed.MODELS if measures else ():
