@@ -55,17 +55,17 @@ inline Floats LoadWidened(const std::uint16_t* from) {
   Floats pairs[kLanes];
   Floats fours[kLanes];
   for (int i = 0; i < kLanes; i += 2) {
-    pairs[i] = __builtin_shufflevector(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
-    pairs[i + 1] = __builtin_shufflevector(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+    pairs[i] = Shuffle<0, 8, 1, 9, 4, 12, 5, 13>(rows[i], rows[i + 1]);
+    pairs[i + 1] = Shuffle<2, 10, 3, 11, 6, 14, 7, 15>(rows[i], rows[i + 1]);
   }
   for (int i = 0; i < kLanes; i += 2) {
     const int from = (i / 4 * 4) + (i % 4 / 2);
-    fours[i] = __builtin_shufflevector(pairs[from], pairs[from + 2], 0, 1, 8, 9, 4, 5, 12, 13);
-    fours[i + 1] = __builtin_shufflevector(pairs[from], pairs[from + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+    fours[i] = Shuffle<0, 1, 8, 9, 4, 5, 12, 13>(pairs[from], pairs[from + 2]);
+    fours[i + 1] = Shuffle<2, 3, 10, 11, 6, 7, 14, 15>(pairs[from], pairs[from + 2]);
   }
   for (int i = 0; i < kLanes / 2; ++i) {
-    rows[i] = __builtin_shufflevector(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-    rows[i + 4] = __builtin_shufflevector(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    rows[i] = Shuffle<0, 1, 2, 3, 8, 9, 10, 11>(fours[i], fours[i + 4]);
+    rows[i + 4] = Shuffle<4, 5, 6, 7, 12, 13, 14, 15>(fours[i], fours[i + 4]);
   }
 }
 
@@ -112,9 +112,11 @@ inline Panels Pack(const Matrix& matrix, std::int64_t depth, std::int64_t column
   return {to, depth * kPanelColumns};
 }
 
-// Computes `Rows` rows and `Vectors` vectors of `tile`, from `column` on.
+// Computes `Rows` rows and `Vectors` vectors of `tile`, from `column` on. Unless the lambdas are inlined
+// early, GCC keeps the sums in memory.
 template <int Rows, int Vectors>
-[[gnu::noinline]] void MultiplyTile(const Product& tile, const float* panel, std::int64_t column) {
+[[gnu::noinline, gnu::flatten]] void MultiplyTile(const Product& tile, const float* panel,
+                                                  std::int64_t column) {
   Wide sums[Rows][Vectors];
   const auto for_sums = [&](const auto& step) {
 #pragma GCC unroll 8

@@ -44,6 +44,16 @@ template <class Vector>
   std::memcpy(to, &values, count * sizeof(float));
 }
 
+// Picks from the lanes of `first` and then those of `second`.
+template <int... Lanes>
+[[gnu::always_inline]] inline Floats Shuffle(Floats first, Floats second) {
+#ifdef __clang__
+  return __builtin_shufflevector(first, second, Lanes...);
+#else
+  return __builtin_shuffle(first, second, Ints{Lanes...});
+#endif
+}
+
 // Calls `step` with the index and the count of each vector's worth.
 [[gnu::always_inline]] inline void ForVectors(Range range, const auto& step) {
   std::int64_t index = range.first;
@@ -83,8 +93,8 @@ template <class Vector>
 }
 
 [[gnu::always_inline]] inline float Largest(Floats lanes) {
-  lanes = Larger(lanes, __builtin_shufflevector(lanes, lanes, 4, 5, 6, 7, 0, 1, 2, 3));
-  lanes = Larger(lanes, __builtin_shufflevector(lanes, lanes, 2, 3, 0, 1, 6, 7, 4, 5));
+  lanes = Larger(lanes, Shuffle<4, 5, 6, 7, 0, 1, 2, 3>(lanes, lanes));
+  lanes = Larger(lanes, Shuffle<2, 3, 0, 1, 6, 7, 4, 5>(lanes, lanes));
   return lanes[1] > lanes[0] ? lanes[1] : lanes[0];
 }
 
