@@ -40,7 +40,8 @@ inline std::uint64_t StateBytes(const Config& config, const LayerManifest& layer
   const auto lanes = static_cast<std::uint64_t>(LaneCount(config.batch));
   const int partial_sums =
       std::max(std::bit_width(lanes - 1), 1) + (std::cmp_greater(config.batch.microbatches, lanes) ? 1 : 0);
-  return HeldBytes(layer) + (layer.narrowed_count * (hardware == Hardware::kCpu ? 4 : 2)) +
+  return HeldBytes(layer) + layer.overhead_bytes +
+         (layer.narrowed_count * (hardware == Hardware::kCpu ? 4 : 2)) +
          (sizeof(float) * partial_sums * (layer.ParameterCount() + layer.borrowed_count));
 }
 

@@ -46,6 +46,8 @@ struct LayerManifest {
   // The activations and the scratch memory on an accelerator, or 0 if they are as on a CPU.
   std::uint64_t accelerator_activation_bytes = 0;
   std::uint64_t accelerator_scratch_bytes = 0;
+  // What a backend that cannot work in place holds during a step, besides the weights, moments and sums.
+  std::uint64_t overhead_bytes = 0;
 
   [[nodiscard]] std::int64_t FrozenCount() const {
     std::int64_t count = 0;

@@ -43,6 +43,7 @@ v1::LayerManifest LayerToProto(const LayerManifest& layer) {
   message.set_cost(layer.cost);
   message.set_activation_bytes(layer.activation_bytes);
   message.set_code(layer.code);
+  message.set_overhead_bytes(layer.overhead_bytes);
   message.set_scratch_bytes(layer.scratch_bytes);
   message.set_narrowed_count(layer.narrowed_count);
   message.set_accelerator_activation_bytes(layer.accelerator_activation_bytes);
@@ -84,7 +85,8 @@ LayerManifest FromProto(const v1::LayerManifest& message, const std::string& lay
           message.scratch_bytes(),
           message.narrowed_count(),
           message.accelerator_activation_bytes(),
-          message.accelerator_scratch_bytes()};
+          message.accelerator_scratch_bytes(),
+          message.overhead_bytes()};
 }
 
 Manifest FromProto(const v1::ModelManifest& message, const ModelConfig& model) {

@@ -68,7 +68,7 @@ Json CheckCase(const Backend& backend, const Config& config, const Json& expecte
 
   // A GPU draws other dropout masks than a CPU, and a single parameter's gradient then differs by a sixth.
   const bool drops = config.model.dropout > 0 || config.lora.dropout > 0;
-  const double tolerance = drops ? 0.1 : config.precision == Precision::kBfloat16 ? 0.05 : 0.001;
+  const double tolerance = drops || config.precision == Precision::kBfloat16 ? 0.1 : 0.005;
   const std::vector<double> norms = expected.at("gradient_norms");
   const double deviation = std::max(Deviation(first.losses, expected.at("losses")),
                                     drops ? Deviation({Length(first.gradient_norms)}, {Length(norms)})

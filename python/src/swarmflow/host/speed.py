@@ -4,6 +4,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,9 @@ def _gib(count: int) -> str:
     return f"{count / 2**30:.2f} GiB" if count else "not measured"
 
 
+@cache
 def _available_memory() -> int:
+    """Before the first large model, since a process that has been killed gives its memory back slowly."""
     fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
     return 1024 * int(fields["MemAvailable:"])
 

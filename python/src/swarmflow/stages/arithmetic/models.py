@@ -37,11 +37,16 @@ def list_parameters(layer: Layer) -> LayerManifest:
 def describe(config: Config) -> list[LayerManifest]:
     layers = layers_of(config)
     last = len(layers) - 1
-    return [_describe(layer, config.model, index == 0, index == last) for index, layer in enumerate(layers)]
+    return [
+        _describe(layer, config.model, config.batch.microbatch_size, index == 0, index == last)
+        for index, layer in enumerate(layers)
+    ]
 
 
 @cache
-def _describe(layer: Layer, model: ModelConfig, is_embed: bool, is_head: bool) -> LayerManifest:
+def _describe(
+    layer: Layer, model: ModelConfig, microbatch_size: int, is_embed: bool, is_head: bool
+) -> LayerManifest:
     manifest = list_parameters(layer)
     shape: Callable[[tuple[int, ...], str], jax.ShapeDtypeStruct] = jax.ShapeDtypeStruct
     weights = {each.name: shape(each.shape, "float32") for each in layer.parameters() if not each.frozen}
@@ -73,6 +78,10 @@ def _describe(layer: Layer, model: ModelConfig, is_embed: bool, is_head: bool) -
         )
         sizes.append(sum(each.size * each.dtype.itemsize for each in jax.tree.leaves(kept)))
     manifest.activation_bytes = (sizes[1] - sizes[0]) // model.context
+    # Each gradient, sum and update is a new array. The two multiples are fitted to peaks on a CPU.
+    gradient = 4 * count
+    manifest.overhead_bytes = 2 * gradient
+    manifest.scratch_bytes = 4 * gradient + (sizes[1] - sizes[0]) * microbatch_size
 
     if model.type.startswith("custom:"):
         program = re.sub(r" at 0x\w+", "", str(jax.make_jaxpr(layer.forward)(weights, x, keys)))
