@@ -36,8 +36,8 @@ swarmflow_library(stage_host PRECOMPILED grpc
   SOURCES
     stage/failures.cc stage/fault_point.cc stage/held_layers.cc stage/hosted_run.cc stage/layer_loader.cc stage/layer_snapshot.cc stage/stage_host.cc
     stage/stage_runner.cc stage/stage_work.cc transport/grpc_transport.cc
-    worker/arithmetic_check.cc worker/evaluate.cc worker/generate.cc worker/machine.cc worker/preparation.cc
-    worker/run_activities.cc worker/run_gauges.cc worker/solo_trainer.cc
+    worker/check/arithmetic_check.cc worker/evaluate.cc worker/generate.cc worker/machine.cc worker/preparation.cc
+    worker/run_activities.cc worker/run_gauges.cc worker/check/solo_trainer.cc
   LINKS backend tensor_stubs training)
 swarmflow_library(worker_program SOURCES worker/sessions.cc worker/worker_program.cc LINKS common_cli stage_host)
 swarmflow_program(swarmflow-stage-host SOURCES worker/host_main.cc LINKS child_backend worker_program)

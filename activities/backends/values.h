@@ -77,7 +77,7 @@ class KeyedRandom {
   // Where a random permutation of [0, count) takes `index`. It is a Feistel network, repeated until that is
   // in range.
   [[nodiscard]] std::uint64_t Permute(std::uint64_t index, std::uint64_t count) const {
-    const int half = std::max((static_cast<int>(std::bit_width(count - 1)) + 1) / 2, 2);
+    const int half = std::max<int>((std::bit_width(count - 1) + 1) / 2, 2);
     const std::uint64_t mask = (std::uint64_t{1} << half) - 1;
     for (;;) {
       for (std::uint64_t round = 0; round < 8; ++round)

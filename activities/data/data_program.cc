@@ -51,8 +51,8 @@ void DataProgram::ThrowEnded() {
     throw std::system_error(std::make_error_code(std::errc::resource_unavailable_try_again),
                             std::format("{} was killed", kDataProgram));
   throw InputError(
-      "{} has ended with status {}, and has logged why; its Python needs `pip install 'transformers>=5.17' "
-      "jinja2 polars backports.zstd`",
+      "{} has ended with status {}, and has logged why; its Python, which in the archive SWARMFLOW_PYTHON "
+      "may name, needs `pip install 'transformers>=5.17,<6' jinja2 polars backports.zstd`",
       kDataProgram, status);
 }
 

@@ -6,12 +6,13 @@
 
 #include "activities/stage/layer_loader.h"
 #include "activities/storage/store.h"
-#include "activities/worker/arithmetic_check.h"
+#include "activities/worker/check/arithmetic_check.h"
 #include "activities/worker/evaluate.h"
 #include "activities/worker/generate.h"
 #include "activities/worker/run_gauges.h"
 #include "activities/worker/sessions.h"
 #include "common/program/operator_flags.h"
+#include "common/program/size_flag.h"
 #include "swarmflow/training/workflow.h"
 #include "training_sdk/config_json.h"
 #include "training_sdk/manifest_proto.h"
@@ -100,13 +101,13 @@ int RunWorkerProgram(const WorkerProgram& program, int argc, char** argv) {
       ->check(CLI::Range(1, 4096));
   app.add_option("--memory", flags.session.memory,
                  "How much memory runs may plan on, as in 24GiB (default: 90% of all)")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->transform(SizeInBytes())
       ->type_name("SIZE")
       ->default_str("");
   app.add_option(
          "--host-memory", flags.session.host_memory,
          "For each GPU or TPU, how much of the host's memory runs may plan on (default: its share of 90%)")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->transform(SizeInBytes())
       ->type_name("SIZE")
       ->default_str("");
   AddDrainTimeout(app, flags.session.drain_timeout);

@@ -13,11 +13,12 @@ OrderedJson AddPlan(Rows& rows, const std::string& title, const training::Config
                     const training::Manifest& model, const WorkerSize& size) {
   const std::optional<WorkerCount> count = FewestWorkers(config, model, size);
   if (!count) {
-    rows.push_back(
-        {title, "a layer is too large for one; lower batch.microbatch_size or batch.microbatches"});
+    rows.push_back({title, std::format("none will do: a layer needs more than the {} that each offers; use "
+                                       "larger ones, or a smaller batch or model.context",
+                                       FormatBytes(size.memory_bytes))});
     return nullptr;
   }
-  rows.push_back({title, std::format("{}, with {}{} in use of the {} that it offers{}", count->workers,
+  rows.push_back({title, std::format("{}, with {}{} in use of the {} that each offers{}", count->workers,
                                      count->workers > 1 ? "at most " : "", FormatBytes(count->memory_bytes),
                                      FormatBytes(size.memory_bytes),
                                      count->recomputes ? ", recomputing activations" : "")});

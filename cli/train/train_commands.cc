@@ -14,6 +14,7 @@
 #include "common/json.h"
 #include "common/net/address.h"
 #include "common/program/operator_flags.h"
+#include "common/program/size_flag.h"
 #include "common/program/stop_signal.h"
 #include "common/text.h"
 #include "swarmflow/training.h"
@@ -237,11 +238,12 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
     AddConfigSources(*command, flags->sources);
   }
   const auto add_size = [&](const char* name, const char* help, training::Hardware hardware) {
-    const auto set = [flags, hardware](std::uint64_t bytes) {
+    const auto set = [flags, hardware, name](std::uint64_t bytes) {
+      if (bytes < 1024) throw CLI::ValidationError(name, "give the size with its unit, as in 24GiB");
       flags->size = {hardware, hardware == training::Hardware::kCpu ? bytes : training::OfferedShare(bytes)};
     };
     return check->add_option_function<std::uint64_t>(name, set, help)
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+        ->transform(SizeInBytes())
         ->type_name("SIZE");
   };
   CLI::Option* memory = add_size("--memory", "Say how many CPU workers with this --memory the run needs",

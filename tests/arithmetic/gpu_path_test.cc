@@ -7,7 +7,7 @@
 #include "activities/backends/libtorch/operations/kernel_set.h"
 #include "activities/backends/libtorch/torch_backend.h"
 #include "activities/backends/libtorch/torch_layer_state.h"
-#include "activities/worker/arithmetic_check.h"
+#include "activities/worker/check/arithmetic_check.h"
 #include "tests/support/support.h"
 #include "training_sdk/layer_costs.h"
 

@@ -33,12 +33,13 @@ TEST(Scale, ShardsSpreadMoveToAJoinerAndAreHandedOverWithoutWaitingForALease) {
   cluster.AddLedgerWorker("w1");
 
   const Client client = cluster.MakeClient("h1");
+  // The shards of the two services move at different moments.
   WaitUntil([&] {
-    return client.DescribeCluster().servers.size() == 3 &&
-           client.DescribeCluster().servers.back().history_shards > 0;
+    const std::vector<ClusterInfo::Server> servers = client.DescribeCluster().servers;
+    return servers.size() == 3 && std::ranges::all_of(servers, [](const ClusterInfo::Server& server) {
+             return std::max(server.history_shards, server.matching_shards) < 48;
+           });
   });
-  for (const ClusterInfo::Server& server : client.DescribeCluster().servers)
-    EXPECT_LT(std::max(server.history_shards, server.matching_shards), 48) << server.name;
   for (const std::string server : {"h1", "m1", "both"}) {
     const Client through = cluster.MakeClient(server);
     for (int i = 0; i < 10; ++i)

@@ -100,7 +100,11 @@ TEST(Devices, TrainCheckCountsTheGpusThatAModelNeeds) {
   // The weights, their moments and one gradient alone take five.
   EXPECT_THAT(large.at("plan").at("workers").get<int>(), AllOf(testing::Ge(5), testing::Le(12)));
   EXPECT_EQ(large.at("lora_plan").at("workers"), 1);
-  EXPECT_EQ(check("llama-7b.json", "2GiB").at("plan"), nullptr);
+  EXPECT_EQ(check("llama-7b.json", "1.5 GB").at("plan"), nullptr);
+  for (const char* size : {"24", "-1GiB", "much", "24GiBs"})
+    EXPECT_EQ(Swarmctl({"train", "check", "--data", SourcePath("README.md"), "--device-memory", size}).status,
+              2)
+        << size;
 }
 
 TEST(Devices, EachOfAWorkersHoldsAStageAndAllHandOverTogether) {

@@ -171,13 +171,24 @@ TEST_F(Swarm, AFlippedBitIsOutvotedByTwoReplicasAndWithOneLeadsBackToTheCheckpoi
 }
 
 TEST_F(Swarm, AModelThatDoesNotFitWaitsAndSaysWhy) {
-  AddWorker({"--memory", "350KiB", "--cores", "1"});
+  int kib = 400;
+  const auto workers_needed = [&] {
+    return SwarmctlJson({"train", "check", SaveConfig(folder.Path(), config), "--cores", "1", "--memory",
+                         std::format("{}KiB", kib)})
+        .at("plan")
+        .at("workers")
+        .get<int>();
+  };
+  while (workers_needed() == 1) kib -= kib / 10;
+  ASSERT_EQ(workers_needed(), 2);
+  const std::vector<std::string> flags = {"--memory", std::format("{}KiB", kib), "--cores", "1"};
+  AddWorker(flags);
   StartTraining(cluster, kRun, config);
   const Progress waiting =
       Await([](const Progress& run) { return run.message.value_or("").contains("memory"); });
-  EXPECT_THAT(waiting.message.value(),
-              ::testing::ContainsRegex("the model needs at least [0-9.]+ KiB.*w1 350.0 KiB"));
-  AddWorker({"--memory", "350KiB", "--cores", "1"});
+  EXPECT_THAT(waiting.message.value(), ::testing::ContainsRegex(std::format(
+                                           "the model needs at least [0-9.]+ KiB.*w1 {}.0 KiB", kib)));
+  AddWorker(flags);
   AwaitWorking(cluster, kRun, 2);
 
   // A second run must wait for the first one's memory.

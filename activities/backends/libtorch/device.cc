@@ -74,8 +74,9 @@ void MakeGpusRepeat() {
   if (found.size() == 1 && name.starts_with("cuda")) {
     message += at::detail::getCUDAHooks().hasCUDART()
                    ? " (check the driver, and CUDA_VISIBLE_DEVICES)"
-                   : " (this LibTorch has no CUDA; unpack the archive of `./dev package`, and run its "
-                     "swarmflow-build-backend with a PyTorch that has)";
+                   : " (LibTorch " TORCH_VERSION
+                     " here has no CUDA; run the archive's swarmflow-build-backend with the --python of a "
+                     "PyTorch that has)";
   }
   throw std::invalid_argument(message);
 }

@@ -69,8 +69,8 @@ class Layer {
   [[nodiscard]] at::Device Device() const { return device_; }
 
  protected:
-  Layer(const Config& config, int index, at::Device device)
-      : config_(config), name_(LayerName(model_, index)), device_(device) {}
+  Layer(Config config, int index, at::Device device)
+      : config_(std::move(config)), name_(LayerName(model_, index)), device_(device) {}
 
   [[nodiscard]] const Config& GetConfig() const { return config_; }
   [[nodiscard]] const ModelConfig& Model() const { return model_; }

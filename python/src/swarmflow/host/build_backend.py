@@ -36,6 +36,8 @@ def find_pytorch(python: str) -> dict[str, Any]:
     if asked.returncode != 0:
         cause = asked.stderr.strip().rpartition("\n")[2]
         raise BuildError(f"{python} cannot import PyTorch ({cause}); install it, or give --python another")
+    if not asked.stdout.rstrip().endswith("}"):
+        raise BuildError(f"{python} is not a Python; give --python the one that has PyTorch")
     pytorch: dict[str, Any] = json.loads(asked.stdout.splitlines()[-1])
     if tuple(map(int, re.findall(r"\d+", pytorch["version"])[:2])) < OLDEST_PYTORCH:
         raise BuildError(f"{python} has PyTorch {pytorch['version']}; install 2.7 or later")

@@ -38,7 +38,7 @@ class Subject:
         for result in results:
             found = "; ".join(result["failures"]) or "equal bits on repeating and after a restore"
             near = (
-                f" (within {result['deviation']:.1e} of the CPU)"
+                f" (within {result['deviation']:.1e} of the CPU's six digits)"
                 if result.get("deviation") is not None
                 else ""
             )

@@ -1,4 +1,4 @@
-#include "activities/worker/solo_trainer.h"
+#include "activities/worker/check/solo_trainer.h"
 
 #include <cmath>
 #include <future>

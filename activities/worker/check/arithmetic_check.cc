@@ -1,11 +1,11 @@
-#include "activities/worker/arithmetic_check.h"
+#include "activities/worker/check/arithmetic_check.h"
 
 #include <cmath>
 #include <numeric>
 #include <ranges>
 
 #include "activities/storage/digest.h"
-#include "activities/worker/solo_trainer.h"
+#include "activities/worker/check/solo_trainer.h"
 #include "training_sdk/config_json.h"
 
 namespace swarmflow::training {
