@@ -1,6 +1,7 @@
 """What a worker says of itself, and which runs it refuses."""
 
 import hashlib
+import json
 
 import pytest
 
@@ -60,7 +61,15 @@ def test_every_backend_describes_the_same_model(worker, stranger, new_run, chang
             "",
         )
         assert ours.cost == theirs.cost
+
+    *body, head = layers(worker)
+    for ours, theirs in zip(body, layers(stranger), strict=False):
         assert 0.2 < ours.activation_bytes / theirs.activation_bytes < 5
+    # A head may keep its logits for going backward, or need them only while it works.
+    config = json.loads(run.identity.config)
+    tokens = config["batch"]["microbatch_size"] * config["model"]["context"]
+    logit_bytes = 4 * config["model"]["vocab"] * tokens
+    assert logit_bytes <= tokens * head.activation_bytes + head.scratch_bytes < 100 * logit_bytes
 
 
 def test_a_runs_memory_is_kept_from_other_runs_until_it_is_released(worker, new_run):
