@@ -109,7 +109,7 @@ check_systemd() {
   local complaints
   cp -r deploy/systemd "$work"
   sed -i "s|=/usr/local/bin/|=$bin/|" "$work"/systemd/*.service
-  install -D deploy/systemd/nvidia.conf "$work/systemd/swarmflow-worker.service.d/nvidia.conf"
+  install -D -m 644 deploy/systemd/nvidia.conf "$work/systemd/swarmflow-worker.service.d/nvidia.conf"
   # It exits with 0 after a setting that it does not know.
   if ! complaints=$(cd "$work/systemd" && systemd-analyze verify ./swarmflow-{migrate,worker}.service \
     ./swarmflow-server@{history,matching}.service 2>&1) || [[ $complaints == *swarmflow* ]]; then
