@@ -14,7 +14,8 @@ inline CLI::Validator SizeInBytes() {
     std::string one = std::string("1") + unit;
     const bool known = unit != text.data() && CLI::AsSizeValue(/*kb_is_1000=*/true)(one).empty();
     const double bytes = known ? count * std::stod(one) : -1;
-    if (std::isnan(bytes) || bytes < 0 || bytes >= 0x1p63) return "write a size and its unit, as in 24GiB or 1.5GB";
+    if (std::isnan(bytes) || bytes < 0 || bytes >= 0x1p63)
+      return "write a size and its unit, as in 24GiB or 1.5GB";
     text = std::to_string(static_cast<std::uint64_t>(bytes));
     return "";
   };
