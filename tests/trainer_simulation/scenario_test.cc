@@ -80,6 +80,11 @@ TEST_F(TrainerSimulation, PromisesHoldUnderEveryFault) {
   if (seeds.size() >= test::kDefaultSeedCount) EXPECT_EQ(totals.size(), 15) << nlohmann::json(totals);
 }
 
+// Under this seed two kill loops run at once, and their workers take a new name each time.
+TEST_F(TrainerSimulation, SteadyWorkersArePreferredWhenAllAreOnProbation) {
+  EXPECT_THAT(Simulate(1551).violations, ::testing::IsEmpty());
+}
+
 TEST_F(TrainerSimulation, SeedDecidesTheWholeStory) {
   for (std::uint64_t seed = 1; seed <= 5; ++seed) EXPECT_EQ(Simulate(seed).story, Simulate(seed).story);
 }

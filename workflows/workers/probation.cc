@@ -79,6 +79,13 @@ TimePoint ProbationEnd(const v1::PooledWorker& entry) {
   return FromMillis(entry.joined_time_ms()) + ProbationFor(entry.earlier_losses());
 }
 
+bool HasOutlivedTheLost(const v1::WorkerPoolState& state, const v1::PooledWorker& entry, TimePoint now) {
+  const auto record = std::ranges::find(state.losses(), std::string(), &v1::LossRecord::name);
+  return record != state.losses().end() && entry.joined_time_ms() <= record->joined_time_ms() &&
+         now - FromMillis(entry.joined_time_ms()) >=
+             std::max(kFirstProbation, Duration(2 * record->held_ms()));
+}
+
 std::string DescribeProbation(const v1::PooledWorker& entry) {
   const v1::LossRecord& record = entry.earlier_losses();
   return std::format(

@@ -19,6 +19,9 @@ void ApplyLosses(const v1::WorkerPoolState& state, v1::PooledWorker& entry);
 
 // Until then, the worker gets layers only if the run cannot do without it.
 TimePoint ProbationEnd(const v1::PooledWorker& entry);
+// Whether the worker has stayed up while newer ones came and were lost. If the run must use workers that are
+// on probation, it takes these first.
+bool HasOutlivedTheLost(const v1::WorkerPoolState& state, const v1::PooledWorker& entry, TimePoint now);
 std::string DescribeProbation(const v1::PooledWorker& entry);
 
 }  // namespace swarmflow::training

@@ -251,13 +251,16 @@ std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, Ti
     const bool on_probation = now < ProbationEnd(entry);
     const bool was_lost = on_probation && !entry.earlier_losses().name().empty();
     if (entry.status() == Entry::FIT && !on_probation) choices[0].push_back(candidate);
-    if (entry.status() == Entry::FIT && !was_lost) choices[1].push_back(candidate);
+    if (entry.status() == Entry::FIT && !was_lost) {
+      if (!on_probation || HasOutlivedTheLost(state_, entry, now)) choices[1].push_back(candidate);
+      choices[2].push_back(candidate);
+    }
     choices[kEveryUsableWorker].push_back(candidate);
     // The earlier process may have been killed for its memory.
     if (was_lost)
       candidate.memory_bytes =
           std::min(candidate.memory_bytes, entry.earlier_losses().planned_bytes() / 3 * 2);
-    choices[2].push_back(candidate);
+    choices[3].push_back(candidate);
   }
   return choices;
 }

@@ -71,7 +71,7 @@ class WorkerPool {
   // The sets of workers to make a plan from, the most trusted first.
   [[nodiscard]] std::vector<std::vector<Candidate>> Choices(const Config& config, TimePoint now) const;
   // The index of the largest of those sets. Any set after it is a single worker that the others cannot reach.
-  static constexpr std::size_t kEveryUsableWorker = 3;
+  static constexpr std::size_t kEveryUsableWorker = 4;
 
   // The connected workers that have no layers, each with the reason. With `any_kind`, a kind of arithmetic is
   // none.
