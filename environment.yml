@@ -6,7 +6,8 @@ channels:
 dependencies:
   # Libraries
   - libtorch=2.14.*=cpu*
-  - libgrpc=1.83
+  - libgrpc=1.82 # opentelemetry-cpp has no build for a later one.
+  - libopentelemetry-cpp=1.27
   - libprotobuf=7.35
   - libpqxx=8.0
   - nlohmann_json=3.12

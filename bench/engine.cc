@@ -1,16 +1,14 @@
 #include "bench/engine.h"
 
-#include <fcntl.h>
-
 #include <atomic>
 #include <cmath>
 #include <future>
+#include <regex>
 #include <thread>
 
 #include "common/metrics.h"
 #include "common/program/stop_signal.h"
 #include "common/random.h"
-#include "server/postgres/private_postgres.h"
 
 namespace swarmflow::bench {
 namespace {
@@ -32,8 +30,9 @@ void ServeAs(const std::string& role, int count, const std::string& address) {
   std::vector<std::jthread> threads;
   for (int i = 0; i < count; ++i) {
     threads.emplace_back([&](const std::stop_token& stop) {
-      Worker worker(Client({.address = address}), {.task_queue = kQueue});
-      (role == "workflows" ? RegisterWorkflows : RegisterActivities)(worker);
+      Worker worker(Client({.address = address}), {.task_queue = role == "local" ? kLocalQueue : kQueue});
+      if (role != "activities") RegisterWorkflows(worker);
+      if (role != "workflows") RegisterActivities(worker);
       worker.Run(stop);
     });
   }
@@ -42,13 +41,44 @@ void ServeAs(const std::string& role, int count, const std::string& address) {
   for (std::jthread& thread : threads) thread.request_stop();
 }
 
-EngineBench::EngineBench(const fs::path& parent)
-    : folder_(parent), cluster_({.folder = folder_.Path()}), client_(cluster_.MakeClient()) {
-  for (const char* role : {"workflows", "activities"}) workers_.push_back(StartWorkers(role, 1));
+EngineBench::EngineBench(const fs::path& parent, const Options& options)
+    : folder_(parent),
+      queue_(options.local ? kLocalQueue : kQueue),
+      postgres_(folder_.Path()),
+      address_(StartServer(options.database_round_trip)),
+      client_({.address = address_}) {
+  for (const char* role : options.local ? std::vector{"local"} : std::vector{"workflows", "activities"})
+    workers_.push_back(StartWorkers(role, 1));
   Run(kChain, 30);
   Run(kFanOut, 100);
   RunMany(64);
   std::ignore = TakeCalls();
+}
+
+std::string EngineBench::StartServer(std::chrono::microseconds database_round_trip) {
+  const fs::path program = SiblingProgram("swarmflow-server");
+  const fs::path log = folder_.Path() / "server.log";
+  std::string url = postgres_.Url();
+  if (const ProgramOutput migrated = RunProgram({program, "migrate", "--db", url}); migrated.status != 0)
+    throw std::runtime_error(migrated.errors);
+  std::smatch found;
+  if (database_round_trip.count() > 0 && std::regex_search(url, found, std::regex("host=(\\S+)")))
+    url +=
+        " host=" + proxy_.emplace(folder_.Path() / "proxy", found.str(1), database_round_trip).SocketFolder();
+  server_ = std::make_unique<Process>(
+      ProcessOptions{.command = {program, "start", "--db", url, "--listen", "127.0.0.1:0"},
+                     .errors = log,
+                     .environment = {"SWARMFLOW_LOG=info"}});
+  while (!server_->WaitFor(Duration(10))) {
+    const std::string text = fs::exists(log) ? ReadFile(log) : "";
+    if (std::regex_search(text, found, std::regex("listening on ([0-9.:]+)"))) return found.str(1);
+  }
+  throw std::runtime_error(std::string(ErrorIn(ReadFile(log))));
+}
+
+double EngineBench::ServerCpuMs() const {
+  return TreeCpuMs(server_->Id()) +
+         TreeCpuMs(std::stoi(ReadFile(folder_.Path() / "postgres/data/postmaster.pid")));
 }
 
 Figures EngineBench::Measure(const std::string& name) {
@@ -57,7 +87,7 @@ Figures EngineBench::Measure(const std::string& name) {
   // Each transaction that writes takes the next number.
   const auto commits = [&] { return std::stod(Sql("SELECT pg_snapshot_xmax(pg_current_snapshot())")); };
   const double commits_before = commits();
-  const double cpu_before = TreeCpuMs(cluster_.Server().Id());
+  const double cpu_before = ServerCpuMs();
   const Stopwatch watch;
   std::string id;
   if (name == "many") {
@@ -66,7 +96,7 @@ Figures EngineBench::Measure(const std::string& name) {
     id = Run(name == "chain" ? kChain : name == "fanout" ? kFanOut : kPipeline, size);
   }
   const double seconds = watch.Seconds();
-  const double cpu_ms = TreeCpuMs(cluster_.Server().Id()) - cpu_before;
+  const double cpu_ms = ServerCpuMs() - cpu_before;
   const double commit_count = commits() - commits_before;
   const std::vector<double> calls = TakeCalls();
 
@@ -96,25 +126,21 @@ Figures EngineBench::Measure(const std::string& name) {
 
 std::string EngineBench::Run(Workflow<void(int)> workflow, int size) const {
   std::string id = MakeUuid();
-  client_.Await(client_.Start(workflow, size, {.id = id, .task_queue = kQueue}));
+  client_.Await(client_.Start(workflow, size, {.id = id, .task_queue = queue_}));
   return id;
 }
 
 std::unique_ptr<Process> EngineBench::StartWorkers(const std::string& role, int count) const {
   return std::make_unique<Process>(
       ProcessOptions{.command = {SiblingProgram("swarmflow-bench"), "--serve", role, "--count",
-                                 std::to_string(count), "--address", cluster_.ServerAddress()},
-                     .errors = cluster_.LogOf(role),
+                                 std::to_string(count), "--address", address_},
+                     .errors = folder_.Path() / (role + ".log"),
                      .death_signal = SIGTERM});
 }
 
 std::string EngineBench::Sql(const std::string& statement) const {
-  // The socket's path must be short, however deep the folder lies.
-  const Descriptor data(cluster_.ServerFolder() / "postgres/data", O_PATH);
-  const std::string url = std::format(
-      "host=/proc/{}/fd/{} hostaddr='' port=5432 user=swarmflow dbname=postgres", getpid(), data.Get());
-  const ProgramOutput result =
-      RunProgram({server::PostgresProgram("psql"), "-XAt", "--dbname", url, "--command", statement});
+  const ProgramOutput result = RunProgram(
+      {server::PostgresProgram("psql"), "-XAt", "--dbname", postgres_.Url(), "--command", statement});
   if (result.status != 0) throw std::runtime_error(result.errors);
   return result.output;
 }
@@ -131,7 +157,7 @@ void EngineBench::RunMany(int count) const {
 }
 
 std::vector<double> EngineBench::TakeCalls() const {
-  return client_.Await(client_.Start(kTakeCallTimes, {.id = MakeUuid(), .task_queue = kQueue}));
+  return client_.Await(client_.Start(kTakeCallTimes, {.id = MakeUuid(), .task_queue = queue_}));
 }
 
 }  // namespace swarmflow::bench

@@ -1,8 +1,9 @@
 #pragma once
 
+#include "bench/delay_proxy.h"
 #include "bench/figures.h"
 #include "bench/workloads.h"
-#include "cli/local/local_cluster.h"
+#include "server/postgres/private_postgres.h"
 
 namespace swarmflow::bench {
 
@@ -10,7 +11,13 @@ namespace swarmflow::bench {
 // are separate processes, and every commit is synced.
 class EngineBench {
  public:
-  explicit EngineBench(const fs::path& parent);
+  struct Options {
+    bool local = false;  // One worker runs the workflows, and their activities as local ones.
+    std::chrono::microseconds database_round_trip{};
+  };
+
+  explicit EngineBench(const fs::path& parent) : EngineBench(parent, {}) {}
+  EngineBench(const fs::path& parent, const Options& options);
 
   // "chain", "fanout", "many" or "pipeline".
   Figures Measure(const std::string& name);
@@ -25,12 +32,19 @@ class EngineBench {
   [[nodiscard]] const Client& GetClient() const { return client_; }
 
  private:
+  // Returns the server's address.
+  std::string StartServer(std::chrono::microseconds database_round_trip);
+  [[nodiscard]] double ServerCpuMs() const;
   // Workflows of 3 activities, 64 at a time.
   void RunMany(int count) const;
   [[nodiscard]] std::vector<double> TakeCalls() const;
 
   ScratchFolder folder_;
-  cli::LocalCluster cluster_;
+  const char* queue_;
+  server::PrivatePostgres postgres_;
+  std::optional<DelayProxy> proxy_;
+  std::unique_ptr<Process> server_;
+  std::string address_;
   Client client_;
   std::vector<std::unique_ptr<Process>> workers_;
 };

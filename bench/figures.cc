@@ -26,6 +26,11 @@ Figures Medians(int runs, const std::function<Figures(int run)>& measure) {
   return medians;
 }
 
+double RatioOf(const std::string& name, double ours, double theirs) {
+  const bool more_is_better = name.ends_with("_per_s") || name.ends_with("_per_second");
+  return more_is_better ? ours / theirs : theirs / ours;
+}
+
 void AddPeer(Figures& ours, const fs::path& script, const std::string& peer, const std::string& workload,
              const std::vector<std::string>& names) {
   if (script.empty()) return;
@@ -39,10 +44,8 @@ void AddPeer(Figures& ours, const fs::path& script, const std::string& peer, con
   if (theirs.contains("other_cores_busy"))
     ours[peer + ".other_cores_busy"] = theirs["other_cores_busy"].get<double>();
   for (const std::string& name : names) {
-    const double ratio = ours.at(name).get<double>() / theirs.at(name).get<double>();
-    const bool more_is_better = name.ends_with("_per_s") || name.ends_with("_per_second");
     ours[peer + '.' + name] = theirs[name].get<double>();
-    ours[peer + '.' + name + ".ratio"] = more_is_better ? ratio : 1 / ratio;
+    ours[peer + '.' + name + ".ratio"] = RatioOf(name, ours.at(name), theirs.at(name));
   }
 }
 

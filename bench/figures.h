@@ -14,6 +14,9 @@ using Figures = nlohmann::ordered_json;
 // Measures `runs` times, and gives the median of each number that the first run has.
 Figures Medians(int runs, const std::function<Figures(int run)>& measure);
 
+// How many times as good as `theirs` our value of that figure is.
+double RatioOf(const std::string& name, double ours, double theirs);
+
 // Runs a peer from bench/peers, and adds its figure `name` to ours as `PEER.name`, with the ratio by which
 // ours is better as `PEER.name.ratio`. Without a script it does nothing, and if the peer fails it only warns.
 void AddPeer(Figures& ours, const fs::path& script, const std::string& peer, const std::string& workload,

@@ -1,5 +1,6 @@
 // Measures the engine and training, each on a server of its own. docs/benchmarks.md has the method.
 
+#include <cmath>
 #include <iostream>
 
 #include "bench/engine.h"
@@ -15,6 +16,7 @@ struct BenchFlags {
   std::vector<std::string> names;
   int runs = 5;
   fs::path peers;
+  double database_delay_ms = 0;
   fs::path plot;
   fs::path parent = ".";
   std::string output = "text";
@@ -29,16 +31,25 @@ std::vector<std::string> DefaultNames() {
           "smollm2-full"};
 }
 
-Figures MeasureEngine(const fs::path& folder, const std::string& name, const fs::path& peers) {
+Figures MeasureEngine(const fs::path& folder, const std::string& name, const BenchFlags& flags) {
   const std::map<std::string, std::vector<std::string>> compared = {
       {"chain", {"p50_ms"}},
       {"fanout", {"activities_per_s"}},
       {"many", {"workflows_per_s"}},
       {"pipeline", {"s_per_step", "server_cpu_ms_per_activity"}}};
-  const auto measure = [&] { return EngineBench(folder).Measure(name); };
+  const auto round_trip = std::chrono::microseconds(std::llround(1000 * flags.database_delay_ms));
+  const auto measure = [&](bool local = false) {
+    return EngineBench(folder, {local, round_trip}).Measure(name);
+  };
+  const std::string& figure = compared.at(name).front();
   Figures figures = measure();
-  AddPeer(figures, peers, "restate-call", name, compared.at(name));
-  if (name == "pipeline") AddPeer(figures, peers, "restate-run", name, {"s_per_step"});
+  const Figures local = measure(/*local=*/true);
+  for (const std::string& each : {figure, std::string("commits_per_activity")})
+    figures["local." + each] = local.at(each);
+  for (const char* peer : {"restate-run", "restate-call", "temporal-eager"})
+    AddPeer(figures, flags.peers, peer, name, compared.at(name));
+  if (const std::string theirs = "restate-run." + figure; figures.contains(theirs))
+    figures["local." + theirs + ".ratio"] = RatioOf(figure, local.at(figure), figures[theirs]);
   if (name == "chain") AddSlowDisk(figures, "p50_ms", measure);
   return figures;
 }
@@ -50,7 +61,7 @@ Figures MeasureNamed(const BenchFlags& flags, const std::string& name) {
   if (name == "straggler") return MeasureStraggler(folder);
   if (name.starts_with("growth")) return MeasureGrowth(folder, name, flags.runs);
   return Medians(flags.runs, [&](int run) {
-    if (!name.contains('-')) return MeasureEngine(folder, name, flags.peers);
+    if (!name.contains('-')) return MeasureEngine(folder, name, flags);
     if (name.starts_with("gpt2") || name.starts_with("smollm2"))
       return MeasureTransformer(folder, name, flags.peers);
     // A step of swarm-jax takes seconds, so one run shows what a few milliseconds do to it.
@@ -78,9 +89,9 @@ void MeasureAll(const BenchFlags& flags) {
     for (const auto& [key, value] : figures.items()) {
       if (!key.ends_with(".ratio")) continue;
       const bool of_cpu = key.contains("cpu");
-      ratios.emplace_back(
-          std::format("{}{} against {}", name, of_cpu ? ", server CPU," : "", key.substr(0, key.find('.'))),
-          value.get<double>());
+      ratios.emplace_back(std::format("{}{} against {}", name, of_cpu ? ", server CPU," : "",
+                                      key.substr(0, key.rfind('.', key.rfind('.') - 1))),
+                          value.get<double>());
     }
   }
   if (!flags.plot.empty() && !ratios.empty())
@@ -106,6 +117,9 @@ int BenchMain(int argc, char** argv) {
       ->capture_default_str();
   app.add_option("--peers", flags.peers,
                  "The script that runs the peers; ./dev gives it once they are installed");
+  app.add_option("--database-delay", flags.database_delay_ms,
+                 "Milliseconds to add to each round trip between the engine's server and PostgreSQL")
+      ->check(CLI::Range(0.0, 1000.0));
   app.add_option("--dir", flags.parent, "Where to put the database for the time; use a real disk");
   app.add_option("--plot", flags.plot,
                  "Where to write an SVG of the ratios to the peers, or else of the runs of `faults`");

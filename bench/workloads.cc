@@ -11,7 +11,8 @@ constexpr Activity<std::string(std::string)> kEcho{"Echo"};
 constexpr Activity<std::vector<double>()> kReadCallTimes{"ReadCallTimes"};
 
 Future<std::string> Echo(WorkflowContext& context) {
-  return context.Execute(kEcho, std::string(100, 'x'), {.start_to_close = 60s});
+  return context.Execute(kEcho, std::string(100, 'x'),
+                         {.start_to_close = 60s, .local = context.Info().task_queue == kLocalQueue});
 }
 
 Task<> Chain(WorkflowContext& context, int length) {

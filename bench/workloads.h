@@ -9,6 +9,8 @@
 namespace swarmflow::bench {
 
 inline constexpr const char* kQueue = "bench";
+// The workflows of this queue ask for their activities to be local.
+inline constexpr const char* kLocalQueue = "local";
 
 // That many activities, one after another.
 inline constexpr Workflow<void(int)> kChain{"Chain"};

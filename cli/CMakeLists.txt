@@ -7,5 +7,6 @@ swarmflow_program(swarmctl
   SOURCES
     engine/cluster_commands.cc completion.cc train/data_commands.cc flags.cc main.cc output/output.cc engine/schedule_commands.cc train/train_check.cc
     train/train_commands.cc train/train_flags.cc train/train_metrics.cc train/train_results.cc train/train_steering.cc train/worker_count.cc
+    engine/activity_commands.cc engine/build_commands.cc engine/bulk_commands.cc engine/queue_commands.cc
     engine/workflow_actions.cc engine/workflow_commands.cc engine/workflow_views.cc
   LINKS common_cli train_tools)

@@ -14,6 +14,10 @@ void AddSteeringCommands(CLI::App& train, const Globals& globals);
 void AddResultCommands(CLI::App& train, const Globals& globals);
 void AddDataCommands(CLI::App& app, const Globals& globals);
 void AddWorkflowCommands(CLI::App& app, const Globals& globals);
+void AddActivityCommands(CLI::App& app, const Globals& globals);
+void AddBulkCommands(CLI::App& app, const Globals& globals);
+void AddQueueCommands(CLI::App& app, const Globals& globals);
+void AddBuildCommands(CLI::App& app, const Globals& globals);
 void AddScheduleCommands(CLI::App& app, const Globals& globals);
 void AddClusterCommands(CLI::App& app, const Globals& globals);
 void AddCompletionCommand(CLI::App& app);
@@ -34,6 +38,20 @@ inline std::string Examples(const std::vector<std::string>& commands) {
   std::string text = "EXAMPLES:";
   for (const std::string& command : commands) text += "\n  swarmctl " + command;
   return text;
+}
+
+inline CLI::App* AddGroup(CLI::App& app, const char* name, const char* help,
+                          const std::vector<std::string>& examples) {
+  return app.add_subcommand(name, help)->require_subcommand(1)->footer(Examples(examples));
+}
+
+// Gives a function that adds commands to a group, all of which read into `flags`.
+template <class Flags>
+auto CommandAdder(const Globals& globals, const std::shared_ptr<Flags>& flags) {
+  return [&globals, flags](CLI::App* group, const char* name, const char* help,
+                           void (*run)(const Globals&, const Flags&)) {
+    return group->add_subcommand(name, help)->callback([&globals, flags, run] { run(globals, *flags); });
+  };
 }
 
 }  // namespace swarmflow::cli

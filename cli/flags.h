@@ -26,6 +26,18 @@ void AddTime(CLI::App& command, const std::string& names, std::optional<TimePoin
 void AddPairs(CLI::App& command, const std::string& names, std::map<std::string, std::string>& pairs,
               const std::string& help);
 
+// A number, or a time as AddTime takes it. Throws a usage error that names `flag`.
+TypedValue ParseTypedValue(const std::string& text, const std::string& flag);
+
+// Adds the flags that select runs, apart from those whose names the command has already.
+void AddFilterFlags(CLI::App& command, RunFilter& filter);
+inline constexpr const char* kOtherIdFlags = "--workflow_id,--workflow-id,--wid";
+inline constexpr const char* kFilterGroup = "Filters";
+
+// How many items a list shows unless it is told. Whatever reads a pipe takes the list for the whole, so that
+// has no limit.
+std::size_t ListLimit(std::optional<std::size_t> asked_for, std::size_t on_terminal);
+
 // `choices` are in the order of the enum's values.
 template <class Enum>
 void AddChoice(CLI::App& command, const std::string& names, Enum& value,
@@ -57,6 +69,7 @@ struct StartFlags {
   StartOptions options;
   std::optional<std::uint32_t> max_attempts;
   std::map<std::string, std::string> memo;
+  std::map<std::string, std::string> typed_attributes;
 };
 
 }  // namespace swarmflow::cli

@@ -28,7 +28,11 @@ int main(int argc, char** argv) {
   cli::AddTrainCommands(app, globals);
   cli::AddDataCommands(app, globals);
   cli::AddWorkflowCommands(app, globals);
+  cli::AddActivityCommands(app, globals);
+  cli::AddBulkCommands(app, globals);
   cli::AddScheduleCommands(app, globals);
+  cli::AddQueueCommands(app, globals);
+  cli::AddBuildCommands(app, globals);
   cli::AddClusterCommands(app, globals);
   cli::AddCompletionCommand(app);
   if (argc > 1 && argv[1] == std::string_view("__complete")) {

@@ -1,5 +1,4 @@
 # `cmake --install` gives the programs, and find_package(swarmflow).
-include(CMakePackageConfigHelpers)
 
 # The first four are public. The rest are what they link, under names that may change.
 set(libraries sdk testing training worker
@@ -14,12 +13,9 @@ endforeach()
 set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS ${programs} COMPONENT programs)
 install(TARGETS ${libraries} EXPORT swarmflow ARCHIVE DESTINATION lib)
-install(EXPORT swarmflow NAMESPACE swarmflow:: FILE swarmflow-targets.cmake DESTINATION lib/cmake/swarmflow)
+include(cmake/package_config.cmake)
+install(FILES cmake/FindLibTorch.cmake DESTINATION lib/cmake/swarmflow)
 
-configure_file(cmake/swarmflow-config.cmake.in swarmflow-config.cmake @ONLY)
-write_basic_package_version_file(swarmflow-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/swarmflow-config.cmake ${PROJECT_BINARY_DIR}/swarmflow-config-version.cmake
-  cmake/FindLibTorch.cmake DESTINATION lib/cmake/swarmflow)
 swarmflow_python_programs(installed [[$SWARMFLOW_PROGRAMS/../share/swarmflow/python]])
 install(PROGRAMS ${PROJECT_BINARY_DIR}/installed/swarmflow-check-host ${PROJECT_BINARY_DIR}/installed/swarmflow-data
   DESTINATION bin COMPONENT programs)

@@ -22,7 +22,9 @@ endfunction()
 
 swarmflow_precompiled(core nlohmann_json::nlohmann_json spdlog::spdlog protobuf::libprotobuf)
 swarmflow_precompiled(grpc precompiled_core_uses gRPC::grpc++)
-swarmflow_precompiled(torch torch)
+if(TARGET torch)
+  swarmflow_precompiled(torch torch)
+endif()
 
 function(swarmflow_configure name)
   cmake_parse_arguments(ARG "" "PRECOMPILED" "SOURCES;LINKS" ${ARGN})

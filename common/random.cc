@@ -22,6 +22,11 @@ std::string MakeUuid(TimePoint now, const RandomSource& random) {
                      high & 0xfff, 0x8000 | (high >> 50), low >> 16);
 }
 
+TimePoint TimeOfUuid(std::string_view uuid) {
+  if (!IsUuid(uuid)) return {};
+  return FromMillis(std::stoll(std::format("{}{}", uuid.substr(0, 8), uuid.substr(9, 4)), nullptr, 16));
+}
+
 bool IsUuid(std::string_view text) {
   constexpr std::string_view kShape = "00000000-0000-0000-0000-000000000000";
   if (text.size() != kShape.size()) return false;

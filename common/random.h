@@ -18,6 +18,9 @@ std::uint64_t SystemRandom();
 std::string MakeUuid(TimePoint now, const RandomSource& random);
 inline std::string MakeUuid() { return MakeUuid(WallClock(), SystemRandom); }
 
+// The time that MakeUuid was given, or 1970 for text that is no UUID.
+TimePoint TimeOfUuid(std::string_view uuid);
+
 bool IsUuid(std::string_view text);
 
 }  // namespace swarmflow

@@ -1,13 +1,20 @@
 swarmflow_library(history
   SOURCES
-    machine/operations/activities.cc machine/commands.cc machine/operations/cron.cc machine/describe.cc machine/lifecycle.cc
-    machine/operations/messages.cc machine/offers.cc machine/reset.cc machine/operations/retry.cc machine/run.cc machine/operations/timers.cc
+    cache/backlog.cc cache/committer.cc cache/eviction.cc cache/outbox.cc cache/workflows.cc
+    handlers/bulk_operations.cc handlers/deliveries.cc handlers/mutations.cc handlers/queries.cc handlers/reads.cc
+    handlers/requests.cc handlers/schedules.cc handlers/tasks.cc handlers/updates.cc
+    machine/commands.cc machine/describe.cc machine/lifecycle.cc machine/offers.cc machine/reset.cc machine/run.cc
     machine/transition.cc machine/validate.cc machine/workflow_task.cc
-    cache/backlog.cc cache/committer.cc cache/eviction.cc handlers/mutations.cc cache/outbox.cc handlers/queries.cc handlers/reads.cc handlers/requests.cc handlers/schedules.cc service.cc handlers/tasks.cc
-    handlers/updates.cc cache/workflows.cc
+    machine/operations/activities.cc machine/operations/attempts.cc machine/operations/crashes.cc machine/operations/cron.cc
+    machine/operations/messages.cc machine/operations/retry.cc machine/operations/steering.cc machine/operations/timers.cc
+    service.cc
   LINKS common engine_messages)
 
-swarmflow_library(history_memory SOURCES memory/store.cc LINKS history)
+swarmflow_library(history_memory SOURCES memory/filter.cc memory/store.cc LINKS history)
+
+if(SWARMFLOW_SDK_ONLY)
+  return()
+endif()
 
 swarmflow_library(history_postgres
   SOURCES

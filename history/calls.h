@@ -11,6 +11,12 @@ WorkflowKey KeyOf(const Request& request) {
   return {request.namespace_(), request.workflow_id()};
 }
 
+// How long a call that has `wait_ms` is held.
+template <class Request>
+Duration WaitOf(const Request& request, Duration long_poll) {
+  return request.wait_ms() > 0 ? std::min(long_poll, Duration(request.wait_ms())) : long_poll;
+}
+
 // Answers with the first error, if there is one.
 template <class T>
 bool Rejected(Reply<T>& reply, std::initializer_list<Result<>> checks) {

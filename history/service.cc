@@ -20,13 +20,17 @@ Service::Service(Loop& loop, Store& store, Dispatcher& dispatcher, MessageRouter
       tasks_(loop, committer_, workflows_),
       mutations_(loop, store, committer_, requests_, workflows_, options.long_poll),
       reads_(loop, store, committer_, workflows_, options.long_poll),
-      schedules_(loop, store, committer_, requests_, outbox_, options.random) {}
+      schedules_(loop, store, committer_, requests_, outbox_, options.random),
+      bulk_operations_(loop, store, committer_, requests_, outbox_, options.find_unserved) {}
 
 void Service::Recover(Callback<> done) {
-  // The store calls back in this order, so no receipt finds its schedule missing, and no new message
+  // The store calls back in this order, so no receipt finds its sender missing, and no new message
   // overtakes a stored one.
   store_.LoadSchedules([this](std::vector<pb::Schedule> stored) {
     for (pb::Schedule& schedule : stored) schedules_.Resume(std::move(schedule));
+  });
+  store_.LoadOpenBulkOperations([this](std::vector<pb::BulkOperation> stored) {
+    for (pb::BulkOperation& operation : stored) bulk_operations_.Resume(std::move(operation));
   });
   store_.LoadMessages([this](std::vector<pb::Message> stored) {
     for (pb::Message& message : stored) outbox_.Resume(std::move(message));
@@ -48,7 +52,11 @@ void Service::Expire(const std::string& space, TimePoint before, Callback<> done
 }
 
 void Service::Deliver(const pb::Message& message, Reply<pb::RunReference> reply) {
-  courier_(message, std::move(reply));
+  if (schedules_.StillWants(message)) {
+    courier_(message, std::move(reply));
+  } else {
+    reply(Refuse(Code::kNotFound, "the schedule has been deleted"));
+  }
 }
 
 void Service::Acknowledge(const pb::Message& message, Result<pb::RunReference> receipt, Callback<> staged) {
@@ -56,7 +64,11 @@ void Service::Acknowledge(const pb::Message& message, Result<pb::RunReference> r
     mutations_.Acknowledge(message, std::move(receipt), std::move(staged));
     return;
   }
-  schedules_.Acknowledge(message, receipt);
+  if (message.has_bulk()) {
+    bulk_operations_.Acknowledge(message, receipt);
+  } else {
+    schedules_.Acknowledge(message, receipt);
+  }
   staged();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "history/cache/backlog.h"
+#include "history/handlers/bulk_operations.h"
 #include "history/handlers/mutations.h"
 #include "history/handlers/reads.h"
 #include "history/handlers/schedules.h"
@@ -14,6 +15,7 @@ struct ServiceOptions {
   Duration long_poll = std::chrono::seconds(10);
   // Empty keeps every workflow in memory.
   std::optional<CacheLimits> cache = CacheLimits();
+  UnservedFinder find_unserved;  // The router sets it.
 };
 
 // The history service: its parts, put together on one store.
@@ -25,7 +27,8 @@ class Service final : public TaskSource, private Outbox::Sender {
   Service(Loop& loop, Store& store, Dispatcher& dispatcher, MessageRouter courier,
           const ServiceOptions& options);
 
-  // Loads the stored schedules, messages and runs, and then calls `done`. Calls may come only after that.
+  // Loads the stored schedules, bulk operations, messages and runs, and then calls `done`. Calls may come
+  // only after that.
   void Recover(Callback<> done);
 
   // Passes a client's call to the part that has a handler for it.
@@ -35,6 +38,8 @@ class Service final : public TaskSource, private Outbox::Sender {
       mutations_.Handle(request, std::move(reply));
     } else if constexpr (requires { reads_.Handle(request, std::move(reply)); }) {
       reads_.Handle(request, std::move(reply));
+    } else if constexpr (requires { request.operation_id(); }) {
+      bulk_operations_.Handle(request, std::move(reply));
     } else {
       schedules_.Handle(request, std::move(reply));
     }
@@ -64,6 +69,7 @@ class Service final : public TaskSource, private Outbox::Sender {
   Mutations mutations_;
   Reads reads_;
   Schedules schedules_;
+  BulkOperations bulk_operations_;
 };
 
 }  // namespace swarmflow::history

@@ -15,7 +15,6 @@ namespace swarmflow::history {
 struct RunRow {
   pb::RunSummary summary;
   std::int64_t generation = 0;
-  std::string chain_id;
   TimePoint wake_time;
 };
 
@@ -47,6 +46,7 @@ struct Batch {
   std::vector<pb::Message> sent;
   std::map<std::string, WorkflowKey> delivered;                  // Message ids, with their senders.
   std::map<WorkflowKey, std::optional<pb::Schedule>> schedules;  // An empty value deletes the schedule.
+  std::map<WorkflowKey, pb::BulkOperation> bulk_operations;
 
   // Set when an answer waits for confirmation that the shard lease is in force, even with nothing to write.
   bool confirm = false;
@@ -54,7 +54,7 @@ struct Batch {
   [[nodiscard]] bool Empty() const { return !confirm && WritesNothing(); }
   [[nodiscard]] bool WritesNothing() const {
     return runs.empty() && deleted_workflows.empty() && requests.empty() && sent.empty() &&
-           delivered.empty() && schedules.empty();
+           delivered.empty() && schedules.empty() && bulk_operations.empty();
   }
 };
 
@@ -67,6 +67,16 @@ struct RunFilter {
   WorkflowKey key;
   std::string run_id;
   std::string chain_id;
+};
+
+struct Loaded {
+  std::optional<Run> run;
+  bool has_requests = false;  // Whether any answer is stored for the workflow id.
+};
+
+struct ParkedRun {
+  WorkflowKey key;
+  int tasks = 0;
 };
 
 struct ListPosition {
@@ -85,17 +95,22 @@ class Store {
  public:
   virtual ~Store() = default;
 
-  // These take effect, and call back, in the order of the calls.
+  // These take effect, and call back, in the order of the calls. The one exception is that a Load or a
+  // FindRequest may overtake other reads, so as to share a round trip with the one before it.
   virtual void Commit(Batch batch, Callback<> done) = 0;
-  virtual void Load(RunFilter filter, Callback<std::optional<Run>> done) = 0;
+  virtual void Load(RunFilter filter, Callback<Loaded> done) = 0;
   virtual void FindRequest(RequestKey key, Callback<std::optional<pb::Answer>> done) = 0;
   // The workflows with a wake time in [from, to].
   virtual void FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) = 0;
-  // Parked runs that wait on the queue, the oldest first.
-  virtual void FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) = 0;
+  virtual void FindParkedClasses(QueueKey queue, std::uint32_t count,
+                                 Callback<std::vector<TaskClass>> done) = 0;
+  // Parked runs that wait with tasks of the class, the oldest first.
+  virtual void FindParked(TaskClass task_class, std::uint32_t count,
+                          Callback<std::vector<ParkedRun>> done) = 0;
   // Loads the undelivered messages, in the order in which they were sent.
   virtual void LoadMessages(Callback<std::vector<pb::Message>> done) = 0;
   virtual void LoadSchedules(Callback<std::vector<pb::Schedule>> done) = 0;
+  virtual void LoadOpenBulkOperations(Callback<std::vector<pb::BulkOperation>> done) = 0;
 
   // These see at least every commit that has called back, and do not hold up later ones.
   virtual void ReadHistory(RunFilter filter, std::int64_t after_event_id,
@@ -103,12 +118,18 @@ class Store {
   // Newest first.
   virtual void List(std::string space, pb::ListFilter filter, std::optional<ListPosition> before,
                     std::uint32_t count, Callback<std::vector<pb::RunSummary>> done) = 0;
+  // In the order of their workflow ids, beginning after `after_id`.
+  virtual void ListById(std::string space, pb::ListFilter filter, std::string after_id, std::uint32_t count,
+                        Callback<std::vector<pb::RunSummary>> done) = 0;
   virtual void Count(std::string space, pb::ListFilter filter, Callback<std::int64_t> done) = 0;
   // Runs that closed before a time. Of a workflow's runs, the older come first.
   virtual void FindClosed(std::string space, TimePoint before, std::uint32_t count,
                           Callback<std::vector<RunFilter>> done) = 0;
   virtual void ListSchedules(WorkflowKey from, std::uint32_t count,
                              Callback<std::vector<pb::Schedule>> done) = 0;
+  // The one with the key's id or, if that is empty, the namespace's newest.
+  virtual void ListBulkOperations(WorkflowKey key, std::uint32_t count,
+                                  Callback<std::vector<pb::BulkOperation>> done) = 0;
 };
 
 }  // namespace swarmflow::history

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/contracts/limits.h"
 #include "common/log.h"
 #include "common/metrics.h"
 
@@ -28,16 +29,17 @@ pb::TaskRequest RequestAbout(const Session& session, const pb::TaskToken& token)
 
 }  // namespace
 
-Service::Service(Loop& loop, Histories& source, SessionStore& store, Duration lease,
-                 const std::vector<pb::Registration>& stored)
+Service::Service(Loop& loop, Histories& source, SessionStore& store, Duration lease, const Stored& stored)
     : loop_(loop),
       source_(source),
       store_(store),
       lease_(lease),
-      queues_([this](const QueueKey& queue, bool polled) { source_.SetPolled(queue, polled); }),
-      lease_alarm_(loop) {
-  for (const pb::Registration& registration : stored)
-    sessions_.try_emplace(registration.session(), registration);
+      queues_(sessions_, [this](const QueueKey& queue, bool polled) { source_.SetPolled(queue, polled); }),
+      lease_alarm_(loop),
+      throttle_alarm_(loop) {
+  for (const pb::Registration& registration : stored.sessions)
+    sessions_.try_emplace(registration.session(), loop_, registration);
+  for (const pb::TaskQueueSettings& settings : stored.settings) queues_.Configure(settings);
 }
 
 Service::~Service() {
@@ -79,7 +81,7 @@ void Service::Connect(std::shared_ptr<Link> link, pb::Hello hello) {
     link->Close({Code::kAborted, "the session has ended"});
     return;
   }
-  Session& session = sessions_.try_emplace(id, hello.registration()).first->second;
+  Session& session = sessions_.try_emplace(id, loop_, hello.registration()).first->second;
   DropLink(session, {Code::kUnavailable, "the session has a newer connection"});
   links_[link.get()] = id;
   session.SetLink(std::move(link));
@@ -93,7 +95,7 @@ void Service::AcceptHello(Session& session, const pb::Hello& hello) {
   source_.Forget(session.Id());
   Log({{"worker", session.Registration().name()}})
       .info("worker {} {}", session.Registration().name(), hello.resume() ? "reconnected" : "connected");
-  session.welcomed = true;
+  session.welcomed = session.has_reported_in = true;
   session.expires_after = {};
   Outbox(session, 0).mutable_welcome()->set_lease_ms(lease_.count());
   for (const pb::TaskToken& token : hello.held()) {
@@ -125,7 +127,7 @@ void Service::Receive(const Link& link, pb::FromWorker message) {
   }
   for (pb::Report& report : *message.mutable_reports()) OnReport(session, std::move(report));
   if (message.draining()) TellIfDrained(session);
-  if (message.goodbye()) End(session, "shut down");
+  if (message.goodbye()) End(session, "shut down", &message);
 }
 
 void Service::OnReport(Session& session, pb::Report report) {
@@ -149,13 +151,19 @@ void Service::Disconnect(const Link& link) {
   Session& session = sessions_.at(found->second);
   DropLink(session, {Code::kUnavailable, "the connection closed"});
   session.expires_at = std::min(session.expires_at, loop_.Now() + kReconnectGrace);
+  // An isolated workflow task is the likelier cause, if the worker has died.
+  if (session.IsolationOf(/*workflow=*/true).begun && session.IsolationOf(/*workflow=*/false).begun)
+    EndIsolation(session, /*workflow=*/false);
   // Doing a workflow task twice does no harm, so those go to other workers without waiting for the grace.
-  for (auto next = session.Assignments().begin(); next != session.Assignments().end();) {
-    const pb::TaskToken token = (next++)->second.token;
-    if (!IsWorkflowTask(token)) continue;
-    ReportLoss(session.Space(), session.Id(), token, "its worker's connection closed");
-    Release(session, TaskKey(token));
+  std::vector<std::string> lost;
+  for (const auto& [key, assignment] : session.Assignments()) {
+    if (!IsWorkflowTask(assignment.token)) continue;
+    ReportLoss(session.Space(), session.Id(), assignment.token,
+               std::format("the connection of worker {} closed", session.Registration().name()),
+               BlameForDeath(session, assignment.token));
+    lost.push_back(key);
   }
+  for (const std::string& key : lost) Release(session, key);
 }
 
 void Service::DropLink(Session& session, const Error& reason) {
@@ -166,23 +174,32 @@ void Service::DropLink(Session& session, const Error& reason) {
   session.SetLink(nullptr);
 }
 
-void Service::End(Session& session, std::string_view cause) {
+void Service::End(Session& session, std::string_view cause, const pb::FromWorker* goodbye) {
   const std::string reason = std::format("worker {} {}", session.Registration().name(), cause);
   Log({{"worker", session.Registration().name()}}).info("{}", reason);
   kSessionsEnded.Add({{"cause", std::string(cause)}});
   DropLink(session, {Code::kAborted, "the session has ended"});
   store_.Delete(session.Id());
+  std::set<std::string> begun;
+  if (goodbye != nullptr) begun.insert_range(goodbye->begun().tokens() | std::views::transform(TaskKey));
   auto ended = sessions_.extract(session.Id());
-  for (const auto& [key, assignment] : ended.mapped().Assignments()) {
-    ForgetHolder(ended.mapped(), key);
-    ReportLoss(ended.mapped().Space(), ended.key(), assignment.token, reason);
+  for (const auto& [key, assignment] : session.Assignments()) {
+    ForgetHolder(session, key);
+    ReportLoss(session.Space(), session.Id(), assignment.token, reason,
+               goodbye == nullptr                             ? BlameForDeath(session, assignment.token)
+               : goodbye->has_begun() && !begun.contains(key) ? pb::TaskRequest::UNSTARTED
+                                                              : pb::TaskRequest::INNOCENT);
   }
+  // Its activities no longer count against the queue's limit.
+  queues_.NoteRoom(session);
+  MatchSoon();
 }
 
 void Service::ReportLoss(const std::string& space, SessionId session, const pb::TaskToken& token,
-                         const std::string& reason) {
+                         const std::string& reason, pb::TaskRequest::Blame blame) {
   pb::TaskRequest request = RequestAbout(space, session, token);
   request.set_loss(reason);
+  request.set_blame(blame);
   source_.Ask(std::move(request), [](const pb::TaskReply&) {});
 }
 
@@ -197,7 +214,8 @@ void Service::Offer(pb::TaskOffer offer) {
   if (found == sessions_.end() || found->second.Space() != offer.namespace_() ||
       found->second.Registration().task_queue() != offer.task_queue()) {
     ReportLoss(offer.namespace_(), bound_to, offer.token(),
-               std::format("its worker is gone from task queue '{}'", offer.task_queue()));
+               std::format("its worker is gone from task queue '{}'", offer.task_queue()),
+               pb::TaskRequest::SUSPECT);
     return;
   }
   // Pinned tasks do not count against the slots, because no other worker could take them.
@@ -252,6 +270,7 @@ Session::Assignment& Service::Assign(Session& session, const pb::TaskToken& toke
 void Service::Release(Session& session, const std::string& task_key) {
   ForgetHolder(session, task_key);
   session.Release(task_key);
+  for (const bool workflow : {true, false}) CheckIsolation(session, workflow);
   queues_.NoteRoom(session);
   TellIfDrained(session);
   MatchSoon();
@@ -272,9 +291,18 @@ void Service::MatchSoon() {
   if (std::exchange(match_planned_, true)) return;
   loop_.Defer([this] {
     match_planned_ = false;
-    while (const std::optional<TaskQueues::Match> match = queues_.NextMatch()) {
-      Deliver(*match->session, Assign(*match->session, match->token, /*uses_slot=*/true));
+    const TimePoint was_throttled_until = queues_.ThrottledUntil();
+    while (std::optional<TaskQueues::Match> match = queues_.NextMatch(loop_.Now())) {
+      Session::Assignment& assignment = Assign(*match->session, match->token, /*uses_slot=*/true);
+      assignment.type = std::move(match->type);
+      if (match->isolation > Duration(0)) {
+        Isolate(*match->session, match->token, match->isolation);
+      } else {
+        Deliver(*match->session, assignment);
+      }
     }
+    if (was_throttled_until != kNever || queues_.ThrottledUntil() != kNever)
+      throttle_alarm_.Set(queues_.ThrottledUntil(), [this] { MatchSoon(); });
   });
 }
 
@@ -284,9 +312,14 @@ void Service::Deliver(Session& session, Session::Assignment& assignment) {
   if (!session.welcomed || assignment.delivered ||
       (IsWorkflowTask(assignment.token) && assignment.starts > 0))
     return;
+  if (const Session::Isolation& isolation = session.IsolationOf(IsWorkflowTask(assignment.token));
+      !isolation.task_key.empty() && !isolation.begun && isolation.task_key == TaskKey(assignment.token))
+    return;
   ++assignment.starts;
   pb::TaskRequest request = RequestAbout(session, assignment.token);
   request.set_start(session.Registration().task_queue());
+  request.set_type(assignment.type);
+  request.set_build_id(session.Registration().build_id());
   auto on_reply = [this, id = session.Id(), number = session.link_number, key = TaskKey(assignment.token),
                    asked_for = assignment.number](pb::TaskReply reply) {
     if (Session* same = OnLink(id, number)) OnStartReply(*same, key, asked_for, std::move(reply));
@@ -332,10 +365,46 @@ void Service::AskToStop(const std::string& space, SessionId id) {
     Outbox(found->second, 0).set_stop(true);
 }
 
+void Service::Handle(const pb::QueueStatusRequest& request, Reply<pb::QueueStatus> reply) {
+  if (request.has_update()) {
+    UpdateSettings(request.update(), std::move(reply));
+    return;
+  }
+  AskToStop(request.namespace_(), request.stop_session());
+  pb::QueueStatus status = Status(request.namespace_(), request.task_queue());
+  if (request.with_unserved()) queues_.AddUnserved(request.namespace_(), status);
+  reply(std::move(status));
+}
+
+void Service::UpdateSettings(const pb::UpdateTaskQueueRequest& update, Reply<pb::QueueStatus> reply) {
+  pb::TaskQueueSettings settings = queues_.SettingsOf(update.namespace_(), update.task_queue());
+  if (IsDefault(settings) && queues_.ConfiguredCount() >= kMaxQueuesWithSettings) {
+    reply(Refuse(Code::kFailedPrecondition, "a server may have {} task queues with settings; clear some",
+                 kMaxQueuesWithSettings));
+    return;
+  }
+  if (update.has_builds()) {
+    const pb::BuildRouting before = std::exchange(*settings.mutable_builds(), update.builds());
+    const std::string& current = update.builds().current();
+    settings.mutable_builds()->set_previous(current.empty()               ? ""
+                                            : current == before.current() ? before.previous()
+                                                                          : before.current());
+  }
+  if (update.has_limits()) *settings.mutable_limits() = update.limits();
+  queues_.Configure(settings);
+  MatchSoon();
+  store_.SaveSettings(std::move(settings), [reply = std::move(reply)] mutable { reply({}); });
+}
+
 pb::QueueStatus Service::Status(const std::string& space, const std::string& task_queue) const {
   pb::QueueStatus status;
-  *status.mutable_backlog()->mutable_workflows() = queues_.Describe(space, task_queue, /*workflow=*/true);
-  *status.mutable_backlog()->mutable_activities() = queues_.Describe(space, task_queue, /*workflow=*/false);
+  for (const std::string& name : task_queue.empty() ? queues_.Names(space) : std::set{task_queue}) {
+    pb::DescribeTaskQueueResponse& queue =
+        task_queue.empty() ? *status.add_queues() : *status.mutable_backlog();
+    *queue.mutable_workflows() = queues_.Describe({space, name, /*workflow=*/true});
+    *queue.mutable_activities() = queues_.Describe({space, name, /*workflow=*/false});
+    *queue.mutable_settings() = queues_.SettingsOf(space, name);
+  }
   for (const auto& [id, session] : sessions_) {
     const bool polls = task_queue.empty() || session.Registration().task_queue() == task_queue;
     if (session.Space() != space || !polls) continue;

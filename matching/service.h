@@ -10,12 +10,21 @@
 
 namespace swarmflow::matching {
 
-// Stores sessions across a restart of the server. Failures are handled as in history::Store.
+// Stores sessions and queues' settings across a restart of the server. Failures are handled as in
+// history::Store.
 class SessionStore {
  public:
   virtual ~SessionStore() = default;
   virtual void Save(pb::Registration registration, Callback<> done) = 0;
   virtual void Delete(SessionId session) = 0;
+  // Deletes the row if the settings are the default ones.
+  virtual void SaveSettings(pb::TaskQueueSettings settings, Callback<> done) = 0;
+};
+
+// What a SessionStore holds.
+struct Stored {
+  std::vector<pb::Registration> sessions;
+  std::vector<pb::TaskQueueSettings> settings;
 };
 
 // All the history services, as matching sees them through its feeds (its streams to them).
@@ -32,8 +41,7 @@ class Service {
   using Selection = std::function<bool(const std::string& space, const pb::TaskToken&)>;
 
   // A session ends after `lease` of silence. The sessions in `stored` get a full lease to reconnect.
-  Service(Loop& loop, Histories& source, SessionStore& store, Duration lease,
-          const std::vector<pb::Registration>& stored);
+  Service(Loop& loop, Histories& source, SessionStore& store, Duration lease, const Stored& stored);
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
   ~Service();
@@ -60,10 +68,10 @@ class Service {
   void Receive(const Link& link, pb::FromWorker message);
   void Disconnect(const Link& link);
 
-  // Returns the status of one queue or, if `task_queue` is empty, the workers of every queue.
+  // Carries out the request's orders, and answers once they are durable.
+  void Handle(const pb::QueueStatusRequest& request, Reply<pb::QueueStatus> reply);
+  // Returns the status of one queue or, if `task_queue` is empty, of every queue.
   [[nodiscard]] pb::QueueStatus Status(const std::string& space, const std::string& task_queue) const;
-  // Does nothing unless the session is connected, and of that namespace.
-  void AskToStop(const std::string& space, SessionId id);
   [[nodiscard]] std::size_t Connected() const { return links_.size(); }
   [[nodiscard]] const TaskQueues& Queues() const { return queues_; }
 
@@ -71,9 +79,12 @@ class Service {
   Session* OnLink(SessionId id, std::uint64_t link_number);
   void AcceptHello(Session& session, const pb::Hello& hello);
   void DropLink(Session& session, const Error& reason);
-  void End(Session& session, std::string_view cause);
+  // `goodbye` is the worker's last message, if it has shut down.
+  void End(Session& session, std::string_view cause, const pb::FromWorker* goodbye = nullptr);
   void ReportLoss(const std::string& space, SessionId session, const pb::TaskToken& token,
-                  const std::string& reason);
+                  const std::string& reason, pb::TaskRequest::Blame blame);
+  void AskToStop(const std::string& space, SessionId id);
+  void UpdateSettings(const pb::UpdateTaskQueueRequest& update, Reply<pb::QueueStatus> reply);
   void CheckLeases();
 
   Session::Assignment& Assign(Session& session, const pb::TaskToken& token, bool uses_slot);
@@ -89,6 +100,14 @@ class Service {
   void OnReport(Session& session, pb::Report report);
   pb::ToWorker& Outbox(Session& session, std::size_t bytes);
 
+  // In isolation.cc.
+  void Isolate(Session& session, const pb::TaskToken& token, Duration span);
+  // Call it when the session has one task fewer.
+  void CheckIsolation(Session& session, bool workflow);
+  void BeginIsolated(Session& session, bool workflow);
+  void EndIsolation(Session& session, bool workflow);
+  static pb::TaskRequest::Blame BlameForDeath(Session& session, const pb::TaskToken& token);
+
   Loop& loop_;
   Histories& source_;
   SessionStore& store_;
@@ -103,6 +122,7 @@ class Service {
   TimePoint leases_checked_at_;
 
   Alarm lease_alarm_;
+  Alarm throttle_alarm_;
 };
 
 }  // namespace swarmflow::matching

@@ -4,6 +4,12 @@
 
 namespace swarmflow::matching {
 
+Session::Session(Loop& loop, pb::Registration registration)
+    : registration_(std::move(registration)), workflow_isolation_(loop), activity_isolation_(loop) {
+  std::ranges::sort(*registration_.mutable_workflow_types());
+  std::ranges::sort(*registration_.mutable_activity_types());
+}
+
 Session::Assignment& Session::Assign(const pb::TaskToken& token, bool uses_slot) {
   const auto [entry, added] = assignments_.try_emplace(TaskKey(token), token, ++assignments_made_, uses_slot);
   if (added && uses_slot) ++(IsWorkflowTask(token) ? workflow_tasks_ : activities_);

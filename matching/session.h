@@ -22,10 +22,21 @@ class Session {
     bool uses_slot = false;
     bool delivered = false;  // The task was sent on the current link, or listed in its Hello.
     bool revoked = false;
-    int starts = 0;  // The start requests for this task that await history's reply.
+    std::string type;  // The type by which the session was chosen, if it was.
+    int starts = 0;    // The start requests for this task that await history's reply.
   };
 
-  explicit Session(pb::Registration registration) : registration_(std::move(registration)) {}
+  // A task that may crash workers, and for whose sake the session takes no other of its kind from the queue.
+  struct Isolation {
+    explicit Isolation(Loop& loop) : end(loop) {}
+
+    std::string task_key;  // Empty if there is no such task.
+    Duration span{};
+    bool begun = false;  // Until then, the task waits for the session's others to end.
+    Alarm end;
+  };
+
+  Session(Loop& loop, pb::Registration registration);
 
   [[nodiscard]] const pb::Registration& Registration() const { return registration_; }
   [[nodiscard]] SessionId Id() const { return registration_.session(); }
@@ -36,7 +47,11 @@ class Session {
   [[nodiscard]] std::uint32_t SlotsInUse(bool workflow) const {
     return workflow ? workflow_tasks_ : activities_;
   }
-  [[nodiscard]] bool HasRoom(bool workflow) const { return SlotsInUse(workflow) < Slots(workflow); }
+  [[nodiscard]] bool HasRoom(bool workflow) const {
+    return SlotsInUse(workflow) < Slots(workflow) &&
+           (workflow ? workflow_isolation_ : activity_isolation_).task_key.empty();
+  }
+  Isolation& IsolationOf(bool workflow) { return workflow ? workflow_isolation_ : activity_isolation_; }
 
   Assignment& Assign(const pb::TaskToken& token, bool uses_slot);
   void Release(const std::string& key);
@@ -53,7 +68,8 @@ class Session {
   std::shared_ptr<Link> link;
   // Changes with the link. An answer that was asked for on an earlier link is dropped.
   std::uint64_t link_number = 0;
-  bool welcomed = false;  // The Welcome has been sent on the current link.
+  bool welcomed = false;         // The Welcome has been sent on the current link.
+  bool has_reported_in = false;  // Some link has been welcomed, so the assignments are known.
   bool draining = false;
   TimePoint expires_at;
   // After a server outage, the session lasts at least until this time, unless it reconnects first.
@@ -65,6 +81,8 @@ class Session {
   std::uint64_t assignments_made_ = 0;
   std::uint32_t workflow_tasks_ = 0;
   std::uint32_t activities_ = 0;
+  Isolation workflow_isolation_;
+  Isolation activity_isolation_;
   std::vector<pb::ToWorker> outbox_;
   std::size_t last_message_bytes_ = 0;
 };

@@ -1,5 +1,4 @@
-# The programs, for the CPU. The SDK's libraries are static and tied to their compiler, so they come from
-# `./dev install`.
+# The programs, for the CPU. sdk.yaml has the SDK.
 package:
   name: swarmflow
   version: 0.1.0
@@ -32,7 +31,7 @@ requirements:
     - fmt
     - libabseil
     - libcrc32c 1.1.*
-    - libgrpc 1.83.*
+    - libgrpc 1.82.*
     - libpq 18.*
     - libpqxx 8.0.*
     - libprotobuf 7.35.*

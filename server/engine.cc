@@ -2,7 +2,6 @@
 
 #include "common/text.h"
 #include "history/calls.h"
-#include "server/api/obstacles.h"
 
 namespace swarmflow::server {
 namespace {
@@ -13,20 +12,6 @@ using history::ValidateName;
 Result<> ValidateNamespace(const pb::Namespace& settings) {
   return FirstError({ValidateName("the namespace", settings.name()),
                      history::ValidateDuration("the retention", settings.retention_ms())});
-}
-
-pb::QueueStatusRequest AboutQueue(const std::string& space, const std::string& task_queue) {
-  pb::QueueStatusRequest question;
-  question.set_namespace_(space);
-  question.set_task_queue(task_queue);
-  return question;
-}
-
-void AddBacklog(pb::DescribeTaskQueueResponse::Backlog& to,
-                const pb::DescribeTaskQueueResponse::Backlog& more) {
-  if (to.tasks() == 0 || (more.tasks() > 0 && more.oldest_time_ms() < to.oldest_time_ms()))
-    to.set_oldest_time_ms(more.oldest_time_ms());
-  to.set_tasks(to.tasks() + more.tasks());
 }
 
 }  // namespace
@@ -63,105 +48,6 @@ void Engine::FindNamespace(const std::string& name, Callback<Result<>> done) {
              : Refuse(Code::kNotFound, "there is no namespace '{}'; `swarmctl namespace create` makes one",
                       Abbreviate(name, kMaxNameBytes)));
   });
-}
-
-void Engine::AskQueues(const std::vector<pb::QueueStatusRequest>& questions,
-                       Callback<std::vector<Result<pb::QueueStatus>>> done) {
-  struct PendingAnswers {
-    ~PendingAnswers() { done(std::move(answers)); }
-
-    std::vector<Result<pb::QueueStatus>> answers;
-    Callback<std::vector<Result<pb::QueueStatus>>> done;
-  };
-  const auto gathering = std::make_shared<PendingAnswers>(
-      std::vector<Result<pb::QueueStatus>>(questions.size()), std::move(done));
-  for (std::size_t i = 0; i < questions.size(); ++i) {
-    router_.ToMatching(questions[i], Reply<pb::QueueStatus>([gathering, i](Result<pb::QueueStatus> answer) {
-                         gathering->answers[i] = std::move(answer);
-                       }));
-  }
-}
-
-void Engine::Route(const pb::DescribeWorkflowRequest& request, Reply<pb::DescribeWorkflowResponse> reply) {
-  auto explain = [weak = std::weak_ptr(self_), space = request.namespace_(),
-                  reply = std::move(reply)](Result<pb::DescribeWorkflowResponse> result) mutable {
-    const auto self = weak.lock();
-    if (!self || !result) {
-      reply(std::move(result));
-      return;
-    }
-    std::set<std::string> names;
-    for (const pb::PendingTask& task : result->pending()) names.insert(task.task_queue());
-    std::vector<pb::QueueStatusRequest> questions;
-    for (const std::string& name : names) questions.push_back(AboutQueue(space, name));
-    (*self)->AskQueues(questions,
-                       [names, now = (*self)->loop_.Now(), result = std::move(result),
-                        reply = std::move(reply)](std::vector<Result<pb::QueueStatus>> answers) mutable {
-                         AddObstacles(*result, {std::from_range, std::views::zip(names, answers)}, now);
-                         reply(std::move(result));
-                       });
-  };
-  router_.ToHistory(request, Reply<pb::DescribeWorkflowResponse>(std::move(explain)));
-}
-
-void Engine::Route(const pb::ListWorkersRequest& request, Reply<pb::ListWorkersResponse> reply) {
-  std::vector questions = {AboutQueue(request.namespace_(), request.task_queue())};
-  if (request.task_queue().empty()) {
-    if (router_.View().Unowned(kMatching) > 0) {
-      reply(std::unexpected(router_.ShardUnavailable(kMatching)));
-      return;
-    }
-    questions.clear();
-    for (const Member& member : router_.View().members) {
-      if (member.shard_leases[kMatching].shards.empty()) continue;
-      questions.emplace_back(AboutQueue(request.namespace_(), ""))
-          .set_epoch(member.shard_leases[kMatching].epoch);
-    }
-  }
-  AskQueues(questions,
-            [reply = std::move(reply)](const std::vector<Result<pb::QueueStatus>>& answers) mutable {
-              Result<pb::ListWorkersResponse> list;
-              for (const Result<pb::QueueStatus>& answer : answers) {
-                if (!answer) list = std::unexpected(answer.error());
-                if (list) list->mutable_workers()->MergeFrom(answer->workers());
-              }
-              reply(std::move(list));
-            });
-}
-
-void Engine::Route(const pb::DrainWorkerRequest& request, Reply<pb::Empty> reply) {
-  if (Rejected(reply, {ValidateName("the task queue", request.task_queue())})) return;
-  pb::QueueStatusRequest order = AboutQueue(request.namespace_(), request.task_queue());
-  order.set_stop_session(request.session());
-  auto answer = [session = request.session(),
-                 reply = std::move(reply)](Result<pb::QueueStatus> status) mutable {
-    const auto meant = [&](const pb::WorkerStatus& worker) {
-      return worker.registration().session() == session;
-    };
-    if (status && std::ranges::none_of(status->workers(), meant))
-      status = Refuse(Code::kNotFound,
-                      "that worker is not connected; `swarmctl worker list` shows those that are");
-    reply(status.transform([](const pb::QueueStatus&) { return pb::Empty(); }));
-  };
-  router_.ToMatching(order, Reply<pb::QueueStatus>(std::move(answer)));
-}
-
-void Engine::Route(const pb::DescribeTaskQueueRequest& request, Reply<pb::DescribeTaskQueueResponse> reply) {
-  if (Rejected(reply, {ValidateName("the task queue", request.task_queue())})) return;
-  catalog_.CountParked(
-      request.namespace_(), request.task_queue(),
-      [this, request, reply = std::move(reply)](pb::DescribeTaskQueueResponse parked) mutable {
-        auto add = [parked = std::move(parked),
-                    reply = std::move(reply)](Result<pb::QueueStatus> status) mutable {
-          reply(status.transform([&](pb::QueueStatus& held) {
-            AddBacklog(*held.mutable_backlog()->mutable_workflows(), parked.workflows());
-            AddBacklog(*held.mutable_backlog()->mutable_activities(), parked.activities());
-            return held.backlog();
-          }));
-        };
-        router_.ToMatching(AboutQueue(request.namespace_(), request.task_queue()),
-                           Reply<pb::QueueStatus>(std::move(add)));
-      });
 }
 
 void Engine::Route(const pb::CreateNamespaceRequest& request, Reply<pb::Empty> reply) {
@@ -205,6 +91,7 @@ void Engine::Route(const pb::DescribeClusterRequest& /*request*/, Reply<pb::Desc
     server.set_name(member.name);
     server.set_address(member.address);
     server.set_version(member.version);
+    server.set_on_probation(member.on_probation);
     server.set_start_time_ms(ToMillis(member.started_at));
     for (const Role role : kRoles) {
       if (member.offers[role]) server.add_services(kRoleNames[role]);

@@ -11,7 +11,9 @@ namespace swarmflow::server {
 class Engine {
  public:
   Engine(Loop& loop, std::string name, Catalog& catalog, Network* network)
-      : loop_(loop), catalog_(catalog), router_(loop, std::move(name), network) {}
+      : loop_(loop),
+        catalog_(catalog),
+        router_(loop, std::move(name), network, std::bind_front(&Engine::FindUnservedRuns, this)) {}
 
   Router& GetRouter() { return router_; }
 
@@ -46,12 +48,48 @@ class Engine {
 
   template <class Request, class Response>
   void Route(const Request& request, Reply<Response> reply) {
+    if constexpr (requires { request.filter(); } && !requires { request.operation_id(); }) {
+      if (request.filter().stuck()) {
+        RouteWithUnserved(request, std::move(reply));
+        return;
+      }
+    }
     router_.ToHistory(request, std::move(reply));
   }
+  // Only matching knows which tasks have no worker, and only history's store can list their runs.
+  template <class Request, class Response>
+  void RouteWithUnserved(Request request, Reply<Response> reply) {
+    const std::string space = request.namespace_();
+    FindUnservedRuns(
+        space, Reply<pb::UnservedRuns>([this, request = std::move(request),
+                                        reply = std::move(reply)](Result<pb::UnservedRuns> unserved) mutable {
+          if (!unserved) {
+            reply(std::unexpected(unserved.error()));
+            return;
+          }
+          *request.mutable_filter()->mutable_unserved() = std::move(*unserved);
+          router_.ToHistory(request, std::move(reply));
+        }));
+  }
+
+  // The calls that involve matching are in queue_calls.cc.
   void Route(const pb::DescribeWorkflowRequest& request, Reply<pb::DescribeWorkflowResponse> reply);
   void Route(const pb::DrainWorkerRequest& request, Reply<pb::Empty> reply);
   void Route(const pb::ListWorkersRequest& request, Reply<pb::ListWorkersResponse> reply);
   void Route(const pb::DescribeTaskQueueRequest& request, Reply<pb::DescribeTaskQueueResponse> reply);
+  void Route(const pb::ListTaskQueuesRequest& request, Reply<pb::ListTaskQueuesResponse> reply);
+  void Route(const pb::UpdateTaskQueueRequest& request, Reply<pb::Empty> reply);
+  // Asks matching each question, and gives all the answers in their order.
+  void AskQueues(const std::vector<pb::QueueStatusRequest>& questions,
+                 Callback<std::vector<Result<pb::QueueStatus>>> done);
+  // Asks about one queue or, with an empty name, about all, and merges the answers into `queues`.
+  void AskMatching(const pb::QueueStatusRequest& question, Reply<pb::QueueStatus> reply);
+  // Gives `view` what matching and the database say. It replies with success only while the engine exists.
+  template <class T>
+  void ViewQueues(const pb::QueueStatusRequest& question, Reply<T> reply,
+                  T (*view)(const pb::QueueStatus&, const StoredQueues&));
+  void FindUnservedRuns(const std::string& space, Reply<pb::UnservedRuns> reply);
+
   void Route(const pb::CreateNamespaceRequest& request, Reply<pb::Empty> reply);
   void Route(const pb::UpdateNamespaceRequest& request, Reply<pb::Empty> reply);
   void Route(const pb::ListNamespacesRequest& request, Reply<pb::ListNamespacesResponse> reply);
@@ -60,9 +98,6 @@ class Engine {
 
   // Asks the catalog about a name that we do not know, since another server may just have made it.
   void FindNamespace(const std::string& name, Callback<Result<>> done);
-  // Asks matching each question, and gives all the answers in their order.
-  void AskQueues(const std::vector<pb::QueueStatusRequest>& questions,
-                 Callback<std::vector<Result<pb::QueueStatus>>> done);
   void Expire(Catalog::Namespaces left, std::shared_ptr<void> under_way);
 
   Loop& loop_;

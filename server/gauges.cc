@@ -15,8 +15,7 @@ const Gauge kBacklogAge("swarmflow_backlog_age_seconds", "How long the oldest of
 
 PostgresCatalog::Backlogs LongestQueues(const matching::TaskQueues& queues) {
   std::vector<std::pair<QueueKey, pb::DescribeTaskQueueResponse::Backlog>> all;
-  for (const QueueKey& key : queues.Keys())
-    all.emplace_back(key, queues.Describe(key.space, key.name, key.workflow));
+  for (const QueueKey& key : queues.Keys()) all.emplace_back(key, queues.Describe(key));
   std::ranges::stable_sort(all, std::greater(), [](const auto& entry) { return entry.second.tasks(); });
   return {std::from_range, all | std::views::take(kMaxQueuesShown)};
 }

@@ -20,7 +20,7 @@ void TellPolling(FeedWriter<pb::ToHistory>& writer, const QueueKey& queue, bool 
 }  // namespace
 
 MatchingHost::MatchingHost(Loop& loop, matching::SessionStore& store, ShardLease lease, Duration worker_lease,
-                           const std::vector<pb::Registration>& stored)
+                           const matching::Stored& stored)
     : loop_(loop), lease_(std::move(lease)), service_(loop, *this, store, worker_lease, stored) {}
 
 Receiver<pb::ToMatching> MatchingHost::Accept(std::shared_ptr<Link<pb::ToHistory>> link) {

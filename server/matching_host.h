@@ -14,7 +14,7 @@ class MatchingHost final : private matching::Histories {
  public:
   // `store` must call nothing back once this is destroyed.
   MatchingHost(Loop& loop, matching::SessionStore& store, ShardLease lease, Duration worker_lease,
-               const std::vector<pb::Registration>& stored);
+               const matching::Stored& stored);
 
   Receiver<pb::ToMatching> Accept(std::shared_ptr<Link<pb::ToHistory>> link);
 

@@ -16,6 +16,7 @@ struct MemoryDatabase {
   history::MemoryTables history;
   Catalog::Namespaces namespaces;
   std::map<SessionId, pb::Registration> sessions;
+  std::map<QueueKey, pb::TaskQueueSettings> queue_settings;
 };
 
 class MemoryCatalog final : public Catalog {
@@ -35,22 +36,26 @@ class MemoryCatalog final : public Catalog {
     });
   }
 
-  void CountParked(std::string space, std::string task_queue,
-                   Callback<pb::DescribeTaskQueueResponse> done) override {
-    later_(
-        [this, space = std::move(space), task_queue = std::move(task_queue), done = std::move(done)] mutable {
-          pb::DescribeTaskQueueResponse parked;
-          for (const auto& [run_id, run] : database_.history.runs) {
-            for (const auto& [queue, wait] : run.backlog) {
-              if (queue.space != space || queue.name != task_queue) continue;
-              auto& backlog = queue.workflow ? *parked.mutable_workflows() : *parked.mutable_activities();
-              if (backlog.tasks() == 0 || ToMillis(wait.since) < backlog.oldest_time_ms())
-                backlog.set_oldest_time_ms(ToMillis(wait.since));
-              backlog.set_tasks(backlog.tasks() + wait.tasks);
-            }
-          }
-          done(std::move(parked));
-        });
+  void ReadQueues(std::string space, std::string task_queue, Callback<StoredQueues> done) override {
+    later_([this, space = std::move(space), task_queue = std::move(task_queue),
+            done = std::move(done)] mutable {
+      const auto meant = [&](const std::string& name) { return task_queue.empty() || name == task_queue; };
+      StoredQueues queues;
+      for (const auto& [run_id, run] : database_.history.runs) {
+        if (run.key.space != space) continue;
+        const pb::RunSummary& summary = run.row.summary;
+        if (summary.status() == pb::RUN_STATUS_RUNNING && !summary.build_id().empty() &&
+            meant(summary.task_queue()))
+          ++queues.pinned[{summary.task_queue(), summary.build_id()}];
+        for (const auto& [of, wait] : run.backlog) {
+          pb::DescribeTaskQueueResponse::Backlog backlog;
+          backlog.set_tasks(wait.tasks);
+          backlog.set_oldest_time_ms(ToMillis(wait.since));
+          if (meant(of.queue.name)) AddBacklog(queues.parked[{of.queue, of.type, of.build_id}], backlog);
+        }
+      }
+      done(std::move(queues));
+    });
   }
 
  private:
@@ -72,6 +77,13 @@ class MemorySessions final : public matching::SessionStore {
 
   void Delete(SessionId session) override {
     later_([this, session] { database_.sessions.erase(session); });
+  }
+
+  void SaveSettings(pb::TaskQueueSettings settings, Callback<> done) override {
+    later_([this, settings = std::move(settings), done = std::move(done)] mutable {
+      database_.queue_settings[{settings.namespace_(), settings.task_queue()}] = settings;
+      done();
+    });
   }
 
  private:

@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+find_package(opentelemetry-cpp CONFIG REQUIRED COMPONENTS api sdk exporters_in_memory)
 
 swarmflow_library(test_support SOURCES support/support.cc support/training_support.cc
   LINKS GTest::gmock GTest::gmock_main swarmflow::testing train_tools)
@@ -19,7 +20,7 @@ swarmflow_test(unit
     fuzz/parsers.cc unit/activity_machine_test.cc unit/config_test.cc unit/data_test.cc
     unit/environment_test.cc unit/examples_test.cc unit/histories_test.cc unit/matching_test.cc
     unit/fault_policy_test.cc unit/placement_test.cc unit/run_state_test.cc unit/replay_test.cc unit/run_machine_test.cc unit/storage_test.cc unit/text_test.cc
-    unit/time_test.cc ${PROJECT_SOURCE_DIR}/activities/worker/machine.cc
+    unit/task_queues_test.cc unit/time_test.cc ${PROJECT_SOURCE_DIR}/activities/worker/machine.cc
   LINKS training_examples)
 swarmflow_cpu_routines(wide kWideRoutines 16 -mavx2 -mfma)
 swarmflow_test(arithmetic PRECOMPILED torch
@@ -28,18 +29,20 @@ swarmflow_test(arithmetic PRECOMPILED torch
   LINKS libtorch_backend stage_host wide_routines)
 swarmflow_test(sdk
   SOURCES
-    sdk/activity_test.cc sdk/cancellation_test.cc sdk/children_test.cc sdk/exactness_test.cc sdk/fixture.cc
-    sdk/limits_test.cc sdk/loose_ends_test.cc
+    sdk/activity_test.cc sdk/cancellation_test.cc sdk/children_test.cc sdk/deploys_test.cc sdk/exactness_test.cc
+    sdk/fixture.cc sdk/incidents_test.cc sdk/interceptors_test.cc sdk/limits_test.cc sdk/local_test.cc sdk/loose_ends_test.cc
     sdk/start_test.cc sdk/updates_test.cc sdk/versioning_test.cc sdk/visibility_test.cc sdk/worker_test.cc
-    sdk/workflow_test.cc)
-swarmflow_test(cli SOURCES cli/commands_test.cc cli/examples_test.cc LINKS training_examples)
+    sdk/workflow_test.cc
+  LINKS opentelemetry-cpp::trace opentelemetry-cpp::in_memory_span_exporter)
+swarmflow_test(cli SOURCES cli/commands_test.cc cli/examples_test.cc cli/operating_test.cc LINKS training_examples)
 set_source_files_properties(cli/examples_test.cc PROPERTIES COMPILE_DEFINITIONS
   "SWARMFLOW_CMAKE=\"${CMAKE_COMMAND}\";SWARMFLOW_CXX=\"${CMAKE_CXX_COMPILER}\"")
 swarmflow_test(server PRECOMPILED grpc
   SOURCES engine/crash_test.cc engine/database_test.cc engine/protocol_test.cc LINKS private_postgres server)
 swarmflow_test(cluster PRECOMPILED grpc
   SOURCES
-    cluster/accounts_test.cc cluster/database.cc cluster/deployment.cc cluster/fault_test.cc cluster/hosts.cc cluster/load.cc
+    cluster/accounts_test.cc cluster/database.cc cluster/deployment.cc cluster/fault_test.cc cluster/hosts.cc
+    cluster/incidents_test.cc cluster/load.cc
     cluster/observing_test.cc cluster/s3_test.cc cluster/scale_test.cc cluster/security_test.cc
     cluster/swarm_drill_test.cc cluster/upgrade_test.cc
   LINKS training_examples private_postgres server tensor_stubs)

@@ -55,14 +55,23 @@ std::optional<Training> FindTraining(const Client& client, const std::string& id
 }
 
 std::vector<std::string> ListTrainings(const Client& client, const std::vector<RunStatus>& statuses,
-                                       std::uint32_t limit, const std::string& task_queue) {
+                                       std::size_t limit, const std::string& task_queue) {
   // A run of kTrain has no attributes until its code has run.
   const RunFilter ours{
       .statuses = statuses, .workflow_type = std::string(kTrain.name), .task_queue = task_queue};
   RunFilter any{.statuses = statuses, .attributes = {{std::string(kTrainingAttribute), "true"}}};
   if (!task_queue.empty()) any.attributes.emplace(kQueueAttribute, task_queue);
-  std::vector<RunSummary> runs = client.List(ours, limit).runs;
-  runs.append_range(client.List(any, limit).runs);
+  std::vector<RunSummary> runs;
+  for (const RunFilter& filter : {ours, any}) {
+    RunPage page;
+    std::size_t listed = 0;
+    do {
+      page = client.List(filter, static_cast<std::uint32_t>(std::min<std::size_t>(limit, 1000)),
+                         page.next_page_token);
+      runs.append_range(page.runs);
+      listed += page.runs.size();
+    } while (listed < limit && !page.next_page_token.empty());
+  }
   std::ranges::stable_sort(runs, std::greater(), &RunSummary::start_time);
   std::vector<std::string> ids;
   for (const RunSummary& run : runs) {

@@ -27,7 +27,7 @@ std::optional<Training> FindTraining(const Client& client, const std::string& id
 // The ids of the newest training runs that have one of these statuses. With `task_queue`, it gives only those
 // whose stage workers serve that queue.
 std::vector<std::string> ListTrainings(const Client& client, const std::vector<RunStatus>& statuses,
-                                       std::uint32_t limit, const std::string& task_queue = "");
+                                       std::size_t limit, const std::string& task_queue = "");
 
 inline bool HasEnded(const Progress& progress) {
   return progress.status != "running" && progress.status != "paused";

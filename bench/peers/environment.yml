@@ -1,4 +1,4 @@
-# What the peers run on. ./dev install-peers installs it, and Restate beside it.
+# What the peers run on. ./dev install-peers installs it, and Restate and Temporal's SDK beside it.
 name: swarmflow-peers
 channels:
   - conda-forge
@@ -9,3 +9,4 @@ dependencies:
   - numpy=2
   - nodejs=22
   - curl
+  - temporalio-cli=1.7

@@ -15,9 +15,11 @@ struct ScheduleFlags {
   StartFlags start;
   InputFlags input;
   std::string note;
+  std::optional<TimePoint> from;
+  std::optional<TimePoint> to;
 };
 
-std::vector<std::string> OverlapNames() { return {"skip", "terminate-other", "allow"}; }
+std::vector<std::string> OverlapNames() { return {"skip", "terminate-other", "allow", "buffer"}; }
 
 OrderedJson ScheduleJson(const ScheduleInfo& schedule) {
   const ScheduleSpec& spec = schedule.spec;
@@ -38,6 +40,7 @@ OrderedJson ScheduleJson(const ScheduleInfo& schedule) {
           {"paused", schedule.paused},
           {"note", schedule.note},
           {"next_time", TimeOrNull(schedule.next_time)},
+          {"buffered", schedule.buffered.size()},
           {"firings", firings}};
 }
 
@@ -54,10 +57,16 @@ void DescribeSchedule(const Globals& globals, const ScheduleFlags& flags) {
     rows.push_back({absl::StrReplaceAll(key, {{"_", " "}}), json[key]});
   rows.push_back({"input", Abbreviate(Readable(json["input"]), kMaxCell)});
   rows.push_back({"next", NextFiring(schedule)});
+  if (!schedule.buffered.empty())
+    rows.push_back({"buffered", std::format("{}, the first for {}", schedule.buffered.size(),
+                                            ShowTime(schedule.buffered.front()))});
   for (const ScheduleInfo::Firing& firing : schedule.firings | std::views::reverse) {
-    rows.push_back({"fired", std::format("{}  {}", ShowTime(firing.time),
-                                         firing.refusal.empty() ? firing.workflow_id + "  " + firing.run_id
-                                                                : firing.refusal)});
+    rows.push_back(
+        {"fired", std::format("{}  {}", ShowTime(firing.time),
+                              firing.refusal.empty()
+                                  ? firing.workflow_id + "  " +
+                                        (firing.run_id.empty() ? "has not started yet" : firing.run_id)
+                                  : firing.refusal)});
   }
   globals.Print(json, rows);
 }
@@ -102,6 +111,12 @@ void TriggerSchedule(const Globals& globals, const ScheduleFlags& flags) {
   Confirm(globals, flags, "triggered");
 }
 
+void BackfillSchedule(const Globals& globals, const ScheduleFlags& flags) {
+  if (!flags.from) throw CLI::RequiredError("--from");
+  globals.Connect().BackfillSchedule(flags.id, *flags.from, flags.to.value_or(WallClock()));
+  DescribeSchedule(globals, flags);
+}
+
 void DeleteSchedule(const Globals& globals, const ScheduleFlags& flags) {
   globals.Connect().DeleteSchedule(flags.id);
   Confirm(globals, flags, "deleted");
@@ -135,6 +150,10 @@ void AddScheduleCommands(CLI::App& app, const Globals& globals) {
       ->add_option("--note", flags->note, "Why, for people to read");
   add("resume", "End a pause", ResumeSchedule)->alias("unpause");
   add("trigger", "Fire it now, paused or not", TriggerSchedule);
+  CLI::App* backfill =
+      add("backfill", "Fire it for each of its times in a past span, paused or not", BackfillSchedule);
+  AddTime(*backfill, "--from", flags->from, "The span's beginning, or how long ago that is");
+  AddTime(*backfill, "--to", flags->to, "Its end, which is included (default: now)");
   add("delete", "Delete it, and leave the workflows that it started", DeleteSchedule);
 
   for (CLI::App* command : {create, update}) {

@@ -31,13 +31,6 @@ std::string Announce(const WorkflowHandle<Payload>& handle) {
                      handle.first_run_id);
 }
 
-// Makes a client whose waits outlast restarts of the server. Use it once the server has answered a call.
-Client PatientClient(const Globals& globals) {
-  ClientOptions options = globals.client;
-  options.patience = std::chrono::years(1);
-  return Client(options);
-}
-
 // Warns once if the workflow is held up, at whatever point of the wait.
 void ExplainWait(const Globals& globals, const std::string& id, const std::stop_token& done) {
   std::mutex mutex;
@@ -55,10 +48,10 @@ void ExplainWait(const Globals& globals, const std::string& id, const std::stop_
   for (const std::string& obstacle : obstacles) Tell("warning: " + obstacle);
 }
 
-void PrintResult(const Globals& globals, const WorkflowHandle<Payload>& handle) {
+void PrintResult(const Globals& globals, const WorkflowHandle<Payload>& handle, Duration timeout) {
   const std::jthread explainer([&](const std::stop_token& done) { ExplainWait(globals, handle.id, done); });
   try {
-    PrintValue(globals, PatientClient(globals).Await(handle));
+    PrintValue(globals, globals.ConnectPatiently().Await(handle, timeout));
   } catch (const WorkflowError& error) {
     throw std::runtime_error(error.Status() == RunStatus::kFailed
                                  ? "the workflow failed: " + ShowFailure(error.GetFailure())
@@ -68,7 +61,7 @@ void PrintResult(const Globals& globals, const WorkflowHandle<Payload>& handle) 
 
 void FollowHistory(const Globals& globals, const WorkflowFlags& flags) {
   RunDescription run = globals.Connect().Describe(flags.id, flags.run_id);
-  const Client client = PatientClient(globals);
+  const Client client = globals.ConnectPatiently();
   for (std::int64_t seen = 0; std::cout;) {
     bool closed = true;
     try {
@@ -114,23 +107,26 @@ void StartWorkflow(const Globals& globals, const WorkflowFlags& flags) {
 void ExecuteWorkflow(const Globals& globals, const WorkflowFlags& flags) {
   const WorkflowHandle<Payload> handle = StartFromFlags(globals.Connect(), flags);
   Tell(Announce(handle));
-  PrintResult(globals, handle);
+  PrintResult(globals, handle, flags.timeout);
 }
 
 void AwaitWorkflow(const Globals& globals, const WorkflowFlags& flags) {
-  PrintResult(globals, {flags.id, globals.Connect().Describe(flags.id, flags.run_id).first_run_id});
+  PrintResult(globals, {flags.id, globals.Connect().Describe(flags.id, flags.run_id).first_run_id},
+              flags.timeout);
 }
 
 void ListWorkflows(const Globals& globals, const WorkflowFlags& flags) {
   const Client client = globals.Connect();
   RunPage all{.next_page_token = flags.page_token};
+  const std::size_t limit = ListLimit(flags.limit, 100);
   do {
-    RunPage page = client.List(flags.filter, static_cast<std::uint32_t>(flags.limit - all.runs.size()),
-                               all.next_page_token);
+    RunPage page = client.List(
+        flags.filter, static_cast<std::uint32_t>(std::min<std::size_t>(limit - all.runs.size(), 1000)),
+        all.next_page_token);
     all.runs.append_range(page.runs);
     all.next_page_token = page.next_page_token;
-  } while (all.runs.size() < flags.limit && !all.next_page_token.empty());
-  PrintRuns(globals, all.runs);
+  } while (all.runs.size() < limit && !all.next_page_token.empty());
+  PrintRuns(globals, all.runs, flags.filter.stuck);
   if (!all.next_page_token.empty()) Tell("there are more; add --page-token " + all.next_page_token);
 }
 
@@ -145,14 +141,15 @@ void DescribeWorkflow(const Globals& globals, const WorkflowFlags& flags) {
   std::vector<std::string> code_waits;
   // Only the workflow's code knows which signals it waits for.
   if (run.status == RunStatus::kRunning && !run.delayed_until) {
-    const bool polled = client.DescribeTaskQueue(run.task_queue).workflows.pollers > 0;
     try {
-      if (polled && !run.workflow_task_failing) code_waits = client.Ask(flags.id, kWaits);
+      if (run.unserved.empty() && !run.workflow_task_failing) code_waits = client.Ask(flags.id, kWaits);
     } catch (const RpcError& error) {
       run.obstacles.emplace_back(error.what());
+    } catch (const CodecError&) {
+      code_waits = {"what only a client with its codec can read"};
     }
-    const std::string unpolled = std::format("no worker polls task queue '{}' for workflows", run.task_queue);
-    if (!polled && !std::ranges::contains(run.obstacles, unpolled)) run.obstacles.push_back(unpolled);
+    if (!run.unserved.empty() && !std::ranges::contains(run.obstacles, run.unserved))
+      run.obstacles.push_back(run.unserved);
   }
   constexpr std::size_t kChildrenLookedAt = 10;
   for (const PendingChild& child : run.pending_children | std::views::take(kChildrenLookedAt)) {
@@ -206,9 +203,10 @@ void UpdateWorkflow(const Globals& globals, const WorkflowFlags& flags) {
     StartFlags{.type = run.workflow_type, .options = {.task_queue = run.task_queue}}.WarnIfUnserved(client);
   }
   try {
-    const Client caller = flags.update.timeout == Duration(0) ? PatientClient(globals) : client;
-    PrintValue(globals, start ? caller.CallWithStart(*start, update, input, flags.update)
-                              : caller.Call(flags.id, update, input, flags.update));
+    const UpdateOptions options{flags.update_id, flags.timeout};
+    const Client caller = flags.timeout == Duration(0) ? globals.ConnectPatiently() : client;
+    PrintValue(globals, start ? caller.CallWithStart(*start, update, input, options)
+                              : caller.Call(flags.id, update, input, options));
   } catch (const UpdateError& error) {
     throw std::runtime_error(std::format("the update {}: {}", error.Rejected() ? "was rejected" : "failed",
                                          ShowFailure(error.GetFailure())));
@@ -261,6 +259,26 @@ void ResetWorkflow(const Globals& globals, const WorkflowFlags& flags) {
   const std::string run_id = client.Reset(flags.id, event_id, flags.reason, from);
   globals.Print({{"id", flags.id}, {"run_id", run_id}, {"event_id", event_id}},
                 {{std::format("reset '{}' to before event {}, as run {}", flags.id, event_id, run_id)}});
+}
+
+void MoveWorkflow(const Globals& globals, const WorkflowFlags& flags) {
+  const Client client = globals.Connect();
+  client.Move(flags.id, flags.to_build);
+  if (const std::string unserved = client.Describe(flags.id).unserved; !unserved.empty())
+    Tell("warning: " + unserved);
+  globals.Print({{"id", flags.id}, {"build_id", flags.to_build}},
+                {{std::format("pinned '{}' to build {}", flags.id, flags.to_build)}});
+}
+
+void RetryWorkflowTask(const Globals& globals, const WorkflowFlags& flags) {
+  const Client client = globals.Connect();
+  if (!client.Describe(flags.id).workflow_task_failing)
+    throw std::runtime_error(std::format(
+        "the workflow task of '{}' is not failing; use `swarmctl activity retry` for an activity, or "
+        "`swarmctl workflow reset` for a run that has ended",
+        flags.id));
+  client.RetryActivity(flags.id, 0);
+  globals.Print({{"id", flags.id}}, {{std::format("the workflow task of '{}' is due now", flags.id)}});
 }
 
 void DeleteWorkflow(const Globals& globals, const WorkflowFlags& flags) {

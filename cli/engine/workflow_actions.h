@@ -13,18 +13,22 @@ struct WorkflowFlags {
   InputFlags input;
   StartFlags start;
   InputFlags start_input;
-  UpdateOptions update;
+  std::string update_id;
+  Duration timeout{};
   RunFilter filter;
-  std::size_t limit = 100;
+  std::optional<std::size_t> limit;
   std::string page_token;
   bool follow = false;
   std::string reset_to;
+  std::string to_build;
+  bool all = false;
+  bool confirmed = false;
 };
 
 using WorkflowAction = void(const Globals&, const WorkflowFlags&);
 
 WorkflowAction StartWorkflow, ExecuteWorkflow, AwaitWorkflow, ListWorkflows, CountWorkflows, DescribeWorkflow,
     ShowHistory, SignalWorkflow, QueryWorkflow, UpdateWorkflow, CancelWorkflow, TerminateWorkflow,
-    ResetWorkflow, DeleteWorkflow;
+    ResetWorkflow, DeleteWorkflow, MoveWorkflow, RetryWorkflowTask;
 
 }  // namespace swarmflow::cli

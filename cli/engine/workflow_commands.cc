@@ -1,40 +1,8 @@
 // The `swarmctl workflow` commands and their flags.
+#include "cli/engine/bulk_commands.h"
 #include "cli/engine/workflow_actions.h"
 
 namespace swarmflow::cli {
-namespace {
-
-constexpr const char* kOtherIdFlags = "--workflow_id,--workflow-id,--wid";
-
-void AddFilterFlags(CLI::App& command, RunFilter& filter) {
-  std::map<std::string, RunStatus> statuses;
-  for (int value = 0; value <= std::to_underlying(RunStatus::kTimedOut); ++value) {
-    statuses.emplace(ToString(static_cast<RunStatus>(value)), static_cast<RunStatus>(value));
-  }
-  const auto add_statuses = [&filter, statuses](const std::vector<std::string>& names) {
-    for (const std::string& name : names) filter.statuses.push_back(statuses.at(name));
-  };
-  command
-      .add_option_function<std::vector<std::string>>("--status", add_statuses,
-                                                     "Any of these, with commas between")
-      ->delimiter(',')
-      ->transform(CLI::IsMember(statuses | std::views::keys | std::ranges::to<std::vector>(),
-                                CLI::ignore_case, CLI::ignore_underscore));
-  command.add_flag_callback("--open,--op", [&filter] { filter.statuses.push_back(RunStatus::kRunning); })
-      ->group("");
-  AddFlag(command, "-w,--id", kOtherIdFlags, filter.workflow_id, "Only this workflow's runs");
-  AddFlag(command, "--type", "--workflow_type,--workflow-type,--wt", filter.workflow_type,
-          "Only of this type");
-  AddFlag(command, "-t,--task-queue", "--taskqueue,--task_queue,--tq", filter.task_queue,
-          "Only on this queue");
-  AddPairs(command, "--attribute", filter.attributes, "Only with this attribute");
-  AddTime(command, "--since", filter.started_from, "Started at or after this time, or this long ago");
-  AddTime(command, "--before", filter.started_before, "Started before it");
-  AddTime(command, "--closed-since", filter.closed_from, "Closed at or after it");
-  AddTime(command, "--closed-before", filter.closed_before, "Closed before it");
-}
-
-}  // namespace
 
 void AddWorkflowCommands(CLI::App& app, const Globals& globals) {
   const auto flags = std::make_shared<WorkflowFlags>();
@@ -67,7 +35,8 @@ void AddWorkflowCommands(CLI::App& app, const Globals& globals) {
                           ->alias("run");
   CLI::App* list = add("list", "List runs, newest first", ListWorkflows,
                        {"workflow list --status failed,timed_out --since 2h",
-                        "workflow list --type Checkout --attribute customer=42"});
+                        "workflow list --type Checkout --attribute customer=42 --where 'cents>=100'",
+                        "workflow list --stuck"});
   CLI::App* count = add("count", "Count runs", CountWorkflows, {"workflow count --status running"});
   CLI::App* describe = add_with_id("describe", "Show a run's state, what it waits for, and why",
                                    DescribeWorkflow, {"workflow describe order-1"})
@@ -93,31 +62,42 @@ void AddWorkflowCommands(CLI::App& app, const Globals& globals) {
       UpdateWorkflow, {"workflow update account-7 --name deposit --input 50 --update-id payment-19"});
   CLI::App* cancel = add_with_id("cancel", "Ask a workflow to clean up and stop", CancelWorkflow,
                                  {"workflow cancel order-1"});
-  CLI::App* terminate = add_with_id("terminate", "Close a workflow at once, without running its code",
-                                    TerminateWorkflow, {"workflow terminate order-1 --reason 'a duplicate'"})
-                            ->alias("term");
+  CLI::App* terminate =
+      add_with_id("terminate", "Close a workflow at once, without running its code", TerminateWorkflow,
+                  {"workflow terminate order-1 --reason 'a duplicate'",
+                   "workflow terminate --all --id-prefix test- --stuck"})
+          ->alias("term");
   CLI::App* reset = add_with_id(
       "reset", "Do a run again from one of its workflow tasks", ResetWorkflow,
       {"workflow reset order-1 --to last", "workflow reset order-1 --to 14 --reason 'the price was wrong'"});
-  add_with_id("delete", "Terminate a workflow, and delete all its runs for good", DeleteWorkflow,
-              {"workflow delete order-1"});
+  CLI::App* remove =
+      add_with_id("delete", "Terminate a workflow, and delete all its runs for good", DeleteWorkflow,
+                  {"workflow delete order-1", "workflow delete --all --status failed --closed-before 30d"});
+  CLI::App* move =
+      add_with_id("move", "Pin a running workflow to another build", MoveWorkflow,
+                  {"workflow move order-1 --to-build v2", "workflow move --all --build-id v1 --to-build v2"});
+  move->add_option("--to-build", flags->to_build, "A build whose code can replay the run's history")
+      ->required();
+  add_with_id("retry", "Try a workflow task that is backing off again now", RetryWorkflowTask,
+              {"workflow retry order-1"});
 
   for (CLI::App* command : {start, execute})
     AddFlag(*command, "-w,--id", kOtherIdFlags, flags->id, "The id to give it (default: a new one)");
   for (CLI::App* command : {signal, query, update})
     AddFlag(*command, "-n,--name", "--query_type,--qt", flags->name, "Its name");
   for (CLI::App* command : {start, execute, signal, query, update}) flags->input.AddTo(*command);
-  update->add_option("--update-id", flags->update.id, "Calls with one id take effect once");
-  AddDuration(*update, "--timeout", flags->update.timeout, "How long to wait (default: for ever)");
+  update->add_option("--update-id", flags->update_id, "Calls with one id take effect once");
+  for (CLI::App* command : {execute, result, update})
+    AddDuration(*command, "--timeout", flags->timeout, "How long to wait (default: for ever)");
   for (CLI::App* command : {start, execute, signal, update})
     flags->start.AddTo(*command, /*with_id_policies=*/true);
   for (CLI::App* command : {signal, update}) {
     command->add_option("--start-input", flags->start_input.text, "The workflow's input, if it is started")
         ->type_name("JSON");
   }
-  list->add_option("--limit", flags->limit, "The most runs to list")
-      ->check(CLI::Range(1, 1'000'000))
-      ->capture_default_str();
+  list->add_option("--limit", flags->limit,
+                   "The most runs to list (default: 100 on a terminal, and otherwise all)")
+      ->check(CLI::Range(1, 1'000'000));
   list->add_option("--page-token", flags->page_token, "Go on where an earlier list stopped");
   for (CLI::App* command : {list, count}) AddFilterFlags(*command, flags->filter);
   for (CLI::App* command : {describe, show, result, reset})
@@ -128,6 +108,15 @@ void AddWorkflowCommands(CLI::App& app, const Globals& globals) {
           "The task: first, last, or the number of its WorkflowTaskCompleted");
   for (CLI::App* command : {cancel, terminate, reset})
     command->add_option("--reason", flags->reason, "Recorded in history");
+
+  using enum BulkAction::Kind;
+  for (const auto& [command, kind, on_one] : {std::tuple(terminate, kTerminate, TerminateWorkflow),
+                                              {cancel, kCancel, CancelWorkflow},
+                                              {signal, kSignal, SignalWorkflow},
+                                              {remove, kDelete, DeleteWorkflow},
+                                              {move, kMove, MoveWorkflow}}) {
+    AddBulkFlags(*command, flags, globals, kind, on_one);
+  }
 }
 
 }  // namespace swarmflow::cli

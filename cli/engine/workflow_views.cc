@@ -14,6 +14,35 @@ namespace {
 // How many of each kind of thing that a run waits for are listed in text output.
 constexpr std::size_t kWaitsInText = 10;
 
+OrderedJson TypedAttributesJson(const RunSummary& run) {
+  OrderedJson json = OrderedJson::object();
+  for (const auto& [key, value] : run.typed_attributes) {
+    json[key] = std::visit(
+        []<class T>(T each) -> OrderedJson {
+          if constexpr (std::is_same_v<T, TimePoint>) {
+            return FormatTime(each);
+          } else {
+            return each;
+          }
+        },
+        value);
+  }
+  return json;
+}
+
+std::string ShowAttributes(const RunSummary& run) {
+  std::map<std::string, std::string> all = run.attributes;
+  const OrderedJson typed = TypedAttributesJson(run);
+  for (const auto& [key, value] : typed.items())
+    all[key] = value.is_string() ? value.get<std::string>() : value.dump();
+  return ShowPairs(all);
+}
+
+// A run that was followed by another stands for itself, and the last run for its whole chain.
+TimePoint ShownStart(const RunSummary& run) {
+  return run.status == RunStatus::kContinuedAsNew ? run.start_time : run.first_start_time;
+}
+
 OrderedJson SummaryJson(const RunSummary& run) {
   return {{"id", run.workflow_id},
           {"run_id", run.run_id},
@@ -22,7 +51,11 @@ OrderedJson SummaryJson(const RunSummary& run) {
           {"status", ToString(run.status)},
           {"start_time", FormatTime(run.start_time)},
           {"close_time", TimeOrNull(run.close_time)},
-          {"attributes", run.attributes}};
+          {"first_start_time", FormatTime(run.first_start_time)},
+          {"attributes", run.attributes},
+          {"typed_attributes", TypedAttributesJson(run)},
+          {"build_id", TextOrNull(run.build_id)},
+          {"stuck_reason", TextOrNull(run.stuck_reason)}};
 }
 
 OrderedJson FailureJson(const Failure* failure) {
@@ -50,6 +83,7 @@ std::string DescribeActivity(const PendingActivity& activity) {
     case PendingActivity::State::kDeferred:
       text += std::format("started {}, and to be completed by its token", since);
       break;
+    case PendingActivity::State::kPaused: text += "paused"; break;
   }
   if (activity.heartbeat) text += "; last heartbeat " + PayloadCell(*activity.heartbeat);
   return activity.cancel_requested ? text + "; asked to stop" : text;
@@ -85,11 +119,11 @@ std::vector<std::string> WaitsOf(const RunDescription& run, std::vector<std::str
 }
 
 OrderedJson DescriptionJson(const RunDescription& run, const std::vector<std::string>& waits) {
-  constexpr std::array kStates = {"queued", "running", "backing_off", "deferred"};
+  constexpr std::array kStates = {"queued", "running", "backing_off", "deferred", "paused"};
   OrderedJson json = SummaryJson(run);
   json.update({{"first_run_id", run.first_run_id},
                {"attempt", run.attempt},
-               {"parent_id", run.parent_id.empty() ? OrderedJson() : OrderedJson(run.parent_id)},
+               {"parent_id", TextOrNull(run.parent_id)},
                {"history_events", run.history_events},
                {"history_bytes", run.history_bytes},
                {"result", run.result ? ShowPayload(*run.result) : nullptr},
@@ -113,6 +147,7 @@ OrderedJson DescriptionJson(const RunDescription& run, const std::vector<std::st
         {{"number", activity.number},
          {"type", activity.type},
          {"state", kStates.at(std::to_underlying(activity.state))},
+         {"paused", activity.paused},
          {"attempt", activity.attempt},
          {"task_queue", activity.task_queue},
          {"worker", activity.worker},
@@ -128,8 +163,8 @@ OrderedJson DescriptionJson(const RunDescription& run, const std::vector<std::st
 
 // Flattens an event's fields into key=value, leaving out those that only matter to the engine.
 void AddDetails(const OrderedJson& fields, const std::string& prefix, std::vector<std::string>& details) {
-  static const std::set<std::string> hidden = {"chain_id",        "session",          "time_ms",
-                                               "task_timeout_ms", "through_event_id", "exact"};
+  static const std::set<std::string> hidden = {"chain_id",         "session", "time_ms",   "task_timeout_ms",
+                                               "through_event_id", "exact",   "occurrence"};
   for (const auto& [key, value] : fields.items()) {
     if (hidden.contains(key) || (value.is_object() && value.empty())) continue;
     const std::string name = prefix + key;
@@ -186,15 +221,22 @@ std::string ShowFailure(const Failure& failure) {
   return type.empty() ? text : std::format("{} ({})", text, type);
 }
 
-void PrintRuns(const Globals& globals, const std::vector<RunSummary>& runs) {
+void PrintRuns(const Globals& globals, const std::vector<RunSummary>& runs, bool with_reasons) {
   OrderedJson json = OrderedJson::array();
-  Rows rows = {{"ID", "TYPE", "STATUS", "STARTED", "TOOK", "RUN ID", "ATTRIBUTES"}};
+  Rows rows = {with_reasons
+                   ? Rows::value_type{"ID", "TYPE", "STARTED", "REASON"}
+                   : Rows::value_type{"ID", "TYPE", "STATUS", "STARTED", "TOOK", "RUN ID", "ATTRIBUTES"}};
   for (const RunSummary& run : runs) {
     json.push_back(SummaryJson(run));
-    rows.push_back({Abbreviate(run.workflow_id, kMaxCell), run.workflow_type,
-                    std::string(ToString(run.status)), ShowTime(run.start_time),
-                    run.close_time ? FormatDuration(*run.close_time - run.start_time) : "-", run.run_id,
-                    run.attributes.empty() ? "-" : Abbreviate(ShowPairs(run.attributes), kMaxCell)});
+    const std::string id = Abbreviate(run.workflow_id, kMaxCell);
+    const std::string attributes = Abbreviate(ShowAttributes(run), kMaxCell);
+    if (with_reasons) {
+      rows.push_back({id, run.workflow_type, ShowTime(ShownStart(run)), run.stuck_reason});
+    } else {
+      rows.push_back({id, run.workflow_type, std::string(ToString(run.status)), ShowTime(ShownStart(run)),
+                      run.close_time ? FormatDuration(*run.close_time - ShownStart(run)) : "-", run.run_id,
+                      attributes.empty() ? "-" : attributes});
+    }
   }
   globals.Print(json, rows);
 }
@@ -207,14 +249,18 @@ void PrintDescription(const Globals& globals, const RunDescription& run,
                {"type", run.workflow_type},
                {"task queue", run.task_queue},
                {"status", std::string(ToString(run.status)) + (stopping ? ", and asked to stop" : "")},
-               {"started", ShowTimeAndDistance(run.start_time)}};
+               {"started", ShowTimeAndDistance(ShownStart(run))}};
+  if (ShownStart(run) != run.start_time)
+    rows.push_back({"this run started", ShowTimeAndDistance(run.start_time)});
+  if (!run.build_id.empty()) rows.push_back({"pinned to build", run.build_id});
   if (run.close_time) rows.push_back({"closed", ShowTimeAndDistance(*run.close_time)});
   if (run.deadline) rows.push_back({"times out", ShowTimeAndDistance(*run.deadline)});
   if (run.attempt > 1) rows.push_back({"attempt", std::to_string(run.attempt)});
   if (!run.parent_id.empty()) rows.push_back({"parent", run.parent_id});
   rows.push_back({"history", std::format("{} events, {}", FormatCount(run.history_events),
                                          FormatBytes(run.history_bytes))});
-  if (!run.attributes.empty()) rows.push_back({"attributes", ShowPairs(run.attributes)});
+  if (const std::string attributes = ShowAttributes(run); !attributes.empty())
+    rows.push_back({"attributes", attributes});
   for (const auto& [key, value] : run.memo) rows.push_back({"memo", key + '=' + PayloadCell(value)});
   if (run.result) rows.push_back({"result", PayloadCell(*run.result)});
   if (run.failure) rows.push_back({"failure", ShowFailure(*run.failure)});

@@ -5,7 +5,7 @@
 
 namespace swarmflow::cli {
 
-void PrintRuns(const Globals& globals, const std::vector<RunSummary>& runs);
+void PrintRuns(const Globals& globals, const std::vector<RunSummary>& runs, bool with_reasons);
 
 // `code_waits` is the workflow's answer to kWaits.
 void PrintDescription(const Globals& globals, const RunDescription& run,

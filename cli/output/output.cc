@@ -81,6 +81,9 @@ std::string JsonText(const OrderedJson& json) {
 OrderedJson ShowPayload(const Payload& payload) {
   try {
     return Decode<nlohmann::json>(payload);
+  } catch (const CodecError&) {
+    return std::format("<{}, through codec {}>", FormatBytes(payload.data.size()),
+                       payload.metadata.at("codec"));
   } catch (const DecodeError&) {
     return std::format("<{} of {}>", FormatBytes(payload.data.size()),
                        payload.encoding == Payload::Encoding::kProtobuf ? "Protobuf" : "bytes");

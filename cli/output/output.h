@@ -18,6 +18,12 @@ struct Globals {
   std::string output = "text";
 
   [[nodiscard]] Client Connect() const { return Client(client); }
+  // Makes a client whose waits outlast restarts of the server. Use it once the server has answered a call.
+  [[nodiscard]] Client ConnectPatiently() const {
+    ClientOptions options = client;
+    options.patience = std::chrono::years(1);
+    return Client(options);
+  }
 
   // Prints `json` or `rows`, whichever --output asked for. Rows are aligned in columns.
   void Print(const OrderedJson& json, const Rows& rows) const;
@@ -40,6 +46,9 @@ inline std::string ShowTimeAndDistance(TimePoint time) {
   return ShowTime(time) + " (" + ShowDistance(time) + ")";
 }
 OrderedJson TimeOrNull(std::optional<TimePoint> time);
+inline OrderedJson TextOrNull(const std::string& text) {
+  return text.empty() ? OrderedJson() : OrderedJson(text);
+}
 // "key=value, key=value"
 std::string ShowPairs(const std::map<std::string, std::string>& pairs);
 

@@ -1,6 +1,6 @@
 // The commands that list training runs, tell their story and steer them.
 #include "activities/client/training_client.h"
-#include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/local/local_run.h"
 #include "common/text.h"
 #include "common/time.h"
@@ -19,7 +19,7 @@ struct SteeringFlags {
   bool confirmed = false;
   bool undo = false;
   bool skip_step = false;
-  std::uint32_t limit = 50;
+  std::optional<std::size_t> limit;
 };
 
 // With --dir, it names the folder's run in `flags` and its server in the result.
@@ -149,7 +149,7 @@ void ListRuns(const Globals& globals, const SteeringFlags& flags) {
                               RunStatus::kCanceled, RunStatus::kTerminated, RunStatus::kTimedOut};
   OrderedJson json = OrderedJson::array();
   Rows rows = {{"ID", "STATUS", "STEP", "LOSS", "VALIDATION", "RATE", "TOKENS/S", "NOTE"}};
-  for (const std::string& id : training::ListTrainings(client, latest, flags.limit)) {
+  for (const std::string& id : training::ListTrainings(client, latest, ListLimit(flags.limit, 50))) {
     const Progress progress = training::GetProgress(client, id);
     json.emplace_back(nlohmann::json(progress));
     rows.push_back({progress.id, progress.status, std::format("{}/{}", progress.step, progress.steps),
@@ -179,9 +179,8 @@ void AddSteeringCommands(CLI::App& train, const Globals& globals) {
     return command;
   };
   add("list", "List the runs, newest first", ListRuns)
-      ->add_option("--limit", flags->limit, "The most to show")
-      ->check(CLI::Range(1, 1000))
-      ->capture_default_str();
+      ->add_option("--limit", flags->limit, "The most to show (default: 50 on a terminal, and otherwise all)")
+      ->check(CLI::Range(1, 1'000'000));
   add("events", "List a run's placements, recoveries and operators' actions", ListEvents);
   add("pause", "Save a checkpoint, and wait for `train resume`", PauseRun);
   add("resume", "Make a paused run go on", ResumeRun)

@@ -6,23 +6,27 @@
 #include "swarmflow/v1/api.pb.h"
 
 // The calls that the history service answers.
-#define SWARMFLOW_HISTORY_CALLS(X)                        \
-  X(StartWorkflow, RunReference, kWrite)                  \
-  X(SignalWorkflow, RunReference, kWrite)                 \
-  X(UpdateWorkflow, UpdateWorkflowResponse, kWrite)       \
-  X(CancelWorkflow, RunReference, kWrite)                 \
-  X(TerminateWorkflow, RunReference, kWrite)              \
-  X(ResetWorkflow, RunReference, kWrite)                  \
-  X(DeleteWorkflow, RunReference, kAdmin)                 \
-  X(QueryWorkflow, Payload, kRead)                        \
-  X(AwaitWorkflow, AwaitWorkflowResponse, kRead)          \
-  X(DescribeWorkflow, DescribeWorkflowResponse, kRead)    \
-  X(GetHistory, GetHistoryResponse, kRead)                \
-  X(ListWorkflows, ListWorkflowsResponse, kRead)          \
-  X(CountWorkflows, CountWorkflowsResponse, kRead)        \
-  X(FinishActivity, RunReference, kWrite)                 \
-  X(HeartbeatActivity, HeartbeatActivityResponse, kWrite) \
-  X(ChangeSchedule, Empty, kWrite)                        \
+#define SWARMFLOW_HISTORY_CALLS(X)                         \
+  X(StartWorkflow, RunReference, kWrite)                   \
+  X(SignalWorkflow, RunReference, kWrite)                  \
+  X(UpdateWorkflow, UpdateWorkflowResponse, kWrite)        \
+  X(CancelWorkflow, RunReference, kWrite)                  \
+  X(TerminateWorkflow, RunReference, kWrite)               \
+  X(ResetWorkflow, RunReference, kWrite)                   \
+  X(DeleteWorkflow, RunReference, kAdmin)                  \
+  X(QueryWorkflow, Payload, kRead)                         \
+  X(AwaitWorkflow, AwaitWorkflowResponse, kRead)           \
+  X(DescribeWorkflow, DescribeWorkflowResponse, kRead)     \
+  X(GetHistory, GetHistoryResponse, kRead)                 \
+  X(ListWorkflows, ListWorkflowsResponse, kRead)           \
+  X(CountWorkflows, CountWorkflowsResponse, kRead)         \
+  X(MoveWorkflow, RunReference, kWrite)                    \
+  X(StartBulkOperation, Empty, kWrite)                     \
+  X(ListBulkOperations, ListBulkOperationsResponse, kRead) \
+  X(SteerActivity, RunReference, kWrite)                   \
+  X(FinishActivity, RunReference, kWrite)                  \
+  X(HeartbeatActivity, HeartbeatActivityResponse, kWrite)  \
+  X(ChangeSchedule, Empty, kWrite)                         \
   X(ListSchedules, ListSchedulesResponse, kRead)
 
 #define SWARMFLOW_CALLS(X)                               \
@@ -30,6 +34,8 @@
   X(ListWorkers, ListWorkersResponse, kRead)             \
   X(DrainWorker, Empty, kAdmin)                          \
   X(DescribeTaskQueue, DescribeTaskQueueResponse, kRead) \
+  X(ListTaskQueues, ListTaskQueuesResponse, kRead)       \
+  X(UpdateTaskQueue, Empty, kWrite)                      \
   X(CreateNamespace, Empty, kAdmin)                      \
   X(UpdateNamespace, Empty, kAdmin)                      \
   X(ListNamespaces, ListNamespacesResponse, kNone)       \

@@ -19,6 +19,17 @@ struct QueueKey {
   auto operator<=>(const QueueKey&) const = default;
 };
 
+// Tasks that the same workers can take, and that wait in one line.
+struct TaskClass {
+  QueueKey queue;
+  std::string type;
+  std::string build_id;  // Empty unless the tasks are pinned.
+  std::uint32_t priority = kDefaultPriority;
+  std::string fairness_key;
+
+  auto operator<=>(const TaskClass&) const = default;
+};
+
 // The matching service, as history sees it. Matching stores no tasks: history offers a run's tasks again
 // whenever it loads the run, and whenever matching may have lost them.
 class Dispatcher {

@@ -25,6 +25,8 @@ inline constexpr std::size_t kMaxMessageBytes = 64 * kMiB;
 inline constexpr std::size_t kMaxWorkflowIdBytes = 1000;
 inline constexpr std::size_t kMaxNameBytes = 255;
 inline constexpr std::size_t kMaxReasonBytes = 4096;
+// The headers of one call, and the metadata of one payload.
+inline constexpr std::size_t kMaxEntriesBytes = 8192;
 
 inline constexpr std::size_t kMaxPendingActivities = 20'000;
 inline constexpr std::size_t kMaxPendingTimers = 20'000;
@@ -38,6 +40,11 @@ inline constexpr std::size_t kMaxAttributes = 64;
 // A server keeps its schedules in memory.
 inline constexpr std::size_t kMaxSchedules = 10'000;
 inline constexpr std::size_t kMaxScheduleBytes = 32'768;
+// A server keeps these in memory too.
+inline constexpr std::size_t kMaxOpenBulkOperations = 100;
+inline constexpr std::size_t kMaxBulkActionBytes = 32'768;
+inline constexpr std::size_t kMaxQueuesWithSettings = 10'000;
+inline constexpr int kMaxBufferedFirings = 1000;
 // The default limits on the calls that one server handles at once. Waits for a result are counted separately,
 // and have a higher limit.
 inline constexpr std::size_t kMaxCallsInFlight = 4096;
@@ -49,6 +56,7 @@ inline constexpr std::int64_t kMaxHistoryBytes = 128 * kMiB;
 // Keeps sums of times far from overflowing.
 inline constexpr std::chrono::milliseconds kMaxDuration = std::chrono::years(100);
 inline constexpr std::chrono::hours kRequestIdRetention{24};
+inline constexpr std::chrono::days kBulkOperationRetention{7};
 
 inline constexpr std::string_view kPayloadTooLarge = "PayloadTooLarge";
 

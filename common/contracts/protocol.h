@@ -16,6 +16,13 @@ using SessionId = std::uint64_t;
 
 inline constexpr std::uint32_t kWorkflowTaskSeq = 0;
 
+inline constexpr std::uint32_t kDefaultPriority = 3;
+inline constexpr std::uint32_t kLastPriority = 5;
+
+inline std::uint32_t LevelOf(const pb::Priority& priority) {
+  return priority.level() == 0 ? kDefaultPriority : priority.level();
+}
+
 inline bool IsWorkflowTask(const pb::TaskToken& token) { return token.seq() == kWorkflowTaskSeq; }
 
 // A token as a key for maps.

@@ -7,7 +7,7 @@
 namespace swarmflow::history {
 namespace {
 
-RunRow RowOf(const Run& run) { return {Summarize(run), run.generation, run.ChainId(), run.WakeTime()}; }
+RunRow RowOf(const Run& run) { return {Summarize(run), run.generation, run.WakeTime()}; }
 
 const Histogram kCommitSeconds("swarmflow_commit_seconds", "Time from sending a batch to its being durable",
                                Histogram::Seconds());

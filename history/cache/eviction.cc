@@ -92,22 +92,13 @@ void Workflows::Park(Workflow& workflow) {
   for (const pb::TaskToken& token : history::Park(*workflow.run)) dispatcher_.Withdraw(token);
   committer_.StageBacklog(*workflow.run, *waits);
   committer_.AfterCommit([this, waits = std::move(*waits)] {
-    for (const auto& [queue, wait] : waits) on_parked(queue);
+    for (const auto& [task_class, wait] : waits) on_parked(task_class);
   });
   PinUntilCommit(workflow);
 }
 
 void Workflows::Unpark(Workflow& workflow) {
   if (workflow.run && workflow.run->parked) Activate(workflow);
-}
-
-bool Workflows::WaitsOn(const WorkflowKey& key, const QueueKey& queue) const {
-  const auto found = cached_.find(key);
-  if (found == cached_.end()) return false;
-  const Workflow& workflow = found->second;
-  if (!workflow.run || workflow.run->parked) return !workflow.loaded;
-  const std::optional<QueueWaits> waits = WaitsIfParkable(*workflow.run);
-  return waits && waits->contains(queue);
 }
 
 }  // namespace swarmflow::history

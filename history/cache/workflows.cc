@@ -44,14 +44,14 @@ void Workflows::With(const WorkflowKey& key, Callback<Workflow&> use) {
   }
   workflow.awaiting_load.push_back(std::move(use));
   if (!added) return;
-  store_.Load({.key = key},
-              [this, &workflow](std::optional<Run> run) { OnLoaded(workflow, std::move(run)); });
+  store_.Load({.key = key}, [this, &workflow](Loaded loaded) { OnLoaded(workflow, std::move(loaded)); });
 }
 
-void Workflows::OnLoaded(Workflow& workflow, std::optional<Run> run) {
+void Workflows::OnLoaded(Workflow& workflow, Loaded loaded) {
   Pin(workflow);
   workflow.loaded = true;
-  workflow.run = std::move(run);
+  workflow.run = std::move(loaded.run);
+  workflow.never_called = !workflow.run && !loaded.has_requests && !requests_.HasUncommitted(workflow.key);
   if (workflow.run) {
     workflow.generation = workflow.run->generation;
     workflow.run->task.serial = random_();
@@ -79,6 +79,7 @@ void Workflows::Change(Workflow& workflow, Callback<Transition&> decide) {
   Run& run = workflow.run.value();
   const bool is_new = run.last_event_id == 0;
   const bool was_open = run.Open();
+  const bool was_stuck = run.Stuck();
   const TimePoint old_wake_time = run.WakeTime();
 
   Transition change(run, loop_.Now());
@@ -90,9 +91,13 @@ void Workflows::Change(Workflow& workflow, Callback<Transition&> decide) {
   Effects effects = std::move(change).Finish();
 
   const bool closed = was_open && !run.Open();
+  const auto is_indexed = [](const pb::Event& event) {
+    return event.has_attribute_updated() || event.has_build_pinned();
+  };
   committer_.Stage(run, effects,
                    is_new || closed || run.WakeTime() != old_wake_time ||
-                       std::ranges::any_of(effects.events, &pb::Event::has_attribute_updated));
+                       std::ranges::any_of(effects.events, is_indexed) ||
+                       ((was_stuck || run.Stuck()) && !effects.attempts.empty()));
   Dispatch(std::move(effects));
   SetAlarm(workflow);
   // If the workflow were evicted before the commit, a load would read the state from before this change.
@@ -116,6 +121,7 @@ void Workflows::Begin(Workflow& workflow, Callback<Transition&> start) {
   run.task.serial = random_();
   if (workflow.run) run.last_event_at = workflow.run->last_event_at;
   DropRun(workflow);
+  workflow.never_called = false;
   workflow.run = std::move(run);
   Change(workflow, std::move(start));
 }
@@ -150,6 +156,7 @@ void Workflows::DropRun(Workflow& workflow) {
 void Workflows::Dispatch(Effects effects) {
   // An offer need not wait for the commit. It reaches a worker only through StartTask, which does; and
   // where a worker has room, that start joins the very commit that schedules the task.
+  for (const pb::TaskToken& token : effects.withdrawals) dispatcher_.Withdraw(token);
   for (pb::TaskOffer& offer : effects.offers) dispatcher_.Offer(std::move(offer));
   for (pb::Message& message : effects.messages) outbox_.Send(std::move(message));
   if (effects.revocations.empty()) return;

@@ -36,6 +36,8 @@ struct Workflow {
   Queries queries;
   Updates updates;
   int resets = 0;  // The resets that are reading this workflow's history. Signals wait for them.
+  // No request for this id has ever been answered, so the next need not be looked for.
+  bool never_called = false;
 
   // Only the cache (Workflows) uses the fields below.
   bool loaded = false;
@@ -55,7 +57,7 @@ struct CacheLimits {
 
 // The cache of workflows, and the one place where a transition's effects are carried out. An idle workflow
 // may be evicted, and is loaded again by its next call, or shortly before its next timer. A workflow whose
-// tasks all wait for a worker may be parked: evicted, with a stored row for each queue that it waits on. A
+// tasks all wait for a worker may be parked: evicted, with a stored row for each class of those tasks. A
 // parked workflow is also loaded again when a worker can take its tasks; see Backlog.
 class Workflows {
  public:
@@ -70,10 +72,8 @@ class Workflows {
   void OfferAgain(const std::function<bool(const std::string& space, const std::string& task_queue)>& lost);
 
   [[nodiscard]] std::size_t Size() const { return cached_.size(); }
-  // Whether the workflow is in memory with an unstarted task on the queue, and has no started task.
-  [[nodiscard]] bool WaitsOn(const WorkflowKey& key, const QueueKey& queue) const;
-  // Called with each queue that a run has been parked on, once the parking is stored.
-  std::function<void(const QueueKey&)> on_parked;
+  // Called with each class of tasks that a run has been parked with, once the parking is stored.
+  std::function<void(const TaskClass&)> on_parked;
 
   // Calls `use` when the workflow is in memory, which may be at once. Calls keep their order.
   void With(const WorkflowKey& key, Callback<Workflow&> use);
@@ -95,7 +95,7 @@ class Workflows {
   void PinUntilCommit(Workflow& workflow);
 
  private:
-  void OnLoaded(Workflow& workflow, std::optional<Run> run);
+  void OnLoaded(Workflow& workflow, Loaded loaded);
   void Activate(Workflow& workflow);
   void NoteUpdates(Workflow& workflow, const std::vector<UpdateStatusChange>& updates);
   void Dispatch(Effects effects);

@@ -3,7 +3,7 @@
 #include "history/calls.h"
 #include "history/machine/lifecycle.h"
 #include "history/machine/operations/activities.h"
-#include "history/machine/operations/messages.h"
+#include "history/machine/operations/steering.h"
 #include "history/machine/reset.h"
 
 namespace swarmflow::history {
@@ -20,10 +20,6 @@ Result<> ValidateIds(const Request& request) {
 template <class Request>
 RequestKey CallKeyOf(const Request& request) {
   return CallKey(KeyOf(request), request.request_id());
-}
-
-Result<> ValidateReason(const std::string& reason) {
-  return ValidateSize("the reason", reason.size(), kMaxReasonBytes);
 }
 
 // Validates the optional `start` of a signal or an update, which must also reach a running workflow.
@@ -63,15 +59,14 @@ std::unexpected<Error> NoSuchAttempt() {
       "that attempt is not running: it has timed out, ended or been canceled, or its workflow has closed");
 }
 
-bool IsChildOfSender(const Run& run, const pb::Message& message) {
-  return run.started.parent().run_id() == message.sender_run_id() &&
-         run.started.parent().seq() == message.seq();
-}
-
 }  // namespace
 
 void Mutations::WithAnswer(const RequestKey& key, Callback<Workflow&, std::optional<pb::Answer>> use) {
   workflows_.With(key.workflow, [this, key, use = std::move(use)](Workflow& workflow) mutable {
+    if (std::exchange(workflow.never_called, false)) {
+      use(workflow, std::nullopt);
+      return;
+    }
     workflows_.Pin(workflow);
     requests_.Find(key, [this, &workflow, use = std::move(use)](std::optional<pb::Answer> answer) mutable {
       use(workflow, std::move(answer));
@@ -136,6 +131,14 @@ Reference Mutations::Cancel(Workflow& workflow, const std::string& reason) {
   });
 }
 
+Reference Mutations::Delete(Workflow& workflow) {
+  Reference run = OnRun(workflow, [](Transition& change) {
+    return change.run.Open() ? TerminateRun(change, "it was deleted") : Result<>();
+  });
+  if (run) workflows_.Delete(workflow);
+  return run;
+}
+
 void Mutations::Handle(const pb::StartWorkflowRequest& request, Reply<pb::RunReference> reply) {
   if (Rejected(reply, {ValidateIds(request), ValidateSpec(request.spec())})) return;
   Once(CallKeyOf(request), std::move(reply), [this, spec = request.spec()](Workflow& workflow) mutable {
@@ -168,12 +171,22 @@ void Mutations::Handle(const pb::TerminateWorkflowRequest& request, Reply<pb::Ru
 
 void Mutations::Handle(const pb::DeleteWorkflowRequest& request, Reply<pb::RunReference> reply) {
   if (Rejected(reply, {ValidateIds(request)})) return;
-  Once(CallKeyOf(request), std::move(reply), [this](Workflow& workflow) {
-    Reference run = OnRun(workflow, [](Transition& change) {
-      return change.run.Open() ? TerminateRun(change, "it was deleted") : Result<>();
-    });
-    if (run) workflows_.Delete(workflow);
-    return run;
+  Once(CallKeyOf(request), std::move(reply), [this](Workflow& workflow) { return Delete(workflow); });
+}
+
+void Mutations::Handle(const pb::MoveWorkflowRequest& request, Reply<pb::RunReference> reply) {
+  if (Rejected(reply, {ValidateIds(request), ValidateName("the build id", request.build_id())})) return;
+  Once(CallKeyOf(request), std::move(reply), [this, build_id = request.build_id()](Workflow& workflow) {
+    return OnRun(workflow, [&](Transition& change) { return MoveRun(change, build_id); });
+  });
+}
+
+void Mutations::Handle(const pb::SteerActivityRequest& request, Reply<pb::RunReference> reply) {
+  if (Rejected(reply, {ValidateIds(request), ValidateRunId(request.run_id()), ValidateReason(request.fail()),
+                       ValidatePayload("the activity's result", request.complete())}))
+    return;
+  Once(CallKeyOf(request), std::move(reply), [this, request](Workflow& workflow) {
+    return OnRun(workflow, [&](Transition& change) { return SteerActivity(change, request); });
   });
 }
 
@@ -205,10 +218,8 @@ void Mutations::Handle(const pb::UpdateWorkflowRequest& request, Reply<pb::Updat
 }
 
 Result<Updates::Call> Mutations::AdmitUpdate(Workflow& workflow, pb::UpdateWorkflowRequest request) {
-  Updates::Call call{
-      .update = std::move(*request.mutable_update()),
-      .expiry = loop_.Now() +
-                (request.wait_ms() > 0 ? std::min(long_poll_, Duration(request.wait_ms())) : long_poll_)};
+  Updates::Call call{.update = std::move(*request.mutable_update()),
+                     .expiry = loop_.Now() + WaitOf(request, long_poll_)};
   call.update.set_time_ms(ToMillis(loop_.Now()));
   if (request.has_start()) {
     const Reference run = Start(workflow, JoiningByDefault(std::move(*request.mutable_start())));
@@ -283,10 +294,8 @@ Reference Mutations::ApplyReset(Workflow& workflow, Reset& reset) {
   if (reset.history.empty() || !workflow.run)
     return NoSuchRun({.key = workflow.key, .run_id = reset.request.run_id()});
   return ValidateReset(*workflow.run, reset.history, reset.request.event_id())
-      .transform([&](const std::string& chain_id) {
-        std::ignore = OnRun(workflow, [&](Transition& change) {
-          return TerminateRun(change, "it was reset", change.run.ChainId() == chain_id);
-        });
+      .transform([&](const Run& at_reset_point) {
+        workflows_.Change(workflow, [&](Transition& change) { EndRunForReset(change, at_reset_point); });
         workflows_.Begin(
             workflow, [&](Transition& change) { ResetRun(change, std::move(reset.history), reset.request); });
         return ReferenceTo(workflow.run.value(), /*started=*/true);
@@ -332,73 +341,6 @@ void Mutations::Handle(const pb::HeartbeatActivityRequest& request,
     });
     committer_.AnswerAfterCommit(std::move(reply),
                                  done.transform([&](const pb::RunReference&) { return response; }));
-  });
-}
-
-void Mutations::Handle(const pb::Message& message, Reply<pb::RunReference> reply) {
-  if (WantsReceipt(message)) {
-    // A refusal is remembered too. A copy that comes late must not succeed after the sender was told no.
-    const RequestKey key{KeyOf(message), message.id()};
-    WithAnswer(key, [this, key, message = message, reply = std::move(reply)](
-                        Workflow& workflow, const std::optional<pb::Answer>& first) mutable {
-      if (first && first->refusal_code() != 0) {
-        committer_.AnswerAfterCommit(
-            std::move(reply),
-            std::unexpected(Error{static_cast<Code>(first->refusal_code()), first->refusal()}));
-        return;
-      }
-      requests_.Answer(key, first, std::move(reply), [&] {
-        Reference result = Receive(workflow, std::move(message));
-        if (result || IsTransient(result.error())) return result;
-        pb::Answer answer;
-        answer.set_refusal_code(std::to_underlying(result.error().code));
-        answer.set_refusal(result.error().message);
-        requests_.Record(key, std::move(answer));
-        return result;
-      });
-    });
-    return;
-  }
-  // These messages need no request record: the receiver's state shows whether it has had them.
-  workflows_.With(KeyOf(message),
-                  [this, message = message, reply = std::move(reply)](Workflow& workflow) mutable {
-                    Reference result = Receive(workflow, std::move(message));
-                    committer_.AnswerAfterCommit(std::move(reply), std::move(result));
-                  });
-}
-
-Reference Mutations::Receive(Workflow& workflow, pb::Message message) {
-  if (message.has_signal()) return Signal(workflow, std::move(*message.mutable_signal()), std::nullopt);
-  if (message.has_cancel()) return Cancel(workflow, message.cancel().reason());
-  if (message.has_start()) {
-    pb::Parent parent;
-    parent.set_workflow_id(message.sender_id());
-    parent.set_run_id(message.sender_run_id());
-    parent.set_seq(message.seq());
-    return Start(workflow, std::move(*message.mutable_start()),
-                 parent.run_id().empty() ? std::nullopt : std::optional(parent));
-  }
-  return OnRun(workflow, [&](Transition& change) -> Result<> {
-    if (message.has_child_report()) RecordChildReport(change, message.child_report());
-    if (!IsChildOfSender(change.run, message)) return {};
-    if (message.has_cancel_child()) RequestCancel(change, message.cancel_child().reason());
-    return message.has_terminate_child() ? TerminateRun(change, message.terminate_child().reason())
-                                         : Result<>();
-  });
-}
-
-void Mutations::Acknowledge(const pb::Message& message, Reference receipt, Callback<> staged) {
-  if (!WantsReceipt(message)) {
-    staged();
-    return;
-  }
-  workflows_.With(SenderOf(message), [this, run_id = message.sender_run_id(), seq = message.seq(),
-                                      receipt = std::move(receipt),
-                                      staged = std::move(staged)](Workflow& workflow) mutable {
-    if (workflow.run && workflow.run->run_id == run_id) {
-      workflows_.Change(workflow, [&](Transition& change) { RecordReceipt(change, seq, receipt); });
-    }
-    staged();
   });
 }
 

@@ -24,10 +24,13 @@ class Mutations {
   void Handle(const pb::TerminateWorkflowRequest& request, Reply<pb::RunReference> reply);
   void Handle(const pb::ResetWorkflowRequest& request, Reply<pb::RunReference> reply);
   void Handle(const pb::DeleteWorkflowRequest& request, Reply<pb::RunReference> reply);
+  void Handle(const pb::MoveWorkflowRequest& request, Reply<pb::RunReference> reply);
+  void Handle(const pb::SteerActivityRequest& request, Reply<pb::RunReference> reply);
   void Handle(const pb::FinishActivityRequest& request, Reply<pb::RunReference> reply);
   void Handle(const pb::HeartbeatActivityRequest& request, Reply<pb::HeartbeatActivityResponse> reply);
 
-  // These two methods implement Outbox::Sender: Handle runs at the receiver, and Acknowledge at the sender.
+  // These two methods, in deliveries.cc, implement Outbox::Sender: Handle runs at the receiver, and
+  // Acknowledge at the sender.
   void Handle(const pb::Message& message, Reply<pb::RunReference> reply);
   void Acknowledge(const pb::Message& message, Result<pb::RunReference> receipt, Callback<> staged);
 
@@ -47,8 +50,13 @@ class Mutations {
   Result<pb::RunReference> Signal(Workflow& workflow, pb::WorkflowSignaled signal,
                                   std::optional<pb::WorkflowSpec> start);
   Result<pb::RunReference> Cancel(Workflow& workflow, const std::string& reason);
+  Result<pb::RunReference> Delete(Workflow& workflow);
   Result<Updates::Call> AdmitUpdate(Workflow& workflow, pb::UpdateWorkflowRequest request);
+
+  // In deliveries.cc.
   Result<pb::RunReference> Receive(Workflow& workflow, pb::Message message);
+  Result<pb::RunReference> ReceiveBulkItem(Workflow& workflow, const pb::Message::BulkItem& item);
+  Result<pb::RunReference> ReceiveAdoption(Workflow& workflow, const pb::Message& message);
 
   struct Reset;
   void ReadForReset(std::unique_ptr<Reset> reset);

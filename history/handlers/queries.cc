@@ -20,17 +20,19 @@ Result<pb::Payload> AnswerAt(const pb::WorkflowTaskResult& result, int index_in_
 Queries::Waiting::Waiting(pb::Query asked, Reply<pb::Payload> answer, Loop& loop)
     : query(std::move(asked)), reply(std::move(answer)), expiry(loop) {}
 
-void Queries::Add(pb::Query query, Reply<pb::Payload> reply, std::string task_queue, Callback<> on_expiry) {
+void Queries::Add(pb::Query query, Reply<pb::Payload> reply, TaskClass task, Callback<> on_expiry) {
   if (waiting_.size() >= kMaxPendingQueries) {
     reply(Refuse(Code::kResourceExhausted, "{} queries already wait for this workflow", waiting_.size()));
     return;
   }
   const auto added = waiting_.emplace(waiting_.end(), std::move(query), std::move(reply), loop_);
-  added->expiry.Set(loop_.Now() + kQueryTimeout, [this, added, queue = std::move(task_queue),
+  added->expiry.Set(loop_.Now() + kQueryTimeout, [this, added, task = std::move(task),
                                                   then = std::move(on_expiry)] mutable {
-    added->reply(Refuse(Code::kFailedPrecondition,
-                        "no worker answered the query within {}; check that one polls task queue '{}'",
-                        FormatDuration(kQueryTimeout), queue));
+    added->reply(
+        Refuse(Code::kFailedPrecondition,
+               "no worker answered the query within {}; check that one{} polls task queue '{}' for type {}",
+               FormatDuration(kQueryTimeout), task.build_id.empty() ? "" : " of build " + task.build_id,
+               task.queue.name, task.type));
     waiting_.erase(added);
     then();
   });

@@ -3,7 +3,7 @@
 #include <list>
 #include <optional>
 
-#include "common/contracts/protocol.h"
+#include "common/contracts/dispatch.h"
 #include "common/loop/loop.h"
 
 namespace swarmflow::history {
@@ -17,7 +17,7 @@ class Queries {
   explicit Queries(Loop& loop) : loop_(loop) {}
 
   // Refuses the query if too many wait, or if it has no answer after 10 s; then calls `on_expiry`.
-  void Add(pb::Query query, Reply<pb::Payload> reply, std::string task_queue, Callback<> on_expiry);
+  void Add(pb::Query query, Reply<pb::Payload> reply, TaskClass task, Callback<> on_expiry);
 
   // Attaches the waiting queries to a task that is starting, and forgets which were on the previous task.
   void AttachTo(pb::WorkflowTask& task);

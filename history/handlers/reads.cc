@@ -28,13 +28,6 @@ Result<> CheckAnswersQueries(const Workflow& workflow) {
   return {};
 }
 
-Result<> ValidateFilter(const pb::ListFilter& filter) {
-  return FirstError({ValidateNameIfSet("the workflow id", filter.workflow_id(), kMaxWorkflowIdBytes),
-                     ValidateNameIfSet("the workflow type", filter.workflow_type()),
-                     ValidateNameIfSet("the task queue", filter.task_queue()),
-                     ValidateAttributes(filter.attributes())});
-}
-
 // A page token is "<start time>/<run id>" of the last run on the page before.
 Result<std::optional<ListPosition>> ParsePageToken(std::string_view token) {
   if (token.empty()) return std::nullopt;
@@ -51,19 +44,20 @@ Result<std::optional<ListPosition>> ParsePageToken(std::string_view token) {
 template <class T>
 void Reads::FromOldRun(RunFilter filter, Reply<T> reply, std::function<T(const Run&)> view) {
   // The run may have closed in a commit that is still to come.
-  committer_.AfterCommit([this, filter = std::move(filter), reply = std::move(reply),
-                          view = std::move(view)] mutable {
-    store_.Load(filter,
-                [filter, reply = std::move(reply), view = std::move(view)](std::optional<Run> run) mutable {
-                  reply(run ? Result<T>(view(*run)) : NoSuchRun(filter));
-                });
-  });
+  committer_.AfterCommit(
+      [this, filter = std::move(filter), reply = std::move(reply), view = std::move(view)] mutable {
+        store_.Load(filter,
+                    [filter, reply = std::move(reply), view = std::move(view)](const Loaded& loaded) mutable {
+                      reply(loaded.run ? Result<T>(view(*loaded.run)) : NoSuchRun(filter));
+                    });
+      });
 }
 
 void Reads::Handle(const pb::QueryWorkflowRequest& request, Reply<pb::Payload> reply) {
   if (Rejected(reply, {ValidateWorkflowId(request.workflow_id()),
                        ValidateName("the query's name", request.query().name()),
-                       ValidatePayload("the query", request.query().input())})) {
+                       ValidatePayload("the query", request.query().input()),
+                       ValidateHeaders(request.query().headers())})) {
     return;
   }
   workflows_.With(
@@ -74,14 +68,14 @@ void Reads::Handle(const pb::QueryWorkflowRequest& request, Reply<pb::Payload> r
         }
         // An empty transition still offers or withdraws the workflow task that carries queries.
         const auto settle = [this, &workflow] { workflows_.Change(workflow, [](Transition&) {}); };
-        workflow.queries.Add(std::move(query), std::move(reply), workflow.run->Spec().task_queue(), settle);
+        workflow.queries.Add(std::move(query), std::move(reply), ClassOfWorkflowTask(*workflow.run), settle);
         settle();
       });
 }
 
 void Reads::Handle(const pb::AwaitWorkflowRequest& request, Reply<pb::AwaitWorkflowResponse> reply) {
   if (Rejected(reply, {ValidateWorkflowId(request.workflow_id()), ValidateRunId(request.chain_id())})) return;
-  workflows_.With(KeyOf(request), [this, chain_id = request.chain_id(),
+  workflows_.With(KeyOf(request), [this, chain_id = request.chain_id(), wait = WaitOf(request, long_poll_),
                                    reply = std::move(reply)](Workflow& workflow) mutable {
     if (!workflow.run) {
       committer_.AnswerAfterCommit(std::move(reply), NoSuchRun({workflow.key}));
@@ -89,16 +83,16 @@ void Reads::Handle(const pb::AwaitWorkflowRequest& request, Reply<pb::AwaitWorkf
       FromOldRun<pb::AwaitWorkflowResponse>({.key = workflow.key, .chain_id = chain_id}, std::move(reply),
                                             Ending);
     } else if (workflow.run->Open()) {
-      Watch(workflow, std::move(reply));
+      Watch(workflow, wait, std::move(reply));
     } else {
       committer_.AnswerAfterCommit(std::move(reply), Ending(*workflow.run));
     }
   });
 }
 
-void Reads::Watch(Workflow& workflow, Reply<pb::AwaitWorkflowResponse> reply) {
+void Reads::Watch(Workflow& workflow, Duration wait, Reply<pb::AwaitWorkflowResponse> reply) {
   const auto watcher = workflow.watchers.emplace(workflow.watchers.end(), std::move(reply), loop_);
-  watcher->expiry.Set(loop_.Now() + long_poll_, [this, &workflow, watcher] {
+  watcher->expiry.Set(loop_.Now() + wait, [this, &workflow, watcher] {
     workflows_.Pin(workflow);
     watcher->reply(pb::AwaitWorkflowResponse());
     workflow.watchers.erase(watcher);

@@ -18,7 +18,7 @@ class Reads {
   void Handle(const pb::CountWorkflowsRequest& request, Reply<pb::CountWorkflowsResponse> reply);
 
  private:
-  void Watch(Workflow& workflow, Reply<pb::AwaitWorkflowResponse> reply);
+  void Watch(Workflow& workflow, Duration wait, Reply<pb::AwaitWorkflowResponse> reply);
   // Answers from a run that is not the current one, and so never changes.
   template <class T>
   void FromOldRun(RunFilter filter, Reply<T> reply, std::function<T(const Run&)> view);

@@ -11,6 +11,11 @@ class Requests {
 
   // Looks up the request's answer. `done` gets the answer that is current when it runs, committed or not.
   void Find(const RequestKey& key, Callback<std::optional<pb::Answer>> done);
+  // Whether an answer for the workflow id has been recorded that the store may not have yet.
+  [[nodiscard]] bool HasUncommitted(const WorkflowKey& workflow) const {
+    const auto first = uncommitted_.lower_bound({workflow});
+    return first != uncommitted_.end() && first->first.workflow == workflow;
+  }
   // Records the request's answer. Call this in the turn that stages the change.
   void Record(const RequestKey& key, pb::Answer answer);
 
@@ -41,6 +46,7 @@ inline RequestKey UpdateKey(WorkflowKey workflow, const std::string& id) {
 inline RequestKey ScheduleKey(WorkflowKey schedule, const std::string& id) {
   return {std::move(schedule), "schedule/" + id};
 }
+inline RequestKey BulkKey(WorkflowKey operation) { return {std::move(operation), "bulk/"}; }
 
 inline pb::RunReference ReferenceTo(const Run& run, bool started = false) {
   pb::RunReference reference;

@@ -1,6 +1,9 @@
 #include "history/handlers/tasks.h"
 
+#include "common/log.h"
+#include "common/metrics.h"
 #include "history/machine/operations/activities.h"
+#include "history/machine/operations/crashes.h"
 #include "history/machine/validate.h"
 #include "history/machine/workflow_task.h"
 
@@ -11,15 +14,56 @@ namespace {
 // the task's timeouts.
 constexpr Duration kSlowCommit{50};
 
+const Counter kCrashes("swarmflow_worker_crashes_total", "Workers that died while they ran one isolated task",
+                       {Labels{{"task", "workflow"}}, Labels{{"task", "activity"}}});
+
+// Matching may have chosen the session by an older offer: one from before the run was moved, or one whose
+// commit was lost and whose number now belongs to another activity.
+bool Suits(const pb::TaskRequest& start, const std::string& type, const std::string& build_id) {
+  return (start.type().empty() || start.type() == type) && (build_id.empty() || start.build_id() == build_id);
+}
+
+void LogCrash(const Run& run, bool of_workflow, const std::string& culprit, const std::string& cause) {
+  kCrashes.Add({{"task", of_workflow ? "workflow" : "activity"}});
+  Log({{"workflow_id", run.key.id}, {"run_id", run.run_id}})
+      .error("{} of workflow '{}' ({}) seems to crash its worker: {} while it ran alone", culprit, run.key.id,
+             run.Spec().workflow_type(), cause);
+}
+
+void OnLoss(Workflow& workflow, Transition& change, const pb::TaskRequest& loss) {
+  const Run& run = change.run;
+  if (!IsWorkflowTask(loss.token())) {
+    const auto activity = run.activities.find(loss.token().seq());
+    const std::string type = activity == run.activities.end() ? "" : activity->second.request.activity_type();
+    if (OnActivityLost(change, loss))
+      LogCrash(run, /*of_workflow=*/false, std::format("activity {} (#{})", type, loss.token().seq()),
+               loss.loss());
+  } else if (OnWorkflowTaskLost(change, loss)) {
+    LogCrash(run, /*of_workflow=*/true, run.task.advance ? "a task" : "a query or an update", loss.loss());
+    const Error error{Code::kFailedPrecondition,
+                      "the worker was lost twice while it ran the workflow's code, which seems to crash it"};
+    workflow.updates.Settle({}, error, run.Open());
+    workflow.queries.Settle(
+        {}, error, [](Reply<pb::Payload> reply, Result<pb::Payload> refusal) { reply(std::move(refusal)); });
+  }
+}
+
 std::optional<pb::Task> StartTask(Workflow& workflow, Transition& change, const pb::TaskRequest& request) {
+  Run& run = change.run;
   const pb::TaskToken& token = request.token();
   if (!IsWorkflowTask(token)) {
-    // An offer is made before its commit. If that commit was lost, the offer's number may now belong
-    // to another activity.
-    const auto activity = change.run.activities.find(token.seq());
-    if (activity == change.run.activities.end() || QueueOf(change.run, activity->second) != request.start())
-      return std::nullopt;
-    return StartActivity(change, token, request.session());
+    const auto found = run.activities.find(token.seq());
+    if (found == run.activities.end() || QueueOf(run, found->second) != request.start()) return std::nullopt;
+    Activity& activity = found->second;
+    if (activity.Running() || Suits(request, activity.request.activity_type(), BuildOf(run, activity)))
+      return StartActivity(change, token, request.session());
+    activity.offered = false;
+    change.Touch(token.seq());
+    return std::nullopt;
+  }
+  if (!Suits(request, run.Spec().workflow_type(), run.build_id)) {
+    LoseWorkflowTask(change, token, request.session());
+    return std::nullopt;
   }
   std::optional<pb::Task> task = StartWorkflowTask(change, token, request.session());
   if (!task) return task;
@@ -92,13 +136,7 @@ void Tasks::Decide(Workflow& workflow, Transition& change, pb::TaskRequest& requ
                                 : ReportActivity(change, session, std::move(*request.mutable_report())));
       break;
     case kHeartbeat: HeartbeatActivity(change, session, std::move(*request.mutable_heartbeat())); break;
-    case kLoss:
-      if (of_workflow) {
-        LoseWorkflowTask(change, token, session);
-      } else {
-        LoseActivity(change, token, session, request.loss());
-      }
-      break;
+    case kLoss: OnLoss(workflow, change, request); break;
     case KIND_NOT_SET: break;
   }
 }

@@ -17,7 +17,7 @@ class CommandChecker {
         activities_(run.activities.size()),
         timers_(run.timers.size()),
         messages_(run.children.size() + run.messages.size()),
-        attributes_(run.attributes.size()),
+        attributes_(run.attributes.size() + run.typed_attributes.size()),
         run_(run) {}
 
   Result<> Check(const pb::Event& command) {
@@ -102,12 +102,15 @@ class CommandChecker {
   }
 
   Result<> CheckAttribute(const pb::AttributeUpdated& update) {
+    const std::string& key = update.key();
     bool& is_set =
-        attributes_set_.try_emplace(update.key(), run_.attributes.contains(update.key())).first->second;
-    if (std::exchange(is_set, !update.value().empty())) --attributes_;
-    if (!is_set) return ValidateName("an attribute's key", update.key());
-    return FirstError(
-        {ValidateAttribute(update.key(), update.value()), ValidateAttributeCount(++attributes_)});
+        attributes_set_.try_emplace(key, run_.attributes.contains(key) || run_.typed_attributes.contains(key))
+            .first->second;
+    if (std::exchange(is_set, update.has_typed_value() || !update.value().empty())) --attributes_;
+    if (!is_set) return ValidateName("an attribute's key", key);
+    return FirstError({update.has_typed_value() ? ValidateTypedAttribute(key, update.typed_value())
+                                                : ValidateAttribute(key, update.value()),
+                       ValidateAttributeCount(++attributes_)});
   }
 
   Result<> CheckMemo(const pb::MemoUpdated& update) {

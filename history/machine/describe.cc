@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "common/contracts/limits.h"
+#include "common/random.h"
 #include "common/text.h"
 #include "history/machine/operations/activities.h"
 
@@ -23,11 +24,14 @@ pb::PendingTask DescribeAttempt(const pb::Attempt& attempt, SessionId running_on
   if (attempt.has_heartbeat_details() && attempt.heartbeat_details().data().size() <= kMaxReasonBytes) {
     *task.mutable_heartbeat_details() = attempt.heartbeat_details();
   }
+  task.set_paused(attempt.paused());
   if (attempt.deferred()) {
     task.set_state(pb::PendingTask::DEFERRED);
   } else if (running_on != 0) {
     task.set_state(pb::PendingTask::RUNNING);
     task.set_session(running_on);
+  } else if (attempt.paused()) {
+    task.set_state(pb::PendingTask::PAUSED);
   } else if (FromMillis(attempt.ready_time_ms()) > now) {
     task.set_state(pb::PendingTask::BACKING_OFF);
     task.set_retry_time_ms(attempt.ready_time_ms());
@@ -49,7 +53,28 @@ void DescribeRelations(const Run& run, pb::DescribeWorkflowResponse& response) {
     *response.add_updates() = update;
 }
 
+std::string StuckReason(const Run& run) {
+  constexpr std::size_t kShownBytes = 300;
+  const auto cause = [](const pb::Attempt& attempt) {
+    return Printable(Abbreviate(attempt.last_failure().message(), kShownBytes));
+  };
+  if (run.task.failures.number() > 0) return "its workflow task keeps failing: " + cause(run.task.failures);
+  const Activity& activity = run.activities.at(*run.stuck_activities.begin());
+  const std::string name =
+      std::format("activity {} (#{})", activity.request.activity_type(), activity.request.seq());
+  if (activity.attempt.paused()) return name + " is paused";
+  return std::format("{} has failed {} times: {}", name, activity.attempt.number() - 1,
+                     cause(activity.attempt));
+}
+
 }  // namespace
+
+void SetChain(pb::RunSummary& summary, const std::string& chain_id) {
+  summary.set_chain_id(chain_id);
+  // The chain's id is that of its first run, whose history may be gone.
+  summary.set_chain_start_time_ms(chain_id == summary.run_id() ? summary.start_time_ms()
+                                                               : ToMillis(TimeOfUuid(chain_id)));
+}
 
 pb::RunSummary Summarize(const Run& run) {
   pb::RunSummary summary;
@@ -61,6 +86,10 @@ pb::RunSummary Summarize(const Run& run) {
   summary.set_status(run.status);
   summary.set_start_time_ms(ToMillis(run.started_at));
   summary.set_close_time_ms(run.closing_event.time_ms());
+  summary.mutable_typed_attributes()->insert(run.typed_attributes.begin(), run.typed_attributes.end());
+  summary.set_build_id(run.build_id);
+  SetChain(summary, run.ChainId());
+  if (run.Stuck()) summary.set_stuck_reason(StuckReason(run));
   return summary;
 }
 
@@ -87,9 +116,16 @@ pb::DescribeWorkflowResponse Describe(const Run& run, TimePoint now) {
     task = DescribeAttempt(run.task.failures, running ? run.task.session : 0, now);
     task.set_attempt(run.task.failures.number() + 1);
     task.set_task_queue(run.Spec().task_queue());
+    task.set_build_id(run.build_id);
   }
   response.set_pending_activities(static_cast<std::uint32_t>(run.activities.size()));
-  for (const auto& [seq, activity] : run.activities | std::views::take(kMaxDescribed)) {
+  // The stuck activities are shown, however many older ones there are.
+  std::set<Seq> shown(std::from_range, run.stuck_activities | std::views::take(kMaxDescribed));
+  for (const Seq seq : run.activities | std::views::keys | std::views::take(kMaxDescribed)) {
+    if (shown.size() < kMaxDescribed) shown.insert(seq);
+  }
+  for (const Seq seq : shown) {
+    const Activity& activity = run.activities.at(seq);
     pb::PendingTask& task = *response.add_pending();
     task = DescribeAttempt(activity.attempt, activity.attempt.session(), now);
     task.set_seq(seq);
@@ -97,6 +133,7 @@ pb::DescribeWorkflowResponse Describe(const Run& run, TimePoint now) {
     task.set_activity_type(activity.request.activity_type());
     task.set_attempt(activity.attempt.number());
     task.set_task_queue(QueueOf(run, activity));
+    task.set_build_id(BuildOf(run, activity));
     if (!activity.Running()) task.set_session(activity.request.session());
   }
   return response;

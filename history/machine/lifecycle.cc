@@ -1,7 +1,7 @@
 #include "history/machine/lifecycle.h"
 
 #include "common/contracts/limits.h"
-#include "history/machine/operations/activities.h"
+#include "history/machine/operations/attempts.h"
 #include "history/machine/operations/messages.h"
 #include "history/machine/operations/retry.h"
 #include "history/machine/validate.h"
@@ -73,6 +73,12 @@ Result<> ValidateSpec(const pb::WorkflowSpec& spec) {
     if (Result<> valid = ValidateName("a memo key", key); !valid) return valid;
     memo_bytes += key.size() + value.data().size();
   }
+  for (const auto& [key, value] : spec.typed_attributes()) {
+    if (Result<> valid = ValidateTypedAttribute(key, value); !valid) return valid;
+    if (spec.attributes().contains(key))
+      return Refuse(Code::kInvalidArgument,
+                    "attribute '{}' is given both as text and with a type; leave one out", key);
+  }
   return FirstError(
       {ValidateName("the workflow type", spec.workflow_type()),
        ValidateName("the task queue", spec.task_queue()),
@@ -80,12 +86,14 @@ Result<> ValidateSpec(const pb::WorkflowSpec& spec) {
        ValidateAttributes(spec.attributes()), ValidateDuration("the task timeout", spec.task_timeout_ms()),
        ValidateDuration("the run timeout", spec.run_timeout_ms()),
        ValidateDuration("the execution timeout", spec.execution_timeout_ms()),
-       ValidateDuration("the start delay", spec.start_delay_ms()), ValidateRetryPolicy(spec.retry())});
+       ValidateDuration("the start delay", spec.start_delay_ms()), ValidateRetryPolicy(spec.retry()),
+       ValidateAttributeCount(spec.attributes().size() + spec.typed_attributes().size()),
+       ValidatePriority(spec.priority()), ValidateHeaders(spec.headers())});
 }
 
 Result<> ValidateSignal(const pb::WorkflowSignaled& signal) {
-  return FirstError(
-      {ValidateName("the signal's name", signal.name()), ValidatePayload("the signal", signal.input())});
+  return FirstError({ValidateName("the signal's name", signal.name()),
+                     ValidatePayload("the signal", signal.input()), ValidateHeaders(signal.headers())});
 }
 
 void StartRun(Transition& change, pb::WorkflowSpec spec, const std::optional<pb::Parent>& parent) {
@@ -121,6 +129,7 @@ void ContinueRun(Transition& change, const Run& previous) {
   *spec.mutable_input() = continued.input();
   *spec.mutable_memo() = {previous.memo.begin(), previous.memo.end()};
   *spec.mutable_attributes() = {previous.attributes.begin(), previous.attributes.end()};
+  *spec.mutable_typed_attributes() = {previous.typed_attributes.begin(), previous.typed_attributes.end()};
   RecordStart(change, std::move(started));
   for (const pb::WorkflowSignaled& signal : continued.unread_signals()) RecordSignal(change, signal);
   for (const pb::Event& event : previous.unseen_signals) RecordSignal(change, event.workflow_signaled());
@@ -171,11 +180,12 @@ void CloseRun(Transition& change, pb::Event event) {
   if (event.has_workflow_failed()) DecideRetry(change, *event.mutable_workflow_failed());
   if (event.has_workflow_timed_out()) DecideRetry(change, *event.mutable_workflow_timed_out());
   for (auto& [seq, activity] : change.run.activities) ReleaseActivity(change, activity);
-  if (change.run.task.failures.number() > 0) change.DeleteAttempt(kWorkflowTaskSeq);
+  const pb::Attempt& failures = change.run.task.failures;
+  if (failures.number() > 0 || failures.losses() > 0) change.DeleteAttempt(kWorkflowTaskSeq);
   AbandonUpdates(change);
   ReleaseChildren(change);
   change.Record(std::move(event));
-  if (change.run.ChainEnded()) ReportToParent(change);
+  if (change.run.ChainEnded()) ReportToParent(change, "end");
 }
 
 Result<> CheckOpen(const Run& run) {

@@ -13,7 +13,14 @@ struct QueueWait {
   int tasks = 0;
   TimePoint since = kNever;
 };
-using QueueWaits = std::map<QueueKey, QueueWait>;
+using QueueWaits = std::map<TaskClass, QueueWait>;
+
+TaskClass ClassOfWorkflowTask(const Run& run);
+TaskClass ClassOf(const Run& run, const Activity& activity);
+pb::TaskOffer MakeOffer(const TaskClass& task_class, pb::TaskToken token, TimePoint due_since);
+
+// Whether the run has a task of this class that no worker has started, and that was due by `time`.
+bool WaitsWith(const Run& run, const TaskClass& task_class, TimePoint time);
 
 // Returns the queues that the run waits on, provided that it can be parked, which requires that none of its
 // tasks is running on a worker or pinned to one.

@@ -2,12 +2,22 @@
 
 #include "common/contracts/limits.h"
 #include "common/text.h"
+#include "history/machine/lifecycle.h"
 #include "history/machine/operations/activities.h"
+#include "history/machine/operations/messages.h"
 
 namespace swarmflow::history {
+namespace {
 
-Result<std::string> ValidateReset(const Run& current, const std::vector<pb::Event>& history,
-                                  std::int64_t event_id) {
+// The child or message that the event is about, if it is an answer to one, and otherwise 0.
+Seq SeqAnsweredBy(const pb::Event& event) {
+  return std::max({event.child_started().seq(), event.child_closed().seq(), event.message_delivered().seq(),
+                   event.message_refused().seq()});
+}
+
+}  // namespace
+
+Result<Run> ValidateReset(const Run& current, const std::vector<pb::Event>& history, std::int64_t event_id) {
   const pb::Payload* reason = nullptr;
   const auto look_in = [&](const auto& memo) {
     if (memo.contains(kNoResetMemo)) reason = &memo.at(kNoResetMemo);
@@ -31,12 +41,13 @@ Result<std::string> ValidateReset(const Run& current, const std::vector<pb::Even
   }
   Run run;
   for (const pb::Event& event : std::span(history).first(event_id - 1)) Apply(run, event);
-  // The answers to pending children and messages went to the old run, and asking again would
-  // repeat their effects.
-  if (!run.children.empty() || !run.messages.empty()) {
+  // A child can be asked for its outcome again, but sending a message again would repeat its effect.
+  std::set<Seq> unanswered = run.messages;
+  for (const pb::Event& later : std::span(history).subspan(event_id)) unanswered.erase(SeqAnsweredBy(later));
+  if (!unanswered.empty()) {
     return Refuse(Code::kFailedPrecondition,
-                  "at event {} the run waited for another workflow; reset to before it started that child or "
-                  "sent that message, or to after the answer",
+                  "at event {} the run had sent a message to another workflow, and its history has no "
+                  "answer; reset to before it was sent",
                   event_id);
   }
   if (!run.updates.empty()) {  // A running update would get a second outcome.
@@ -45,7 +56,16 @@ Result<std::string> ValidateReset(const Run& current, const std::vector<pb::Even
                   "it completed",
                   event_id);
   }
-  return run.ChainId();
+  return run;
+}
+
+void EndRunForReset(Transition& change, const Run& at_reset_point) {
+  for (auto& [seq, child] : change.run.children) {
+    const auto adopted = at_reset_point.children.find(seq);
+    if (adopted != at_reset_point.children.end() && adopted->second.requested_by == child.requested_by)
+      child.parent_close = pb::ChildRequested::ABANDON;
+  }
+  std::ignore = TerminateRun(change, "it was reset", change.run.ChainId() == at_reset_point.ChainId());
 }
 
 void ResetRun(Transition& change, std::vector<pb::Event> history, const pb::ResetWorkflowRequest& request) {
@@ -57,9 +77,15 @@ void ResetRun(Transition& change, std::vector<pb::Event> history, const pb::Rese
   event.mutable_workflow_reset()->set_reason(request.reason());
   change.Record(std::move(event));
   DropCanceledActivities(change);
+  // An operator's move outlasts the reset.
+  const bool pinned = !change.run.build_id.empty();
   for (pb::Event& later : std::ranges::subrange(point, history.end())) {
-    if (later.has_workflow_signaled()) change.Record(std::move(later));
+    const Seq seq = SeqAnsweredBy(later);
+    if (later.has_workflow_signaled() || (pinned && later.has_build_pinned()) ||
+        change.run.children.contains(seq) || change.run.messages.contains(seq))
+      change.Record(std::move(later));
   }
+  AdoptChildren(change);
   Resume(change);
 }
 

@@ -20,6 +20,8 @@ void ApplyStart(Run& run, const pb::WorkflowStarted& started) {
   if (!spec.has_retry()) run.started.mutable_spec()->clear_input();
   run.memo.insert(spec.memo().begin(), spec.memo().end());
   run.attributes.insert(spec.attributes().begin(), spec.attributes().end());
+  run.typed_attributes.insert(spec.typed_attributes().begin(), spec.typed_attributes().end());
+  run.recorded_by = started.run_id();
   StartClocks(run, Duration(spec.start_delay_ms()));
   if (started.deadline_time_ms() != 0) run.chain_deadline = FromMillis(started.deadline_time_ms());
 }
@@ -29,6 +31,7 @@ void ApplyClose(Run& run, const pb::Event& event) {
   run.closing_event = event;
   run.activities.clear();
   run.activity_bytes = 0;
+  run.stuck_activities.clear();
   run.timers.clear();
   run.children.clear();
   run.messages.clear();
@@ -53,7 +56,8 @@ void ApplySchedule(Run& run, const pb::ActivityScheduled& request) {
 }
 
 // Timeouts start afresh, and so do activities: their attempts belonged to the other run.
-void ApplyReset(Run& run) {
+void ApplyReset(Run& run, const pb::WorkflowReset& reset) {
+  run.recorded_by = reset.run_id();
   StartClocks(run, Duration(0));
   run.chain_deadline = After(run.started_at, run.Spec().execution_timeout_ms());
   for (auto& [seq, activity] : run.activities) BeginFirstAttempt(run, activity);
@@ -65,11 +69,17 @@ void ApplyChildRequest(Run& run, const pb::ChildRequested& request) {
   child.shown.set_workflow_id(request.workflow_id());
   child.shown.set_workflow_type(request.spec().workflow_type());
   child.parent_close = request.parent_close();
+  child.requested_by = run.recorded_by;
 }
 
 void ApplyAttribute(Run& run, const pb::AttributeUpdated& update) {
   run.attributes.erase(update.key());
-  if (!update.value().empty()) run.attributes[update.key()] = update.value();
+  run.typed_attributes.erase(update.key());
+  if (update.has_typed_value()) {
+    run.typed_attributes[update.key()] = update.typed_value();
+  } else if (!update.value().empty()) {
+    run.attributes[update.key()] = update.value();
+  }
 }
 
 void ApplyFirstAttempt(Run& run, const pb::ActivityStarted& started) {
@@ -166,7 +176,8 @@ void Apply(Run& run, const pb::Event& event) {
   using enum pb::Event::KindCase;
   switch (event.kind_case()) {
     case kWorkflowStarted: ApplyStart(run, event.workflow_started()); break;
-    case kWorkflowReset: ApplyReset(run); break;
+    case kWorkflowReset: ApplyReset(run, event.workflow_reset()); break;
+    case kBuildPinned: run.build_id = event.build_pinned().build_id(); break;
     case kAttributeUpdated: ApplyAttribute(run, event.attribute_updated()); break;
     case kWorkflowSignaled: run.unseen_signals.push_back(event); break;
     case kWorkflowCancelRequested: run.cancel_reason = event.workflow_cancel_requested().reason(); break;

@@ -46,6 +46,7 @@ struct Activity {
 struct Child {
   pb::PendingChild shown;
   pb::ChildRequested::ParentClose parent_close{};
+  std::string requested_by;  // The run that the child knows as its parent, which a reset may have replaced.
 };
 
 // Workflow code has no effects of its own, so only a task's completion is stored. A task that is lost
@@ -92,6 +93,10 @@ struct Run {
   TimePoint chain_deadline = kNever;
   std::map<std::string, pb::Payload> memo;
   std::map<std::string, std::string> attributes;
+  std::map<std::string, pb::TypedValue> typed_attributes;
+  std::string build_id;  // Empty unless the run is pinned.
+  std::string
+      recorded_by;  // The run that first had the last event. It is another only in what a reset has copied.
   std::optional<std::string> cancel_reason;
   pb::RunStatus status = pb::RUN_STATUS_RUNNING;
   pb::Event closing_event;
@@ -108,6 +113,7 @@ struct Run {
   Seq last_seq = 0;
   std::map<Seq, Activity> activities;
   std::size_t activity_bytes = 0;  // The total size of the activities' inputs.
+  std::set<Seq> stuck_activities;  // Volatile: those that keep failing, or are paused.
   // To recognise a repeated report: each ended activity's attempt, and whether it succeeded.
   std::unordered_map<Seq, std::pair<std::uint64_t, bool>> final_attempts;
   std::map<Seq, TimePoint> timers;
@@ -129,6 +135,7 @@ struct Run {
     return !Open() && !Continues() && !closing_event.workflow_terminated().replaced();
   }
   [[nodiscard]] bool Open() const { return status == pb::RUN_STATUS_RUNNING; }
+  [[nodiscard]] bool Stuck() const { return task.failures.number() > 0 || !stuck_activities.empty(); }
   [[nodiscard]] bool HasUnseenEvents() const { return Open() && last_waking_event_id > seen_through; }
   [[nodiscard]] pb::TaskToken Token(Seq seq, std::uint64_t attempt) const;
 

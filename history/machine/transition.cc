@@ -21,8 +21,10 @@ void Transition::Copy(pb::Event event) {
 Effects Transition::Finish() && {
   for (const Seq seq : touched_) {
     TimePoint deadline = kNever;
+    run.stuck_activities.erase(seq);
     if (const auto activity = run.activities.find(seq); activity != run.activities.end()) {
       deadline = SettleActivity(*this, activity->second);
+      if (IsStuck(activity->second)) run.stuck_activities.insert(seq);
     } else if (const auto timer = run.timers.find(seq); timer != run.timers.end()) {
       deadline = timer->second;
     } else if (seq == kRunSeq && run.Open()) {

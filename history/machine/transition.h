@@ -18,6 +18,7 @@ struct UpdateStatusChange {
 struct Effects {
   std::vector<pb::Event> events;
   std::map<Seq, std::optional<pb::Attempt>> attempts;  // An empty value deletes the stored attempt.
+  std::vector<pb::TaskToken> withdrawals;              // These go to matching before the offers.
   std::vector<pb::TaskOffer> offers;
   std::vector<pb::TaskToken> revocations;
   std::vector<pb::Message> messages;
@@ -40,6 +41,7 @@ class Transition {
   void StoreAttempt(Seq seq, const pb::Attempt& attempt) { effects_.attempts[seq] = attempt; }
   void DeleteAttempt(Seq seq) { effects_.attempts[seq] = std::nullopt; }
   void Offer(pb::TaskOffer offer) { effects_.offers.push_back(std::move(offer)); }
+  void Withdraw(pb::TaskToken token) { effects_.withdrawals.push_back(std::move(token)); }
   void Revoke(pb::TaskToken token) { effects_.revocations.push_back(std::move(token)); }
   void Send(pb::Message message) { effects_.messages.push_back(std::move(message)); }
   void NoteRetry(Seq seq) { effects_.retried.push_back(seq); }

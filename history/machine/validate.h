@@ -7,6 +7,7 @@
 #include "common/contracts/limits.h"
 #include "common/contracts/protocol.h"
 #include "common/result.h"
+#include "swarmflow/v1/api.pb.h"
 
 namespace swarmflow::history {
 
@@ -19,6 +20,11 @@ Result<> ValidateDuration(std::string_view what, std::int64_t millis);
 Result<> ValidateAttribute(std::string_view key, std::string_view value);
 Result<> ValidateAttributeCount(std::size_t count);
 Result<> ValidateAttributes(const google::protobuf::Map<std::string, std::string>& attributes);
+Result<> ValidateTypedAttribute(std::string_view key, const pb::TypedValue& value);
+Result<> ValidateFilter(const pb::ListFilter& filter);
+Result<> ValidatePriority(const pb::Priority& priority);
+Result<> ValidateHeaders(const google::protobuf::RepeatedPtrField<pb::Entry>& headers);
+Result<> ValidateReason(const std::string& reason);
 Result<> ValidateWorkflowId(std::string_view id);
 Result<> ValidateUpdate(const pb::Update& update);
 // An empty id is accepted.

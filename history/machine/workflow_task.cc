@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "history/machine/commands.h"
+#include "history/machine/offers.h"
+#include "history/machine/operations/activities.h"
+#include "history/machine/operations/crashes.h"
 #include "history/machine/validate.h"
 
 namespace swarmflow::history {
@@ -16,25 +19,6 @@ constexpr Duration kLongestTaskBackoff{5000};
 
 bool IsCurrentTask(const Run& run, const pb::TaskToken& token) {
   return run.task.phase != Phase::kNone && token.attempt() == run.task.serial;
-}
-
-void FailWorkflowTask(Transition& change, pb::Failure failure) {
-  WorkflowTask& task = change.run.task;
-  task.closing = false;
-  if (!task.advance || !change.run.Open()) return;
-
-  pb::Attempt& failures = task.failures;
-  if (failures.number() == 0) {
-    pb::Event event;
-    *event.mutable_workflow_task_failed()->mutable_failure() = failure;
-    change.Record(std::move(event));
-  }
-  const Duration backoff = kFirstTaskBackoff * (1 << std::min(failures.number(), 10U));
-  failures.set_number(failures.number() + 1);
-  failures.set_ready_time_ms(ToMillis(change.now + std::min(backoff, kLongestTaskBackoff)));
-  *failures.mutable_last_failure() = std::move(failure);
-  change.NoteRetry(kWorkflowTaskSeq);
-  change.StoreAttempt(kWorkflowTaskSeq, failures);
 }
 
 // Whether the commands would close the run while it has signals that the task did not see. Continuing as new
@@ -51,7 +35,10 @@ TaskOutcome CompleteWorkflowTask(Transition& change, pb::Report& report) {
   Commands commands = std::move(*report.mutable_workflow()->mutable_commands());
   if (!run.task.advance && commands.empty()) return TaskOutcome::kCompleted;
   if (!run.Open()) return TaskOutcome::kDiscarded;
-  if (const Result<> valid = ValidateCommands(run, commands); !valid) {
+  const std::string& build_id = report.workflow().pin_to_build();
+  if (const Result<> valid =
+          FirstError({ValidateCommands(run, commands), ValidateNameIfSet("the build id", build_id)});
+      !valid) {
     *report.mutable_failure() =
         MakeFailure(pb::Failure::APPLICATION, "InvalidCommand", valid.error().message);
     FailWorkflowTask(change, report.failure());
@@ -61,11 +48,17 @@ TaskOutcome CompleteWorkflowTask(Transition& change, pb::Report& report) {
   if (run.task.closing) return TaskOutcome::kDiscarded;
 
   if (run.task.failures.number() > 0) change.DeleteAttempt(kWorkflowTaskSeq);
+  const Seq last_seq = run.last_seq;
   pb::Event event;
   event.mutable_workflow_task_completed()->set_through_event_id(run.task.through);
   event.mutable_workflow_task_completed()->set_command_count(commands.size());
   change.Record(std::move(event));
+  // After the completion, so that a reset to this task starts unpinned.
+  if (run.build_id.empty() && !build_id.empty()) PinToBuild(change, build_id);
   RecordCommands(change, std::move(commands));
+  for (pb::Report& attempt : *report.mutable_workflow()->mutable_local_attempts()) {
+    if (attempt.token().seq() > last_seq) ReportLocalAttempt(change, run.task.session, std::move(attempt));
+  }
   return TaskOutcome::kCompleted;
 }
 
@@ -93,6 +86,7 @@ std::optional<pb::Task> StartWorkflowTask(Transition& change, const pb::TaskToke
   body.mutable_events()->Add(run.recent_events.begin(), run.recent_events.end());
   body.set_through_event_id(state.through);
   body.set_advance(state.advance);
+  body.set_follows_failure(state.failures.number() > 0 || state.failures.losses() > 0);
   return task;
 }
 
@@ -100,6 +94,10 @@ TaskOutcome ReportWorkflowTask(Transition& change, SessionId session, pb::Report
   WorkflowTask& task = change.run.task;
   if (!WorkflowTaskShouldGoOn(change.run, report.token(), session)) return TaskOutcome::kStale;
   task.phase = Phase::kNone;
+  if (task.failures.losses() > 0) {
+    ClearSuspicion(task.failures);
+    if (task.failures.number() == 0) change.DeleteAttempt(kWorkflowTaskSeq);
+  }
   if (report.has_workflow()) return CompleteWorkflowTask(change, report);
   FailWorkflowTask(change, BoundedFailure(report.failure()));
   return TaskOutcome::kFailed;
@@ -107,6 +105,39 @@ TaskOutcome ReportWorkflowTask(Transition& change, SessionId session, pb::Report
 
 bool WorkflowTaskShouldGoOn(const Run& run, const pb::TaskToken& token, SessionId session) {
   return IsCurrentTask(run, token) && run.task.phase == Phase::kRunning && run.task.session == session;
+}
+
+void FailWorkflowTask(Transition& change, pb::Failure failure, Duration least_backoff) {
+  WorkflowTask& task = change.run.task;
+  task.closing = false;
+  if (!task.advance || !change.run.Open()) return;
+
+  pb::Attempt& failures = task.failures;
+  if (failures.number() == 0) {
+    pb::Event event;
+    *event.mutable_workflow_task_failed()->mutable_failure() = failure;
+    change.Record(std::move(event));
+  }
+  const Duration backoff = kFirstTaskBackoff * (1 << std::min(failures.number(), 10U));
+  failures.set_number(failures.number() + 1);
+  failures.set_ready_time_ms(
+      ToMillis(change.now + std::max(std::min(backoff, kLongestTaskBackoff), least_backoff)));
+  *failures.mutable_last_failure() = std::move(failure);
+  change.NoteRetry(kWorkflowTaskSeq);
+  change.StoreAttempt(kWorkflowTaskSeq, failures);
+}
+
+void PinToBuild(Transition& change, const std::string& build_id) {
+  pb::Event event;
+  event.mutable_build_pinned()->set_build_id(build_id);
+  change.Record(std::move(event));
+}
+
+void WithdrawWorkflowTask(Transition& change) {
+  WorkflowTask& task = change.run.task;
+  if (task.phase != Phase::kOffered) return;
+  change.Withdraw(change.run.Token(kWorkflowTaskSeq, task.serial));
+  task.phase = Phase::kNone;
 }
 
 void LoseWorkflowTask(Transition& change, const pb::TaskToken& token, SessionId session) {
@@ -156,11 +187,9 @@ TimePoint SettleWorkflowTask(Transition& change) {
 
 void OfferWorkflowTask(Transition& change) {
   const Run& run = change.run;
-  pb::TaskOffer offer;
-  offer.set_namespace_(run.key.space);
-  *offer.mutable_token() = run.Token(kWorkflowTaskSeq, run.task.serial);
-  offer.set_task_queue(run.Spec().task_queue());
-  offer.set_time_ms(ToMillis(run.HasUnseenEvents() ? WorkflowTaskDueSince(run) : change.now));
+  pb::TaskOffer offer = MakeOffer(ClassOfWorkflowTask(run), run.Token(kWorkflowTaskSeq, run.task.serial),
+                                  run.HasUnseenEvents() ? WorkflowTaskDueSince(run) : change.now);
+  if (run.task.failures.losses() > 0) offer.set_isolate_ms(run.Spec().task_timeout_ms());
   if (run.task.phase == Phase::kRunning) offer.set_running_session(run.task.session);
   // A worker that failed the task may have old code, so after a failure no worker is preferred.
   if (run.task.failures.number() == 0) offer.set_preferred_session(run.task.session);

@@ -25,6 +25,10 @@ std::optional<pb::Task> StartWorkflowTask(Transition& change, const pb::TaskToke
 // Takes the commands out of `report`, and leaves the rest.
 TaskOutcome ReportWorkflowTask(Transition& change, SessionId session, pb::Report& report);
 
+void FailWorkflowTask(Transition& change, pb::Failure failure, Duration least_backoff = {});
+void PinToBuild(Transition& change, const std::string& build_id);
+// Takes back a task that has not started, so that another is offered in its place.
+void WithdrawWorkflowTask(Transition& change);
 void LoseWorkflowTask(Transition& change, const pb::TaskToken& token, SessionId session);
 bool WorkflowTaskShouldGoOn(const Run& run, const pb::TaskToken& token, SessionId session);
 // Offers the current task once more, under the same token.

@@ -1,30 +1,10 @@
 #include "history/memory/store.h"
 
 #include "common/check.h"
+#include "history/memory/filter.h"
 
 namespace swarmflow::history {
 namespace {
-
-bool InSpan(std::int64_t time, std::int64_t from, std::int64_t before) {
-  return (from == 0 && before == 0) || (time != 0 && time >= from && (before == 0 || time < before));
-}
-
-bool Matches(const pb::RunSummary& run, const pb::ListFilter& filter) {
-  const auto allows = [](const std::string& wanted, const std::string& value) {
-    return wanted.empty() || wanted == value;
-  };
-  const auto has = [&](const auto& attribute) {
-    const auto found = run.attributes().find(attribute.first);
-    return found != run.attributes().end() && found->second == attribute.second;
-  };
-  return (filter.statuses().empty() || std::ranges::contains(filter.statuses(), run.status())) &&
-         allows(filter.workflow_id(), run.workflow_id()) &&
-         allows(filter.workflow_type(), run.workflow_type()) &&
-         allows(filter.task_queue(), run.task_queue()) &&
-         InSpan(run.start_time_ms(), filter.started_from_time_ms(), filter.started_before_time_ms()) &&
-         InSpan(run.close_time_ms(), filter.closed_from_time_ms(), filter.closed_before_time_ms()) &&
-         std::ranges::all_of(filter.attributes(), has);
-}
 
 ListPosition PositionOf(const pb::RunSummary& run) { return {run.start_time_ms(), run.run_id()}; }
 
@@ -72,6 +52,7 @@ void MemoryTables::Write(const Batch& batch) {
     schedules.erase(key);
     if (schedule) schedules[key] = *schedule;
   }
+  for (const auto& [key, operation] : batch.bulk_operations) bulk_operations[key] = operation;
 }
 
 const MemoryTables::StoredRun* MemoryTables::Find(const RunFilter& filter) const {
@@ -80,7 +61,7 @@ const MemoryTables::StoredRun* MemoryTables::Find(const RunFilter& filter) const
   for (const std::string& run_id : workflow->second | std::views::values | std::views::reverse) {
     const StoredRun& run = runs.at(run_id);
     if ((filter.run_id.empty() || filter.run_id == run_id) &&
-        (filter.chain_id.empty() || filter.chain_id == run.row.chain_id))
+        (filter.chain_id.empty() || filter.chain_id == run.row.summary.chain_id()))
       return &run;
   }
   return nullptr;
@@ -93,15 +74,17 @@ void MemoryStore::Commit(Batch batch, Callback<> done) {
   });
 }
 
-void MemoryStore::Load(RunFilter filter, Callback<std::optional<Run>> done) {
-  Fetch(std::move(done), [this, filter = std::move(filter)] -> std::optional<Run> {
+void MemoryStore::Load(RunFilter filter, Callback<Loaded> done) {
+  Fetch(std::move(done), [this, filter = std::move(filter)] -> Loaded {
+    const auto request = tables_.requests.lower_bound({filter.key});
+    const bool has_requests = request != tables_.requests.end() && request->first.workflow == filter.key;
     const MemoryTables::StoredRun* stored = tables_.Find(filter);
-    if (stored == nullptr) return std::nullopt;
+    if (stored == nullptr) return {.has_requests = has_requests};
     Run run{.key = filter.key, .run_id = stored->row.summary.run_id(), .generation = stored->row.generation};
     for (const pb::Event& event : stored->events) Apply(run, event);
     for (const auto& [seq, attempt] : stored->attempts) ApplyAttempt(run, seq, attempt);
     run.parked = run.HasTasks() && stored->row.wake_time != TimePoint();
-    return run;
+    return {std::move(run), has_requests};
   });
 }
 
@@ -124,13 +107,39 @@ void MemoryStore::FindWaking(TimePoint from, TimePoint to, Callback<std::vector<
   });
 }
 
-void MemoryStore::FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) {
+void MemoryStore::FindParkedClasses(QueueKey queue, std::uint32_t count,
+                                    Callback<std::vector<TaskClass>> done) {
   Fetch(std::move(done), [this, queue = std::move(queue), count] {
-    std::multimap<TimePoint, WorkflowKey> parked;
+    std::set<TaskClass> classes;
     for (const auto& [run_id, run] : tables_.runs) {
-      if (Ours(run.key) && run.backlog.contains(queue)) parked.emplace(run.backlog.at(queue).since, run.key);
+      for (const auto& [task_class, wait] : run.backlog) {
+        if (Ours(run.key) && task_class.queue == queue) classes.insert(task_class);
+      }
+    }
+    return classes | std::views::take(count) | std::ranges::to<std::vector>();
+  });
+}
+
+void MemoryStore::FindParked(TaskClass task_class, std::uint32_t count,
+                             Callback<std::vector<ParkedRun>> done) {
+  Fetch(std::move(done), [this, task_class = std::move(task_class), count] {
+    std::multimap<TimePoint, ParkedRun> parked;
+    for (const auto& [run_id, run] : tables_.runs) {
+      const auto wait = run.backlog.find(task_class);
+      if (Ours(run.key) && wait != run.backlog.end())
+        parked.emplace(wait->second.since, ParkedRun{run.key, wait->second.tasks});
     }
     return parked | std::views::values | std::views::take(count) | std::ranges::to<std::vector>();
+  });
+}
+
+void MemoryStore::LoadOpenBulkOperations(Callback<std::vector<pb::BulkOperation>> done) {
+  Fetch(std::move(done), [this] {
+    std::vector<pb::BulkOperation> ours;
+    for (const auto& [key, operation] : tables_.bulk_operations) {
+      if (Ours(key) && operation.close_time_ms() == 0) ours.push_back(operation);
+    }
+    return ours;
   });
 }
 
@@ -169,20 +178,11 @@ void MemoryStore::ReadHistory(RunFilter filter, std::int64_t after_event_id,
         });
 }
 
-std::vector<pb::RunSummary> MemoryStore::Matching(const std::string& space,
-                                                  const pb::ListFilter& filter) const {
-  std::vector<pb::RunSummary> runs;
-  for (const auto& [run_id, run] : tables_.runs) {
-    if (run.key.space == space && Matches(run.row.summary, filter)) runs.push_back(run.row.summary);
-  }
-  return runs;
-}
-
 void MemoryStore::List(std::string space, pb::ListFilter filter, std::optional<ListPosition> before,
                        std::uint32_t count, Callback<std::vector<pb::RunSummary>> done) {
   Fetch(std::move(done), [this, space = std::move(space), filter = std::move(filter),
                           before = std::move(before), count] {
-    std::vector<pb::RunSummary> runs = Matching(space, filter);
+    std::vector<pb::RunSummary> runs = SelectRuns(tables_, space, filter);
     std::erase_if(runs, [&](const pb::RunSummary& run) { return before && PositionOf(run) >= *before; });
     std::ranges::sort(runs, std::greater(), PositionOf);
     runs.resize(std::min<std::size_t>(runs.size(), count));
@@ -190,9 +190,35 @@ void MemoryStore::List(std::string space, pb::ListFilter filter, std::optional<L
   });
 }
 
+void MemoryStore::ListById(std::string space, pb::ListFilter filter, std::string after_id,
+                           std::uint32_t count, Callback<std::vector<pb::RunSummary>> done) {
+  Fetch(std::move(done),
+        [this, space = std::move(space), filter = std::move(filter), after_id = std::move(after_id), count] {
+          std::vector<pb::RunSummary> runs = SelectRuns(tables_, space, filter);
+          std::erase_if(runs, [&](const pb::RunSummary& run) { return run.workflow_id() <= after_id; });
+          std::ranges::sort(runs, {}, &pb::RunSummary::workflow_id);
+          runs.resize(std::min<std::size_t>(runs.size(), count));
+          return runs;
+        });
+}
+
+void MemoryStore::ListBulkOperations(WorkflowKey key, std::uint32_t count,
+                                     Callback<std::vector<pb::BulkOperation>> done) {
+  Fetch(std::move(done), [this, wanted = std::move(key), count] {
+    std::vector<pb::BulkOperation> found;
+    for (const auto& [each, operation] : tables_.bulk_operations) {
+      if (each.space == wanted.space && (wanted.id.empty() || each.id == wanted.id))
+        found.push_back(operation);
+    }
+    std::ranges::stable_sort(found, std::greater(), &pb::BulkOperation::start_time_ms);
+    found.resize(std::min<std::size_t>(found.size(), count));
+    return found;
+  });
+}
+
 void MemoryStore::Count(std::string space, pb::ListFilter filter, Callback<std::int64_t> done) {
   Fetch(std::move(done), [this, space = std::move(space), filter = std::move(filter)] {
-    return std::ssize(Matching(space, filter));
+    return std::ssize(SelectRuns(tables_, space, filter));
   });
 }
 
@@ -203,7 +229,8 @@ void MemoryStore::FindClosed(std::string space, TimePoint before, std::uint32_t 
     for (const auto& [key, run_ids] : tables_.generations) {
       for (const auto& [generation, run_id] : run_ids) {
         const std::int64_t closed = tables_.runs.at(run_id).row.summary.close_time_ms();
-        if (Ours(key) && key.space == space && runs.size() < count && InSpan(closed, 0, ToMillis(before)))
+        if (Ours(key) && key.space == space && runs.size() < count && closed != 0 &&
+            closed < ToMillis(before))
           runs.push_back({key, run_id});
       }
     }

@@ -25,6 +25,7 @@ struct MemoryTables {
   std::map<RequestKey, pb::Answer> requests;
   std::list<pb::Message> messages;
   std::map<WorkflowKey, pb::Schedule> schedules;
+  std::map<WorkflowKey, pb::BulkOperation> bulk_operations;
 };
 
 // A store without a database, for tests. It never forgets a request.
@@ -37,29 +38,33 @@ class MemoryStore : public Store {
       : tables_(tables), later_(std::move(later)), lease_(std::move(lease)) {}
 
   void Commit(Batch batch, Callback<> done) override;
-  void Load(RunFilter filter, Callback<std::optional<Run>> done) override;
+  void Load(RunFilter filter, Callback<Loaded> done) override;
   void FindRequest(RequestKey key, Callback<std::optional<pb::Answer>> done) override;
   void FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) override;
-  void FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) override;
+  void FindParkedClasses(QueueKey queue, std::uint32_t count, Callback<std::vector<TaskClass>> done) override;
+  void FindParked(TaskClass task_class, std::uint32_t count, Callback<std::vector<ParkedRun>> done) override;
   void LoadMessages(Callback<std::vector<pb::Message>> done) override;
   void LoadSchedules(Callback<std::vector<pb::Schedule>> done) override;
+  void LoadOpenBulkOperations(Callback<std::vector<pb::BulkOperation>> done) override;
   void ReadHistory(RunFilter filter, std::int64_t after_event_id,
                    Callback<std::optional<pb::GetHistoryResponse>> done) override;
   void List(std::string space, pb::ListFilter filter, std::optional<ListPosition> before, std::uint32_t count,
             Callback<std::vector<pb::RunSummary>> done) override;
+  void ListById(std::string space, pb::ListFilter filter, std::string after_id, std::uint32_t count,
+                Callback<std::vector<pb::RunSummary>> done) override;
   void Count(std::string space, pb::ListFilter filter, Callback<std::int64_t> done) override;
   void FindClosed(std::string space, TimePoint before, std::uint32_t count,
                   Callback<std::vector<RunFilter>> done) override;
   void ListSchedules(WorkflowKey from, std::uint32_t count,
                      Callback<std::vector<pb::Schedule>> done) override;
+  void ListBulkOperations(WorkflowKey key, std::uint32_t count,
+                          Callback<std::vector<pb::BulkOperation>> done) override;
 
  private:
   template <class T, class Read>
   void Fetch(Callback<T> done, Read read) {
     later_([done = std::move(done), read = std::move(read)] mutable { done(read()); });
   }
-  [[nodiscard]] std::vector<pb::RunSummary> Matching(const std::string& space,
-                                                     const pb::ListFilter& filter) const;
   [[nodiscard]] bool Ours(const WorkflowKey& key) const { return lease_.Holds(key.space, key.id); }
 
   MemoryTables& tables_;

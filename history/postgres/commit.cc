@@ -95,15 +95,18 @@ struct Parts {
               {kText, kBigint, kBytea}};
   Part runs{R"sql(
     INSERT INTO swarmflow.runs (run_id, namespace, workflow_id, generation, chain_id, shard, workflow_type,
-                                task_queue, status, start_ms, close_ms, wake_ms, attributes)
+                                task_queue, status, start_ms, close_ms, wake_ms, attributes, typed_attributes,
+                                build_id, stuck_reason)
     SELECT run::uuid, space, id, generation, chain::uuid, shard, type, queue, status, started, closed,
-           nullif(wake, -1), nullif(attributes, '')::jsonb
-    FROM {0} AS u(run, space, id, generation, chain, shard, type, queue, status, started, closed, wake, attributes)
+           nullif(wake, -1), nullif(attributes, '')::jsonb, nullif(typed, '')::jsonb, nullif(build, ''), nullif(stuck, '')
+    FROM {0} AS u(run, space, id, generation, chain, shard, type, queue, status, started, closed, wake, attributes,
+                  typed, build, stuck)
     WHERE {1} ON CONFLICT (run_id) DO UPDATE
     SET status = excluded.status, close_ms = excluded.close_ms, wake_ms = excluded.wake_ms,
-        attributes = excluded.attributes)sql",
+        attributes = excluded.attributes, typed_attributes = excluded.typed_attributes, build_id = excluded.build_id,
+        stuck_reason = excluded.stuck_reason)sql",
             {kText, kText, kText, kBigint, kText, kBigint, kText, kText, kBigint, kBigint, kBigint, kBigint,
-             kText}};
+             kText, kText, kText, kText}};
   Part attempts{R"sql(
     INSERT INTO swarmflow.attempts SELECT run::uuid, seq, attempt FROM {0} AS u(run, seq, attempt) WHERE {1}
     ON CONFLICT (run_id, seq) DO UPDATE SET attempt = excluded.attempt)sql",
@@ -126,6 +129,10 @@ struct Parts {
   Part deleted_schedules{R"sql(
     DELETE FROM swarmflow.schedules s USING {0} AS u(space, id) WHERE namespace = space AND s.id = u.id AND {1})sql",
                          {kText, kText}};
+  Part bulk_operations{R"sql(
+    INSERT INTO swarmflow.bulk_operations SELECT * FROM {0} WHERE {1}
+    ON CONFLICT (namespace, id) DO UPDATE SET close_ms = excluded.close_ms, operation = excluded.operation)sql",
+                       {kText, kText, kBigint, kBigint, kBigint, kBytea}};
   Part deleted_runs{R"sql(
     DELETE FROM swarmflow.runs USING {0} AS u(space, id, last)
     WHERE namespace = space AND workflow_id = id AND generation <= last AND {1})sql",
@@ -144,19 +151,21 @@ struct Parts {
   Part ended_waits{"DELETE FROM swarmflow.backlog USING {0} AS u(run) WHERE run_id = run::uuid AND {1}",
                    {kText}};
   Part waits{R"sql(
-    INSERT INTO swarmflow.backlog (run_id, namespace, workflow_id, shard, task_queue, workflow, tasks, since_ms)
-    SELECT run::uuid, space, id, shard, queue, workflow = 1, tasks, since
-    FROM {0} AS u(run, space, id, shard, queue, workflow, tasks, since) WHERE {1})sql",
-             {kText, kText, kText, kBigint, kText, kBigint, kBigint, kBigint}};
+    INSERT INTO swarmflow.backlog (run_id, namespace, workflow_id, shard, task_queue, workflow, tasks, since_ms,
+                                   type, build_id, priority, fairness_key)
+    SELECT run::uuid, space, id, shard, queue, workflow = 1, tasks, since, type, build, priority, key
+    FROM {0} AS u(run, space, id, shard, queue, workflow, tasks, since, type, build, priority, key) WHERE {1})sql",
+             {kText, kText, kText, kBigint, kText, kBigint, kBigint, kBigint, kText, kText, kBigint, kText}};
 
   void AddRun(const std::string& run_id, const RunChange& change, std::int64_t shard) {
     if (change.discard) {
       for (Part* part : {&discarded_runs, &discarded_events, &discarded_attempts}) part->AddRow(run_id);
     }
     if (change.discard || change.backlog) ended_waits.AddRow(run_id);
-    for (const auto& [queue, wait] : change.backlog.value_or(QueueWaits())) {
-      waits.AddRow(run_id, change.key.space, change.key.id, shard, queue.name, std::int64_t{queue.workflow},
-                   std::int64_t{wait.tasks}, ToMillis(wait.since));
+    for (const auto& [of, wait] : change.backlog.value_or(QueueWaits())) {
+      waits.AddRow(run_id, change.key.space, change.key.id, shard, of.queue.name,
+                   std::int64_t{of.queue.workflow}, std::int64_t{wait.tasks}, ToMillis(wait.since), of.type,
+                   of.build_id, std::int64_t{of.priority}, of.fairness_key);
     }
     for (const RunChange::Chunk& chunk : change.chunks)
       events.AddRow(run_id, chunk.last_event_id, chunk.events);
@@ -169,11 +178,12 @@ struct Parts {
     }
     if (!change.row) return;
     const RunRow& row = *change.row;
-    runs.AddRow(run_id, change.key.space, change.key.id, row.generation, row.chain_id, shard,
+    runs.AddRow(run_id, change.key.space, change.key.id, row.generation, row.summary.chain_id(), shard,
                 row.summary.workflow_type(), row.summary.task_queue(), std::int64_t{row.summary.status()},
                 row.summary.start_time_ms(), row.summary.close_time_ms(),
                 row.wake_time == kNever ? std::int64_t{-1} : ToMillis(row.wake_time),
-                AttributesJson(row.summary.attributes()));
+                AttributesJson(row.summary.attributes()), AttributesJson(row.summary.typed_attributes()),
+                row.summary.build_id(), row.summary.stuck_reason());
   }
 };
 
@@ -208,6 +218,10 @@ bool WriteBatch(Connection& connection, const ShardLease& lease, const Batch& ba
       parts.deleted_schedules.AddRow(key.space, key.id);
     }
   }
+  for (const auto& [key, operation] : batch.bulk_operations) {
+    parts.bulk_operations.AddRow(key.space, key.id, shard(key), operation.start_time_ms(),
+                                 operation.close_time_ms(), operation.SerializeAsString());
+  }
 
   std::string statement = std::format("WITH fence AS ({})", kFence);
   std::vector<std::string> arrays;
@@ -215,7 +229,7 @@ bool WriteBatch(Connection& connection, const ShardLease& lease, const Batch& ba
        {&parts.events, &parts.runs, &parts.attempts, &parts.ended_attempts, &parts.requests, &parts.sent,
         &parts.delivered, &parts.schedules, &parts.deleted_schedules, &parts.deleted_runs,
         &parts.deleted_events, &parts.discarded_runs, &parts.discarded_events, &parts.discarded_attempts,
-        &parts.ended_waits, &parts.waits}) {
+        &parts.ended_waits, &parts.waits, &parts.bulk_operations}) {
     part->AppendTo(statement, arrays, std::format("write{}", arrays.size()));
   }
   statement += " SELECT FROM fence";

@@ -7,6 +7,8 @@
 
 #include <stdexcept>
 
+#include "common/contracts/protocol.h"
+
 namespace swarmflow::history {
 
 // Reads a Protobuf message from a bytea column.
@@ -33,6 +35,30 @@ inline std::string AttributesJson(const google::protobuf::Map<std::string, std::
              ? ""
              : nlohmann::json(std::map<std::string, std::string>(attributes.begin(), attributes.end()))
                    .dump();
+}
+
+// A value in the `typed_attributes` column.
+inline nlohmann::json TypedValueJson(const pb::TypedValue& value) {
+  if (value.has_time_ms()) return {{"time_ms", value.time_ms()}};
+  return value.has_real() ? nlohmann::json(value.real()) : nlohmann::json(value.integer());
+}
+
+inline pb::TypedValue ParseTypedValue(const nlohmann::json& json) {
+  pb::TypedValue value;
+  if (json.is_object()) {
+    value.set_time_ms(json.at("time_ms"));
+  } else if (json.is_number_float() || (json.is_number_unsigned() && json.get<std::uint64_t>() > INT64_MAX)) {
+    value.set_real(json);
+  } else {
+    value.set_integer(json);
+  }
+  return value;
+}
+
+inline std::string AttributesJson(const google::protobuf::Map<std::string, pb::TypedValue>& attributes) {
+  nlohmann::json json;
+  for (const auto& [key, value] : attributes) json[key] = TypedValueJson(value);
+  return attributes.empty() ? "" : json.dump();
 }
 
 }  // namespace swarmflow::history

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/contracts/shards.h"
-#include "history/postgres/database_thread.h"
+#include "history/postgres/read_group.h"
 #include "history/store.h"
 
 namespace swarmflow::history {
@@ -10,30 +10,37 @@ namespace swarmflow::history {
 // of a shard included, is reported by the database thread that met it.
 class PostgresStore final : public Store {
  public:
-  PostgresStore(DatabaseThread& writes, DatabaseThread& reads, ShardLease lease)
-      : writes_(writes), reads_(reads), lease_(std::make_shared<const ShardLease>(std::move(lease))) {}
+  PostgresStore(DatabaseThread& writes, DatabaseThread& reads, ShardLease lease);
 
   void Commit(Batch batch, Callback<> done) override;
-  void Load(RunFilter filter, Callback<std::optional<Run>> done) override;
+  void Load(RunFilter filter, Callback<Loaded> done) override;
   void FindRequest(RequestKey key, Callback<std::optional<pb::Answer>> done) override;
   void FindWaking(TimePoint from, TimePoint to, Callback<std::vector<WorkflowKey>> done) override;
-  void FindParked(QueueKey queue, std::uint32_t count, Callback<std::vector<WorkflowKey>> done) override;
+  void FindParkedClasses(QueueKey queue, std::uint32_t count, Callback<std::vector<TaskClass>> done) override;
+  void FindParked(TaskClass task_class, std::uint32_t count, Callback<std::vector<ParkedRun>> done) override;
   void LoadMessages(Callback<std::vector<pb::Message>> done) override;
   void LoadSchedules(Callback<std::vector<pb::Schedule>> done) override;
+  void LoadOpenBulkOperations(Callback<std::vector<pb::BulkOperation>> done) override;
   void ReadHistory(RunFilter filter, std::int64_t after_event_id,
                    Callback<std::optional<pb::GetHistoryResponse>> done) override;
   void List(std::string space, pb::ListFilter filter, std::optional<ListPosition> before, std::uint32_t count,
             Callback<std::vector<pb::RunSummary>> done) override;
+  void ListById(std::string space, pb::ListFilter filter, std::string after_id, std::uint32_t count,
+                Callback<std::vector<pb::RunSummary>> done) override;
   void Count(std::string space, pb::ListFilter filter, Callback<std::int64_t> done) override;
   void FindClosed(std::string space, TimePoint before, std::uint32_t count,
                   Callback<std::vector<RunFilter>> done) override;
   void ListSchedules(WorkflowKey from, std::uint32_t count,
                      Callback<std::vector<pb::Schedule>> done) override;
+  void ListBulkOperations(WorkflowKey key, std::uint32_t count,
+                          Callback<std::vector<pb::BulkOperation>> done) override;
 
  private:
   DatabaseThread& writes_;
   DatabaseThread& reads_;
   std::shared_ptr<const ShardLease> lease_;  // A running job may outlive the store.
+  ReadGroup<RunFilter, Loaded> loads_;
+  ReadGroup<RequestKey, std::optional<pb::Answer>> answers_;
 };
 
 }  // namespace swarmflow::history

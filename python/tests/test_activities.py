@@ -99,7 +99,29 @@ def test_failures_keep_their_type_details_and_cause(serve):
     assert json.loads(declined.details.data) == [1]
     for how, type in (("large", "PayloadTooLarge"), ("unwritable", "TypeError"), ("other", "KeyError")):
         assert bench.start("Do", how).failure().type == type
-    assert bench.start("Unknown").failure().type == "UnknownActivity"
+
+
+def test_a_worker_gets_only_the_types_that_it_has(serve):
+    bench = serve(lambda *_: "done")
+    unknown = bench.start("Unknown", schedule_to_start_ms=300)
+
+    assert bench.start().get() == "done"
+    assert (unknown.failure().kind, unknown.failure().type) == (Failure.TIMEOUT, "ScheduleToStart")
+
+
+def test_an_idempotency_key_lasts_through_attempts_and_differs_between_calls(serve):
+    keys = []
+
+    def note(context, _):
+        keys.append(context.idempotency_key)
+        if context.info.attempt == 1:
+            raise OSError("try again")
+
+    bench = serve(note)
+    for _ in range(2):
+        bench.start(retry=RetryPolicy(initial_interval_ms=1)).get()
+
+    assert keys[0] == keys[1] != keys[2] == keys[3]
 
 
 def test_the_next_attempt_gets_the_last_heartbeat(serve):

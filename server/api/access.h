@@ -34,6 +34,7 @@ class Access {
   // Looks up the grant for an `authorization` header's value, which is empty if there was no header. Returns
   // kUnauthenticated, or a grant that lives as long as this object.
   [[nodiscard]] Result<const Grant*> Identify(std::string_view header) const;
+  [[nodiscard]] bool NeedsTokens() const { return by_digest_.has_value(); }
 
  private:
   std::optional<std::map<std::string, Grant>> by_digest_;

@@ -18,6 +18,9 @@ struct CallInterceptor {
       Count(method, result.transform([](const Response&) {}), watch.Seconds());
       done(std::move(result));
     };
+    if constexpr (std::is_same_v<Request, pb::StartBulkOperationRequest>) {
+      if (request.action().has_remove()) right = Right::kAdmin;
+    }
     const Result<const Grant*> grant = access.Identify(authorization);
     Result<> admitted =
         grant.and_then([&](const Grant* known) { return known->Check(right, NamespaceOf(request)); });

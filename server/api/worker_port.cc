@@ -37,7 +37,7 @@ class WorkerPort : public std::enable_shared_from_this<WorkerPort> {
 
  private:
   void OnHello(Engine& engine, pb::Hello hello) {
-    constexpr std::size_t kMaxRegistrationBytes = 65'536;
+    constexpr std::size_t kMaxRegistrationBytes = kMiB;
     const pb::Registration& worker = hello.registration();
     const Result<> valid =
         FirstError({worker.session() != 0 ? Result<>()
@@ -45,6 +45,7 @@ class WorkerPort : public std::enable_shared_from_this<WorkerPort> {
                                                    "a stream must begin with a Hello that names a session"),
                     history::ValidateName("the worker's name", worker.name()),
                     history::ValidateName("the task queue", worker.task_queue()),
+                    history::ValidateNameIfSet("the build id", worker.build_id()),
                     history::ValidateSize("the registration", worker.ByteSizeLong(), kMaxRegistrationBytes)});
     if (!valid) {
       link_->Close(valid.error());

@@ -34,7 +34,7 @@ ClusterSession::~ClusterSession() {
 void ClusterSession::Reconcile() {
   const SteadyTime now = std::chrono::steady_clock::now();
   if (now - renewed_at_ >= options_.shard_lease / 10) Renew();
-  ClusterView view = Membership::ReadView(connection_);
+  ClusterView view = membership_.ReadView(connection_);
   bool changed = false;
   for (const Role role : kRoles) {
     const std::vector<int> share = view.ShareOf(options_.name, role);
@@ -42,7 +42,7 @@ void ClusterSession::Reconcile() {
     ReacquireShards(role, share, view.shard_count);
     changed = true;
   }
-  if (changed) view = Membership::ReadView(connection_);
+  if (changed) view = membership_.ReadView(connection_);
   if (!std::ranges::contains(view.members, options_.name, &Member::name)) throw history::ShardsLost();
 
   const bool maintenance_due = changed || now - maintained_at_ >= kMaintenanceInterval;
@@ -85,7 +85,7 @@ void ClusterSession::ReacquireShards(Role role, const std::vector<int>& share, i
     return held->threads.emplace_back(slot_.loop, options_.database_url,
                                       [this](std::string why) { Fail(std::move(why)); });
   };
-  std::vector<pb::Registration> sessions;
+  matching::Stored sessions;
   history::DatabaseThread& writes = new_thread();
   if (role == kHistory) {
     held->store.emplace(writes, new_thread(), lease);

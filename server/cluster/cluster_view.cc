@@ -11,6 +11,10 @@ std::uint64_t Score(const std::string& name, int shard) {
   return score;
 }
 
+std::pair<bool, std::uint64_t> Rank(const Member& member, int shard) {
+  return {!member.on_probation, Score(member.name, shard)};
+}
+
 }  // namespace
 
 const Member* ClusterView::OwnerOf(Role role, int shard) const {
@@ -31,7 +35,7 @@ std::vector<int> ClusterView::ShareOf(const std::string& name, Role role) const 
   for (int shard = 0; shard < shard_count; ++shard) {
     const Member* best = nullptr;
     for (const Member& member : members) {
-      if (member.offers[role] && (best == nullptr || Score(member.name, shard) > Score(best->name, shard)))
+      if (member.offers[role] && (best == nullptr || Rank(member, shard) > Rank(*best, shard)))
         best = &member;
     }
     const Member* owner = OwnerOf(role, shard);

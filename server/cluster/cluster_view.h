@@ -19,6 +19,8 @@ struct Member {
   TimePoint started_at;
   std::array<bool, 2> offers{};  // Both arrays are indexed by Role.
   std::array<ShardLease, 2> shard_leases;
+  // The server is new, and others have lately died soon after starting.
+  bool on_probation = false;
 
   bool operator==(const Member&) const = default;
 };
@@ -35,7 +37,8 @@ struct ClusterView {
   [[nodiscard]] int Unowned(Role role) const;
 
   // The shards that a member should hold now: those that rendezvous hashing assigns to it, except any that
-  // another member still holds. When a member joins or leaves, no shard moves between the others.
+  // another member still holds. When a member joins or leaves, no shard moves between the others. A member on
+  // probation gets shards only if no other can take them.
   [[nodiscard]] std::vector<int> ShareOf(const std::string& name, Role role) const;
 
   bool operator==(const ClusterView&) const = default;

@@ -12,7 +12,8 @@ void Router::SetView(ClusterView view) {
     network_->KeepOnly(view_.members | std::views::transform(&Member::address) | std::ranges::to<std::set>());
 }
 
-void Router::BeginHistory(history::Store& store, ShardLease lease, const history::ServiceOptions& options) {
+void Router::BeginHistory(history::Store& store, ShardLease lease, history::ServiceOptions options) {
+  options.find_unserved = find_unserved_;
   const auto dial = [this](const Member& member,
                            Receiver<pb::ToHistory> receiver) -> std::shared_ptr<Link<pb::ToMatching>> {
     if (member.name != name_) return network_->Feed(member.address, std::move(receiver));
@@ -35,7 +36,7 @@ void Router::BeginHistory(history::Store& store, ShardLease lease, const history
 }
 
 void Router::BeginMatching(matching::SessionStore& store, ShardLease lease, Duration worker_lease,
-                           const std::vector<pb::Registration>& stored) {
+                           const matching::Stored& stored) {
   matching_ = std::make_unique<MatchingHost>(loop_, store, std::move(lease), worker_lease, stored);
 }
 
@@ -72,8 +73,7 @@ void Router::ToMatching(const pb::QueueStatusRequest& request, Reply<pb::QueueSt
                                 : lease.Holds(request.namespace_(), request.task_queue());
   };
   if (matching_ && meant(matching_->GetShardLease())) {
-    matching_->Service().AskToStop(request.namespace_(), request.stop_session());
-    reply(matching_->Service().Status(request.namespace_(), request.task_queue()));
+    matching_->Service().Handle(request, std::move(reply));
     return;
   }
   const auto owner = std::ranges::find_if(view_.members, [&](const Member& member) {

@@ -6,13 +6,15 @@
 
 namespace swarmflow::server {
 
-// The workflow or schedule whose shard answers a request.
+// The workflow, schedule or bulk operation whose shard answers a request.
 template <class Request>
 const std::string& HistoryIdOf(const Request& request) {
   if constexpr (requires { request.workflow_id(); }) {
     return request.workflow_id();
   } else if constexpr (requires { request.schedule_id(); }) {
     return request.schedule_id();
+  } else if constexpr (requires { request.operation_id(); }) {
+    return request.operation_id();
   } else if constexpr (requires { request.token(); }) {
     return request.token().workflow_id();
   } else {
@@ -25,8 +27,8 @@ const std::string& HistoryIdOf(const Request& request) {
 class Router {
  public:
   // Without a network, this server is the whole cluster.
-  Router(Loop& loop, std::string name, Network* network)
-      : loop_(loop), name_(std::move(name)), network_(network) {}
+  Router(Loop& loop, std::string name, Network* network, history::UnservedFinder find_unserved)
+      : loop_(loop), name_(std::move(name)), network_(network), find_unserved_(std::move(find_unserved)) {}
   Router(const Router&) = delete;
   Router& operator=(const Router&) = delete;
   ~Router() { End(kHistory); }
@@ -35,9 +37,9 @@ class Router {
   [[nodiscard]] const ClusterView& View() const { return view_; }
 
   // Begin and end a shard lease in a turn of its own. Stop its store's callbacks before ending the lease.
-  void BeginHistory(history::Store& store, ShardLease lease, const history::ServiceOptions& options);
+  void BeginHistory(history::Store& store, ShardLease lease, history::ServiceOptions options);
   void BeginMatching(matching::SessionStore& store, ShardLease lease, Duration worker_lease,
-                     const std::vector<pb::Registration>& stored);
+                     const matching::Stored& stored);
   void End(Role role);
 
   // History and Matching return null without a shard lease. History also returns null while it is loading.
@@ -49,7 +51,7 @@ class Router {
   void ToHistory(const Request& request, Reply<Response> reply, bool may_relay = true) {
     // Lists read only the database, so any history service will do.
     std::optional<int> shard;
-    if constexpr (requires { request.page_size(); } || requires { request.filter(); }) {
+    if constexpr (requires { request.page_size(); } || std::is_same_v<Request, pb::CountWorkflowsRequest>) {
       if (History() == nullptr) shard = ++lists_relayed_ % view_.shard_count;
     } else {
       shard = ShardOf(request.namespace_(), HistoryIdOf(request), view_.shard_count);
@@ -97,6 +99,7 @@ class Router {
   Loop& loop_;
   const std::string name_;
   Network* network_;
+  const history::UnservedFinder find_unserved_;
   ClusterView view_;
   unsigned lists_relayed_ = 0;
   std::unique_ptr<MatchingHost> matching_;

@@ -17,19 +17,12 @@ void WriteFenced(Connection& connection, std::string_view write, const pqxx::par
   if (connection.Execute(statement, parameters).empty()) throw history::ShardsLost();
 }
 
-PostgresCatalog::Backlogs ReadBacklogs(Connection& connection, std::string_view condition, int count,
-                                       const pqxx::params& parameters) {
-  PostgresCatalog::Backlogs backlogs;
-  for (const auto& row : connection.Execute(std::format(R"sql(
-         SELECT namespace, task_queue, workflow, sum(tasks), min(since_ms) FROM swarmflow.backlog WHERE {}
-         GROUP BY 1, 2, 3 ORDER BY 4 DESC LIMIT {})sql",
-                                                        condition, count),
-                                            parameters)) {
-    auto& backlog = backlogs[{row[0].as<std::string>(), row[1].as<std::string>(), row[2].as<bool>()}];
-    backlog.set_tasks(row[3].as<std::uint64_t>());
-    backlog.set_oldest_time_ms(row[4].as<std::int64_t>());
-  }
-  return backlogs;
+template <class Row>
+pb::DescribeTaskQueueResponse::Backlog BacklogIn(const Row& row) {
+  pb::DescribeTaskQueueResponse::Backlog backlog;
+  backlog.set_tasks(row["tasks"].template as<std::uint64_t>());
+  backlog.set_oldest_time_ms(row["since_ms"].template as<std::int64_t>());
+  return backlog;
 }
 
 }  // namespace
@@ -57,22 +50,43 @@ void PostgresCatalog::SaveNamespace(pb::Namespace settings, bool replace, Callba
       });
 }
 
-void PostgresCatalog::CountParked(std::string space, std::string task_queue,
-                                  Callback<pb::DescribeTaskQueueResponse> done) {
+void PostgresCatalog::ReadQueues(std::string space, std::string task_queue, Callback<StoredQueues> done) {
   Fetch(thread_, std::move(done),
         [space = std::move(space), task_queue = std::move(task_queue)](Connection& connection) {
-          Backlogs found = ReadBacklogs(connection, "namespace = $1 AND task_queue = $2", 2,
-                                        pqxx::params(space, task_queue));
-          pb::DescribeTaskQueueResponse parked;
-          *parked.mutable_workflows() = found[{space, task_queue, true}];
-          *parked.mutable_activities() = found[{space, task_queue, false}];
-          return parked;
+          const std::string_view which =
+              task_queue.empty() ? "namespace = $1 AND $2 = ''" : "namespace = $1 AND task_queue = $2";
+          const pqxx::params parameters(space, task_queue);
+          StoredQueues queues;
+          for (const auto& row : connection.Execute(std::format(R"sql(
+           SELECT task_queue, workflow, type, build_id, sum(tasks) AS tasks, min(since_ms) AS since_ms
+           FROM swarmflow.backlog WHERE {} GROUP BY 1, 2, 3, 4)sql",
+                                                                which),
+                                                    parameters)) {
+            queues.parked[{{space, row[0].as<std::string>(), row[1].as<bool>()},
+                           row[2].as<std::string>(),
+                           row[3].as<std::string>()}] = BacklogIn(row);
+          }
+          for (const auto& row : connection.Execute(std::format(R"sql(
+           SELECT task_queue, build_id, count(*) FROM swarmflow.runs
+           WHERE {} AND build_id IS NOT NULL AND status = 0 GROUP BY 1, 2)sql",
+                                                                which),
+                                                    parameters)) {
+            queues.pinned[{row[0].as<std::string>(), row[1].as<std::string>()}] = row[2].as<std::int64_t>();
+          }
+          return queues;
         });
 }
 
 void PostgresCatalog::ReadParked(std::vector<int> shards, int count, Callback<Backlogs> done) {
   Fetch(thread_, std::move(done), [shards = std::move(shards), count](Connection& connection) {
-    return ReadBacklogs(connection, "shard = ANY ($1)", count, pqxx::params(shards));
+    Backlogs backlogs;
+    for (const auto& row : connection.Execute(R"sql(
+           SELECT namespace, task_queue, workflow, sum(tasks) AS tasks, min(since_ms) AS since_ms FROM swarmflow.backlog
+           WHERE shard = ANY ($1) GROUP BY 1, 2, 3 ORDER BY 4 DESC LIMIT $2)sql",
+                                              pqxx::params(shards, count))) {
+      backlogs[{row[0].as<std::string>(), row[1].as<std::string>(), row[2].as<bool>()}] = BacklogIn(row);
+    }
+    return backlogs;
   });
 }
 
@@ -85,13 +99,39 @@ void PostgresCatalog::ForgetOldRequests(Callback<> done) {
           AND NOT EXISTS (SELECT FROM swarmflow.messages WHERE id = request_id)
         LIMIT 20000 FOR UPDATE SKIP LOCKED)))sql",
                        pqxx::params(kRequestIdRetention.count()));
+    connection.Execute("DELETE FROM swarmflow.bulk_operations WHERE close_ms BETWEEN 1 AND $1",
+                       pqxx::params(ToMillis(WallClock() - kBulkOperationRetention)));
     return std::move(done);
   });
 }
 
-std::vector<pb::Registration> PostgresSessions::ReadAll(Connection& connection) const {
-  return history::ParseColumn<pb::Registration>(connection.Execute(
-      "SELECT registration FROM swarmflow.sessions WHERE shard = ANY ($1)", pqxx::params(lease_.shards)));
+matching::Stored PostgresSessions::ReadAll(Connection& connection) const {
+  const pqxx::params shards(lease_.shards);
+  return {history::ParseColumn<pb::Registration>(connection.Execute(
+              "SELECT registration FROM swarmflow.sessions WHERE shard = ANY ($1)", shards)),
+          history::ParseColumn<pb::TaskQueueSettings>(connection.Execute(
+              "SELECT settings FROM swarmflow.task_queues WHERE shard = ANY ($1)", shards))};
+}
+
+void PostgresSessions::SaveSettings(pb::TaskQueueSettings settings, Callback<> done) {
+  thread_.Submit([lease = lease_, settings = std::move(settings),
+                  done = std::move(done)](Connection& connection) mutable {
+    const std::string& space = settings.namespace_();
+    const std::string& name = settings.task_queue();
+    if (matching::IsDefault(settings)) {
+      WriteFenced(connection,
+                  "DELETE FROM swarmflow.task_queues USING fence WHERE namespace = $2 AND name = $3",
+                  pqxx::params(lease.epoch, space, name));
+    } else {
+      const std::string bytes = settings.SerializeAsString();
+      WriteFenced(connection, R"sql(
+        INSERT INTO swarmflow.task_queues SELECT $2, $3, $4, $5 FROM fence
+        ON CONFLICT (namespace, name) DO UPDATE SET settings = excluded.settings)sql",
+                  pqxx::params(lease.epoch, space, name, ShardOf(space, name, lease.shard_count),
+                               pqxx::binary_cast(bytes)));
+    }
+    return std::move(done);
+  });
 }
 
 void PostgresSessions::Save(pb::Registration registration, Callback<> done) {

@@ -15,28 +15,30 @@ class PostgresCatalog final : public Catalog {
 
   void ReadNamespaces(Callback<Namespaces> done) override;
   void SaveNamespace(pb::Namespace settings, bool replace, Callback<> done) override;
-  void CountParked(std::string space, std::string task_queue,
-                   Callback<pb::DescribeTaskQueueResponse> done) override;
+  void ReadQueues(std::string space, std::string task_queue, Callback<StoredQueues> done) override;
 
   // The longest parked backlogs in some shards.
   void ReadParked(std::vector<int> shards, int count, Callback<Backlogs> done);
-  // Deletes a batch of the request ids that are older than kRequestIdRetention.
+  // Deletes a batch of the request ids that are older than kRequestIdRetention, and the bulk operations that
+  // ended long ago.
   void ForgetOldRequests(Callback<> done);
 
  private:
   history::DatabaseThread& thread_;
 };
 
-// Stores the sessions of one matching shard lease. Writes take effect only while that lease is in force.
+// Stores the sessions and settings of one matching shard lease. Writes take effect only while that lease is
+// in force.
 class PostgresSessions final : public matching::SessionStore {
  public:
   PostgresSessions(history::DatabaseThread& thread, ShardLease lease)
       : thread_(thread), lease_(std::move(lease)) {}
 
-  // Reads the lease's stored sessions, blocking the calling thread.
-  [[nodiscard]] std::vector<pb::Registration> ReadAll(history::Connection& connection) const;
+  // Reads what is stored for the lease's shards, blocking the calling thread.
+  [[nodiscard]] matching::Stored ReadAll(history::Connection& connection) const;
   void Save(pb::Registration registration, Callback<> done) override;
   void Delete(SessionId session) override;
+  void SaveSettings(pb::TaskQueueSettings settings, Callback<> done) override;
 
  private:
   history::DatabaseThread& thread_;

@@ -155,7 +155,7 @@ TEST_F(Commands, StartWarnsOfAQueueOrATypeThatNobodyServes) {
   EXPECT_THAT(Run({"workflow", "update", id, "-n", "shout", "--timeout", "50ms"}).errors,
               HasSubstr("no worker has taken the update"));
   EXPECT_THAT(Run({"workflow", "start", "--type", "Parot", "--task-queue", id}).errors,
-              HasSubstr("they list Parrot"));
+              HasSubstr("they have Parrot"));
   EXPECT_THAT(Run({"worker", "list", "-t", id}).output, HasSubstr("the-worker"));
 }
 

@@ -20,7 +20,8 @@ class Examples : public ::testing::Test {
   void BuildProject() const {
     Run({SWARMFLOW_CMAKE, "--install", ProgramPath(".."), "--prefix", folder / "installed"});
     Run({SWARMFLOW_CMAKE, "-S", "project", "-B", "build",
-         "-DCMAKE_PREFIX_PATH=" + (folder / "installed").string(),
+         std::format("-DCMAKE_PREFIX_PATH={};{}", (folder / "installed").string(),
+                     fs::path(SWARMFLOW_CXX).parent_path().parent_path().string()),
          std::string("-DCMAKE_CXX_COMPILER=") + SWARMFLOW_CXX, "-GNinja"});
     Run({SWARMFLOW_CMAKE, "--build", "build"});
   }
@@ -47,6 +48,11 @@ TEST_F(Examples, TheActorKeepsItsStateThroughEvictionAndTakesEachCallOnce) {
   EXPECT_GE(
       SharedCluster().MakeClient().Count({.statuses = {RunStatus::kCompleted}, .workflow_id = "account-7"}),
       2);
+}
+
+TEST_F(Examples, OnlyAClientWithTheKeyReadsAnEncryptedResult) {
+  EXPECT_EQ(Run({"SWARMFLOW_EXAMPLE_KEY=" + std::string(64, 'a'), example, "encryption"}),
+            "with the key: charged ****9995\nwithout it: 46 bytes of ciphertext\n");
 }
 
 TEST_F(Examples, TheSweepStopsThePoorRunsEarlyAndExportsTheBest) {

@@ -22,4 +22,7 @@ inline constexpr Workflow<void(std::int64_t)> kSleeper{"Sleeper"};
 // Waits for an activity on the queue that it names.
 inline constexpr Workflow<void(std::string)> kCustomer{"Customer"};
 
+// Crashes its worker if the input says where: "workflow" or "activity". Its one activity takes 200 ms.
+inline constexpr Workflow<void(std::string)> kRisky{"Risky"};
+
 }  // namespace swarmflow::test

@@ -8,6 +8,16 @@
 
 namespace swarmflow::test {
 
+inline void InParallel(int count, const std::function<void(int)>& work) {
+  std::atomic<int> next = 0;
+  std::vector<std::jthread> threads;
+  for (int thread = 0; thread < 32; ++thread) {
+    threads.emplace_back([&] {
+      for (int i = next++; i < count; i = next++) work(i);
+    });
+  }
+}
+
 // Opens accounts and makes their entries, and keeps a ledger of the calls that were acknowledged.
 class AccountLoad {
  public:

@@ -9,16 +9,6 @@
 namespace swarmflow::test {
 namespace {
 
-void InParallel(int count, const std::function<void(int)>& work) {
-  std::atomic<int> next = 0;
-  std::vector<std::jthread> threads;
-  for (int thread = 0; thread < 32; ++thread) {
-    threads.emplace_back([&] {
-      for (int i = next++; i < count; i = next++) work(i);
-    });
-  }
-}
-
 TEST(Scale, ShardsSpreadMoveToAJoinerAndAreHandedOverWithoutWaitingForALease) {
   Deployment cluster({.server_flags = {"--shard-lease", "3600"}});
   cluster.AddServer("h1", "history");
@@ -193,7 +183,7 @@ TEST(Drill, DISABLED_takeover) {
   cluster.AddFourServers();
   cluster.AddLedgerWorker("w1");
   const Client client = cluster.MakeClient("m1");
-  for (int round = 0; round < 3; ++round) {
+  for (int round = 0; round < 4; ++round) {
     // Their timers fall due just after the kill, and nothing but the takeover wakes them.
     const TimePoint kill_at = WallClock() + 4s;
     InParallel(kRuns, [&](int i) {
@@ -201,16 +191,18 @@ TEST(Drill, DISABLED_takeover) {
                    {.id = std::format("{}-{}", round, i), .task_queue = LedgerQueue(i)});
     });
     std::this_thread::sleep_until(kill_at);
-    cluster.At("h1").process->Stop(SIGKILL);
+    // A killed server is missed at once, and a frozen one only when its lease runs out.
+    const bool frozen = round % 2 == 1;
+    cluster.At("h1").process->Signal(frozen ? SIGSTOP : SIGKILL);
     WaitUntil([&] {
       std::this_thread::sleep_for(200ms);
       return cluster.database.Sql("SELECT count(*) FROM swarmflow.runs WHERE status = 0") == "0";
     });
     const auto last =
         FromMillis(std::stoll(cluster.database.Sql("SELECT max(close_ms) FROM swarmflow.runs")));
-    std::println("the last of {} runs had completed {} after the kill, with a lease of 10 s", kRuns,
-                 last - kill_at);
-    EXPECT_GT(last - kill_at, 8s) << "no run waited for the lease";
+    std::println("the last of {} runs had completed {} after the {}, with a lease of 10 s", kRuns,
+                 last - kill_at, frozen ? "freeze" : "kill");
+    EXPECT_EQ(last - kill_at > 8s, frozen);
     EXPECT_LT(last - kill_at, 12s);
     cluster.At("h1").Start();
     cluster.AwaitSettled();

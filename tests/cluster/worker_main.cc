@@ -1,5 +1,6 @@
 // ledger_worker NAME FILE: serves ledger.h's queues, and adds a line to FILE each time an activity that is
 // allowed one attempt runs.
+#include <csignal>
 #include <fstream>
 #include <thread>
 
@@ -11,6 +12,7 @@ namespace {
 
 constexpr Activity<int(int)> kPost{"Post"};
 constexpr Activity<void()> kPayOnce{"PayOnce"};
+constexpr Activity<void(bool)> kRisk{"Risk"};
 constexpr Workflow<int(int)> kAuditor{"Auditor"};
 
 ActivityOptions OnQueue(const std::string& queue) {
@@ -47,12 +49,22 @@ Task<> Customer(WorkflowContext& context, std::string queue) {
   co_await context.Execute(kPost, 1, OnQueue(queue));
 }
 
+Task<> Risky(WorkflowContext& context, std::string crash_in) {
+  if (crash_in == "workflow") std::raise(SIGKILL);
+  co_await context.Execute(kRisk, crash_in == "activity", OnQueue(""));
+}
+
 void ServeLedger(const std::string& name, const std::string& executions, int queue) {
   Worker worker(Client(), {.task_queue = LedgerQueue(queue), .name = name});
   worker.Register(kAccount, Account);
   worker.Register(kAuditor, Auditor);
   worker.Register(kSleeper, Sleeper);
   worker.Register(kCustomer, Customer);
+  worker.Register(kRisky, Risky);
+  worker.Register(kRisk, [](ActivityContext&, bool crashes) {
+    if (crashes) std::raise(SIGKILL);
+    std::this_thread::sleep_for(Duration(200));
+  });
   worker.Register(kPost, [](ActivityContext&, int entry) { return entry; });
   worker.Register(kPayOnce, [&](ActivityContext& context) {
     std::ofstream(executions, std::ios::app) << context.Info().workflow_id + '\n';

@@ -165,7 +165,7 @@ TEST_F(Database, IsDurableAndMigratesOnceHoweverOftenItIsAsked) {
   const std::vector<std::string> start = {
       ProgramPath("swarmflow-server"), "start", "--db", url, "--listen", "127.0.0.1:0"};
   EXPECT_THAT(RunProgram(start).errors,
-              HasSubstr("schema version 0, and this server needs 2; run `swarmflow-server migrate"));
+              HasSubstr("schema version 0, and this server needs 3; run `swarmflow-server migrate"));
   const auto migrate = [&] {
     return RunProgram({ProgramPath("swarmflow-server"), "migrate", "--db", url}).status;
   };
@@ -174,11 +174,11 @@ TEST_F(Database, IsDurableAndMigratesOnceHoweverOftenItIsAsked) {
   EXPECT_EQ(beside.get(), 0);
   EXPECT_EQ(history::Migrate(connection), 0);
 
-  connection.Execute("INSERT INTO swarmflow.migrations VALUES (3, 2)", {});
+  connection.Execute("INSERT INTO swarmflow.migrations VALUES (4, 3)", {});
   EXPECT_NO_THROW(history::CheckSchema(connection));
   EXPECT_EQ(history::Migrate(connection), 0);
   connection.Execute("INSERT INTO swarmflow.migrations VALUES (99, 98)", {});
-  EXPECT_THAT(RunProgram(start).errors, HasSubstr("schema version 99, and this server knows only up to 2"));
+  EXPECT_THAT(RunProgram(start).errors, HasSubstr("schema version 99, and this server knows only up to 3"));
 }
 
 TEST_F(Database, EveryTableCanBePublishedAndARolesTimeoutsDoNotApply) {

@@ -110,7 +110,7 @@ TEST_P(SdkCancel, AScopeCancelsWhatIsNestedInItAndNothingElse) {
 Task<std::string> Steps(WorkflowContext& context, Saga& saga, Trace trace) {
   saga.Compensate(Note(context, trace, "undo-1 "));
   saga.Compensate(Activity<void(int)>{"Missing"}, 0,
-                  {.start_to_close = 1h, .retry = {.maximum_attempts = 1}});
+                  {.start_to_close = 1h, .schedule_to_start = 1ms, .retry = {.maximum_attempts = 1}});
   saga.Compensate(Note(context, trace, "undo-3 "));
   const std::string how = co_await context.Receive(kEnd);
   if (how == "fail") throw ApplicationError({.message = how});

@@ -168,7 +168,7 @@ TEST_P(SdkVersions, AResetDoesAgainWhatFollowsATaskWithTheSignalsSince) {
   EXPECT_EQ(Check(TwoSteps), "");
 }
 
-TEST_P(SdkVersions, AResetRestartsWhatWasPendingAndRefusesAPendingChild) {
+TEST_P(SdkVersions, AResetRestartsWhatWasPendingAndEndsAChildThatCameLater) {
   const auto handle = Begin([](WorkflowContext& context) -> Task<std::string> {
     const Future<std::string> held = context.Execute(kHold, AnHour());
     co_await context.Receive(kEnd);
@@ -180,8 +180,6 @@ TEST_P(SdkVersions, AResetRestartsWhatWasPendingAndRefusesAPendingChild) {
   client.Send(id, kEnd, "");
   Eventually([&] { return CountEvents("WorkflowTaskCompleted") == 3; });
   const std::string first_child = client.Describe(id).pending_children.at(0).workflow_id;
-  EXPECT_THAT(MessageOf<RpcError>([&] { client.Reset(id, EventId("WorkflowTaskCompleted", 2)); }),
-              HasSubstr("waited for another workflow"));
   client.Reset(id, EventId("WorkflowTaskCompleted", 1));
   AwaitStatus(first_child, RunStatus::kTerminated);
   AwaitEvent("ChildStarted");
@@ -189,6 +187,73 @@ TEST_P(SdkVersions, AResetRestartsWhatWasPendingAndRefusesAPendingChild) {
   EXPECT_EQ(RefusalOf([&] { client.Complete(kHold, stale, ""); }), RpcError::Code::kNotFound);
   client.Complete(kHold, NextToken(), "afresh");
   EXPECT_EQ(client.Await(handle), "afresh");
+}
+
+Task<std::string> AwaitsItsChild(WorkflowContext& context) {
+  const Child<std::string> child = context.StartChild(kWaiter, {.id = context.Info().workflow_id + "-child"});
+  co_await child.started;
+  co_return co_await child.result;
+}
+
+TEST_P(SdkVersions, AResetAdoptsAPendingChildWhetherItIsRunningOrHasEnded) {
+  const auto handle = Begin(AwaitsItsChild);
+  const std::string child = id + "-child";
+  for (int reset = 0; reset < 2; ++reset) {
+    Eventually([&] { return CountEvents("WorkflowTaskCompleted") == 2; });
+    client.Reset(id, EventId("WorkflowTaskCompleted", 1));
+  }
+  client.Send(child, kEnd, "once");
+  EXPECT_EQ(client.Await(handle), "once");
+  client.Reset(id, EventId("WorkflowTaskCompleted", 1));
+  EXPECT_EQ(client.Await(handle), "once");
+  EXPECT_EQ(client.Count({.workflow_id = child}), 1);
+}
+
+TEST_P(SdkVersions, AResetOfAClosedRunLearnsWhatBecameOfItsChild) {
+  const auto handle = Begin(AwaitsItsChild);
+  Eventually([&] { return CountEvents("WorkflowTaskCompleted") == 2; });
+  const std::string first = client.Describe(id).run_id;
+  const std::int64_t point = EventId("WorkflowTaskCompleted", 1);
+  client.Terminate(id);
+  AwaitStatus(id + "-child", RunStatus::kTerminated);
+  client.Reset(id, point);
+  EXPECT_THAT(MessageOf<WorkflowError>([&] { client.Await(handle); }), HasSubstr("its parent closed"));
+  client.Delete(id + "-child");
+  client.Reset(id, point, "", first);
+  EXPECT_THAT(MessageOf<WorkflowError>([&] { client.Await(handle); }),
+              HasSubstr("was not there after its parent's reset"));
+}
+
+TEST_P(SdkVersions, AnIdempotencyKeyNamesOneCallThroughRetriesAResetAndChangedCode) {
+  static constexpr Activity<std::string(std::string)> kKey{"Key"};
+  static constexpr auto kThreeCalls = [](WorkflowContext& context) -> Task<std::string> {
+    std::string keys;
+    for (const char* input : {"a", "b", "a"})
+      keys += co_await context.Execute(kKey, input, {.start_to_close = 1h, .retry = {1ms}});
+    co_return keys;
+  };
+  const auto add_key = [](Registry& each) {
+    each.Register(kKey, [](ActivityContext& context, const std::string&) {
+      if (context.EarlierHeartbeat<std::string>() == context.IdempotencyKey())
+        return context.IdempotencyKey();
+      context.Heartbeat(context.IdempotencyKey());
+      throw std::runtime_error("once more");
+    });
+  };
+  Deploy(kThreeCalls, add_key);
+  const auto handle = Start(kPlay);
+  const std::string keys = client.Await(handle);
+  EXPECT_EQ(std::set({keys.substr(0, 32), keys.substr(32, 32), keys.substr(64)}).size(), 3);
+
+  Deploy(
+      [](WorkflowContext& context) -> Task<std::string> {
+        co_await context.Execute(kEcho, "this takes the first number", AnHour());
+        co_return co_await kThreeCalls(context);
+      },
+      add_key);
+  client.Reset(id, EventId("WorkflowTaskCompleted"));
+  EXPECT_EQ(client.Await(handle), keys);
+  EXPECT_NE(client.Await(Start(kPlay)).substr(0, 32), keys.substr(0, 32));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, SdkVersions, kEverywhere, ModeName);

@@ -178,16 +178,22 @@ TEST_P(SdkWorkflow, AClosedOrUnknownWorkflowTakesACancellationAndNothingElse) {
 }
 
 TEST_P(SdkWorkflow, AnUncaughtActivityFailureFailsTheRunWithItsCauses) {
+  static constexpr Activity<std::string()> kBroken{"Broken"};
   try {
-    Play([](WorkflowContext& context) -> Task<std::string> {
-      co_return co_await context.Execute(
-          Activity<std::string()>{"Missing"},
-          {.start_to_close = 1h, .retry = {.initial_interval = 1ms, .maximum_attempts = 3}});
-    });
+    Deploy(
+        [](WorkflowContext& context) -> Task<std::string> {
+          co_return co_await context.Execute(
+              kBroken, {.start_to_close = 1h, .retry = {.initial_interval = 1ms, .maximum_attempts = 3}});
+        },
+        [](Registry& each) {
+          each.Register(kBroken,
+                        [](ActivityContext&) -> std::string { throw ApplicationError({.type = "Broken"}); });
+        });
+    client.Await(Start(kPlay));
     ADD_FAILURE();
   } catch (const WorkflowError& error) {
     EXPECT_EQ(error.GetFailure().type, "ActivityError");
-    EXPECT_EQ(error.GetFailure().cause->type, "UnknownActivity");
+    EXPECT_EQ(error.GetFailure().cause->type, "Broken");
   }
   EXPECT_EQ(client.History(id).at(EventId("ActivityFailed") - 1).attributes["attempt"], 3);
   EXPECT_EQ(client.Count({.workflow_id = id}), 1);
@@ -217,7 +223,7 @@ Task<Numbers> SleepsFirst(WorkflowContext& context) {
 TEST_P(SdkWorkflow, ABugOrChangedCodeHoldsTheRunUntilItIsMended) {
   const auto handle = Start(kScript);
   Serve([](Registry& each) { each.Register(kRelay, Relay); });
-  AwaitObstacle("no workflow type 'Script'; it has: Relay");
+  AwaitObstacle("has workflow type 'Script'");
   Serve(Script(HasABug));
   AwaitObstacle("a bug");
   EXPECT_THAT(MessageOf<RpcError>([&] { client.Ask(id, kSeen); }), HasSubstr("a bug"));

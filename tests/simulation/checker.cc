@@ -2,7 +2,22 @@
 
 namespace swarmflow::simulation {
 
-void Checker::OnTask(const pb::Task& task, SessionId session) {
+namespace {
+
+// Whether a run may end so. No id is used twice, so any other run comes from a start that took effect again.
+bool IsExpectedEnd(const pb::RunSummary& run, bool is_last) {
+  const pb::RunStatus status = run.status();
+  if (run.workflow_id().starts_with("idle") || run.workflow_type() == kPoison.name)
+    return is_last && status == pb::RUN_STATUS_TERMINATED;
+  if (is_last || run.workflow_type() == kTick.name) return status == pb::RUN_STATUS_COMPLETED;
+  if (run.workflow_type() == kParent.name)
+    return status == pb::RUN_STATUS_COMPLETED || status == pb::RUN_STATUS_TERMINATED;
+  return status == pb::RUN_STATUS_CONTINUED_AS_NEW;
+}
+
+}  // namespace
+
+void Checker::OnTask(const pb::Task& task, const pb::Registration& worker) {
   const pb::TaskToken& token = task.token();
   world_.Trace(TaskKey(token));
   const auto stored = tables_.runs.find(token.run_id());
@@ -12,7 +27,9 @@ void Checker::OnTask(const pb::Task& task, SessionId session) {
     return;
   }
   if (task.has_activity()) {
-    CheckActivityTask(stored->second, task, session);
+    world_.Expect(std::ranges::contains(worker.activity_types(), task.activity().activity_type()),
+                  "{} got a type that it lacks", worker.name());
+    CheckActivityTask(stored->second, task, worker.session());
     return;
   }
   const std::vector<pb::Event>& events = stored->second.events;
@@ -23,15 +40,42 @@ void Checker::OnTask(const pb::Task& task, SessionId session) {
   world_.Expect(task.workflow().through_event_id() <= std::ssize(events) &&
                     std::ranges::all_of(task.workflow().events(), durable),
                 "a workflow task of {} was handed out before its events were durable", token.workflow_id());
+  std::string pin = worker.build_id();
+  for (const pb::Event& event : events | std::views::take(task.workflow().through_event_id())) {
+    if (event.has_build_pinned()) pin = event.build_pinned().build_id();
+  }
+  world_.Expect(pin == worker.build_id(), "{} is pinned to {}, and went to {}", token.workflow_id(), pin,
+                worker.name());
+}
+
+void Checker::OnAttemptBegun(const ActivityContext& attempt, bool may_be_local) {
+  const ActivityInfo& info = attempt.Info();
+  // If its workflow task is lost, the next one may give its number to the same call or to another.
+  if (may_be_local && info.attempt == 1) {
+    local_attempts_run_.emplace(info.run_id, info.activity_number);
+    return;
+  }
+  const bool is_new = attempts_run_.emplace(info.run_id, info.activity_number, info.attempt).second;
+  world_.Expect(is_new, "attempt {} at activity {} of {} ran twice", info.attempt, info.activity_number,
+                info.workflow_id);
+  const std::pair activity(info.run_id, info.activity_number);
+  world_.Expect(keyed_.try_emplace(attempt.IdempotencyKey(), activity).first->second == activity,
+                "activity {} of {} has another's idempotency key", info.activity_number, info.workflow_id);
+}
+
+std::vector<std::span<const pb::Event>> Checker::RunsOf(const std::string& id) const {
+  std::vector<std::span<const pb::Event>> runs;
+  if (const auto found = tables_.generations.find({"default", id}); found != tables_.generations.end()) {
+    for (const std::string& run_id : found->second | std::views::values)
+      runs.emplace_back(tables_.runs.at(run_id).events);
+  }
+  return runs;
 }
 
 void Checker::CheckActivityTask(const StoredRun& run, const pb::Task& task, SessionId session) {
   const pb::TaskToken& token = task.token();
   const std::string name =
       std::format("attempt {} at activity {} of {}", token.attempt(), token.seq(), token.workflow_id());
-  world_.Expect(attempts_run_.emplace(token.run_id(), token.seq(), token.attempt()).second, "{} ran twice",
-                name);
-
   bool scheduled = false;
   bool started = false;
   bool closed = false;
@@ -100,13 +144,10 @@ void Checker::CheckHistories() {
   for (const auto& [key, run_ids] : tables_.generations) {
     for (const auto& [generation, run_id] : run_ids) {
       const StoredRun& run = tables_.runs.at(run_id);
-      // No id is used twice, so any other run comes from a start that took effect again.
-      const pb::RunStatus expected =
-          generation == run_ids.rbegin()->first ? pb::RUN_STATUS_COMPLETED : pb::RUN_STATUS_CONTINUED_AS_NEW;
-      world_.Expect(run.row.summary.status() == expected, "run {} of {} ended with {}", generation, key.id,
-                    run.events.back().ShortDebugString());
+      world_.Expect(IsExpectedEnd(run.row.summary, generation == run_ids.rbegin()->first),
+                    "run {} of {} ended with {}", generation, key.id, run.events.back().ShortDebugString());
       CheckRun(run);
-      CheckActivities(run);
+      if (run.row.summary.workflow_type() == kJob.name) CheckActivities(run);
     }
   }
   for (const auto& [id, ledger] : ledgers_) CheckLedger(id, ledger);
@@ -140,7 +181,7 @@ void Checker::CheckRun(const StoredRun& run) {
                                  event.message_refused().failure().message()));
     } else if (event.has_workflow_task_failed()) {
       const pb::Failure& failure = event.workflow_task_failed().failure();
-      world_.Expect(failure.kind() == pb::Failure::TIMEOUT, "a task of {} failed: {}", run.key.id,
+      world_.Expect(failure.kind() != pb::Failure::APPLICATION, "a task of {} failed: {}", run.key.id,
                     failure.message());
     } else if (event.has_workflow_continued_as_new()) {
       world_.Count(kRunContinued);
@@ -150,21 +191,31 @@ void Checker::CheckRun(const StoredRun& run) {
 
 void Checker::CheckActivities(const StoredRun& run) {
   std::map<std::uint32_t, int> outcomes;
+  std::set<std::uint32_t> started;
   for (const pb::Event& event : run.events) {
     if (event.has_activity_scheduled()) {
       outcomes.try_emplace(event.activity_scheduled().seq());
-    } else if (event.has_activity_failed()) {
+    } else if (event.has_activity_started()) {
+      if (!started.insert(event.activity_started().seq()).second) world_.Count(kAttemptReturned);
+    } else if (const pb::ActivityFailed& failed = event.activity_failed(); event.has_activity_failed()) {
+      world_.Expect(!failed.failure().message().ends_with("shut down") ||
+                        attempts_run_.contains({run.row.summary.run_id(), failed.seq(), failed.attempt()}),
+                    "a shutdown used up an attempt at activity {} of {} that never began", failed.seq(),
+                    run.key.id);
       ++outcomes[event.activity_failed().seq()];
       if (event.activity_failed().retry_state() == pb::RETRY_STATE_MAXIMUM_ATTEMPTS)
         world_.Count(kOnlyAttemptLost);
     } else if (event.has_activity_completed()) {
       const pb::ActivityCompleted& completed = event.activity_completed();
       ++outcomes[completed.seq()];
+      if (completed.by_operator()) continue;
       world_.Expect(
           FromJson<std::uint32_t>(completed.result()) == completed.attempt() &&
-              attempts_run_.contains({run.row.summary.run_id(), completed.seq(), completed.attempt()}),
+              (attempts_run_.contains({run.row.summary.run_id(), completed.seq(), completed.attempt()}) ||
+               (completed.attempt() == 1 &&
+                local_attempts_run_.contains({run.row.summary.run_id(), completed.seq()}))),
           "activity {} of {} has another attempt's result", completed.seq(), run.key.id);
-    } else if (event.has_workflow_completed() && run.row.summary.workflow_type() == kJob.name) {
+    } else if (event.has_workflow_completed()) {
       const int seen = FromJson<int>(event.workflow_completed().result());
       world_.Expect(seen == std::ssize(outcomes), "{} saw {} outcomes of {} activities", run.key.id, seen,
                     outcomes.size());

@@ -15,8 +15,9 @@ class Checker {
  public:
   Checker(World& world, const Database& database) : world_(world), tables_(database.history) {}
 
-  // A worker is about to run the task.
-  void OnTask(const pb::Task& task, SessionId session);
+  // A worker has been given the task.
+  void OnTask(const pb::Task& task, const pb::Registration& worker);
+  void OnAttemptBegun(const ActivityContext& attempt, bool may_be_local);
 
   // A client has had these answers. `position` is an update's result.
   void OnAcknowledged(const history::RequestKey& request);
@@ -27,6 +28,9 @@ class Checker {
   void OnLedgerClosed(const std::string& ledger, Entries result) {
     ledgers_[ledger].result = std::move(result);
   }
+
+  // The events of each of a workflow's stored runs, the oldest run first.
+  [[nodiscard]] std::vector<std::span<const pb::Event>> RunsOf(const std::string& id) const;
 
   // Whether every job has closed, and all that they sent has arrived.
   [[nodiscard]] bool JobsDone() const;
@@ -54,6 +58,8 @@ class Checker {
   World& world_;
   const history::MemoryTables& tables_;
   std::set<std::tuple<std::string, std::uint32_t, std::uint64_t>> attempts_run_;  // Run id, seq and number.
+  std::set<std::pair<std::string, std::uint32_t>> local_attempts_run_;
+  std::map<std::string, std::pair<std::string, std::uint32_t>> keyed_;  // Run id and seq, by idempotency key.
   std::map<std::string, LedgerRecord> ledgers_;
 };
 

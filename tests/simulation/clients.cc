@@ -3,89 +3,12 @@
 namespace swarmflow::simulation {
 namespace {
 
-constexpr int kJobCount = 10;
 constexpr int kLedgerCallCount = 24;
-constexpr int kCallSpanMillis = 7000;
-
-template <class Request>
-Request RequestTo(const std::string& workflow_id) {
-  Request request;
-  request.set_namespace_("default");
-  request.set_workflow_id(workflow_id);
-  return request;
-}
-
-// Whether a long poll ran out.
-template <class Response>
-bool SaysAskAgain(const Response& response) {
-  if constexpr (std::is_same_v<Response, pb::UpdateWorkflowResponse>) return !response.has_outcome();
-  if constexpr (std::is_same_v<Response, pb::AwaitWorkflowResponse>) return !response.has_closing_event();
-  return false;
-}
-
-bool WorthRepeating(const Error& error) {
-  return IsTransient(error) || error.message.starts_with("no worker answered the query");
-}
 
 }  // namespace
 
-Clients::Clients(World& world, Wires& wires, Checker& checker)
-    : world_(world),
-      wires_(wires),
-      checker_(checker),
-      process_(world, "clients"),
-      task_timeout_(world.OneIn(3) ? Duration(1200) : std::chrono::hours(1)) {}
-
-void Clients::Later(Duration delay, Callback<> work) {
-  ++busy_;
-  process_.After(delay, [this, work = std::move(work)] mutable {
-    --busy_;
-    if (!stopped_) work();
-  });
-}
-
-template <class Response, class Request>
-void Clients::Ask(const Request& request, std::function<void(const Response&)> then) {
-  const auto serve = [request](server::Engine& engine, Reply<pb::RelayedAnswer> back) {
-    engine.Handle(request, Reply<Response>([back = std::move(back)](const Result<Response>& result) mutable {
-                    back(result.transform([](const Response& response) {
-                      pb::RelayedAnswer answer;
-                      answer.set_response(response.SerializeAsString());
-                      return answer;
-                    }));
-                  }));
-  };
-  auto on_answer = [this, request, then = std::move(then)](const Result<pb::RelayedAnswer>& answer) {
-    --busy_;
-    world_.Trace(answer ? answer->response() : answer.error().message);
-    if (Response response;
-        answer && response.ParseFromString(answer->response()) && !SaysAskAgain(response)) {
-      then(response);
-    } else if (answer || WorthRepeating(answer.error())) {
-      Later(world_.Millis(10, 300), [this, request, then] { Ask<Response>(request, then); });
-    } else {
-      world_.Violate(std::format("a {} for {} was refused: {}", request.GetTypeName(), request.workflow_id(),
-                                 answer.error().message));
-    }
-  };
-  ++busy_;
-  wires_.Call(process_, wires_.AnyServer(), serve, Reply<pb::RelayedAnswer>(std::move(on_answer)));
-}
-
-template <class Response, class Request>
-void Clients::Mutate(const Request& request, const std::function<void(const Response&)>& then) {
-  Ask<Response>(request, [this, request, then](const Response& first) {
-    then(first);
-    if (!world_.OneIn(4)) return;
-    Later(world_.Millis(0, 2000), [this, request, first] {
-      Ask<Response>(request, [this, request, first](const Response& second) {
-        world_.Expect(first.SerializeAsString() == second.SerializeAsString(),
-                      "a repeated {} for {} got another answer", request.GetTypeName(),
-                      request.workflow_id());
-      });
-    });
-  });
-}
+Clients::Clients(World& world, Wires& wires, Checker& checker, bool has_builds)
+    : Caller(world, wires, checker), operator_(world, wires, checker, has_builds) {}
 
 void Clients::Start() {
   for (const char* id : kLedgerIds) {
@@ -93,22 +16,6 @@ void Clients::Start() {
       if (++ledgers_started_ == kLedgerIds.size()) BeginWork();
     });
   }
-}
-
-void Clients::StartWorkflow(const std::string& id, std::string_view type, const Payload& input,
-                            std::function<void()> then) {
-  auto request = RequestTo<pb::StartWorkflowRequest>(id);
-  request.set_request_id("start-" + id);
-  pb::WorkflowSpec& spec = *request.mutable_spec();
-  spec.set_workflow_type(type);
-  spec.set_task_queue(world_.Pick(kQueues));
-  spec.mutable_input()->set_data(input.data);
-  spec.set_task_timeout_ms(task_timeout_.count());
-  Mutate<pb::RunReference>(request, [this, id, then = std::move(then)](const pb::RunReference& run) {
-    checker_.OnAcknowledged(history::CallKey({"default", id}, "start-" + id));
-    world_.Expect(run.started(), "{} was started by another call", id);
-    then();
-  });
 }
 
 void Clients::BeginWork() {
@@ -129,6 +36,7 @@ void Clients::BeginWork() {
       }
     });
   }
+  operator_.Start();
   CloseLedgersAfterJobs();
 }
 
@@ -169,7 +77,7 @@ void Clients::SendQuery(const std::string& ledger) {
 }
 
 void Clients::CloseLedgersAfterJobs() {
-  if (busy_ > 0 || !checker_.JobsDone()) {
+  if (!Idle() || !operator_.Idle() || !checker_.JobsDone()) {
     Later(Duration(250), [this] { CloseLedgersAfterJobs(); });
     return;
   }

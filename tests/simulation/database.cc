@@ -3,7 +3,21 @@
 namespace swarmflow::simulation {
 
 void Database::Join(const server::Member& member) {
-  members_[member.name] = {member, world_.Now() + kShardLease};
+  if (members_.contains(member.name)) NoteLoss(members_[member.name]);
+  short_lives_.erase({member.name, member.started_at});
+  const Duration probation =
+      short_lives_.size() < 2 ? Duration() : 2 * std::ranges::max(short_lives_ | std::views::values);
+  members_[member.name] = {member, world_.Now() + kShardLease, member.started_at + probation};
+  if (member.started_at + probation > world_.Now()) world_.Count(kProbation);
+}
+
+void Database::HangUp(const std::string& name) {
+  if (members_.contains(name)) members_[name].until = std::min(members_[name].until, world_.Now());
+}
+
+void Database::NoteLoss(const Lease& lost) {
+  const Duration lived = std::min(lost.until, world_.Now()) - lost.member.started_at;
+  if (lived < 6 * kShardLease) short_lives_[{lost.member.name, lost.member.started_at}] = lived;
 }
 
 bool Database::Renew(const std::string& name) {
@@ -15,13 +29,18 @@ bool Database::Renew(const std::string& name) {
 
 server::ClusterView Database::View() const {
   server::ClusterView view{.shard_count = shard_count_};
-  for (const auto& [name, lease] : members_) view.members.push_back(lease.member);
+  for (const auto& [name, lease] : members_)
+    view.members.emplace_back(lease.member).on_probation = lease.probation_until > world_.Now();
   return view;
 }
 
 server::ClusterView Database::Look() {
-  if (std::erase_if(members_, [&](const auto& entry) { return entry.second.until < world_.Now(); }) > 0)
+  std::erase_if(members_, [&](const auto& entry) {
+    if (entry.second.until >= world_.Now()) return false;
     world_.Count(kLeaseLost);
+    NoteLoss(entry.second);
+    return true;
+  });
   return View();
 }
 

@@ -19,6 +19,8 @@ class Database : public server::MemoryDatabase {
 
   // Replaces a member of the same name, and so ends its shard leases.
   void Join(const server::Member& member);
+  // The member's connection has closed, so the next Look gives it up.
+  void HangUp(const std::string& name);
   // False if the member has been given up.
   [[nodiscard]] bool Renew(const std::string& name);
   void Leave(const std::string& name) { members_.erase(name); }
@@ -37,8 +39,10 @@ class Database : public server::MemoryDatabase {
   struct Lease {
     server::Member member;
     TimePoint until;
+    TimePoint probation_until;
   };
 
+  void NoteLoss(const Lease& lost);
   [[nodiscard]] server::ClusterView View() const;
   [[nodiscard]] bool Follows(const std::string& run_id, const history::RunChange& change) const;
 
@@ -46,7 +50,8 @@ class Database : public server::MemoryDatabase {
   const int shard_count_;
   const Sabotage sabotage_;
   std::map<std::string, Lease> members_;
-  std::map<history::WorkflowKey, std::int64_t> loaded_by_;  // The highest epoch.
+  std::map<history::WorkflowKey, std::int64_t> loaded_by_;             // The highest epoch.
+  std::map<std::pair<std::string, TimePoint>, Duration> short_lives_;  // By a process's name and start.
   std::int64_t last_epoch_ = 0;
 };
 

@@ -28,6 +28,7 @@ ServerNode::ServerNode(World& world, Wires& wires, Database& database, const std
 
 void ServerNode::Start(Duration delay) {
   step_.Set(world_.Now() + delay, [this] {
+    if (self_.started_at == TimePoint()) self_.started_at = world_.Now();
     database_.Join(self_);
     catalog_lane_.emplace(world_, process_, [this] { Fail(); });
     catalog_.emplace(database_, catalog_lane_->Reader());
@@ -40,6 +41,9 @@ void ServerNode::Crash(std::optional<Duration> downtime) {
   wires_.Cut(
       [&](const std::string& from, const std::string& to) { return from == self_.name || to == self_.name; });
   Halt();
+  // A host that dies closes no connection, and is given up only by its lease.
+  if (world_.OneIn(2)) database_.HangUp(self_.name);
+  self_.started_at = {};
   process_.Freeze({});
   gone_for_good_ = !downtime;
   if (downtime) Start(*downtime);
@@ -129,7 +133,7 @@ std::size_t ServerNode::TasksInMatching() {
   if (host == nullptr) return 0;
   std::size_t tasks = 0;
   for (const QueueKey& queue : host->Service().Queues().Keys())
-    tasks += host->Service().Queues().Describe(queue.space, queue.name, queue.workflow).tasks();
+    tasks += host->Service().Queues().Describe(queue).tasks();
   const pb::QueueStatus status = host->Service().Status("default", "");
   for (const pb::WorkerStatus& worker : status.workers())
     tasks += worker.workflow_tasks() + worker.activities();

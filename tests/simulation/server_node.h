@@ -49,7 +49,7 @@ class ServerNode final : private server::Network {
   World& world_;
   Wires& wires_;
   Database& database_;
-  const server::Member self_;
+  server::Member self_;
   Process process_;
   Alarm step_;  // The supervisor's next, each in a turn of its own.
   Alarm lease_end_;

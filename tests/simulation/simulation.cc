@@ -20,12 +20,13 @@ class Cluster {
         database_(world_, world_.Between(1, 6), sabotage),
         wires_(world_),
         checker_(world_, database_),
-        clients_(world_, wires_, checker_) {
+        has_builds_(world_.OneIn(2)),
+        clients_(world_, wires_, checker_, has_builds_) {
     AddServers();
-    for (int worker = world_.Between(2, 3); worker > 0; --worker) {
+    for (int worker = has_builds_ ? 4 : world_.Between(2, 3); worker > 0; --worker) {
       workers_
           .emplace_back(world_, wires_, database_, checker_, std::format("worker-{}", worker),
-                        kQueues[worker % kQueues.size()])
+                        kQueues[worker % kQueues.size()], has_builds_ ? kBuilds[(worker - 1) / 2] : "")
           .Start(world_.Millis(0, 1000));
     }
     clients_.Start();
@@ -33,7 +34,7 @@ class Cluster {
 
   // Callbacks point everywhere, so none may be left when the parts go.
   ~Cluster() {
-    clients_.Stop();
+    clients_.StopAll();
     for (WorkerNode& worker : workers_) world_.Clock().Turn([&] { worker.Crash(std::nullopt); });
     for (ServerNode& node : servers_) world_.Clock().Turn([&] { node.Crash(std::nullopt); });
     world_.RunOut();
@@ -76,7 +77,7 @@ class Cluster {
   void InjectFault() {
     // On either side of the leases, and of the grace for a closed connection.
     const Duration span = world_.OneIn(2) ? world_.Millis(1, 500) : world_.Millis(500, 3500);
-    switch (world_.Between(0, 9)) {
+    switch (world_.Between(0, 10)) {
       case 0:
         if (world_.Strikes(kServerCrash)) world_.Pick(servers_).Crash(span);
         break;
@@ -91,6 +92,9 @@ class Cluster {
         break;
       case 4:
         if (world_.Strikes(kWorkerFreeze)) world_.Pick(workers_).Freeze(span);
+        break;
+      case 10:
+        if (world_.Strikes(kWorkerLeave)) world_.Pick(workers_).Leave(span);
         break;
       case 5:
       case 6: wires_.StallStream(); break;
@@ -112,6 +116,7 @@ class Cluster {
   Database database_;
   Wires wires_;
   Checker checker_;
+  const bool has_builds_;  // Each queue then has a worker of each.
   Clients clients_;
   std::deque<ServerNode> servers_;
   std::deque<WorkerNode> workers_;

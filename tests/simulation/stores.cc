@@ -59,13 +59,12 @@ void FencedStore::Commit(history::Batch batch, Callback<> done) {
                std::move(done));
 }
 
-void FencedStore::Load(history::RunFilter filter, Callback<std::optional<history::Run>> done) {
-  MemoryStore::Load(
-      filter, [this, key = filter.key, done = std::move(done)](std::optional<history::Run> run) mutable {
-        database_.NoteLoad(held_, key);
-        if (run && !loaded_.insert(run->run_id).second) world_.Count(kRunReloaded);
-        done(std::move(run));
-      });
+void FencedStore::Load(history::RunFilter filter, Callback<history::Loaded> done) {
+  MemoryStore::Load(filter, [this, key = filter.key, done = std::move(done)](history::Loaded loaded) mutable {
+    database_.NoteLoad(held_, key);
+    if (loaded.run && !loaded_.insert(loaded.run->run_id).second) world_.Count(kRunReloaded);
+    done(std::move(loaded));
+  });
 }
 
 void FencedStore::FindRequest(history::RequestKey key, Callback<std::optional<pb::Answer>> done) {
@@ -76,12 +75,26 @@ void FencedStore::FindRequest(history::RequestKey key, Callback<std::optional<pb
                            });
 }
 
-std::vector<pb::Registration> FencedSessions::ReadAll() const {
-  std::vector<pb::Registration> ours;
+matching::Stored FencedSessions::ReadAll() const {
+  matching::Stored ours;
   for (const auto& [id, registration] : database_.sessions) {
-    if (lease_.Holds(registration.namespace_(), registration.task_queue())) ours.push_back(registration);
+    if (lease_.Holds(registration.namespace_(), registration.task_queue()))
+      ours.sessions.push_back(registration);
+  }
+  for (const auto& [queue, settings] : database_.queue_settings) {
+    if (lease_.Holds(queue.space, queue.name)) ours.settings.push_back(settings);
   }
   return ours;
+}
+
+void FencedSessions::SaveSettings(pb::TaskQueueSettings settings, Callback<> done) {
+  lane_.Submit(
+      [&database = database_, lease = lease_, settings = std::move(settings)] {
+        if (!database.Admits(lease)) return false;
+        database.queue_settings[{settings.namespace_(), settings.task_queue()}] = settings;
+        return true;
+      },
+      std::move(done));
 }
 
 void FencedSessions::Save(pb::Registration registration, Callback<> done) {

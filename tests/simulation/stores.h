@@ -48,7 +48,7 @@ class FencedStore final : public history::MemoryStore {
         held_(lease) {}
 
   void Commit(history::Batch batch, Callback<> done) override;
-  void Load(history::RunFilter filter, Callback<std::optional<history::Run>> done) override;
+  void Load(history::RunFilter filter, Callback<history::Loaded> done) override;
   void FindRequest(history::RequestKey key, Callback<std::optional<pb::Answer>> done) override;
 
  private:
@@ -64,9 +64,10 @@ class FencedSessions final : public matching::SessionStore {
   FencedSessions(Database& database, Lane& lane, ShardLease lease)
       : database_(database), lane_(lane), lease_(std::move(lease)) {}
 
-  [[nodiscard]] std::vector<pb::Registration> ReadAll() const;
+  [[nodiscard]] matching::Stored ReadAll() const;
   void Save(pb::Registration registration, Callback<> done) override;
   void Delete(SessionId session) override;
+  void SaveSettings(pb::TaskQueueSettings settings, Callback<> done) override;
 
  private:
   Database& database_;

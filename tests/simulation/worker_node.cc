@@ -1,28 +1,32 @@
 #include "tests/simulation/worker_node.h"
 
-#include "worker_sdk/worker/attempt.h"
-
 namespace swarmflow::simulation {
 
 WorkerNode::WorkerNode(World& world, Wires& wires, const Database& database, Checker& checker,
-                       const std::string& name, const std::string& task_queue)
+                       const std::string& name, const std::string& task_queue, const std::string& build_id)
     : world_(world),
       wires_(wires),
       checker_(checker),
       process_(world, name),
-      cache_(registry_.Registered().workflows, world.Between(1, 8),
+      cache_(registry_.Registered().workflows, {static_cast<std::size_t>(world.Between(1, 8)), build_id},
              [&database](const pb::TaskToken& token, std::int64_t after) {
                const std::vector<pb::Event>& events = database.history.runs.at(token.run_id()).events;
                return internal::WorkflowCache::Events(events.begin() + std::min(after, std::ssize(events)),
                                                       events.end());
              }),
       next_(process_) {
-  RegisterWorkflows(registry_);
-  registry_.RegisterAsync(kChore, [this](const AsyncActivity<std::uint32_t>& attempt, Chore chore) {
+  RegisterWorkflows(registry_, build_id);
+  const auto work = [this](const AsyncActivity<std::uint32_t>& attempt, Chore chore) {
+    checker_.OnAttemptBegun(attempt, chore.local);
     const std::optional<int> earlier = attempt.EarlierHeartbeat<int>();
     if (earlier) world_.Count(kActivityResumed);
     Work(attempt, chore, earlier.value_or(0));
-  });
+  };
+  registry_.RegisterAsync(kChore, work);
+  if (build_id == kBuilds[1]) registry_.RegisterAsync(kNewChore, work);
+  for (const auto& [type, function] : registry_.Registered().activities)
+    registration_.add_activity_types(type);
+  registration_.set_build_id(build_id);
   registration_.set_namespace_("default");
   registration_.set_name(name);
   registration_.set_task_queue(task_queue);
@@ -41,6 +45,19 @@ void WorkerNode::Start(Duration delay) {
 void WorkerNode::Crash(std::optional<Duration> downtime) {
   wires_.Cut([&](const std::string& from, const std::string&) { return from == process_.Name(); });
   if (link_) std::exchange(link_, nullptr)->Close({Code::kUnavailable, "the worker has crashed"});
+  Exit(downtime);
+}
+
+void WorkerNode::Leave(Duration downtime) {
+  if (!idle_limit_) return;
+  pb::FromWorker message = tasks_->NextMessage(/*with_heartbeats=*/true);
+  tasks_->SayGoodbye(message);
+  link_->Send(std::move(message));
+  std::exchange(link_, nullptr)->Close({Code::kUnavailable, "the worker has left"});
+  Exit(downtime);
+}
+
+void WorkerNode::Exit(std::optional<Duration> downtime) {
   idle_limit_.reset();
   tasks_.reset();
   cache_.Clear();
@@ -96,25 +113,42 @@ void WorkerNode::Later(Duration delay, Callback<> work) {
   process_.After(delay, [this, life = tasks_, work = std::move(work)] mutable {
     if (life != tasks_) return;
     work();
+    if (life != tasks_) return;
     const internal::HeldTasks::State state = tasks_->Peek();
     if (idle_limit_ && (state.has_reports || state.has_heartbeats)) Send();
   });
 }
 
 void WorkerNode::Run(pb::Task task, std::stop_token stop) {
-  checker_.OnTask(task, registration_.session());
+  checker_.OnTask(task, registration_);
   Later(world_.Millis(0, 15), [this, task = std::move(task), stop = std::move(stop)] mutable {
+    if (task.token().workflow_id() == kPoisonIds[task.has_workflow() ? 0 : 1]) {
+      Crash(world_.Millis(10, 500));
+      return;
+    }
     if (task.has_workflow()) {
-      pb::Report report = cache_.Execute(task);
-      world_.Expect(!report.has_failure(), "a task of {} failed: {}", task.token().workflow_id(),
-                    report.failure().message());
-      tasks_->Report(std::move(report));
+      RunWorkflowTask(task);
       return;
     }
     const auto attempt = std::make_shared<internal::Attempt>(tasks_, std::move(task), std::move(stop));
     if (const auto* function = internal::FindActivity(registry_.Registered(), *attempt))
       internal::RunAttempt(*function, attempt);
   });
+}
+
+void WorkerNode::RunWorkflowTask(const pb::Task& task) {
+  internal::DoneTask done = cache_.Execute(task);
+  world_.Expect(!done.report.has_failure(), "a task of {} failed: {}", task.token().workflow_id(),
+                done.report.failure().message());
+  // So that some time out in every seed.
+  for (internal::LocalTask& local : done.local) local.limit = std::min(local.limit, Duration(500));
+  const auto run = [this](const internal::ActivityFunction& function,
+                          const std::shared_ptr<internal::Attempt>& attempt) {
+    world_.Count(kLocalAttempt);
+    internal::RunAttempt(function, attempt);
+  };
+  internal::ReportWithLocalAttempts(std::move(done), registry_.Registered(), tasks_,
+                                    {run, std::bind_front(&WorkerNode::Later, this)});
 }
 
 void WorkerNode::Work(const AsyncActivity<std::uint32_t>& attempt, Chore chore, int ticks_done) {

@@ -40,15 +40,21 @@ class Steps {
   Steps(WorkflowContext& context, JobPlan plan) : context_(context), plan_(plan) {}
 
   Task<> TakeOne() {
-    switch (Below(8)) {
+    switch (Below(9)) {
       case 0: return Retry();
       case 1: return TryOnce();
       case 2: return Heartbeat();
       case 3: return CancelEndless();
       case 4: return Sleep();
       case 5: return plan_.generations > 0 ? RunChild() : Retry();
+      case 6: return RunLocally();
       default: return SendEntries();
     }
+  }
+
+  Task<> TakeNewOne() {
+    return AwaitAnyOutcome(context_.Execute(
+        kNewChore, {}, {.start_to_close = Duration(plan_.timeout_ms), .retry = {.maximum_interval = 400ms}}));
   }
 
   [[nodiscard]] int Outcomes() const { return outcomes_; }
@@ -64,19 +70,28 @@ class Steps {
          .heartbeat = chore.heartbeats ? 700ms : 0ms,
          .retry = {.initial_interval = 50ms, .maximum_interval = 400ms, .maximum_attempts = maximum_attempts},
          .task_queue = kQueues[Below(kQueues.size())],
-         .on_cancel = OnCancel::kWait});
+         .on_cancel = OnCancel::kWait,
+         .priority = {static_cast<std::uint32_t>(Below(6)), std::string(Below(3), 'k')}});
   }
 
   Task<> Retry() {
     std::vector<Future<std::uint32_t>> chores;
     for (int left = Below(3); left >= 0; --left) chores.push_back(Begin({.failures = Below(3)}));
-    co_await WhenAll(chores);
-    outcomes_ += static_cast<int>(chores.size());
+    for (const Future<std::uint32_t>& chore : chores) co_await AwaitAnyOutcome(chore);
   }
 
-  Task<> Heartbeat() {
-    co_await Begin({.ticks = 6, .heartbeats = true});
-    ++outcomes_;
+  Task<> Heartbeat() { return AwaitAnyOutcome(Begin({.ticks = 6, .heartbeats = true})); }
+
+  // Some take longer than a local attempt may.
+  Task<> RunLocally() {
+    for (int left = Below(3); left >= 0; --left) {
+      const Chore chore{.failures = Below(2), .ticks = Below(4) == 0 ? 9 : 0, .local = true};
+      co_await AwaitAnyOutcome(
+          context_.Execute(kChore, chore,
+                           {.start_to_close = Duration(plan_.timeout_ms),
+                            .retry = {.initial_interval = 50ms, .maximum_interval = 400ms},
+                            .local = true}));
+    }
   }
 
   Task<> AwaitAnyOutcome(Future<std::uint32_t> chore) {
@@ -116,19 +131,44 @@ class Steps {
   int outcomes_ = 0;
 };
 
+template <bool kIsNew>
 Task<int> Job(WorkflowContext& context, JobPlan plan) {
   Steps steps(context, plan);
+  if (kIsNew) co_await steps.TakeNewOne();
   for (int step = 0; step < plan.steps; ++step) co_await steps.TakeOne();
   if (plan.generations > 0 && context.RandomBelow(4) == 0)
     co_return co_await context.ContinueAsNew(kJob, steps.Offspring());
   co_return steps.Outcomes();
 }
 
+Task<int> Parent(WorkflowContext& context, JobPlan plan) {
+  const Child<int> child =
+      context.StartChild(kJob, plan, {.id = kAdoptedId, .task_timeout = Duration(plan.timeout_ms)});
+  co_await context.Sleep(1ms);
+  co_return co_await child.result;
+}
+
+Task<std::int64_t> Tick(WorkflowContext& context) {
+  co_await context.Sleep(200ms);
+  co_return context.Info().scheduled_time.value().time_since_epoch().count();
+}
+
+Task<> Poison(WorkflowContext& context) {
+  co_await context.Execute(
+      kChore, {}, {.start_to_close = 1h, .retry = {.initial_interval = 50ms, .maximum_interval = 400ms}});
+}
+
 }  // namespace
 
-void RegisterWorkflows(Registry& registry) {
+void RegisterWorkflows(Registry& registry, const std::string& build_id) {
   registry.Register(kLedger, Ledger);
-  registry.Register(kJob, Job);
+  registry.Register(kJob, build_id == kBuilds[1] ? Job<true> : Job<false>);
+  registry.Register(kParent, Parent);
+  registry.Register(kTick, Tick);
+  registry.Register(kPoison, Poison);
+  if (build_id.empty()) return;
+  registry.Pin(kLedger);
+  registry.Pin(kJob);
 }
 
 }  // namespace swarmflow::simulation

@@ -15,6 +15,7 @@ enum Incident : std::uint8_t {
   kServerFreeze,
   kWorkerCrash,
   kWorkerFreeze,
+  kWorkerLeave,
   kStreamBreak,
   kStreamStall,
   kCallLost,
@@ -38,15 +39,23 @@ enum Incident : std::uint8_t {
   kActivityResumed,
   kOnlyAttemptLost,
   kRunContinued,
+  kProbation,
+  kAttemptReturned,
+  kLocalAttempt,
+  kRunMoved,
+  kActivitySteered,
+  kCulpritNamed,
+  kChildAdopted,
 };
 inline constexpr auto kIncidentNames = std::to_array<std::string_view>(
-    {"server crash",      "server leave", "server freeze",       "worker crash",       "worker freeze",
-     "stream break",      "stream stall", "call lost",           "answer lost",        "call repeated",
-     "call late",         "commit slow",  "commit lost",         "commit unconfirmed", "commit late",
-     "lease lost",        "write fenced", "confirmation fenced", "call relayed",       "worker relayed",
-     "session aborted",   "run parked",   "run reloaded",        "activity stopped",   "activity resumed",
-     "only attempt lost", "run continued"});
-static_assert(kIncidentNames.size() == kRunContinued + 1);
+    {"server crash",     "server leave",      "server freeze",    "worker crash",        "worker freeze",
+     "worker leave",     "stream break",      "stream stall",     "call lost",           "answer lost",
+     "call repeated",    "call late",         "commit slow",      "commit lost",         "commit unconfirmed",
+     "commit late",      "lease lost",        "write fenced",     "confirmation fenced", "call relayed",
+     "worker relayed",   "session aborted",   "run parked",       "run reloaded",        "activity stopped",
+     "activity resumed", "only attempt lost", "run continued",    "probation",           "attempt returned",
+     "local attempt",    "run moved",         "activity steered", "culprit named",       "child adopted"});
+static_assert(kIncidentNames.size() == kChildAdopted + 1);
 
 struct Outcome {
   std::vector<std::string> violations;

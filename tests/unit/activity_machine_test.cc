@@ -193,11 +193,51 @@ TEST_F(ActivityMachine, LosingTheWorkerRetriesUnlessTheActivityIsPinned) {
   Command({ScheduleCommand(1), ScheduleCommand(2, [](auto& request) { request.set_session(kWorker); })});
   for (const history::Seq seq : {1, 2}) {
     const pb::Task task = Start(seq);
-    Do([&](history::Transition& change) { history::LoseActivity(change, task.token(), kWorker, "gone"); });
+    Lose(task);
   }
   EXPECT_EQ(run.activities.at(1).attempt.number(), 2);
   EXPECT_EQ(events.back().activity_failed().seq(), 2);
   EXPECT_EQ(events.back().activity_failed().failure().kind(), pb::Failure::WORKER_LOST);
+}
+
+TEST_F(ActivityMachine, AnAttemptThatNeverBeganIsNotUsedUpEvenThroughACrash) {
+  Command({ScheduleCommand(1, [](auto& request) { request.mutable_retry()->set_maximum_attempts(1); })});
+  Lose(Start(1), pb::TaskRequest::UNSTARTED);
+  Crash();
+  const pb::Task again = Start(1);
+  EXPECT_EQ(again.token().attempt(), 1);
+  Crash();
+  EXPECT_TRUE(Report(again));
+  EXPECT_TRUE(events.back().has_activity_completed());
+}
+
+TEST_F(ActivityMachine, TwoEarlyLossesIsolateAnActivityAndALossInIsolationBacksItOff) {
+  Command({ScheduleCommand(1, [](auto& request) { request.mutable_retry()->set_maximum_interval_ms(1); })});
+  const auto lose_after = [&](Duration life, pb::TaskRequest::Blame blame) {
+    const pb::Task task = Start(1);
+    Pass(life);
+    const bool blamed = Lose(task, blame);
+    Pass(1ms);
+    return blamed;
+  };
+  for (const Duration life : {2s, 70s, 2s}) {
+    EXPECT_FALSE(lose_after(life, pb::TaskRequest::SUSPECT));
+    EXPECT_EQ(offers.at(1).isolate_ms(), 0);
+  }
+  EXPECT_FALSE(lose_after(3s, pb::TaskRequest::SUSPECT));
+  EXPECT_EQ(offers.at(1).isolate_ms(), 6000);
+  for (const Duration backoff : {2s, 8s, 32s}) {
+    EXPECT_TRUE(lose_after(1s, pb::TaskRequest::CULPRIT));
+    Crash();
+    Pass(backoff - 2ms);
+    EXPECT_FALSE(offers.contains(1));
+    Pass(1ms);
+    EXPECT_EQ(offers.at(1).isolate_ms(), 10'000);
+  }
+  EXPECT_THAT(history::Summarize(run).stuck_reason(), HasSubstr("seems to crash its worker"));
+  Report(Start(1), Boom());
+  Pass(1ms);
+  EXPECT_EQ(offers.at(1).isolate_ms(), 0);
 }
 
 }  // namespace

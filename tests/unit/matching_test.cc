@@ -25,6 +25,7 @@ class InstantSessions final : public matching::SessionStore {
  public:
   void Save(pb::Registration, Callback<> done) override { done(); }
   void Delete(SessionId) override {}
+  void SaveSettings(pb::TaskQueueSettings, Callback<> done) override { done(); }
 };
 
 class RecordingLink final : public matching::Link {

@@ -59,13 +59,14 @@ class Replaying : public ::testing::Test, public Scenario {
     functions_["Test"].run = [code](WorkflowContext& context, const Payload&) {
       return internal::EncodeResult(code(context));
     };
-    cache_.emplace(functions_, capacity, [this](const pb::TaskToken&, std::int64_t after) {
-      ++history_reads;
-      return internal::WorkflowCache::Events(events.begin() + after, events.end());
-    });
+    cache_.emplace(functions_, internal::WorkflowCache::Options{capacity},
+                   [this](const pb::TaskToken&, std::int64_t after) {
+                     ++history_reads;
+                     return internal::WorkflowCache::Events(events.begin() + after, events.end());
+                   });
   }
 
-  pb::Report Execute(const pb::Task& task) { return cache_->Execute(task); }
+  pb::Report Execute(const pb::Task& task) { return cache_->Execute(task).report; }
 
   // Returns the task's failure, if it has one.
   std::string DoTask() {

@@ -3,6 +3,7 @@
 #include "history/machine/describe.h"
 #include "history/machine/lifecycle.h"
 #include "history/machine/operations/activities.h"
+#include "history/machine/operations/crashes.h"
 #include "history/machine/workflow_task.h"
 #include "tests/support/support.h"
 
@@ -29,6 +30,7 @@ class Scenario {
       attempts.erase(seq);
       if (attempt) attempts[seq] = *attempt;
     }
+    for (const pb::TaskToken& token : effects.withdrawals) offers.erase(token.seq());
     for (const pb::TaskOffer& offer : effects.offers) offers[offer.token().seq()] = offer;
     revoked.append_range(effects.revocations);
   }
@@ -95,6 +97,20 @@ class Scenario {
     bool accepted = false;
     Do([&](history::Transition& change) { accepted = history::ReportActivity(change, kWorker, report); });
     return accepted;
+  }
+
+  // Returns whether the task was blamed.
+  bool Lose(const pb::Task& task, pb::TaskRequest::Blame blame = pb::TaskRequest::SUSPECT) {
+    pb::TaskRequest loss;
+    *loss.mutable_token() = task.token();
+    loss.set_session(kWorker);
+    loss.set_loss("gone");
+    loss.set_blame(blame);
+    bool blamed = false;
+    Do([&](history::Transition& change) {
+      blamed = (task.has_workflow() ? history::OnWorkflowTaskLost : history::OnActivityLost)(change, loss);
+    });
+    return blamed;
   }
 
   TimePoint now = FromMillis(1'000'000);

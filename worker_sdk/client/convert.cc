@@ -4,6 +4,7 @@
 
 #include "common/contracts/limits.h"
 #include "common/text.h"
+#include "common/time.h"
 
 namespace swarmflow::internal {
 namespace {
@@ -18,18 +19,61 @@ pb::RetryPolicy PolicyToProto(const RetryPolicy& policy) {
   return retry;
 }
 
+template <class Message>
+void SetPriority(Message& message, const Priority& priority) {
+  if (priority.level != 0) message.mutable_priority()->set_level(priority.level);
+  if (!priority.fairness_key.empty())
+    message.mutable_priority()->set_fairness_key(ValidUtf8(priority.fairness_key));
+}
+
 }  // namespace
+
+Entries ToProto(const Headers& headers) {
+  Entries entries;
+  for (const auto& [key, value] : headers) {
+    pb::Entry& entry = *entries.Add();
+    entry.set_key(ValidUtf8(key));
+    entry.set_value(ValidUtf8(value));
+  }
+  return entries;
+}
+
+Headers FromProto(const Entries& entries) {
+  Headers headers;
+  for (const pb::Entry& entry : entries) headers[entry.key()] = entry.value();
+  return headers;
+}
+
+pb::TypedValue ToProto(const TypedValue& value) {
+  pb::TypedValue proto;
+  if (const auto* integer = std::get_if<std::int64_t>(&value)) proto.set_integer(*integer);
+  if (const auto* real = std::get_if<double>(&value)) proto.set_real(*real);
+  if (const auto* time = std::get_if<TimePoint>(&value)) proto.set_time_ms(ToMillis(*time));
+  return proto;
+}
+
+std::map<std::string, TypedValue> FromProto(
+    const google::protobuf::Map<std::string, pb::TypedValue>& attributes) {
+  std::map<std::string, TypedValue> values;
+  for (const auto& [key, value] : attributes)
+    values[key] = value.has_time_ms() ? TypedValue(FromMillis(value.time_ms()))
+                  : value.has_real()  ? TypedValue(value.real())
+                                      : TypedValue(value.integer());
+  return values;
+}
 
 pb::Payload ToProto(Payload payload) {
   pb::Payload proto;
   proto.set_encoding(static_cast<pb::Payload::Encoding>(payload.encoding));
   proto.set_data(std::move(payload.data));
   proto.set_handwritten(payload.handwritten);
+  if (!payload.metadata.empty()) *proto.mutable_metadata() = ToProto(payload.metadata);
   return proto;
 }
 
 Payload FromProto(const pb::Payload& payload) {
-  return {static_cast<Payload::Encoding>(payload.encoding()), payload.data(), payload.handwritten()};
+  return {static_cast<Payload::Encoding>(payload.encoding()), payload.data(), payload.handwritten(),
+          FromProto(payload.metadata())};
 }
 
 pb::Failure ToProto(const Failure& failure) {
@@ -87,7 +131,8 @@ pb::ActivityScheduled ToProto(const ActivityOptions& options) {
   request.set_schedule_to_start_ms(options.schedule_to_start.count());
   request.set_start_to_close_ms(options.start_to_close.count());
   request.set_heartbeat_ms(options.heartbeat.count());
-
+  request.set_local(options.local);
+  SetPriority(request, options.priority);
   if (pb::RetryPolicy retry = PolicyToProto(options.retry); retry.ByteSizeLong() > 0)
     *request.mutable_retry() = std::move(retry);
   return request;
@@ -109,6 +154,9 @@ pb::WorkflowSpec ToProto(const StartSpec& start) {
   for (const auto& [key, value] : options.memo) (*spec.mutable_memo())[ValidUtf8(key)] = ToProto(value);
   for (const auto& [key, value] : options.attributes)
     (*spec.mutable_attributes())[ValidUtf8(key)] = ValidUtf8(value);
+  for (const auto& [key, value] : options.typed_attributes)
+    (*spec.mutable_typed_attributes())[ValidUtf8(key)] = ToProto(value);
+  SetPriority(spec, options.priority);
   return spec;
 }
 
@@ -120,7 +168,9 @@ StartSpec FromProto(const pb::WorkflowSpec& spec) {
                        .run_timeout = Duration(spec.run_timeout_ms()),
                        .execution_timeout = Duration(spec.execution_timeout_ms()),
                        .task_timeout = Duration(spec.task_timeout_ms()),
-                       .attributes = {spec.attributes().begin(), spec.attributes().end()}};
+                       .attributes = {spec.attributes().begin(), spec.attributes().end()},
+                       .typed_attributes = FromProto(spec.typed_attributes()),
+                       .priority = {spec.priority().level(), spec.priority().fairness_key()}};
   if (const pb::RetryPolicy& retry = spec.retry(); spec.has_retry()) {
     options.retry = {Duration(retry.initial_interval_ms()),
                      retry.backoff_coefficient(),
@@ -135,6 +185,8 @@ StartSpec FromProto(const pb::WorkflowSpec& spec) {
 std::vector<std::string> DroppedIn(const Payload& memo) {
   try {
     return Decode<std::vector<std::string>>(memo);
+  } catch (const CodecError& error) {
+    return {error.what()};
   } catch (const DecodeError&) {
     return {};  // A client can start a run with any memo.
   }

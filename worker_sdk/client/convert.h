@@ -11,6 +11,16 @@
 
 namespace swarmflow::internal {
 
+using Entries = google::protobuf::RepeatedPtrField<pb::Entry>;
+
+// For headers and metadata. Of entries with one key, the last counts.
+Entries ToProto(const Headers& headers);
+Headers FromProto(const Entries& entries);
+
+pb::TypedValue ToProto(const TypedValue& value);
+std::map<std::string, TypedValue> FromProto(
+    const google::protobuf::Map<std::string, pb::TypedValue>& attributes);
+
 pb::Payload ToProto(Payload payload);
 Payload FromProto(const pb::Payload& payload);
 

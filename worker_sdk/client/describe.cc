@@ -19,7 +19,11 @@ RunSummary SummaryOf(const pb::RunSummary& run) {
           .status = static_cast<RunStatus>(run.status()),
           .start_time = FromMillis(run.start_time_ms()),
           .close_time = TimeIfSet(run.close_time_ms()),
-          .attributes = {run.attributes().begin(), run.attributes().end()}};
+          .attributes = {run.attributes().begin(), run.attributes().end()},
+          .typed_attributes = FromProto(run.typed_attributes()),
+          .build_id = run.build_id(),
+          .first_start_time = FromMillis(run.chain_start_time_ms()),
+          .stuck_reason = run.stuck_reason()};
 }
 
 PendingActivity ActivityOf(const pb::PendingTask& task) {
@@ -34,28 +38,8 @@ PendingActivity ActivityOf(const pb::PendingTask& task) {
       .since = FromMillis(task.since_time_ms()),
       .cancel_requested = task.cancel_requested(),
       .heartbeat =
-          task.has_heartbeat_details() ? std::optional(FromProto(task.heartbeat_details())) : std::nullopt};
-}
-
-pb::ListFilter FilterToProto(const RunFilter& filter) {
-  // On the wire 0 is no bound, and no run is as old as 1970.
-  const auto millis = [](std::optional<TimePoint> time) {
-    return time ? std::max<std::int64_t>(ToMillis(*time), 1) : 0;
-  };
-  pb::ListFilter proto;
-  for (const RunStatus status : filter.statuses) proto.add_statuses(static_cast<pb::RunStatus>(status));
-  proto.set_workflow_id(CheckedText("the workflow id", filter.workflow_id));
-  proto.set_workflow_type(CheckedText("the workflow type", filter.workflow_type));
-  proto.set_task_queue(CheckedText("the task queue", filter.task_queue));
-  proto.set_started_from_time_ms(millis(filter.started_from));
-  proto.set_started_before_time_ms(millis(filter.started_before));
-  proto.set_closed_from_time_ms(millis(filter.closed_from));
-  proto.set_closed_before_time_ms(millis(filter.closed_before));
-  for (const auto& [key, value] : filter.attributes) {
-    (*proto.mutable_attributes())[CheckedText("an attribute's key", key)] =
-        CheckedText("an attribute's value", value);
-  }
-  return proto;
+          task.has_heartbeat_details() ? std::optional(FromProto(task.heartbeat_details())) : std::nullopt,
+      .paused = task.paused()};
 }
 
 template <class Request>
@@ -102,6 +86,7 @@ RunDescription Client::Describe(const std::string& id, const std::string& run_id
     run.pending_updates.push_back({update.id(), update.name()});
   run.pending_timer_count = response.pending_timers();
   run.next_timer = TimeIfSet(response.next_timer_time_ms());
+  run.unserved = response.unserved();
   run.obstacles.assign(response.obstacles().begin(), response.obstacles().end());
   return run;
 }
@@ -123,7 +108,7 @@ std::vector<HistoryEvent> Client::History(const std::string& id, const std::stri
 
 RunPage Client::List(const RunFilter& filter, std::uint32_t page_size, const std::string& page_token) const {
   pb::ListWorkflowsRequest request;
-  *request.mutable_filter() = FilterToProto(filter);
+  *request.mutable_filter() = internal::CheckedFilter(filter);
   request.set_page_size(page_size);
   request.set_page_token(CheckedText("the page token", page_token));
   const pb::ListWorkflowsResponse page = connection_->Call(std::move(request));
@@ -133,45 +118,8 @@ RunPage Client::List(const RunFilter& filter, std::uint32_t page_size, const std
 
 std::int64_t Client::Count(const RunFilter& filter) const {
   pb::CountWorkflowsRequest request;
-  *request.mutable_filter() = FilterToProto(filter);
+  *request.mutable_filter() = internal::CheckedFilter(filter);
   return connection_->Call(std::move(request)).runs();
-}
-
-std::vector<WorkerInfo> Client::Workers(const std::string& task_queue) const {
-  pb::ListWorkersRequest request;
-  request.set_task_queue(CheckedText("the task queue", task_queue));
-  const pb::ListWorkersResponse response = connection_->Call(std::move(request));
-  std::vector<WorkerInfo> workers;
-  for (const pb::WorkerStatus& status : response.workers()) {
-    const pb::Registration& worker = status.registration();
-    workers.push_back({.session = worker.session(),
-                       .name = worker.name(),
-                       .task_queue = worker.task_queue(),
-                       .labels = {worker.labels().begin(), worker.labels().end()},
-                       .workflow_types = {worker.workflow_types().begin(), worker.workflow_types().end()},
-                       .activity_types = {worker.activity_types().begin(), worker.activity_types().end()},
-                       .workflow_slots = {status.workflow_tasks(), worker.workflow_slots()},
-                       .activity_slots = {status.activities(), worker.activity_slots()},
-                       .stopping = status.draining()});
-  }
-  return workers;
-}
-
-void Client::DrainWorker(const WorkerInfo& worker) const {
-  pb::DrainWorkerRequest request;
-  request.set_task_queue(CheckedText("the task queue", worker.task_queue));
-  request.set_session(worker.session);
-  connection_->Call(std::move(request));
-}
-
-TaskQueueInfo Client::DescribeTaskQueue(const std::string& task_queue) const {
-  pb::DescribeTaskQueueRequest request;
-  request.set_task_queue(CheckedText("the task queue", task_queue));
-  const pb::DescribeTaskQueueResponse response = connection_->Call(std::move(request));
-  const auto backlog = [](const pb::DescribeTaskQueueResponse::Backlog& proto) {
-    return TaskQueueInfo::Backlog{proto.tasks(), TimeIfSet(proto.oldest_time_ms()), proto.pollers()};
-  };
-  return {backlog(response.workflows()), backlog(response.activities())};
 }
 
 void Client::CreateNamespace(const NamespaceInfo& settings) const {
@@ -200,7 +148,8 @@ ClusterInfo Client::DescribeCluster() const {
                                {server.services().begin(), server.services().end()},
                                server.history_shards(),
                                server.matching_shards(),
-                               TimePoint(Duration(server.start_time_ms()))});
+                               FromMillis(server.start_time_ms()),
+                               server.on_probation()});
   }
   return cluster;
 }

@@ -34,13 +34,13 @@ const FieldDescriptor* KindField(const pb::Event& event) {
 }
 
 OrderedJson PayloadToJson(const pb::Payload& payload) {
-  if (payload.encoding() != pb::Payload::JSON) {
-    return {{payload.encoding() == pb::Payload::PROTOBUF ? "protobuf" : "bytes",
-             absl::Base64Escape(payload.data())}};
-  }
   OrderedJson shown = OrderedJson::object();
+  if (payload.encoding() != pb::Payload::JSON)
+    shown[payload.encoding() == pb::Payload::PROTOBUF ? "protobuf" : "bytes"] =
+        absl::Base64Escape(payload.data());
   if (payload.handwritten()) shown["handwritten"] = true;
-  if (payload.data().empty()) return shown;
+  if (!payload.metadata().empty()) shown["metadata"] = FromProto(payload.metadata());
+  if (payload.encoding() != pb::Payload::JSON || payload.data().empty()) return shown;
   try {
     const nlohmann::json value = ParseJson(FromProto(payload));
     shown["json"] = value;
@@ -56,6 +56,7 @@ OrderedJson PayloadToJson(const pb::Payload& payload) {
 pb::Payload PayloadFromJson(const OrderedJson& shown) {
   pb::Payload payload;
   payload.set_handwritten(shown.value("handwritten", false));
+  *payload.mutable_metadata() = ToProto(shown.value("metadata", Headers()));
   if (shown.contains("json")) payload.set_data(nlohmann::json(shown["json"]).dump());
   for (const auto& [key, encoding] : {std::pair("exact", pb::Payload::JSON),
                                       {"protobuf", pb::Payload::PROTOBUF},

@@ -101,7 +101,7 @@ RpcError ToRpcError(const grpc::Status& status) {
 }
 
 GrpcConnection::GrpcConnection(const ClientOptions& options)
-    : Connection(options.namespace_name),
+    : Connection(options),
       options_(options),
       addresses_(ServerAddresses(options.address)),
       credentials_(CredentialsOf(options)) {

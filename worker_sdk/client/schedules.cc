@@ -37,6 +37,7 @@ ScheduleInfo ScheduleOf(const pb::Schedule& schedule) {
     info.firings.push_back(
         {FromMillis(firing.time_ms()), firing.workflow_id(), firing.run_id(), firing.refusal()});
   }
+  for (const std::int64_t time : schedule.buffered_times_ms()) info.buffered.push_back(FromMillis(time));
   return info;
 }
 
@@ -69,6 +70,13 @@ void Client::ResumeSchedule(const std::string& id) const {
 void Client::TriggerSchedule(const std::string& id) const {
   pb::ChangeScheduleRequest request = ChangeOf(id);
   request.mutable_trigger();
+  connection_->Call(std::move(request));
+}
+
+void Client::BackfillSchedule(const std::string& id, TimePoint from, TimePoint to) const {
+  pb::ChangeScheduleRequest request = ChangeOf(id);
+  request.mutable_backfill()->set_from_time_ms(ToMillis(from));
+  request.mutable_backfill()->set_to_time_ms(ToMillis(to));
   connection_->Call(std::move(request));
 }
 

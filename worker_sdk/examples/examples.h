@@ -23,4 +23,7 @@ void PlayApproval(const Client& client, const Arguments& arguments);
 void RegisterActor(Registry& registry);
 void PlayActor(const Client& client, const Arguments& arguments);
 
+// It runs a worker of its own, since that needs the codec too.
+void PlayEncryption(const Client& plain, const Arguments& arguments);
+
 }  // namespace swarmflow::examples

@@ -51,6 +51,20 @@ void Runtime::Operation::Fail(const std::exception_ptr& error) const {
   slot->Settle(error);
 }
 
+std::uint32_t Runtime::CountCall(const pb::ActivityScheduled& request) {
+  const std::hash<std::string> hash;
+  return ++calls_[(31 * hash(request.activity_type())) + hash(request.input().data())];
+}
+
+Headers Runtime::HeadersFor(CallInfo::Kind kind, std::string_view name,
+                            const std::string& workflow_id) const {
+  // The server gives an activity its workflow's headers.
+  CallInfo call{kind, std::string(name), workflow_id,
+                kind == CallInfo::Kind::kStart ? info_.headers : Headers()};
+  for (const std::shared_ptr<Interceptor>& each : interceptors_) each->OnWorkflowCall(info_, call);
+  return std::move(call.headers);
+}
+
 void Runtime::StartOperation(pb::Event command, Operation operation) {
   Issue(std::move(command));
   if (closed_) return;
@@ -130,6 +144,9 @@ void WorkflowContext::ScheduleActivity(std::string_view type, Payload input, con
   request.set_seq(runtime_.next_seq_);
   request.set_activity_type(ValidUtf8(type));
   *request.mutable_input() = ToProto(std::move(input));
+  *request.mutable_headers() = ToProto(runtime_.HeadersFor(CallInfo::Kind::kActivity, type, ""));
+  runtime_.CheckMayChange();
+  request.set_occurrence(runtime_.CountCall(request));
   runtime_.StartOperation(std::move(command), {OperationKind::kActivity, std::move(slot), std::string(type),
                                                std::move(decode), options.on_cancel});
 }
@@ -149,6 +166,9 @@ std::string WorkflowContext::RequestChild(StartSpec spec, const ChildOptions& op
   std::string id = spec.options.id.empty() ? std::format("{}-{}", Info().run_id, runtime_.next_seq_)
                                            : ValidUtf8(spec.options.id);
   if (spec.options.task_queue.empty()) spec.options.task_queue = Info().task_queue;
+  Priority& priority = spec.options.priority;
+  if (priority.level == 0) priority.level = Info().priority.level;
+  if (priority.fairness_key.empty()) priority.fairness_key = Info().priority.fairness_key;
   internal::Runtime::Operation child{OperationKind::kChild, std::move(result), id,
                                      std::move(decode),     options.on_cancel, std::move(started)};
   if (auto too_large = internal::CheckSize("the child's input", spec.input)) {
@@ -160,6 +180,8 @@ std::string WorkflowContext::RequestChild(StartSpec spec, const ChildOptions& op
   request.set_seq(runtime_.next_seq_);
   request.set_workflow_id(id);
   *request.mutable_spec() = ToProto(spec);
+  *request.mutable_spec()->mutable_headers() =
+      ToProto(runtime_.HeadersFor(CallInfo::Kind::kStart, spec.type, id));
   request.set_parent_close(static_cast<pb::ChildRequested::ParentClose>(options.parent_close));
   runtime_.StartOperation(std::move(command), std::move(child));
   return id;
@@ -178,6 +200,8 @@ Future<void> WorkflowContext::SendSignal(const std::string& workflow_id, std::st
   sent.set_workflow_id(ValidUtf8(workflow_id));
   sent.mutable_signal()->set_name(ValidUtf8(name));
   *sent.mutable_signal()->mutable_input() = ToProto(std::move(input));
+  *sent.mutable_signal()->mutable_headers() =
+      ToProto(runtime_.HeadersFor(CallInfo::Kind::kSignal, name, workflow_id));
   runtime_.StartOperation(std::move(command), {OperationKind::kMessage, slot});
   return Future<void>(std::move(slot));
 }

@@ -9,6 +9,7 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "swarmflow/task.h"
+#include "worker_sdk/client/codec.h"
 
 namespace swarmflow::internal {
 namespace {
@@ -132,6 +133,12 @@ struct Comparison {
 };
 
 }  // namespace
+
+void ExpectPlain(const Payload& payload) {
+  if (const auto codec = payload.metadata.find(kCodecKey); codec != payload.metadata.end())
+    throw CodecError(std::format(
+        "the payload was written through codec '{}'; give that to ClientOptions::codec", codec->second));
+}
 
 void ExpectEncoding(const Payload& payload, Payload::Encoding expected) {
   if (payload.encoding == expected) return;

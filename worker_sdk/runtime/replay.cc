@@ -78,6 +78,9 @@ std::string WithInput(const pb::Event& command) {
 
 bool Replayer::Feed(const pb::Event& event) {
   last_event_id_ = event.id();
+  if (const pb::WorkflowStarted& started = event.workflow_started(); event.has_workflow_started())
+    origin_ = {started.run_id(), FromMillis(event.time_ms()), Duration(started.spec().task_timeout_ms())};
+  if (event.has_workflow_reset()) origin_.start_time = FromMillis(event.time_ms());
   sizes_.emplace_back(event.id(), sizes_.back().second + event.ByteSizeLong());
   if (history_) history_->push_back(event);
   if (WakesWorkflow(event)) unseen_.push_back(event);
@@ -135,6 +138,8 @@ void Replayer::CompareInputs(const pb::Event& recorded, const pb::Event& issued)
   if (compare_inputs_)
     Diverge(recorded.id(), WithInput(recorded),
             WithInput(issued) + " (if that is meant, turn compare_inputs off)");
+  // A later call with the recorded input must not get this one's idempotency key.
+  if (recorded.has_activity_scheduled()) runtime_.CountCall(recorded.activity_scheduled());
   if (MayBeReordered(InputOf(recorded), InputOf(issued))) return;
   std::map<std::size_t, int>& balance = displaced_[CalleeOf(recorded)];
   for (const auto& [hash, change] : {std::pair(HashOfInput(recorded), 1), {HashOfInput(issued), -1}}) {
@@ -175,7 +180,7 @@ pb::WorkflowTaskResult Replayer::Migrate(const pb::WorkflowTask& task, const Pay
   if (task.queries().empty()) return result;
   pb::Event started = history_->front();
   *started.mutable_workflow_started()->mutable_spec()->mutable_input() = ToProto(input);
-  Runtime successor(functions_);
+  Runtime successor(functions_, runtime_.GetInterceptors());
   successor.BeginTask({.events = {&started, 1}, .history_length = 1});
   for (const pb::Query& query : task.queries()) *result.add_answers() = successor.Answer(query);
   return result;

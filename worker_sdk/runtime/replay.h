@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "common/time.h"
 #include "worker_sdk/runtime/runtime.h"
 
 namespace swarmflow::internal {
@@ -12,8 +13,9 @@ namespace swarmflow::internal {
 class Replayer {
  public:
   // A worker does not `compare_inputs`, so that an upgrade can add a field to an activity's input.
-  explicit Replayer(const WorkflowFunctions& functions, bool compare_inputs = false)
-      : functions_(functions), runtime_(functions), compare_inputs_(compare_inputs) {}
+  explicit Replayer(const WorkflowFunctions& functions, bool compare_inputs = false,
+                    const Interceptors& interceptors = {})
+      : functions_(functions), runtime_(functions, interceptors), compare_inputs_(compare_inputs) {}
 
   // Takes the event after LastEventId. Returns false if it shows that the task which this replayer ran
   // live was not the one recorded: the replayer is then useless, but a new one will do.
@@ -24,6 +26,15 @@ class Replayer {
   pb::WorkflowTaskResult RunLive(const pb::WorkflowTask& task);
 
   [[nodiscard]] std::int64_t LastEventId() const { return last_event_id_; }
+  // Empty until the workflow's code has begun.
+  [[nodiscard]] const WorkflowInfo& Info() const { return runtime_.Info(); }
+  // What the history's first event says, and Info does not.
+  struct Origin {
+    std::string run_id;  // Another run's, if a reset made this one.
+    TimePoint start_time;
+    Duration task_timeout{};
+  };
+  [[nodiscard]] const Origin& GetOrigin() const { return origin_; }
   // Whether the last live task has not yet appeared in history.
   [[nodiscard]] bool AheadOfHistory() const { return live_.has_value(); }
   [[nodiscard]] bool Closed() const { return runtime_.Closed() || migrated_; }
@@ -51,6 +62,7 @@ class Replayer {
   const WorkflowFunctions& functions_;
   Runtime runtime_;
   bool compare_inputs_;
+  Origin origin_;
   std::int64_t last_event_id_ = 0;
   std::vector<pb::Event> unseen_;
   // The history's size at each event since the last that a task saw.

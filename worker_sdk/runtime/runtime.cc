@@ -27,6 +27,12 @@ Runtime::~Runtime() {
   while (!tasks_.empty()) std::ignore = tasks_.extract(std::prev(tasks_.end()));
 }
 
+template <class Message>
+void Runtime::ShowToInterceptors(CallInfo::Kind kind, const Message& message) const {
+  for (const std::shared_ptr<Interceptor>& each : interceptors_)
+    each->OnWorkflowMessage(info_, {kind, message.name(), info_.workflow_id, FromProto(message.headers())});
+}
+
 void Runtime::BeginTask(const TaskView& task) {
   if (task_.history_length == 0) first_task_size_ = {task.history_length, task.history_bytes};
   const Entry entry(this);
@@ -44,6 +50,8 @@ void Runtime::BeginTask(const TaskView& task) {
   for (const pb::Event& event : task.events) {
     if (closed_) break;
     now_ = std::max(now_, FromMillis(event.time_ms()));
+    if (event.has_workflow_signaled() && task.recorded == nullptr)
+      ShowToInterceptors(CallInfo::Kind::kSignal, event.workflow_signaled());
     Deliver(event);
     RunUntilBlocked();
     TryToComplete();
@@ -81,6 +89,11 @@ void Runtime::Begin(const pb::WorkflowStarted& started) {
   info_.task_queue = started.spec().task_queue();
   info_.parent_id = started.parent().workflow_id();
   info_.attempt = started.attempt();
+  info_.scheduled_time = started.spec().scheduled_time_ms() == 0
+                             ? std::nullopt
+                             : std::optional(FromMillis(started.spec().scheduled_time_ms()));
+  info_.priority = {started.spec().priority().level(), started.spec().priority().fairness_key()};
+  info_.headers = FromProto(started.spec().headers());
   if (started.has_last_failure()) info_.last_failure = FromProto(started.last_failure());
   // A cancellation in the same task has cut the delay short.
   if (std::ranges::none_of(task_.events, &pb::Event::has_workflow_cancel_requested))
@@ -138,6 +151,7 @@ std::optional<pb::Failure> Runtime::Validate(const pb::Update& update) {
                                    ValidUtf8(NamesIn(update_handlers_))));
   }
   try {
+    ShowToInterceptors(CallInfo::Kind::kUpdate, update);
     ReadOnly([&] { handler->second.validate(FromProto(update.input())); });
     return std::nullopt;
   } catch (...) {
@@ -271,6 +285,7 @@ std::vector<std::string> Runtime::Waits() const {
 pb::QueryAnswer Runtime::Answer(const pb::Query& query) {
   pb::QueryAnswer answer;
   try {
+    ShowToInterceptors(CallInfo::Kind::kQuery, query);
     Payload result;
     if (const auto handler = query_handlers_.find(query.name()); handler != query_handlers_.end()) {
       ReadOnly([&] { result = handler->second(FromProto(query.input())); });

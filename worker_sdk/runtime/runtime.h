@@ -3,8 +3,10 @@
 #include <list>
 #include <map>
 #include <span>
+#include <unordered_map>
 
 #include "common/contracts/protocol.h"
+#include "swarmflow/interceptor.h"
 #include "swarmflow/registry.h"
 #include "worker_sdk/runtime/scope.h"
 
@@ -25,7 +27,8 @@ class Runtime {
     const std::vector<pb::Event>* recorded = nullptr;
   };
 
-  explicit Runtime(const WorkflowFunctions& functions) : functions_(functions) {}
+  Runtime(const WorkflowFunctions& functions, Interceptors interceptors)
+      : functions_(functions), interceptors_(std::move(interceptors)) {}
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   // Destroys the frames. What their destructors ask for is dropped.
@@ -43,6 +46,9 @@ class Runtime {
 
   [[nodiscard]] bool Closed() const { return closed_; }
   [[nodiscard]] const WorkflowInfo& Info() const { return info_; }
+  [[nodiscard]] const Interceptors& GetInterceptors() const { return interceptors_; }
+  // Counts a call of an activity, and returns how many the run has made with that type and input.
+  std::uint32_t CountCall(const pb::ActivityScheduled& request);
 
  private:
   friend class swarmflow::WorkflowContext;
@@ -99,13 +105,19 @@ class Runtime {
   // Runs code that may only read.
   void ReadOnly(const std::function<void()>& read);
   void CheckMayChange() const;
+  // Returns the headers that the interceptors give to one of the workflow's calls.
+  [[nodiscard]] Headers HeadersFor(CallInfo::Kind kind, std::string_view name,
+                                   const std::string& workflow_id) const;
+  // `message` is a signal, a query or an update.
+  template <class Message>
+  void ShowToInterceptors(CallInfo::Kind kind, const Message& message) const;
 
   // In operations.cc. The command must have `next_seq_` as its number.
   void StartOperation(pb::Event command, Operation operation);
   void CancelOperation(std::uint32_t seq);
   void SettleOperation(const pb::Event& event);
 
-  // In loose_ends.cc: what the workflow's code leaves behind.
+  // In unawaited.cc: what the workflow's code leaves behind.
   bool MarkStrict();
   void NoteFailure(const std::shared_ptr<Slot>& slot);
   void ReportDropped(const std::string& text);
@@ -117,6 +129,7 @@ class Runtime {
   [[nodiscard]] bool HasWorkIn(const Scope& scope) const;
 
   const WorkflowFunctions& functions_;
+  const Interceptors interceptors_;
   WorkflowInfo info_;
   WorkflowContext context_{*this};
   TaskView task_;
@@ -134,6 +147,7 @@ class Runtime {
   std::uint32_t next_seq_ = 1;
   std::map<std::uint32_t, Operation> operations_;
   std::map<std::uint32_t, std::shared_ptr<Scope>> stopping_;  // Canceled with kTry, and not yet ended.
+  std::unordered_map<std::size_t, std::uint32_t> calls_;      // By the hash of an activity's type and input.
   std::list<Condition> conditions_;
   std::vector<std::pair<std::weak_ptr<Slot>, std::string>> waits_;  // Each wait, with its description.
   std::list<pb::WorkflowSignaled> signals_;

@@ -103,6 +103,13 @@ void WorkflowContext::SetAttribute(std::string_view key, std::string_view value)
   runtime_.Issue(std::move(command));
 }
 
+void WorkflowContext::SetTypedAttribute(std::string_view key, const TypedValue& value) {
+  pb::Event command;
+  command.mutable_attribute_updated()->set_key(ValidUtf8(key));
+  *command.mutable_attribute_updated()->mutable_typed_value() = ToProto(value);
+  runtime_.Issue(std::move(command));
+}
+
 void WorkflowContext::SetMemoPayload(std::string_view key, Payload value) {
   if (auto too_large = internal::CheckSize("the memo", value)) throw std::length_error(too_large->message);
   pb::Event command;

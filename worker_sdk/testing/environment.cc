@@ -9,7 +9,7 @@
 #include "server/memory_catalog.h"
 #include "swarmflow/testing.h"
 #include "worker_sdk/client/connection.h"
-#include "worker_sdk/worker/attempt.h"
+#include "worker_sdk/worker/held_tasks.h"
 #include "worker_sdk/worker/workflow_cache.h"
 
 namespace swarmflow {
@@ -48,7 +48,7 @@ struct TestSession {
 class TestRig final : public Connection {
  public:
   TestRig(const Functions& functions, TestOptions options)
-      : Connection("default"),
+      : Connection(ClientOptions()),
         functions_(functions),
         options_(std::move(options)),
         random_(options_.seed),
@@ -56,7 +56,7 @@ class TestRig final : public Connection {
         store_(tables_, Later()),
         sessions_(database_, Later()),
         catalog_(database_, Later()),
-        cache_(functions.workflows, options_.cached_runs,
+        cache_(functions.workflows, {.capacity = options_.cached_runs},
                [this](const pb::TaskToken& token, std::int64_t after) {
                  const std::vector<pb::Event>& events = tables_.runs.at(token.run_id()).events;
                  return WorkflowCache::Events(events.begin() + after, events.end());
@@ -205,7 +205,8 @@ class TestRig final : public Connection {
 
   void RunTask(const TestSession& worker, pb::Task task, std::stop_token stop) {
     if (task.has_workflow()) {
-      worker.tasks->Report(cache_.Execute(task));
+      // Activities take no time here, so a local one may as well go through its queue.
+      worker.tasks->Report(cache_.Execute(task).report);
       return;
     }
     const auto attempt = std::make_shared<Attempt>(worker.tasks, std::move(task), std::move(stop));

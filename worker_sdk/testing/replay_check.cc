@@ -3,6 +3,7 @@
 #include "common/json.h"
 #include "common/time.h"
 #include "swarmflow/testing.h"
+#include "worker_sdk/client/codec.h"
 #include "worker_sdk/client/event_json.h"
 #include "worker_sdk/runtime/replay.h"
 
@@ -22,7 +23,9 @@ void Replay(const Registry& code, const std::vector<HistoryEvent>& history, cons
     if (event.id != replayer.LastEventId() + 1)
       throw ReplayError(std::format("the history has no event {}", replayer.LastEventId() + 1));
     try {
-      std::ignore = replayer.Feed(internal::ToProto(event));
+      pb::Event proto = internal::ToProto(event);
+      internal::DecodePayloads(options.codec.get(), proto);
+      std::ignore = replayer.Feed(proto);
     } catch (const FailureError& error) {
       throw ReplayError(error.what());
     } catch (const std::exception& error) {

@@ -1,8 +1,20 @@
 #include "worker_sdk/worker/held_tasks.h"
 
 #include "common/contracts/limits.h"
+#include "worker_sdk/client/codec.h"
+#include "worker_sdk/client/convert.h"
 
 namespace swarmflow::internal {
+namespace {
+
+pb::Report CodecFailure(const pb::TaskToken& token, const CodecError& error) {
+  pb::Report report;
+  *report.mutable_token() = token;
+  *report.mutable_failure() = ToProto(Failure{.type = "CodecError", .message = error.what()});
+  return report;
+}
+
+}  // namespace
 
 pb::FromWorker HeldTasks::Hello(const pb::Registration& registration, bool resume) {
   pb::FromWorker message;
@@ -21,6 +33,7 @@ pb::FromWorker HeldTasks::Hello(const pb::Registration& registration, bool resum
 void HeldTasks::Take(pb::ToWorker message, const TaskHandler& handle) {
   std::vector<std::pair<pb::Task*, std::stop_token>> fresh;
   std::vector<std::stop_source> canceled;
+  std::vector<Callback<>> accepted;
   {
     const std::scoped_lock lock(mutex_);
     for (pb::Task& task : *message.mutable_tasks()) {
@@ -31,12 +44,42 @@ void HeldTasks::Take(pb::ToWorker message, const TaskHandler& handle) {
       if (const auto held = held_.find(TaskKey(token)); held != held_.end())
         canceled.push_back(held->second.stop);
     }
-    for (const pb::Acknowledgement& acknowledgement : message.acknowledgements())
-      held_.erase(TaskKey(acknowledgement.token()));
+    for (const pb::Acknowledgement& acknowledgement : message.acknowledgements()) {
+      auto held = held_.extract(TaskKey(acknowledgement.token()));
+      if (held && held.mapped().on_accepted && acknowledgement.accepted())
+        accepted.push_back(std::move(held.mapped().on_accepted));
+    }
   }
-  // Both loops run without the lock, because they run users' code, which may call Report.
+  // These loops run without the lock, because they run users' code, which may call Report.
+  for (Callback<>& callback : accepted) callback();
   for (const std::stop_source& source : canceled) std::stop_source(source).request_stop();
-  for (auto& [task, stop] : fresh) handle(std::move(*task), std::move(stop));
+  for (auto& [task, stop] : fresh) {
+    try {
+      DecodePayloads(codec_.get(), *task);
+    } catch (const CodecError& error) {
+      Report(CodecFailure(task->token(), error));
+      continue;
+    }
+    handle(std::move(*task), std::move(stop));
+  }
+}
+
+void HeldTasks::SayGoodbye(pb::FromWorker& message) {
+  message.set_goodbye(true);
+  pb::BegunTasks& begun = *message.mutable_begun();
+  const std::scoped_lock lock(mutex_);
+  has_left_ = true;
+  for (const Held& held : held_ | std::views::values) {
+    if (held.begun) *begun.add_tokens() = held.token;
+  }
+}
+
+bool HeldTasks::Begin(const pb::TaskToken& token) {
+  const std::scoped_lock lock(mutex_);
+  const auto held = held_.find(TaskKey(token));
+  if (held == held_.end() || has_left_) return false;
+  held->second.begun = true;
+  return true;
 }
 
 pb::FromWorker HeldTasks::NextMessage(bool with_heartbeats) {
@@ -59,7 +102,13 @@ pb::FromWorker HeldTasks::NextMessage(bool with_heartbeats) {
   return message;
 }
 
-void HeldTasks::Report(pb::Report report) {
+void HeldTasks::Report(pb::Report report, Callback<> on_accepted) {
+  try {
+    EncodePayloads(codec_.get(), report);
+  } catch (const CodecError& error) {
+    report = CodecFailure(report.token(), error);
+    on_accepted = nullptr;
+  }
   {
     const std::scoped_lock lock(mutex_);
     const auto found = held_.find(TaskKey(report.token()));
@@ -67,6 +116,7 @@ void HeldTasks::Report(pb::Report report) {
     Held& held = found->second;
     if (!report.has_result() && held.details) *report.mutable_heartbeat_details() = *held.details;
     held.report = std::move(report);
+    held.on_accepted = std::move(on_accepted);
     heartbeats_due_.erase(found->first);
     reports_due_.push_back(found->first);
     ++version_;
@@ -75,6 +125,7 @@ void HeldTasks::Report(pb::Report report) {
 }
 
 void HeldTasks::Heartbeat(const pb::TaskToken& token, std::optional<pb::Payload> details) {
+  if (details) EncodePayloads(codec_.get(), *details);
   const std::scoped_lock lock(mutex_);
   const auto held = held_.find(TaskKey(token));
   if (held == held_.end() || held->second.report) return;
@@ -95,7 +146,7 @@ void HeldTasks::AbandonTasks() {
 
 HeldTasks::State HeldTasks::Peek() {
   const std::scoped_lock lock(mutex_);
-  return {version_, !reports_due_.empty(), !heartbeats_due_.empty(), held_.empty()};
+  return {version_, !reports_due_.empty(), !heartbeats_due_.empty(), held_.empty(), has_left_};
 }
 
 void HeldTasks::WaitForOutgoing(std::uint64_t version, std::chrono::steady_clock::time_point until) {

@@ -17,6 +17,13 @@ void Registry::AddWorkflow(std::string_view name, internal::WorkflowFunction fun
   AddFunction(functions_.workflows, name, std::move(function), later_replaces_);
 }
 
+void Registry::PinWorkflow(std::string_view name) {
+  const auto function = functions_.workflows.find(name);
+  if (function == functions_.workflows.end())
+    throw std::invalid_argument(std::format("register workflow '{}' before pinning it", name));
+  function->second.pinned = true;
+}
+
 void Registry::AddActivity(std::string_view name, internal::ActivityFunction function) {
   AddFunction(functions_.activities, name, std::move(function), later_replaces_);
 }

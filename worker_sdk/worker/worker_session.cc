@@ -27,7 +27,9 @@ void WorkerSession::Run(const std::stop_token& stop, Duration grace) {
     leaving.request_stop();
   });
   const auto done = [&] {
-    return leaving.stop_requested() && (tasks_.Peek().empty || SteadyClock::now() >= leave_at_.load());
+    const HeldTasks::State state = tasks_.Peek();
+    return leaving.stop_requested() &&
+           (state.empty || state.has_left || SteadyClock::now() >= leave_at_.load());
   };
 
   registration_.set_session(NewSessionId());
@@ -124,7 +126,7 @@ void WorkerSession::WriteUntilClosed(Stream& stream, Duration idle_limit, const 
     if (!message.heartbeats().empty()) heartbeats_allowed_at = now + kHeartbeatInterval;
     message.set_draining(begins_draining);
     said_draining = said_draining || begins_draining;
-    message.set_goodbye(leaves && !tasks_.Peek().has_reports);
+    if (leaves && !tasks_.Peek().has_reports) tasks_.SayGoodbye(message);
     if (!stream.Write(message) || message.goodbye()) return;
   }
 }

@@ -12,8 +12,9 @@ constexpr std::ptrdiff_t kMaxBlockedThreads = 64;
 
 }  // namespace
 
-WorkflowThreads::WorkflowThreads(WorkflowCache& cache, HeldTasks& tasks, Duration blocked_after)
-    : cache_(cache), tasks_(tasks), blocked_after_(blocked_after) {
+WorkflowThreads::WorkflowThreads(WorkflowCache& cache, HeldTasks& tasks, Duration blocked_after,
+                                 std::function<void(DoneTask)> report)
+    : cache_(cache), tasks_(tasks), blocked_after_(blocked_after), report_(std::move(report)) {
   if (blocked_after_ > Duration(0))
     watcher_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
 }
@@ -33,7 +34,7 @@ void WorkflowThreads::Execute(const pb::Task& task) {
   }
   const auto running = running_.emplace(running_.end(), task.token());
   lock.unlock();
-  tasks_.Report(cache_.Execute(task, &running->pulse));
+  report_(cache_.Execute(task, &running->pulse));
   lock.lock();
   const bool was_blocked = running->blocked;
   running_.erase(running);

@@ -12,7 +12,8 @@ namespace swarmflow::internal {
 class WorkflowThreads {
  public:
   // A `blocked_after` of zero turns off the check for blocked code.
-  WorkflowThreads(WorkflowCache& cache, HeldTasks& tasks, Duration blocked_after);
+  WorkflowThreads(WorkflowCache& cache, HeldTasks& tasks, Duration blocked_after,
+                  std::function<void(DoneTask)> report);
 
   void Submit(pb::Task task);
 
@@ -33,6 +34,7 @@ class WorkflowThreads {
   WorkflowCache& cache_;
   HeldTasks& tasks_;
   Duration blocked_after_;
+  std::function<void(DoneTask)> report_;
   std::mutex mutex_;
   std::list<Running> running_;
   ThreadPool pool_{1};

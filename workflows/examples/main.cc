@@ -12,10 +12,11 @@ int main(int argc, char** argv) try {
       {"saga", examples::PlaySaga},
       {"approval", examples::PlayApproval},
       {"actor", examples::PlayActor},
+      {"encryption", examples::PlayEncryption},
       {"sweep", examples::PlaySweep}};
   const std::string name = argc > 1 ? argv[1] : "";
   if (name != "serve" && !scenes.contains(name)) {
-    std::cerr << "Usage: swarmflow-example saga | approval | actor | sweep CONFIG\n"
+    std::cerr << "Usage: swarmflow-example saga | approval | actor | encryption | sweep CONFIG\n"
                  "       swarmflow-example serve    only runs their workflows, on task queue 'examples'\n";
     return 2;
   }

@@ -3,142 +3,13 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "history/machine/offers.h"
+#include "history/machine/operations/attempts.h"
+#include "history/machine/operations/crashes.h"
 #include "history/machine/operations/retry.h"
 #include "history/machine/validate.h"
 
 namespace swarmflow::history {
-namespace {
-
-constexpr std::string_view kScheduleToStart = "ScheduleToStart";
-constexpr std::string_view kScheduleToClose = "ScheduleToClose";
-constexpr std::string_view kStartToClose = "StartToClose";
-constexpr std::string_view kHeartbeat = "Heartbeat";
-
-struct Timeout {
-  TimePoint time;
-  std::string_view type;
-};
-
-TimePoint FinalDeadline(const Activity& activity) {
-  return After(activity.scheduled_at, activity.request.schedule_to_close_ms());
-}
-
-Timeout NextTimeout(const Activity& activity) {
-  const pb::ActivityScheduled& request = activity.request;
-  const pb::Attempt& attempt = activity.attempt;
-  const auto earliest = [](std::initializer_list<Timeout> all) {
-    return std::ranges::min(all, {}, &Timeout::time);
-  };
-  if (activity.Running()) {
-    return earliest({{FinalDeadline(activity), kScheduleToClose},
-                     {After(FromMillis(attempt.start_time_ms()), request.start_to_close_ms()), kStartToClose},
-                     {After(activity.heartbeat_at, request.heartbeat_ms()), kHeartbeat}});
-  }
-  return earliest(
-      {{After(FromMillis(attempt.ready_time_ms()), request.schedule_to_start_ms()), kScheduleToStart},
-       {FinalDeadline(activity), attempt.number() == 1 ? kScheduleToStart : kScheduleToClose}});
-}
-
-Activity* FindAttempt(Run& run, const pb::TaskToken& token) {
-  const auto found = run.activities.find(token.seq());
-  const bool current = found != run.activities.end() && found->second.attempt.number() == token.attempt();
-  return current ? &found->second : nullptr;
-}
-
-Activity* FindRunningAttempt(Run& run, const pb::TaskToken& token, std::optional<SessionId> session) {
-  Activity* activity = FindAttempt(run, token);
-  if (activity == nullptr || !activity->Running()) return nullptr;
-  return !session || session == activity->attempt.session() ? activity : nullptr;
-}
-
-// Whether the session has the attempt, or may take it.
-bool IsFor(const Activity& activity, SessionId session) {
-  if (activity.Running()) return activity.attempt.session() == session;
-  return activity.request.session() == 0 || activity.request.session() == session;
-}
-
-pb::TaskToken CurrentToken(const Run& run, const Activity& activity) {
-  return run.Token(activity.request.seq(), activity.attempt.number());
-}
-
-void StoreAttempt(Transition& change, Activity& activity) {
-  activity.attempt_stored = true;
-  change.StoreAttempt(activity.request.seq(), activity.attempt);
-}
-
-void WithdrawAttempt(Transition& change, Activity& activity) {
-  if (std::exchange(activity.offered, false)) change.Revoke(CurrentToken(change.run, activity));
-  change.Touch(activity.request.seq());
-}
-
-void FailActivity(Transition& change, Activity& activity, pb::Failure failure, pb::RetryState state) {
-  pb::Event event;
-  pb::ActivityFailed& failed = *event.mutable_activity_failed();
-  failed.set_seq(activity.request.seq());
-  failed.set_attempt(activity.attempt.number());
-  failed.set_retry_state(state);
-  if (failure.kind() == pb::Failure::TIMEOUT && activity.attempt.has_last_failure()) {
-    *failure.mutable_cause() = activity.attempt.last_failure();
-  }
-  *failed.mutable_failure() = std::move(failure);
-  ReleaseActivity(change, activity);
-  change.Record(std::move(event));
-}
-
-pb::Failure TimeoutFailure(const Activity& activity, std::string_view type) {
-  pb::Failure failure = MakeFailure(pb::Failure::TIMEOUT, type, std::format("its {} timeout ran out", type));
-  if (activity.attempt.has_heartbeat_details())
-    *failure.mutable_details() = activity.attempt.heartbeat_details();
-  return failure;
-}
-
-pb::Failure CanceledUnstarted() {
-  return MakeFailure(pb::Failure::CANCELED, "", "it was canceled before it started");
-}
-
-void FailAttempt(Transition& change, Activity& activity, pb::Failure failure) {
-  if (activity.cancel_requested) {
-    FailActivity(change, activity, std::move(failure), pb::RETRY_STATE_CANCEL_REQUESTED);
-    return;
-  }
-  const auto delay = RetryDelay(activity.request.retry(), activity.attempt.number(), failure);
-  if (!delay) {
-    FailActivity(change, activity, std::move(failure), delay.error());
-    return;
-  }
-  if (change.now + *delay >= FinalDeadline(activity)) {
-    if (failure.kind() == pb::Failure::TIMEOUT) failure = TimeoutFailure(activity, kScheduleToClose);
-    FailActivity(change, activity, std::move(failure), pb::RETRY_STATE_TIMEOUT);
-    return;
-  }
-  WithdrawAttempt(change, activity);
-  pb::Attempt& attempt = activity.attempt;
-  attempt.set_number(attempt.number() + 1);
-  attempt.clear_session();
-  attempt.clear_deferred();
-  attempt.set_ready_time_ms(ToMillis(change.now + *delay));
-  *attempt.mutable_last_failure() = std::move(failure);
-  change.NoteRetry(activity.request.seq());
-  StoreAttempt(change, activity);
-}
-
-void CompleteActivity(Transition& change, Activity& activity, pb::Payload result) {
-  if (const Result<> fits = ValidatePayload("the activity's result", result); !fits) {
-    pb::Failure failure = MakeFailure(pb::Failure::APPLICATION, kPayloadTooLarge, fits.error().message);
-    failure.set_non_retryable(true);
-    FailAttempt(change, activity, std::move(failure));
-    return;
-  }
-  pb::Event event;
-  pb::ActivityCompleted& completed = *event.mutable_activity_completed();
-  completed.set_seq(activity.request.seq());
-  completed.set_attempt(activity.attempt.number());
-  *completed.mutable_result() = std::move(result);
-  ReleaseActivity(change, activity);
-  change.Record(std::move(event));
-}
-
-}  // namespace
 
 Result<> ValidateActivity(const pb::ActivityScheduled& request) {
   // A pinned activity needs neither timeout, because its session's lease bounds the wait for a dead worker.
@@ -153,7 +24,8 @@ Result<> ValidateActivity(const pb::ActivityScheduled& request) {
                      ValidateDuration("schedule_to_start", request.schedule_to_start_ms()),
                      ValidateDuration("start_to_close", request.start_to_close_ms()),
                      ValidateDuration("the heartbeat timeout", request.heartbeat_ms()),
-                     ValidateRetryPolicy(request.retry())});
+                     ValidateRetryPolicy(request.retry()), ValidatePriority(request.priority()),
+                     ValidateHeaders(request.headers())});
 }
 
 void ScheduleActivity(Transition& change, pb::Event command) {
@@ -178,15 +50,18 @@ std::optional<pb::Task> StartActivity(Transition& change, const pb::TaskToken& t
   Activity* activity = FindAttempt(change.run, token);
   if (activity == nullptr || activity->attempt.deferred() || !IsFor(*activity, session)) return std::nullopt;
 
-  if (!activity->Running() && token.attempt() == 1) {
-    pb::Event event;
-    event.mutable_activity_started()->set_seq(token.seq());
-    event.mutable_activity_started()->set_session(session);
-    change.Record(std::move(event));
-  } else if (!activity->Running()) {
+  if (!activity->Running()) {
+    if (activity->attempt.paused()) return std::nullopt;
     activity->attempt.set_session(session);
     activity->attempt.set_start_time_ms(ToMillis(change.now));
-    StoreAttempt(change, *activity);
+    // A stored attempt is laid over the events, so it must show the start too.
+    if (activity->attempt_stored) StoreAttempt(change, *activity);
+    if (token.attempt() == 1) {
+      pb::Event event;
+      event.mutable_activity_started()->set_seq(token.seq());
+      event.mutable_activity_started()->set_session(session);
+      change.Record(std::move(event));
+    }
   }
   activity->heartbeat_at = change.now;
   change.Touch(token.seq());
@@ -196,6 +71,10 @@ std::optional<pb::Task> StartActivity(Transition& change, const pb::TaskToken& t
   pb::ActivityTask& body = *task.mutable_activity();
   body.set_activity_type(activity->request.activity_type());
   *body.mutable_input() = activity->request.input();
+  body.set_occurrence(activity->request.occurrence());
+  for (const auto* headers : {&change.run.Spec().headers(), &activity->request.headers()})
+    body.mutable_headers()->MergeFrom(*headers);
+  if (change.run.started.run_id() != change.run.run_id) body.set_original_run_id(change.run.started.run_id());
   if (activity->attempt.has_heartbeat_details()) {
     *body.mutable_heartbeat_details() = activity->attempt.heartbeat_details();
   }
@@ -229,6 +108,21 @@ bool ReportActivity(Transition& change, std::optional<SessionId> session, pb::Re
   return true;
 }
 
+void ReportLocalAttempt(Transition& change, SessionId session, pb::Report report) {
+  Activity* activity = FindAttempt(change.run, report.token());
+  if (activity == nullptr || activity->Running() || !activity->request.local()) return;
+  activity->attempt.set_session(session);
+  activity->attempt.set_start_time_ms(ToMillis(change.now));
+  activity->heartbeat_at = change.now;
+  if (report.failure().kind() == pb::Failure::TIMEOUT && report.failure().type() == kStartToClose) {
+    if (report.has_heartbeat_details() && ValidatePayload("", report.heartbeat_details()))
+      *activity->attempt.mutable_heartbeat_details() = report.heartbeat_details();
+    FailAttempt(change, *activity, BoundedFailure(report.failure()));
+  } else {
+    ReportActivity(change, session, std::move(report));
+  }
+}
+
 const Activity* HeartbeatActivity(Transition& change, std::optional<SessionId> session,
                                   pb::Heartbeat heartbeat) {
   Activity* activity = FindRunningAttempt(change.run, heartbeat.token(), session);
@@ -245,20 +139,6 @@ const Activity* HeartbeatActivity(Transition& change, std::optional<SessionId> s
 bool ActivityShouldGoOn(Run& run, const pb::TaskToken& token, SessionId session) {
   const Activity* activity = FindRunningAttempt(run, token, session);
   return activity != nullptr && !activity->cancel_requested;
-}
-
-void LoseActivity(Transition& change, const pb::TaskToken& token, SessionId session,
-                  std::string_view reason) {
-  Activity* activity = FindAttempt(change.run, token);
-  if (activity == nullptr || activity->attempt.deferred() || !IsFor(*activity, session)) return;
-  activity->offered = false;
-  if (!activity->Running() && activity->request.session() == 0) {  // No attempt was made.
-    change.Touch(token.seq());
-    return;
-  }
-  pb::Failure failure = MakeFailure(pb::Failure::WORKER_LOST, "", reason);
-  failure.set_non_retryable(activity->request.session() != 0);
-  FailAttempt(change, *activity, std::move(failure));
 }
 
 void RestartActivityClock(Transition& change, const pb::TaskToken& token) {
@@ -289,28 +169,31 @@ void OnActivityDeadline(Transition& change, Activity& activity) {
   }
 }
 
-void ReleaseActivity(Transition& change, Activity& activity) {
-  WithdrawAttempt(change, activity);
-  if (activity.attempt_stored) change.DeleteAttempt(activity.request.seq());
-}
-
 TimePoint SettleActivity(Transition& change, Activity& activity) {
   const TimePoint timeout = NextTimeout(activity).time;
   const TimePoint ready = FromMillis(activity.attempt.ready_time_ms());
   if (activity.offered || activity.attempt.deferred()) return timeout;
+  if (!activity.Running() && activity.attempt.paused()) return timeout;
   if (!activity.Running() && ready > change.now) return std::min(ready, timeout);
 
   activity.offered = true;
-  pb::TaskOffer offer;
-  offer.set_namespace_(change.run.key.space);
-  *offer.mutable_token() = CurrentToken(change.run, activity);
-  offer.set_task_queue(QueueOf(change.run, activity));
+  pb::TaskOffer offer = MakeOffer(ClassOf(change.run, activity), CurrentToken(change.run, activity), ready);
   offer.set_pinned_session(activity.request.session());
   offer.set_running_session(activity.attempt.session());
-  offer.set_time_ms(ToMillis(ready));
+  offer.set_isolate_ms(ActivityIsolation(activity.attempt).count());
   if (activity.cancel_requested) change.Revoke(offer.token());
   change.Offer(std::move(offer));
   return timeout;
+}
+
+bool IsStuck(const Activity& activity) {
+  // One failure is bad luck.
+  return activity.attempt.paused() || activity.attempt.number() > 2;
+}
+
+std::string BuildOf(const Run& run, const Activity& activity) {
+  return activity.request.session() == 0 && QueueOf(run, activity) == run.Spec().task_queue() ? run.build_id
+                                                                                              : "";
 }
 
 const std::string& QueueOf(const Run& run, const Activity& activity) {

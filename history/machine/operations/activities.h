@@ -21,15 +21,17 @@ Result<> ValidateActivity(const pb::ActivityScheduled& request);
 void ScheduleActivity(Transition& change, pb::Event command);
 void CancelActivity(Transition& change, pb::Event command);
 
-// The next five functions handle the kinds of TaskRequest in internal.proto. `session` is empty for a client
+// The next four functions handle the kinds of TaskRequest in internal.proto. `session` is empty for a client
 // that has only the token.
 std::optional<pb::Task> StartActivity(Transition& change, const pb::TaskToken& token, SessionId session);
 bool ReportActivity(Transition& change, std::optional<SessionId> session, pb::Report report);
 // Returns the activity, or null if that attempt is not running.
 const Activity* HeartbeatActivity(Transition& change, std::optional<SessionId> session,
                                   pb::Heartbeat heartbeat);
-void LoseActivity(Transition& change, const pb::TaskToken& token, SessionId session, std::string_view reason);
 bool ActivityShouldGoOn(Run& run, const pb::TaskToken& token, SessionId session);
+
+// Takes the outcome of a first attempt that the workflow's worker made, in the transition that schedules it.
+void ReportLocalAttempt(Transition& change, SessionId session, pb::Report report);
 
 // Restarts the attempt's timeouts, because the task has only now been handed to its worker.
 void RestartActivityClock(Transition& change, const pb::TaskToken& token);
@@ -39,12 +41,13 @@ void DropCanceledActivities(Transition& change);
 
 void OnActivityDeadline(Transition& change, Activity& activity);
 
-// Gives up the current attempt and its bookkeeping, before the event that ends the activity.
-void ReleaseActivity(Transition& change, Activity& activity);
-
 // Offers the activity if it is ready, and returns its next deadline.
 TimePoint SettleActivity(Transition& change, Activity& activity);
 
+bool IsStuck(const Activity& activity);
 const std::string& QueueOf(const Run& run, const Activity& activity);
+// The build that the activity is pinned to, if any: its run's, unless it goes to another queue or to one
+// worker.
+std::string BuildOf(const Run& run, const Activity& activity);
 
 }  // namespace swarmflow::history

@@ -18,6 +18,13 @@ pb::Message MessageTo(const std::string& workflow_id, const Run& run, Seq seq, s
   return message;
 }
 
+pb::Message MessageToChild(const Run& run, Seq seq, std::string_view occasion) {
+  const Child& child = run.children.at(seq);
+  pb::Message message = MessageTo(child.shown.workflow_id(), run, seq, occasion);
+  if (child.requested_by != run.run_id) message.set_parent_run_id(child.requested_by);
+  return message;
+}
+
 std::optional<pb::Message> MessageOfCommand(const Run& run, const pb::Event& command) {
   const std::string occasion = std::to_string(run.last_event_id + 1);
   pb::Message message;
@@ -34,9 +41,9 @@ std::optional<pb::Message> MessageOfCommand(const Run& run, const pb::Event& com
     message.mutable_cancel()->set_reason(std::format("workflow '{}' asked", run.key.id));
   } else {
     // The child may have closed while the task that cancels it ran.
-    const auto child = run.children.find(command.child_cancel_requested().seq());
-    if (child == run.children.end()) return std::nullopt;
-    message = MessageTo(child->second.shown.workflow_id(), run, child->first, occasion);
+    const Seq seq = command.child_cancel_requested().seq();
+    if (!run.children.contains(seq)) return std::nullopt;
+    message = MessageToChild(run, seq, occasion);
     message.mutable_cancel_child()->set_reason("its parent asked");
   }
   return message;
@@ -45,6 +52,14 @@ std::optional<pb::Message> MessageOfCommand(const Run& run, const pb::Event& com
 std::string_view RefusalType(Code code) {
   if (code == Code::kNotFound) return "NotFound";
   return code == Code::kAlreadyExists ? "AlreadyExists" : "Refused";
+}
+
+pb::Event RefusalEvent(Seq seq, const Error& refusal) {
+  pb::Event event;
+  event.mutable_message_refused()->set_seq(seq);
+  *event.mutable_message_refused()->mutable_failure() =
+      MakeFailure(pb::Failure::APPLICATION, RefusalType(refusal.code), refusal.message);
+  return event;
 }
 
 }  // namespace
@@ -70,9 +85,7 @@ void RecordReceipt(Transition& change, Seq seq, const Result<pb::RunReference>& 
   if (!starting && !change.run.messages.contains(seq)) return;
   pb::Event event;
   if (!receipt) {
-    event.mutable_message_refused()->set_seq(seq);
-    *event.mutable_message_refused()->mutable_failure() =
-        MakeFailure(pb::Failure::APPLICATION, RefusalType(receipt.error().code), receipt.error().message);
+    event = RefusalEvent(seq, receipt.error());
   } else if (starting) {
     event.mutable_child_started()->set_seq(seq);
     event.mutable_child_started()->set_run_id(receipt->chain_id());
@@ -82,9 +95,18 @@ void RecordReceipt(Transition& change, Seq seq, const Result<pb::RunReference>& 
   change.Record(std::move(event));
 }
 
+void RecordAdoption(Transition& change, Seq seq, const Result<pb::RunReference>& receipt) {
+  if (receipt) {
+    RecordReceipt(change, seq, receipt);
+  } else if (change.run.children.contains(seq)) {
+    change.Record(RefusalEvent(seq, receipt.error()));
+  }
+}
+
 void RecordChildReport(Transition& change, const pb::Message::ChildReport& report) {
   const Seq seq = report.closed().seq();
-  if (change.run.run_id != report.parent_run_id() || !change.run.children.contains(seq)) return;
+  const auto pending = change.run.children.find(seq);
+  if (pending == change.run.children.end() || pending->second.requested_by != report.parent_run_id()) return;
   // After a crash, the report can overtake the receipt for the child's start.
   pb::RunReference child;
   child.set_chain_id(report.chain_id());
@@ -97,7 +119,7 @@ void RecordChildReport(Transition& change, const pb::Message::ChildReport& repor
 void ReleaseChildren(Transition& change) {
   for (const auto& [seq, child] : change.run.children) {
     if (child.parent_close == pb::ChildRequested::ABANDON) continue;
-    pb::Message message = MessageTo(child.shown.workflow_id(), change.run, seq, "close");
+    pb::Message message = MessageToChild(change.run, seq, "close");
     if (child.parent_close == pb::ChildRequested::REQUEST_CANCEL) {
       message.mutable_cancel_child()->set_reason("its parent closed");
     } else {
@@ -107,10 +129,25 @@ void ReleaseChildren(Transition& change) {
   }
 }
 
-void ReportToParent(Transition& change) {
+void AdoptChildren(Transition& change) {
+  for (const Seq seq : change.run.children | std::views::keys) {
+    pb::Message message = MessageToChild(change.run, seq, "adopt");
+    message.mutable_adopt_child();
+    change.Send(std::move(message));
+  }
+}
+
+bool IsChildOfSender(const Run& run, const pb::Message& message) {
+  const pb::Parent& parent = run.started.parent();
+  return parent.run_id() ==
+             (message.parent_run_id().empty() ? message.sender_run_id() : message.parent_run_id()) &&
+         parent.seq() == message.seq();
+}
+
+void ReportToParent(Transition& change, std::string_view occasion) {
   const Run& run = change.run;
   if (!run.started.has_parent()) return;
-  pb::Message message = MessageTo(run.started.parent().workflow_id(), run, 0, "end");
+  pb::Message message = MessageTo(run.started.parent().workflow_id(), run, 0, occasion);
   pb::Message::ChildReport& report = *message.mutable_child_report();
   report.set_parent_run_id(run.started.parent().run_id());
   report.set_chain_id(run.ChainId());

@@ -19,9 +19,10 @@ struct ActivityInfo {
   std::string workflow_id;
   std::string run_id;
   std::string activity_type;
-  // This number and `run_id` are the same for every attempt: use the two as an idempotency key.
+  // The same for every attempt. `swarmctl activity` takes it.
   std::uint32_t activity_number = 0;
   std::uint32_t attempt = 0;
+  Headers headers;  // The workflow's, with what its interceptors added for this call.
 };
 
 // One attempt at an activity. Copies share it, and any thread may use them.
@@ -30,6 +31,10 @@ class ActivityContext {
   explicit ActivityContext(std::shared_ptr<internal::Attempt> attempt) : attempt_(std::move(attempt)) {}
 
   [[nodiscard]] const ActivityInfo& Info() const;
+
+  // 32 hexadecimal digits that are the same for every attempt, and for the same call when a reset makes it
+  // again. Calls are the same if they have the same type and input, and as many such calls came before them.
+  [[nodiscard]] std::string IdempotencyKey() const;
 
   // A stop is requested, without any need for heartbeats, when the activity is canceled, when the
   // attempt has timed out, and when a stopping worker's grace has run out.

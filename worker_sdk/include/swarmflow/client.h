@@ -9,6 +9,7 @@
 #include "swarmflow/definitions.h"
 #include "swarmflow/descriptions.h"
 #include "swarmflow/failure.h"
+#include "swarmflow/interceptor.h"
 #include "swarmflow/options.h"
 #include "swarmflow/payload.h"
 
@@ -24,18 +25,21 @@ enum class TrustedAccounts : std::uint8_t { kDefault, kOwn, kAny };
 
 struct ClientOptions {
   // HOST:PORT, or several with commas between. Empty means $SWARMFLOW_ADDRESS, or else 127.0.0.1:7433.
-  std::string address;
+  std::string address{};
   std::string namespace_name = "default";
   // How long a call keeps trying while no server answers.
   Duration patience = std::chrono::seconds(30);
   // Paths of credential files. If `address` is empty, so that the environment names the servers, the
   // environment also fills in the paths that are empty: SWARMFLOW_TLS_CA, SWARMFLOW_TLS_CERT,
   // SWARMFLOW_TLS_KEY and SWARMFLOW_TOKEN_FILE. An authority or a certificate turns TLS on.
-  std::string tls_ca;
-  std::string tls_cert;
-  std::string tls_key;
-  std::string token_file;
+  std::string tls_ca{};
+  std::string tls_cert{};
+  std::string tls_key{};
+  std::string token_file{};
   TrustedAccounts trusted_accounts = TrustedAccounts::kDefault;
+  // These two also apply to the workers that are built from the client.
+  std::shared_ptr<const PayloadCodec> codec{};
+  Interceptors interceptors{};
 };
 
 // The server refused a call, or could not be reached. After kUnavailable or kTimedOut, the call may
@@ -64,15 +68,15 @@ class RpcError : public std::runtime_error {
 // names the newest workflow that has the id.
 template <class R>
 struct WorkflowHandle {
-  std::string id;
-  std::string first_run_id;
+  std::string id{};
+  std::string first_run_id{};
   bool started = false;  // False if the workflow was already running.
 };
 
 struct UpdateOptions {
   // Calls with the same id take effect once, and all get the same outcome, for 24 hours after that outcome.
   // Empty means a new id.
-  std::string id;
+  std::string id{};
   // Zero waits for as long as it takes. After kTimedOut, call again with the same id to wait on.
   Duration timeout{};
 };
@@ -100,10 +104,11 @@ class Client {
     return Typed<R>(StartRun({workflow, options}));
   }
 
-  // Waits for the workflow to end. Throws WorkflowError unless it completed.
+  // Waits for the workflow to end. Throws WorkflowError unless it completed. After a `timeout` that is not
+  // zero it throws kTimedOut, and the workflow goes on.
   template <class R>
-  R Await(const WorkflowHandle<R>& handle) const {
-    return Decode<R>(AwaitResult(handle.id, handle.first_run_id));
+  R Await(const WorkflowHandle<R>& handle, Duration timeout = {}) const {
+    return Decode<R>(AwaitResult(handle.id, handle.first_run_id, timeout));
   }
 
   // Returns once the signal is durable. kNotFound if the workflow has closed.
@@ -156,6 +161,16 @@ class Client {
   // Terminates the workflow if it is open, and deletes all its runs.
   void Delete(const std::string& id) const;
 
+  // Pins a running workflow to another build, whose code must replay its history.
+  void Move(const std::string& id, const std::string& build_id) const;
+
+  // Has the server act once on each workflow whose newest run matches, and returns the operation's id as soon
+  // as it is durable. It leaves out workflows that start later.
+  std::string StartBulk(const RunFilter& filter, const BulkAction& action) const;
+  // An operation is kept for seven days after its end. The list has the newest 100.
+  [[nodiscard]] BulkInfo DescribeBulk(const std::string& operation_id) const;
+  [[nodiscard]] std::vector<BulkInfo> BulkOperations() const;
+
   // Here and below, an empty `run_id` means the newest run.
   // Starts a run that does again the task of `event_id`, a WorkflowTaskCompleted, and all after it, with
   // the signals that this run got since. Terminates the run that is open. Returns the new run's id.
@@ -188,6 +203,18 @@ class Client {
   // Says whether the activity has been asked to stop.
   bool Heartbeat(const std::string& token, std::optional<Payload> details = std::nullopt) const;
 
+  // An operator's calls on a pending activity, by the number that Describe shows. kNotFound if it is not
+  // pending.
+
+  // Cuts its backoff short, or gives up its running attempt for another. Number 0 is the workflow task.
+  void RetryActivity(const std::string& id, std::uint32_t number) const;
+  // These two end it whatever its retry policy, and ask a running attempt to stop.
+  void FailActivity(const std::string& id, std::uint32_t number, const std::string& reason = "") const;
+  void CompleteActivity(const std::string& id, std::uint32_t number, Payload result) const;
+  // A paused activity starts no further attempt. Its schedule_to_close timeout goes on.
+  void PauseActivity(const std::string& id, std::uint32_t number) const;
+  void ResumeActivity(const std::string& id, std::uint32_t number) const;
+
   // Schedules
 
   void CreateSchedule(const std::string& id, const ScheduleSpec& spec) const;
@@ -197,6 +224,9 @@ class Client {
   void ResumeSchedule(const std::string& id) const;
   // Fires the schedule now, paused or not.
   void TriggerSchedule(const std::string& id) const;
+  // Fires it for each of its past times from `from` to `to`, both included: all at once with kAllow, and
+  // otherwise one after another.
+  void BackfillSchedule(const std::string& id, TimePoint from, TimePoint to) const;
   // Leaves the workflows that the schedule has started.
   void DeleteSchedule(const std::string& id) const;
   [[nodiscard]] ScheduleInfo DescribeSchedule(const std::string& id) const;
@@ -209,6 +239,10 @@ class Client {
   // Asks a worker to stop, as SIGTERM would, and does not wait. kNotFound if the worker has gone.
   void DrainWorker(const WorkerInfo& worker) const;
   [[nodiscard]] TaskQueueInfo DescribeTaskQueue(const std::string& task_queue) const;
+  // The queues that have workers, waiting tasks, settings or pinned runs.
+  [[nodiscard]] std::vector<TaskQueueInfo> TaskQueues() const;
+  void SetBuildRouting(const std::string& task_queue, const BuildRouting& routing) const;
+  void SetQueueLimits(const std::string& task_queue, const QueueLimits& limits) const;
 
   // Does nothing if the namespace exists with that retention; kAlreadyExists if it has another retention.
   void CreateNamespace(const NamespaceInfo& settings) const;
@@ -234,7 +268,8 @@ class Client {
   }
 
   [[nodiscard]] WorkflowHandle<Payload> StartRun(const StartSpec& start) const;
-  [[nodiscard]] Payload AwaitResult(const std::string& id, const std::string& first_run_id) const;
+  [[nodiscard]] Payload AwaitResult(const std::string& id, const std::string& first_run_id,
+                                    Duration timeout) const;
   WorkflowHandle<Payload> SendSignal(const std::string& id, const StartSpec* start, std::string_view name,
                                      Payload input) const;
   [[nodiscard]] Payload CallUpdate(const std::string& id, const StartSpec* start, std::string_view name,

@@ -8,12 +8,22 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
+#include <string>
 #include <string_view>
+
+// Older compilers destroy some temporaries of a co_await expression twice, or cannot compile it.
+#if defined(__clang__) ? __clang_major__ < 18 : __GNUC__ < 14
+#error "The Swarmflow SDK needs Clang 18 or GCC 14, or a later one"
+#endif
 
 namespace swarmflow {
 
 using Duration = std::chrono::milliseconds;
 using TimePoint = std::chrono::sys_time<Duration>;
+
+// What travels beside a call's input, such as the id of a trace. Interceptors set it. At most 8 KiB in all.
+using Headers = std::map<std::string, std::string>;
 
 // Names one life of a worker process. It is never 0.
 using SessionId = std::uint64_t;

@@ -22,14 +22,14 @@ struct Failure {
   // For kApplication, your name for the error. For kTimeout, which one: "ScheduleToStart",
   // "StartToClose", "ScheduleToClose" or "Heartbeat" of an activity, "Run" or "Execution" of a workflow,
   // or "Scope" from WithTimeout.
-  std::string type;
-  std::string message;
+  std::string type{};
+  std::string message{};
   bool non_retryable = false;
   // Overrides the retry policy's next interval.
   Duration next_retry{};
   // Yours to set. For kTimeout, the last heartbeat's details.
-  std::optional<Payload> details;
-  std::shared_ptr<const Failure> cause;
+  std::optional<Payload> details{};
+  std::shared_ptr<const Failure> cause{};
 };
 
 class FailureError : public std::runtime_error {

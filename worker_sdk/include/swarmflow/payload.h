@@ -7,6 +7,7 @@
 #include <concepts>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -31,16 +32,18 @@ struct Payload {
   enum class Encoding : std::uint8_t { kJson, kProtobuf, kBytes };
 
   Encoding encoding = Encoding::kJson;
-  std::string data;  // Empty JSON stands for null.
+  std::string data{};  // Empty JSON stands for null.
   // Set if a person wrote the payload, in which case Decode refuses keys that the type lacks. Between
   // programs, fields may come and go.
   bool handwritten = false;
+  // Stored beside the data, and not hidden by a codec. At most 8 KiB in all.
+  std::map<std::string, std::string> metadata{};
 
   bool operator==(const Payload& other) const { return encoding == other.encoding && data == other.data; }
 };
 
 struct Bytes {
-  std::string data;
+  std::string data{};
 
   bool operator==(const Bytes&) const = default;
 };
@@ -57,6 +60,27 @@ class EncodeError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A payload was written through a codec, and this program lacks it or cannot undo it. Unlike a DecodeError,
+// it says nothing about the value, so a workflow drops no signal for it, and waits for a worker that can read
+// it.
+class CodecError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Transforms each payload as it leaves the program, and back as it arrives, so that the servers never see it
+// plain. Give it to ClientOptions::codec. It is called from several threads at once.
+class PayloadCodec {
+ public:
+  virtual ~PayloadCodec() = default;
+
+  // Recorded in each payload's metadata as "codec". A payload without that key is read as it is.
+  [[nodiscard]] virtual std::string Name() const = 0;
+  // These two change the payload's data, and may use other keys of its metadata.
+  virtual void Encode(Payload& payload) const = 0;
+  virtual void Decode(Payload& payload) const = 0;
+};
+
 namespace internal {
 
 template <class T>
@@ -65,6 +89,7 @@ concept ProtobufMessage = requires(T message, const std::string& bytes) {
   message.ParseFromString(bytes);
 };
 
+void ExpectPlain(const Payload& payload);
 void ExpectEncoding(const Payload& payload, Payload::Encoding expected);
 nlohmann::json ParseJson(const Payload& payload);
 std::string DumpJson(const nlohmann::json& value);
@@ -103,9 +128,10 @@ Payload Encode(const T& value) {
   }
 }
 
-// Throws DecodeError. Decoding as void ignores the payload.
+// Throws DecodeError or CodecError. Decoding as void ignores the payload.
 template <class T>
-T Decode(const Payload& payload) {
+T Decode([[maybe_unused]] const Payload& payload) {
+  if constexpr (!std::is_void_v<T> && !std::same_as<T, Payload>) internal::ExpectPlain(payload);
   if constexpr (std::is_void_v<T>) {
     return;
   } else if constexpr (std::same_as<T, Payload>) {

@@ -12,21 +12,22 @@ namespace swarmflow {
 namespace internal {
 
 struct WorkflowFunction {
-  std::function<Task<Payload>(WorkflowContext&, const Payload&)> run;
+  std::function<Task<Payload>(WorkflowContext&, const Payload&)> run{};
   // `version` and `migrate` are empty unless the workflow has a Migration.
-  std::string version;
-  std::function<Payload(const std::vector<HistoryEvent>&)> migrate;
+  std::string version{};
+  std::function<Payload(const std::vector<HistoryEvent>&)> migrate{};
+  bool pinned = false;
 };
 using WorkflowFunctions = std::map<std::string, WorkflowFunction, std::less<>>;
 
 struct ActivityFunction {
-  std::function<void(const std::shared_ptr<Attempt>&, const Payload&)> run;
+  std::function<void(const std::shared_ptr<Attempt>&, const Payload&)> run{};
   bool blocks = false;
 };
 
 struct Functions {
-  WorkflowFunctions workflows;
-  std::map<std::string, ActivityFunction, std::less<>> activities;
+  WorkflowFunctions workflows{};
+  std::map<std::string, ActivityFunction, std::less<>> activities{};
 };
 
 }  // namespace internal
@@ -37,7 +38,7 @@ struct Functions {
 // Until then, and if it has closed, its queries are answered as a run with that input would answer them.
 template <class A>
 struct Migration {
-  std::string version;
+  std::string version{};
   A (*carry_over)(const std::vector<HistoryEvent>& history);
 };
 
@@ -61,6 +62,14 @@ class Registry {
                  [carry_over = migration.carry_over](const std::vector<HistoryEvent>& history) {
                    return Encode(carry_over(history));
                  }});
+  }
+
+  // Keeps each run of a registered workflow on the build that it began on, with its queries and its
+  // activities on the same queue. Its code can then change from one build to the next without Patched. A run
+  // that continues as new goes to the current build. The worker must have a WorkerOptions::build_id.
+  template <class Signature>
+  void Pin(Workflow<Signature> workflow) {
+    PinWorkflow(workflow.name);
   }
 
   // `function` runs on a thread of the worker's, several calls at once. It may be attempted more than
@@ -108,6 +117,7 @@ class Registry {
   }
 
   void AddWorkflow(std::string_view name, internal::WorkflowFunction function);
+  void PinWorkflow(std::string_view name);
   void AddActivity(std::string_view name, internal::ActivityFunction function);
 
   internal::Functions functions_;

@@ -21,7 +21,7 @@ struct TestOptions {
   // The seed determines run ids, and so workflows' random numbers.
   std::uint64_t seed = 1;
   // The queues that the registered code serves. Empty means all.
-  std::vector<std::string> task_queues;
+  std::vector<std::string> task_queues{};
   // With 0, every task replays its run's whole history, which shows up code that is not deterministic.
   std::size_t cached_runs = 1000;
   // Whether a wait throws StuckError when a workflow task fails or an activity is not registered, in
@@ -106,6 +106,8 @@ class ReplayError : public std::runtime_error {
 struct ReplayOptions {
   // Also reports an activity or a child that would now get other input, which a worker tolerates.
   bool compare_inputs = true;
+  // For a history whose payloads were written through a codec.
+  std::shared_ptr<const PayloadCodec> codec{};
 };
 
 // Runs a registered workflow through a whole history. No activity runs. Throws ReplayError where a worker

@@ -23,6 +23,10 @@ struct WorkflowInfo {
   std::string parent_id;  // Empty unless the workflow is a child.
   std::uint32_t attempt = 1;
   std::optional<Failure> last_failure;  // The previous attempt's failure.
+  // For a workflow that a schedule started, the time that it fired for, however late it ran.
+  std::optional<TimePoint> scheduled_time;
+  Priority priority;
+  Headers headers;  // Its activities and children get them too.
 };
 
 template <class R>
@@ -244,6 +248,8 @@ class WorkflowContext {
   }
   // Records a value that clients can list runs by. An empty value removes the attribute.
   void SetAttribute(std::string_view key, std::string_view value);
+  // Like SetAttribute, for a value that lists can compare. It replaces any attribute of that key.
+  void SetTypedAttribute(std::string_view key, const TypedValue& value);
 
   // Makes the server refuse to reset this run and those that continue it, with this reason. Use it in a
   // workflow whose history records external effects that a reset would not undo.

@@ -1,6 +1,7 @@
 """What an activity's code sees of its attempt."""
 
 import base64
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ class ActivityInfo:
     workflow_id: str
     run_id: str
     activity_type: str
-    activity_number: int  # With `run_id`, the same for every attempt: use the two as an idempotency key.
+    activity_number: int  # The same for every attempt. `swarmctl activity` takes it.
     attempt: int
 
 
@@ -32,6 +33,19 @@ class ActivityContext:
         self.info = ActivityInfo(
             token.workflow_id, token.run_id, held.task.activity.activity_type, token.seq, token.attempt
         )
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The workflow's, with what its interceptors added for this call."""
+        return {entry.key: entry.value for entry in self._held.task.activity.headers}
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt, and for the same call when a reset makes it again, as in C++."""
+        task = self._held.task.activity
+        number = 0 if task.occurrence else self.info.activity_number
+        call = f"{task.original_run_id or self.info.run_id}/{task.occurrence}/{number}/{task.activity_type}/"
+        return hashlib.sha256(call.encode() + task.input.data).hexdigest()[:32]
 
     @property
     def canceled(self) -> bool:

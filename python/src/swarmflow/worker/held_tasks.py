@@ -50,6 +50,7 @@ class HeldTask:
     stop: Stop = field(default_factory=Stop)
     details: Payload | None = None
     report: Report | None = None
+    begun: bool = False
 
 
 class HeldTasks:
@@ -61,6 +62,7 @@ class HeldTasks:
     def __init__(self) -> None:
         self.changed = threading.Condition()
         self.stopping = False
+        self.has_left = False
         self._held: dict[_Key, HeldTask] = {}
         self._reports_due: deque[Report] = deque()
         self._heartbeats_due: dict[_Key, HeldTask] = {}
@@ -109,6 +111,19 @@ class HeldTasks:
                 message.reports.append(self._reports_due.popleft())
                 size += message.reports[-1].ByteSize()
         return message
+
+    def begin(self, held: HeldTask) -> bool:
+        """Asked just before the activity's code runs. False if it must not."""
+        with self.changed:
+            held.begun = self._is_open(held) and not self.has_left
+            return held.begun
+
+    def say_goodbye(self, message: FromWorker) -> None:
+        """Makes `message` the session's last. The tasks that have not begun use up no attempt."""
+        with self.changed:
+            self.has_left = message.goodbye = True
+            message.begun.SetInParent()
+            message.begun.tokens.extend(held.task.token for held in self._held.values() if held.begun)
 
     def report(self, held: HeldTask, report: Report) -> None:
         """Ignores a task that has been reported, or that an earlier session had. So does `heartbeat`."""

@@ -24,6 +24,11 @@ def encode(value: object) -> Payload:
 
 def decode(payload: Payload, message_type: type[Message] | None = None) -> Any:
     """Gives a `message_type` if one is named, and otherwise JSON's value or the bytes."""
+    for entry in payload.metadata:
+        if entry.key == "codec":
+            raise ValueError(
+                f"the payload was written through codec '{entry.value}', and Python workers have no codecs"
+            )
     if message_type is not None:
         if payload.encoding != Payload.PROTOBUF:
             raise ValueError(f"the payload is not a {message_type.__name__}")

@@ -91,7 +91,8 @@ class Session:
         self._welcomed = False
 
     def _done(self) -> bool:
-        return self._tasks.stopping and (self._tasks.empty or time.monotonic() >= self._leave_at)
+        tasks = self._tasks
+        return tasks.stopping and (tasks.empty or tasks.has_left or time.monotonic() >= self._leave_at)
 
     def _converse(self, channel: grpc.Channel, stream: _Stream) -> RpcError:
         """Gives the reason that the stream ended."""
@@ -162,7 +163,8 @@ class Session:
                     continue
                 message = tasks.next_message(with_heartbeats=leaves or now >= heartbeats_at)
                 message.draining = begins_draining
-                message.goodbye = leaves and not tasks.has_reports
+                if leaves and not tasks.has_reports:
+                    tasks.say_goodbye(message)
             sent_at, said_draining = now, said_draining or begins_draining
             if message.heartbeats:
                 heartbeats_at = now + _HEARTBEAT_SECONDS

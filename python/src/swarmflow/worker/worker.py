@@ -22,8 +22,6 @@ from swarmflow.worker.session import Session
 
 type ActivityFunction = Callable[[ActivityContext, Any], object]
 
-# The types are only for people to read, so a great many must not get the worker refused.
-_MAX_LISTED_TYPES = 100
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -35,11 +33,11 @@ class _Activity:
 
 
 class Worker:
-    """Register every activity of the queue, and then call `run`, once.
+    """Register activities, and then call `run`, once. The worker gets only tasks of the types that it has.
 
     `slots` is how many activities it takes from the queue at once, and the most threads that it runs them
     on. When a stop is requested it serves as usual until `before_stop` returns, and its tasks may then go on
-    for `grace_seconds`.
+    for `grace_seconds`. `build_id` names the version of its code, for the queue's routing.
     """
 
     def __init__(
@@ -52,6 +50,7 @@ class Worker:
         slots: int = 100,
         grace_seconds: float = 10,
         before_stop: Callable[[], None] | None = None,
+        build_id: str = "",
     ) -> None:
         self._registration = Registration(
             namespace=client.namespace,
@@ -59,6 +58,7 @@ class Worker:
             task_queue=task_queue,
             activity_slots=slots,
             labels=labels,
+            build_id=build_id,
         )
         self._grace_seconds = grace_seconds
         self._before_stop = before_stop
@@ -102,7 +102,9 @@ class Worker:
         A second signal kills the process. After the grace it gives its tasks back to the server, cancels
         them, and waits for those that have threads. Raises RpcError if the server refuses the worker.
         """
-        self._registration.activity_types.extend(sorted(self._activities)[:_MAX_LISTED_TYPES])
+        if not self._activities:
+            self._registration.activity_slots = 0
+        self._registration.activity_types.extend(sorted(self._activities))
         on_main = threading.current_thread() is threading.main_thread()
         earlier = {each: signal.signal(each, self._on_signal) for each in _STOP_SIGNALS if on_main}
         try:
@@ -137,12 +139,14 @@ class Worker:
             message = f"the worker has no activity type '{name}'; register it there"
             context.fail(ApplicationError("UnknownActivity", message))
         elif activity.blocks:
-            self._threads.submit(_attempt, activity, context, held)
+            self._threads.submit(_attempt, activity, context, held, self._tasks)
         else:
-            _attempt(activity, context, held)
+            _attempt(activity, context, held, self._tasks)
 
 
-def _attempt(activity: _Activity, context: ActivityContext, held: HeldTask) -> None:
+def _attempt(activity: _Activity, context: ActivityContext, held: HeldTask, tasks: HeldTasks) -> None:
+    if not tasks.begin(held):
+        return
     try:
         context.raise_if_canceled()
         result = activity.function(context, payloads.decode(held.task.activity.input, activity.takes))
