@@ -17,6 +17,7 @@ dependencies:
   - binutils
   - patchelf
   - pytest=9
+  - biome=2
   - ruff=0.16
   - mypy=1.20
   - types-protobuf=7

@@ -24,7 +24,8 @@ case $command in
   archive | wheel) exec python "python/build_$command.py" build/bin build/package ;;
   test) cd python && exec python -m pytest "$@" ;;
   lint)
-    echo "ruff and mypy"
+    echo "Biome, ruff and mypy"
+    biome lint --error-on-warnings server/web/assets/{,*/}*.js
     ruff format --quiet --check --config python/pyproject.toml .
     ruff check --quiet --config python/pyproject.toml .
     cd python && mypy --cache-dir "$cache/mypy"

@@ -58,7 +58,8 @@ add_subdirectory(simulation)
 add_subdirectory(trainer_simulation)
 
 swarmflow_program(print_logits SOURCES oracles/print_logits.cc LINKS libtorch_backend stage_host)
-set_target_properties(print_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+swarmflow_program(page_worker SOURCES oracles/page/worker.cc LINKS sdk)
+set_target_properties(page_worker print_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # The parsers are compiled again with libFuzzer's instrumentation, and take the place of the libraries' own.
 set(parsers data/token_file.cc data/tokenizers/tokenizer.cc data/tokenizers/unicode.cc storage/safetensors.cc)

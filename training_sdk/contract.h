@@ -65,11 +65,14 @@ inline constexpr std::string_view kWorkerLeaving = "Leaving";
 inline constexpr std::string_view kProgressMemo = "progress";
 inline constexpr std::string_view kConfigMemo = "config";
 inline constexpr std::string_view kEventsMemo = "events";
+inline constexpr std::string_view kCurvesMemo = "curves";
 
 // The attributes by which training runs of any workflow type are listed: "true", and the stage workers' task
 // queue.
 inline constexpr std::string_view kTrainingAttribute = "training";
 inline constexpr std::string_view kQueueAttribute = "training_queue";
+// "paused" or "waiting", while the run is.
+inline constexpr std::string_view kStatusAttribute = "training_status";
 
 // The labels of a worker that runs stages are the fields of StageWorker from `address` on, after this.
 inline constexpr std::string_view kLabelPrefix = "stages.";

@@ -12,8 +12,27 @@ Future<void> Run::Tell(SessionId worker, const std::string& text) {
 
 void Run::Publish(std::optional<std::string> waiting_for) {
   waiting_for_ = std::move(waiting_for);
-  context.SetMemo(kProgressMemo, GetProgress());
+  const Progress progress = GetProgress();
+  context.SetMemo(kProgressMemo, progress);
+  PublishStatus(progress);
+  PublishCurves(progress);
 }
+
+void Run::PublishStatus(const Progress& progress) {
+  const std::string_view status = progress.status == "paused" ? "paused" : progress.message ? "waiting" : "";
+  if (std::exchange(published_status_, status) != status) context.SetAttribute(kStatusAttribute, status);
+}
+
+// The workers of a run that has paused or ended may go, and then nothing answers a query.
+void Run::PublishCurves(const Progress& progress) {
+  if (progress.status == "running" && !chart.TakeCopyIfDue(progress.step, Now())) return;
+  nlohmann::json curves = Curves();
+  if (curves == published_curves_) return;
+  published_curves_ = std::move(curves);
+  context.SetMemo(kCurvesMemo, published_curves_);
+}
+
+nlohmann::json Run::Curves() const { return chart.Curves(settings.Prepared() ? Split().tokens_per_step : 0); }
 
 Progress Run::GetProgress() const { return ProgressOf(*this, Now(), waiting_for_); }
 

@@ -34,6 +34,7 @@ class Run : public RunState {
   void Publish(std::optional<std::string> waiting_for = std::nullopt);
   void Republish() { Publish(waiting_for_); }
   [[nodiscard]] Progress GetProgress() const;
+  [[nodiscard]] nlohmann::json Curves() const;
   // Adds to the events that `swarmctl train events` shows.
   void Note(std::string_view kind, const std::string& text,
             const nlohmann::json& more = nlohmann::json::object());
@@ -56,7 +57,13 @@ class Run : public RunState {
   bool closing = false;       // The run takes no more requests.
 
  private:
+  void PublishStatus(const Progress& progress);
+  void PublishCurves(const Progress& progress);
+
   std::optional<std::string> waiting_for_;
+  // What this history has last recorded.
+  std::optional<std::string_view> published_status_;
+  nlohmann::json published_curves_;
 };
 
 }  // namespace swarmflow::training

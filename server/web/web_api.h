@@ -9,9 +9,14 @@ namespace swarmflow::server {
 
 struct CallInterceptor;
 
-// Makes one of the API's calls that only read, with its messages in Protobuf's JSON, and waits for the
-// answer.
-Result<std::string> CallInJson(const CallInterceptor& interceptor, std::string_view method,
-                               std::string_view authorization, const std::string& body);
+// The calls that the page makes: the API's own that only read, and the few with which it acts on a workflow.
+struct WebApi {
+  // The messages are in Protobuf's JSON. It waits for the answer.
+  [[nodiscard]] Result<std::string> Call(std::string_view method, std::string_view authorization,
+                                         const std::string& body) const;
+
+  const CallInterceptor& interceptor;
+  bool may_act = false;
+};
 
 }  // namespace swarmflow::server

@@ -6,6 +6,7 @@
 
 #include "common/net/http.h"
 #include "common/text.h"
+#include "server/api/call_interceptor.h"
 #include "server/web/web_api.h"
 
 namespace swarmflow::server {
@@ -46,6 +47,14 @@ bool IsOurName(const std::string& header, const Address& address) {
          host == absl::AsciiStrToLower(HostName());
 }
 
+// Browsers say which site a request is from. They leave Sec-Fetch-Site out on plain HTTP beyond loopback.
+bool IsFromAnotherSite(const Request& request) {
+  if (request.has_header("Sec-Fetch-Site"))
+    return request.get_header_value("Sec-Fetch-Site") != "same-origin";
+  return request.has_header("Origin") &&
+         !request.get_header_value("Origin").ends_with("://" + request.get_header_value("Host"));
+}
+
 void ServeAsset(const Request& request, Response& response) {
   const std::string name = request.path == "/" ? "index.html" : request.path.substr(1);
   const auto asset = std::ranges::find(WebAssets(), name, &WebAsset::name);
@@ -83,17 +92,21 @@ WebServer::WebServer(const CallInterceptor& interceptor, const ListenOptions& op
                             {"X-Content-Type-Options", "nosniff"},
                             {"Cache-Control", "no-store"}});
   http.Get("/.*", ServeAsset);
-  http.Post("/api/:method", [&interceptor, address, tls](const Request& request, Response& response) {
+  const WebApi api{interceptor, options.callers != Callers::kAnyone || interceptor.access.NeedsTokens()};
+  http.Post("/api/:method", [api, address, tls](const Request& request, Response& response) {
     if (!tls && !IsOurName(request.get_header_value("Host"), address)) {
       Answer(response, Refuse(Code::kPermissionDenied,
                               "the server does not know itself by that name; open the page by its IP "
                               "address, or give the name in --ui"));
+    } else if (IsFromAnotherSite(request)) {
+      Answer(response,
+             Refuse(Code::kPermissionDenied, "only the server's own page may call this from a browser"));
     } else if (!request.get_header_value("Content-Type").starts_with("application/json")) {
       // Requiring JSON blocks cross-site requests, because other sites' forms cannot send that content type.
       Answer(response, Refuse(Code::kInvalidArgument, "send Content-Type: application/json"));
     } else {
-      Answer(response, CallInJson(interceptor, request.path_params.at("method"),
-                                  request.get_header_value("Authorization"), request.body));
+      Answer(response, api.Call(request.path_params.at("method"), request.get_header_value("Authorization"),
+                                request.body));
     }
   });
 

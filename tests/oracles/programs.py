@@ -22,48 +22,39 @@ def wait_until(condition):
     return value
 
 
-def run(*command):
+def run(*command, environment=ENVIRONMENT):
     return subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE, env=ENVIRONMENT
+        list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE, env=environment
     )
 
 
-def swarmctl(*arguments):
-    done = run(BIN / "swarmctl", *arguments, "--output", "json")
+def swarmctl(*arguments, environment=ENVIRONMENT):
+    done = run(BIN / "swarmctl", *arguments, "--output", "json", environment=environment)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
 class Cluster:
-    def __init__(self, folder, *server_flags):
+    def __init__(self, folder, *server_flags, environment=ENVIRONMENT):
         self.folder = folder
         self.processes = {}
+        self.environment = environment
         data = folder / "server"
         flags = ["--data-dir", data, "--listen", "127.0.0.1:0", "--ui", "127.0.0.1:0", *server_flags]
-        server = self._start("server", "swarmflow-server", "dev", *flags)
+        server = self.launch("server", BIN / "swarmflow-server", "dev", *flags)
         wait_until(lambda: (data / "address").exists() or server.poll() is not None)
         self.address = (data / "address").read_text().strip()
         self.url = (data / "ui").read_text().strip()
+        self.environment = environment | {"SWARMFLOW_ADDRESS": self.address}
 
-    def _start(self, name, program, *flags):
+    def launch(self, name, *command):
         with (self.folder / f"{name}.log").open("ab") as log:
-            self.processes[name] = subprocess.Popen(
-                [BIN / program, *flags], stdout=log, stderr=log, env=ENVIRONMENT
-            )
+            self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log, env=self.environment)
         return self.processes[name]
 
-    def start_worker(self, name, queue="training"):
-        self._start(
-            name,
-            "swarmflow-worker",
-            "--address",
-            self.address,
-            "--name",
-            name,
-            "--task-queue",
-            queue,
-            "--cores",
-            "1",
+    def start_worker(self, name, queue="training", *flags):
+        self.launch(
+            name, BIN / "swarmflow-worker", "--name", name, "--task-queue", queue, "--cores", "1", *flags
         )
 
     def kill(self, name):
@@ -72,7 +63,7 @@ class Cluster:
         assert process.wait() == -9
 
     def swarmctl(self, *arguments):
-        return swarmctl(*arguments, "--address", self.address)
+        return swarmctl(*arguments, environment=self.environment)
 
     def start(self, folder, config, *flags):
         """Starts a run that is named after its folder."""

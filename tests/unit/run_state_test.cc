@@ -232,11 +232,13 @@ TEST(Charts, StaySmallHoweverLongTheRunAndShowARepeatedStepOnce) {
   v1::ChartState state;
   training::Chart chart(state);
   for (int step = 1; step <= 5000; ++step) {
-    chart.AddLoss(step, 1);
+    chart.AddStep(step, {1, FromMillis(250 * step), 0.5, 0.001});
     if (step % 5 == 0) chart.AddValidationLoss(step, 1);
   }
-  chart.AddLoss(4000, 2);
-  const nlohmann::json drawn = chart.ToJson({});
+  chart.AddStep(4000, {2, FromMillis(1'000'000), 0.5, 0.001});
+  const nlohmann::json drawn = chart.Curves(100);
+  EXPECT_EQ(drawn["tokens_per_second"].back(), nlohmann::json({4000, 400}));
+  EXPECT_EQ(drawn["learning_rates"].back(), nlohmann::json({4000, 0.001}));
   EXPECT_EQ(drawn["losses"].size(), 4000 / 16);
   EXPECT_EQ(drawn["losses"].back(), nlohmann::json({4000, 2}));
   EXPECT_LE(drawn["validation_losses"].size(), 600);

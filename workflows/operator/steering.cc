@@ -191,7 +191,8 @@ void AcceptSteering(const std::shared_ptr<Run>& run) {
   WorkflowContext& context = run->context;
   context.OnQuery(kProgress, run, [](const Run& asked) { return asked.GetProgress(); });
   context.OnQuery(kOverview, run, [](const Run& asked) {
-    nlohmann::json overview = asked.chart.ToJson(asked.GetConfig().model);
+    nlohmann::json overview = asked.Curves();
+    overview["timeline"] = asked.chart.Timeline(asked.GetConfig().model);
     overview["progress"] = asked.GetProgress();
     return overview;
   });

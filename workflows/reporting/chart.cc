@@ -17,10 +17,11 @@ void DropFrom(Points& points, std::int64_t step) {
   while (!points.empty() && points.rbegin()->step() >= step) points.RemoveLast();
 }
 
-void AddPoint(Points& points, std::int64_t step, double loss) {
+v1::ChartState::Point& AddPoint(Points& points, std::int64_t step, double loss) {
   v1::ChartState::Point& point = *points.Add();
   point.set_step(step);
   point.set_loss(static_cast<float>(loss));
+  return point;
 }
 
 nlohmann::json PairsOf(const Points& points) {
@@ -31,13 +32,22 @@ nlohmann::json PairsOf(const Points& points) {
   return pairs;
 }
 
+// Five digits are enough for a drawing, and keep the JSON short.
+void AddPair(nlohmann::json& pairs, std::int64_t step, double value) {
+  if (std::isfinite(value)) pairs.push_back({step, std::stod(std::format("{:.5g}", value))});
+}
+
 }  // namespace
 
-void Chart::AddLoss(std::int64_t step, double loss) {
+void Chart::AddStep(std::int64_t step, const StepFigures& figures) {
   Points& points = *state_.mutable_losses();
   EndAt(step - 1);
   const auto skipped = [&](std::int64_t each) { return each % (std::int64_t{1} << state_.thinnings()) != 0; };
-  if (!skipped(step)) AddPoint(points, step, loss);
+  if (skipped(step)) return;
+  v1::ChartState::Point& added = AddPoint(points, step, figures.loss);
+  added.set_time_ms(ToMillis(figures.time));
+  added.set_gradient_norm(static_cast<float>(figures.gradient_norm));
+  added.set_learning_rate(static_cast<float>(figures.learning_rate));
   if (points.size() <= kMaxPoints) return;
   state_.set_thinnings(state_.thinnings() + 1);
   erase_if(points, [&](const auto& point) { return skipped(point.step()); });
@@ -109,14 +119,36 @@ nlohmann::json Chart::Timeline(const ModelConfig& model) const {
   return {{"step", step_}, {"stages", std::move(stages)}};
 }
 
-nlohmann::json Chart::ToJson(const ModelConfig& model) const {
+bool Chart::TakeCopyIfDue(std::int64_t step, TimePoint now) {
+  if (std::abs(step - state_.published_step()) <= state_.published_step() / 16 ||
+      now - FromMillis(state_.published_time_ms()) < std::chrono::seconds(10))
+    return false;
+  state_.set_published_step(step);
+  state_.set_published_time_ms(ToMillis(now));
+  return true;
+}
+
+nlohmann::json Chart::Curves(std::int64_t tokens_per_step) const {
+  nlohmann::json norms = nlohmann::json::array();
+  nlohmann::json rates = nlohmann::json::array();
+  nlohmann::json speeds = nlohmann::json::array();
+  for (const v1::ChartState::Point* before = nullptr; const v1::ChartState::Point& point : state_.losses()) {
+    if (point.time_ms() == 0) continue;
+    AddPair(norms, point.step(), point.gradient_norm());
+    AddPair(rates, point.step(), point.learning_rate());
+    if (before != nullptr) {
+      const auto tokens = static_cast<double>((point.step() - before->step()) * tokens_per_step);
+      AddPair(speeds, point.step(), 1000 * tokens / static_cast<double>(point.time_ms() - before->time_ms()));
+    }
+    before = &point;
+  }
   nlohmann::json recoveries = nlohmann::json::array();
   for (const v1::ChartState::Mark& mark : state_.recoveries())
     recoveries.push_back({{"step", mark.step()}, {"cause", mark.cause()}});
-  return {{"losses", PairsOf(state_.losses())},
-          {"validation_losses", PairsOf(state_.validation_losses())},
-          {"recoveries", std::move(recoveries)},
-          {"timeline", Timeline(model)}};
+  return {
+      {"losses", PairsOf(state_.losses())},     {"validation_losses", PairsOf(state_.validation_losses())},
+      {"gradient_norms", std::move(norms)},     {"learning_rates", std::move(rates)},
+      {"tokens_per_second", std::move(speeds)}, {"recoveries", std::move(recoveries)}};
 }
 
 }  // namespace swarmflow::training

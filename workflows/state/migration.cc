@@ -317,7 +317,7 @@ class HistoryReader {
       state_.set_furthest_step(std::max(state_.furthest_step(), next.step));
       if (log_.AddStep(now_, next.step, *next.loss, next.gradient_norm.value_or(0),
                        next.learning_rate.value_or(0)))
-        chart_.AddLoss(next.step, *next.loss);
+        chart_.AddStep(next.step, {.loss = *next.loss});
     } else if (evaluating_ == next.step && next.validation_loss &&
                next.validation_loss != progress_.validation_loss) {
       const double loss = validated_[next.step] = *next.validation_loss;

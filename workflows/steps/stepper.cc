@@ -107,7 +107,7 @@ void Stepper::Update(const StepResult& result, const Recipe& recipe) {
   const std::int64_t step = run_.weights.Step();
   run_.validation.OnWeightsChanged(step);
   if (run_.log.AddStep(run_.Now(), step, result.loss, result.gradient_norm, recipe.learning_rate))
-    run_.chart.AddLoss(step, result.loss);
+    run_.chart.AddStep(step, {result.loss, run_.Now(), result.gradient_norm, recipe.learning_rate});
   run_.throughput.Mark(run_.Now(), /*counts=*/true);
   NoteStep(run_);
   if (step < run_.GetConfig().steps) placer_.ConsiderMoving();

@@ -1,5 +1,9 @@
 // The server's API, in Protobuf's JSON: 64-bit numbers are strings, and bytes are base64.
 
+// The server holds a query or an update for up to 10 s.
+const patienceFor = (method) => (/^(Query|Update|Count)/.test(method) ? 15_000 : 5000);
+
+// The status is HTTP's, or 0 if no answer came.
 export class CallError extends Error {
   constructor(status, message) {
     super(message);
@@ -7,30 +11,24 @@ export class CallError extends Error {
   }
 }
 
-// It is kept until the tab is closed.
-export const setToken = (token) => sessionStorage.setItem('token', token);
+export const orNullIfMissing = (error) => (error.status === 404 ? null : Promise.reject(error));
 
 export async function call(method, request = {}) {
   const headers = {'Content-Type': 'application/json'};
   const token = sessionStorage.getItem('token');
   if (token) headers.Authorization = `Bearer ${token}`;
-  const response = await fetch(`api/${method}`, {method: 'POST', headers, body: JSON.stringify(request)})
-    .catch(() => Promise.reject(new CallError(0, 'The server does not answer. This is what it last said.')));
-  const answer = await response.json().catch(() => ({error: response.statusText}));
+  let response;
+  let answer;
+  try {
+    const signal = AbortSignal.timeout(patienceFor(method));
+    response = await fetch(`api/${method}`, {method: 'POST', headers, body: JSON.stringify(request), signal});
+    answer = await response.json();
+  } catch {
+    if (response?.ok === false) throw new CallError(response.status, response.statusText);
+    throw new CallError(0, 'The server does not answer.');
+  }
   if (!response.ok) throw new CallError(response.status, answer.error);
   return answer;
 }
 
-// A JSON payload's value, or a few words about any other.
-export function decode(payload) {
-  const bytes = Uint8Array.from(atob(payload.data), (letter) => letter.charCodeAt(0));
-  if (payload.encoding !== 'JSON') return `(${bytes.length} bytes${payload.encoding === 'PROTOBUF' ? ' of Protobuf' : ''})`;
-  const text = new TextDecoder().decode(bytes);
-  try {
-    return JSON.parse(text || 'null');
-  } catch {
-    return text;
-  }
-}
-
-export const statusOf = (run) => run.status.replace('RUN_STATUS_', '').toLowerCase();
+export const newRequestId = () => crypto.getRandomValues(new Uint32Array(4)).join('-');

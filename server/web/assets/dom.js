@@ -1,56 +1,60 @@
-// Builds elements. Strings become text nodes, so nothing that a user wrote is ever read as HTML.
+// Views describe elements, and `patch` makes the page match. An element that is still wanted is kept, and with it
+// its focus and its scrolling. Strings become text nodes, so nothing that a user wrote is ever read as HTML.
 
-function fill(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === 'function') element.addEventListener(name, value);
-    else if (value !== false && value !== undefined) element.setAttribute(name, value);
-  }
-  element.append(...children.flat(Infinity).filter((child) => child !== false && child != null));
-  return element;
-}
-
-// `name` may end in classes, as in "span.badge".
-export function html(name, attributes = {}, ...children) {
+// `name` may end in classes, as in "span.badge". An attribute that is a function handles that event. Among its
+// siblings, an element is known by its attribute `key`, or else by its place; false and null hold a place.
+const describer = (space) => (name, attributes = {}, ...children) => {
   const [tag, ...classes] = name.split('.');
-  return fill(document.createElement(tag), {class: classes.join(' ') || undefined, ...attributes}, children);
+  const {key, ...rest} = attributes;
+  return {space, tag, key, attributes: {class: classes.join(' ') || undefined, ...rest}, children};
+};
+export const html = describer('http://www.w3.org/1999/xhtml');
+export const svg = describer('http://www.w3.org/2000/svg');
+
+const lastAttributes = new WeakMap();
+const lastChildren = new WeakMap();
+
+function identified(children, path = '') {
+  return children.flatMap((child, index) => {
+    if (Array.isArray(child)) return identified(child, `${path}${index}.`);
+    if (child === false || child === null || child === undefined) return [];
+    return [[`${path}${child.key === undefined ? index : `#${child.key}`} ${child.tag}`, child]];
+  });
 }
 
-export function svg(tag, attributes = {}, ...children) {
-  return fill(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
+function setAttribute(element, name, value) {
+  if (typeof value === 'function') element[`on${name}`] = value;
+  else if (name === 'value' || name === 'checked') element[name] = value;
+  else if (value === false || value === undefined) element.removeAttribute(name);
+  else element.setAttribute(name, value === true ? '' : value);
 }
 
-// Leaves what has not changed, so that a refresh keeps a selection or a tooltip.
-export function show(parent, ...children) {
-  const next = html('div', {}, children);
-  if (next.innerHTML !== parent.innerHTML) parent.replaceChildren(...next.childNodes);
+function update(node, wanted) {
+  if (!wanted.tag) {
+    if (node.data !== String(wanted)) node.data = wanted;
+    return;
+  }
+  patch(node, wanted.children);
+  const before = lastAttributes.get(node) ?? {};
+  for (const name of Object.keys({...before, ...wanted.attributes})) {
+    if (wanted.attributes[name] !== before[name]) setAttribute(node, name, wanted.attributes[name]);
+  }
+  lastAttributes.set(node, wanted.attributes);
 }
 
-export const card = (title, ...children) => html('section.card', {}, title && html('h2', {}, title), children);
-export const quiet = (text) => html('p.quiet', {}, text);
-export const badge = (status) => html('span', {class: `badge ${status}`}, status.replaceAll('_', ' '));
-export const link = (parts, ...text) => html('a', {href: '#/' + parts.map(encodeURIComponent).join('/')}, text);
-
-export function table(headings, rows, otherwise) {
-  if (rows.length === 0) return quiet(otherwise);
-  return html('div.scroll', {}, html('table', {},
-    html('thead', {}, html('tr', {}, headings.map((heading) => html('th', {}, heading)))),
-    html('tbody', {}, rows.map((cells) => html('tr', {}, cells.map((cell) => html('td', {}, cell)))))));
-}
-
-export const count = (number) => Math.round(number).toLocaleString('en-US');
-
-export function duration(ms) {
-  if (ms < 1000) return `${Math.max(Math.round(ms), 0)} ms`;
-  const seconds = Math.round(ms / 1000);
-  if (seconds < 60) return `${seconds} s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
-  const hours = Math.floor(seconds / 3600);
-  return hours < 48 ? `${hours} h ${Math.floor(seconds / 60) % 60} min` : `${Math.floor(hours / 24)} days`;
-}
-
-// In the browser's time zone.
-export function time(ms, withMillis = false) {
-  const date = new Date(Number(ms));
-  const local = new Date(date - 60_000 * date.getTimezoneOffset()).toISOString();
-  return html('time', {}, withMillis ? local.slice(11, 23) : local.slice(0, 19).replace('T', ' '));
+export function patch(parent, children) {
+  const wanted = new Map(identified(children));
+  const nodes = lastChildren.get(parent) ?? new Map();
+  lastChildren.set(parent, nodes);
+  for (const [id, node] of nodes) {
+    if (!wanted.has(id) && nodes.delete(id)) node.remove();
+  }
+  let next = parent.firstChild;
+  for (const [id, child] of wanted) {
+    if (!nodes.has(id)) nodes.set(id, child.tag ? document.createElementNS(child.space, child.tag) : new Text());
+    const node = nodes.get(id);
+    if (node === next) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+    update(node, child);
+  }
 }

@@ -1,70 +1,122 @@
-// A run's events. Histories can be long, so they are fetched and shown as far as the reader asks.
-import {call, decode} from './api.js';
-import {card, count, html, quiet, show, table, time} from './dom.js';
+// A run's events. Histories can be long, so they are read only as far as is needed.
+import {call, orNullIfMissing} from './api.js';
+import {html} from './dom.js';
+import {page} from './page.js';
+import {clipped, failureText, payloadView} from './payloads.js';
+import {kindOf, operationCards} from './timeline.js';
+import {button, card, count, fold, plural, quiet, table, time} from './widgets.js';
 
 const ROWS = 50;
-const MAX_DETAILS = 600;
+const READ_UNASKED = 10_000;
 
-const kindOf = (event) => Object.keys(event).find((key) => key !== 'id' && key !== 'time_ms');
-const isFailure = (event) => /failed|refused|timed_out/.test(kindOf(event)) || event[kindOf(event)].outcome?.failure;
-
-export function failureText(failure) {
-  const own = [failure.type, failure.message].filter(Boolean).join(': ') || failure.kind.toLowerCase().replace('_', ' ');
-  return failure.cause ? `${own}; caused by ${failureText(failure.cause)}` : own;
+// An activity's failed attempts have no events, so one that needed several counts as a failure.
+function isFailure(event) {
+  const fields = event[kindOf(event)];
+  return /failed|refused|timed_out/.test(kindOf(event)) || fields.outcome?.failure || (event.activity_completed && fields.attempt > 1);
 }
 
-// Without the fields that are not set, and with payloads decoded.
-function plain(value) {
-  if (typeof value !== 'object') return value;
-  if (Array.isArray(value)) return value.map(plain);
-  if ('encoding' in value && 'data' in value) return decode(value);
-  const unset = (each) => !each || each === '0' || (typeof each === 'object' && Object.keys(each).length === 0);
-  return Object.fromEntries(Object.entries(value).map(([key, each]) => [key, plain(each)]).filter(([, each]) => !unset(each)));
-}
-
-export function details(value) {
-  const text = Object.entries(plain(value)).map(([key, each]) => `${key}=${JSON.stringify(each)}`).join('  ');
-  return html('code', {}, text.length > MAX_DETAILS ? `${text.slice(0, MAX_DETAILS)}…` : text);
+// Pairs of a dotted name and a payload or a plain value, without the fields that are not set.
+function fieldsOf(message, prefix = '') {
+  return Object.entries(message).flatMap(([key, value]) => {
+    const name = prefix + key;
+    if (typeof value === 'object')
+      return typeof value.handwritten === 'boolean' ? [[name, value]] : fieldsOf(value, key === 'spec' ? prefix : `${name}.`);
+    const unset = value === '0' ? /(_ms|session)$/.test(key) : (!value && key !== 'real') || /_UNSPECIFIED$/.test(value);
+    return unset ? [] : [[name, value]];
+  });
 }
 
 function eventRow(event) {
   const name = kindOf(event).replace(/(?:^|_)(.)/g, (_, letter) => letter.toUpperCase());
-  return [event.id, time(event.time_ms, true), html(isFailure(event) ? 'span.name.bad' : 'span.name', {}, name), details(event[kindOf(event)])];
+  const field = ([key, value]) => html('div.field', {key}, html('span.quiet', {}, key),
+    typeof value === 'object' ? payloadView(`${event.id} ${key}`, value) : clipped(`${event.id} ${key}`, String(value)));
+  return {key: event.id, cells: [
+    event.id,
+    time(event.time_ms, true),
+    html(isFailure(event) ? 'span.name.bad' : 'span.name', {}, name),
+    html('div.fields', {}, fieldsOf(event[kindOf(event)]).map(field)),
+  ]};
 }
 
+const failedAttempts = ({pending}) => pending.filter((task) => task.seq > 0 && task.last_failure).map((task) => html('p.notice.bad', {},
+  `Activity ${task.activity_type} (#${task.seq}) has failed ${plural(task.attempt - 1, 'attempt')}, the last with ${failureText(task.last_failure)}`));
+
 export function historyPanel(namespace) {
-  const list = html('div');
-  const onlyFailures = html('input', {type: 'checkbox', change: () => extend(ROWS)});
-  const more = html('button', {hidden: '', click: () => extend(wanted + 4 * ROWS)}, 'Show more');
-  let run = {};
-  let events = [];
-  let wanted = ROWS;
-  let total = 0;
+  let description;
+  let lazy;
+  let events = [];  // By id less one, with gaps.
+  let read = 0;  // No gap lies before this index.
+  let limit;  // How many events to read, apart from those that are shown.
+  let first = 0;  // The index of the first row, or Infinity to follow the end.
+  let onlyFailures = false;
 
-  function extend(rows) {
-    wanted = rows;
-    draw().catch((error) => show(list, quiet(error.message)));
+  const total = () => Number(description.history_events);
+  const wanted = () => !lazy || page.opened.has('history');
+  const firstOf = (rows) => (first >= rows ? Math.max(rows - ROWS, 0) : first);
+
+  // Says whether it has found any.
+  async function readFrom(index) {
+    const [known, {workflow_id, run_id}] = [events, description.run];
+    const answer = await call('GetHistory', {namespace, workflow_id, run_id, after_event_id: index}).catch(orNullIfMissing);
+    for (const event of answer?.events ?? []) known[event.id - 1] = event;
+    while (events[read]) read += 1;
+    return answer?.events.length > 0;
   }
 
-  async function draw() {
-    const shown = () => (onlyFailures.checked ? events.filter(isFailure) : events);
-    while (shown().length < wanted && events.length < total) {
-      const known = events;
-      const {workflow_id, run_id} = run;
-      const page = await call('GetHistory', {namespace, workflow_id, run_id, after_event_id: known.length});
-      if (page.events.length === 0) break;
-      if (known === events) events = [...known, ...page.events];
+  // A long history takes several calls, and the page is drawn between them.
+  async function readWhatIsNeeded() {
+    if (!wanted()) return;
+    const until = performance.now() + 500;
+    for (let index = firstOf(total()); !onlyFailures && index < Math.min(firstOf(total()) + ROWS, total()); index += 1) {
+      if (!events[index] && !(await readFrom(index))) return;
     }
-    more.hidden = shown().length <= wanted && events.length >= total;
-    show(list, table(['Id', 'Time', 'Event', 'Details'], shown().slice(0, wanted).map(eventRow), `No failure among ${count(total)} events.`));
+    while (read < (onlyFailures ? total() : Math.min(total(), limit)) && performance.now() < until && (await readFrom(read)));
   }
 
-  function refresh(description) {
-    if (description.run.run_id !== run.run_id) events = [];
-    run = description.run;
-    total = Number(description.history_events);
-    return draw();
+  async function load(next, options) {
+    if (next.run.run_id !== description?.run.run_id) [events, read] = [[], 0];
+    [description, lazy] = [next, options.lazy];
+    limit ??= lazy ? 0 : READ_UNASKED;
+    await readWhatIsNeeded();
   }
 
-  return {refresh, element: card('History', html('label.row', {}, onlyFailures, 'Only failures'), list, more)};
+  // A failure to read shows at the next load.
+  const change = (how) => (event) => {
+    how(event);
+    page.draw();
+    readWhatIsNeeded().then(page.draw, page.draw);
+  };
+
+  function list() {
+    const failures = onlyFailures && events.filter(isFailure);
+    const attempts = onlyFailures ? failedAttempts(description) : [];
+    const rows = failures ? failures.length : total();
+    const from = firstOf(rows);
+    const shown = (failures || events).slice(from, from + ROWS).filter(Boolean);
+    const turn = (text, to, disabled) => button(text, change(() => { first = to; }), disabled);
+    const searching = onlyFailures && read < total();
+    const toggle = change(({target}) => { [onlyFailures, first] = [target.checked, 0]; });
+    return [
+      html('div.row.pager', {},
+        html('label', {}, html('input', {type: 'checkbox', checked: onlyFailures, change: toggle}), 'Only failures'),
+        html('span.quiet', {}, rows > 0 && `${count(from + 1)} to ${count(Math.min(from + ROWS, rows))} of ${count(rows)}`),
+        rows > ROWS && [
+          turn('First', 0, from === 0), turn('Earlier', Math.max(from - ROWS, 0), from === 0),
+          turn('Later', from + ROWS, from + ROWS >= rows), turn('Last', Infinity, first === Infinity),
+        ]),
+      attempts,
+      searching && quiet(`Looking through ${count(total())} events…`),
+      table(['Id', 'Time', 'Event', 'Details'], shown.map(eventRow),
+        onlyFailures ? !searching && attempts.length === 0 && `No failure among ${plural(total(), 'event')}.` : 'Reading…'),
+    ];
+  }
+
+  function render() {
+    if (lazy) return card(null, fold('history', 'History since it last continued as new', list));
+    const rest = read < total() && total() > limit && html('p.quiet', {}, `This is from the first ${count(read)} of ${count(total())} events. `,
+      button('Read them all', change(() => { limit = Infinity; })));
+    return [operationCards(namespace, description, events.slice(0, read), rest), card('History', list())];
+  }
+
+  return {load, render};
 }

@@ -1,77 +1,151 @@
 // One run: what it is, what it waits for, what has failed, and its history.
-import {call, statusOf} from './api.js';
-import {badge, card, count, duration, html, link, show, table, time} from './dom.js';
-import {details, failureText, historyPanel} from './history.js';
-import {trainingPanel, trainingProgress} from './training.js';
+import {retryAction, workflowActions} from './actions.js';
+import {call} from './api.js';
+import {html} from './dom.js';
+import {historyPanel} from './history.js';
+import {page} from './page.js';
+import {decode, failureText, payloadView} from './payloads.js';
+import {isTraining, trainingPanel, trainingStatus} from './training/panel.js';
+import {badge, card, count, fold, link, notice, plural, quiet, table, time} from './widgets.js';
+import {describe, isOpen, liveQuery, runAddress, shownStatus, startOf, statusOf, tookOf} from './workflows.js';
 
-const MAX_PENDING = 12;
+const MAX_CHAIN = 50;
 
 function facts(namespace, description) {
   const {run, parent} = description;
-  const closed = Number(run.close_time_ms);
-  const fact = (name, value) => html('div', {}, html('dt', {}, name), html('dd', {}, value));
+  const fact = (name, value) => html('div', {key: name}, html('dt', {}, name), html('dd', {}, value));
+  const typed = (value) => value.integer ?? value.real ?? time(value.time_ms);
   return html('dl.facts', {},
     fact('Type', run.workflow_type),
     fact('Task queue', run.task_queue),
-    fact('Started', time(run.start_time_ms)),
-    closed > 0 && fact('Took', duration(closed - run.start_time_ms)),
-    fact('Events', count(description.history_events)),
-    Number(description.next_timer_time_ms) > 0 && fact('Next timer', time(description.next_timer_time_ms)),
-    parent?.workflow_id ? fact('Parent', link(['run', namespace, parent.workflow_id], parent.workflow_id)) : null,
-    Object.entries(run.attributes).sort().map(([name, value]) => fact(name, value)),
+    run.build_id !== '' && fact('Build', run.build_id),
+    fact('Started', time(startOf(run))),
+    !isOpen(run) && fact('Took', tookOf(run)),
+    parent?.workflow_id ? fact('Parent', link(runAddress(namespace, parent.workflow_id, {runId: parent.run_id}), parent.workflow_id)) : null,
+    Object.entries(run.attributes).sort().filter(([name]) => !isTraining(run) || !name.startsWith('training')).map(([name, value]) => fact(name, value)),
+    Object.entries(run.typed_attributes).sort().map(([name, value]) => fact(name, typed(value))),
     fact('Run id', html('code', {}, run.run_id)));
 }
 
 function outcome({closing_event: event = {}}) {
   const failure = (event.workflow_failed ?? event.workflow_timed_out)?.failure;
   if (failure) return html('p.notice.bad', {}, failureText(failure));
-  if (event.workflow_terminated) return html('p.notice', {}, `Terminated: ${event.workflow_terminated.reason || 'no reason was given'}`);
-  return null;
+  return event.workflow_terminated && notice(`Terminated: ${event.workflow_terminated.reason || 'no reason was given'}`);
 }
 
-function pending(namespace, description) {
-  const failing = (task) => (task.last_failure ? 1 : 0);
-  const tasks = description.pending.toSorted((a, b) => failing(b) - failing(a)).slice(0, MAX_PENDING);
-  const rows = tasks.map((task) => [
+function waits(description, codeWaits) {
+  const {delayed_until_time_ms: delay, next_timer_time_ms: timer, pending_timers: timers, pending_children: children} = description;
+  const all = [
+    Number(delay) > 0 && [description.attempt > 1 ? "its retry's backoff" : 'its start delay', ' to end at ', time(delay)],
+    ...codeWaits,
+    timers > 0 && [timers === 1 ? 'a timer at ' : `${count(timers)} timers, the first at `, time(timer)],
+    children > 0 && plural(children, 'child workflow'),
+    ...description.updates.map(({name}) => `the handler of update ${name}`),
+  ].filter(Boolean);
+  return all.length > 0 && html('ul.waits', {}, all.map((each) => html('li', {}, 'Waits for ', each)));
+}
+
+function pending(namespace, description, mayAct) {
+  const rows = description.pending.map((task) => ({key: task.seq, cells: [
     task.seq || '',
     task.activity_type || 'workflow task',
     task.state === 'BACKING_OFF' ? ['retry at ', time(task.retry_time_ms)] : task.state.toLowerCase(),
     task.worker || task.task_queue,
     task.attempt,
     task.last_failure && html('span.bad', {}, failureText(task.last_failure)),
-  ]);
-  const children = description.children.map((child) => [link(['run', namespace, child.workflow_id], child.workflow_id), child.workflow_type]);
-  const all = description.pending_activities;
+    mayAct && retryAction(namespace, description, task),
+  ]}));
+  const listed = description.pending.filter((task) => task.seq > 0).length;
   return [
-    card(all > MAX_PENDING ? `Pending: ${MAX_PENDING} of ${count(all)} activities` : 'Pending',
-      table(['Number', 'Task', 'State', 'Worker or queue', 'Attempt', 'Last failure'], rows, 'No task is pending.')),
-    children.length > 0 && card('Open children', table(['Workflow id', 'Type'], children)),
+    html('div.tall', {}, table(['Number', 'Task', 'State', 'Worker or queue', 'Attempt', 'Last failure', ''], rows)),
+    listed < description.pending_activities && quiet(`These are ${listed} of ${count(description.pending_activities)} activities.`),
   ];
 }
 
-export function runView(namespace, id = '', runId = '') {
-  const [head, body, work] = [html('div'), html('div'), html('div')];
-  const history = historyPanel(namespace);
-  let training;
+function chainCard(namespace, description, runs) {
+  if (runs.length < 2) return null;
+  const complete = runs.at(-1).run_id === description.chain_id;
+  return card(complete ? 'The runs of this workflow' : 'The latest runs of this workflow', html('div.tall', {},
+    table(['Run id', 'Status', 'Started'], runs.map((run) => ({key: run.run_id, cells: [
+      run.run_id === description.run.run_id
+        ? html('code', {}, run.run_id)
+        : link(runAddress(namespace, run.workflow_id, {runId: run.run_id}), html('code', {}, run.run_id)),
+      badge(shownStatus(run)),
+      time(run.start_time_ms),
+    ]})))));
+}
 
-  async function refresh() {
-    const description = await call('DescribeWorkflow', {namespace, workflow_id: id, run_id: runId});
-    const {run} = description;
-    const open = statusOf(run) === 'running';
-    const progress = trainingProgress(description);
-    show(head,
-      html('h1', {}, html('span', {}, id), badge(open && progress?.status === 'paused' ? 'paused' : statusOf(run))),
-      facts(namespace, description),
-      outcome(description),
-      description.obstacles.map((text) => html('p.notice', {}, text)));
-    if (progress) {
-      training ??= trainingPanel(namespace, id, body);
-      training.refresh(description, progress);
-    }
-    const result = description.closing_event?.workflow_completed;
-    show(work, open ? pending(namespace, description) : result && !progress && card('Result', details(result)));
-    await history.refresh(description);
+// All that is kept of one chain of runs, so that nothing of it shows for another with the same id.
+function chainView(namespace) {
+  const training = trainingPanel(namespace);
+  const history = historyPanel(namespace);
+  const codeWaits = liveQuery(namespace, 'swarmflow.waits');
+  let description;
+  let chain = [];
+
+  async function load(next) {
+    const {run} = next;
+    const alone = run.run_id === next.chain_id && next.current;
+    const listed = alone ? {runs: []} : await call('ListWorkflows', {namespace, filter: {workflow_id: run.workflow_id}, page_size: MAX_CHAIN});
+    chain = listed.runs.filter((each) => each.chain_id === next.chain_id);
+    // A training run's history is long and soon replaced, so it is read only on demand.
+    await history.load(next, {lazy: isTraining(run)});
+    description = next;
+    const failing = next.pending.some((task) => task.seq === 0 && task.last_failure);
+    if (isTraining(run)) training.load(next);
+    else if (isOpen(run) && !Number(next.delayed_until_time_ms) && !failing) codeWaits.refresh(next);
   }
 
-  return {refresh, element: html('div', {}, head, body, work, history.element)};
+  function render() {
+    const {run, memo, obstacles, unserved, current} = description;
+    const open = isOpen(run);
+    const mayAct = open && page.mayAct && !page.stale;
+    const stuck = run.stuck_reason || obstacles.includes(unserved);
+    const result = description.closing_event?.workflow_completed?.result;
+    const tasks = () => pending(namespace, description, mayAct);
+    const dropped = decode(memo['swarmflow.dropped']);
+    const memos = Object.entries(memo).sort().filter(([name]) => !name.startsWith('swarmflow.'));
+    return [
+      html('div.title', {},
+        html('h1', {}, html('span', {}, run.workflow_id),
+          badge(shownStatus(run, trainingStatus(run) === 'paused' || !stuck ? trainingStatus(run) : 'stuck'))),
+        mayAct && html('div.row', {}, isTraining(run) && training.actions(), workflowActions(namespace, description))),
+      facts(namespace, description),
+      !current && quiet([statusOf(run) === 'continued_as_new' ? 'It went on as another run. ' : 'A later run has its id. ',
+        link(runAddress(namespace, run.workflow_id), 'See the newest.')]),
+      outcome(description),
+      open && description.cancel_requested && notice('It has been asked to cancel, and has not ended yet.'),
+      obstacles.map(notice),
+      open && unserved !== '' && !obstacles.includes(unserved) && notice(unserved),
+      Array.isArray(dropped) && dropped.map((text) => notice(`Dropped: ${text}`)),
+      isTraining(run) ? training.render() : open && card('Pending', waits(description, unserved ? [] : (codeWaits.answer ?? [])), tasks()),
+      result && card('Result', payloadView('result', result)),
+      isTraining(run) && open && card(null, fold('pending', 'Pending tasks', tasks)),
+      !isTraining(run) && memos.length > 0 && card('Memo', table(['Key', 'Value'], memos.map(([name, value]) => [name, payloadView(`memo ${name}`, value)]))),
+      chainCard(namespace, description, chain),
+      history.render(),
+    ];
+  }
+
+  return {load, render};
+}
+
+export function runView(namespace, query, id = '', runId = '') {
+  const which = {runId, chain: query.get('chain')};
+  let shown;
+
+  async function load() {
+    const description = await describe(namespace, id, which);
+    const view = description && (description.chain_id === shown?.chain ? shown.view : chainView(namespace));
+    await view?.load(description);
+    shown = view && {view, chain: description.chain_id};
+  }
+
+  const gone = () => [
+    html('h1', {}, id),
+    card(null, runId || which.chain
+      ? quiet(['This run has been deleted. ', link(runAddress(namespace, id), 'Look for a newer one with its id.')])
+      : quiet('No workflow has this id. It may have been deleted.')),
+  ];
+  return {load, render: () => (shown ? html('div', {key: shown.chain}, shown.view.render()) : gone())};
 }
