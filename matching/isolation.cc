@@ -50,8 +50,9 @@ void Service::EndIsolation(Session& session, bool workflow) {
 
 pb::TaskRequest::Blame Service::BlameForDeath(Session& session, const pb::TaskToken& token) {
   const Session::Isolation& isolation = session.IsolationOf(IsWorkflowTask(token));
-  return isolation.begun && isolation.task_key == TaskKey(token) ? pb::TaskRequest::CULPRIT
-                                                                 : pb::TaskRequest::SUSPECT;
+  const bool has_rival = session.IsolationOf(!IsWorkflowTask(token)).begun;
+  return isolation.begun && isolation.task_key == TaskKey(token) && !has_rival ? pb::TaskRequest::CULPRIT
+                                                                               : pb::TaskRequest::SUSPECT;
 }
 
 }  // namespace swarmflow::matching

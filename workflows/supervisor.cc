@@ -165,10 +165,8 @@ Task<> Supervisor::BeginRollback() {
 Task<> Supervisor::StayPaused() {
   co_await checkpointer_.Wait();
   if (!run_.pause.Requested()) co_return;
-  if (run_.pause.Halt()) {
-    run_.Note("pause", run_.pause.Reason());
-    run_.Publish();
-  }
+  if (run_.pause.Halt()) run_.Note("pause", run_.pause.Reason());
+  run_.Publish();
   const auto has_new_worker = [this] {
     return run_.workers.Any([&](const WorkerPool::Entry& entry) {
       return IsStaying(entry) && entry.status() == WorkerPool::Entry::FIT && !entry.at_fault() &&

@@ -87,6 +87,10 @@ void ActOnAll(const Globals& globals, const WorkflowFlags& flags, BulkAction::Ki
   const std::int64_t count = client.Count(filter);
   const std::string plan = std::format("{} {} in namespace '{}'", VerbOf(kind).present, Workflows(count),
                                        Printable(globals.client.namespace_name));
+  if (kind == BulkAction::Kind::kMove &&
+      !std::ranges::contains(client.Workers(), flags.to_build, &WorkerInfo::build_id))
+    Tell(std::format("warning: no worker of build '{}' is connected, so they will wait for one",
+                     flags.to_build));
   if (!flags.confirmed && count > 0) Confirm(plan);
   // Nobody has agreed to workflows that have come to match since the count.
   if (count == 0) {

@@ -78,7 +78,7 @@ void Checker::CheckActivityTask(const StoredRun& run, const pb::Task& task, Sess
       std::format("attempt {} at activity {} of {}", token.attempt(), token.seq(), token.workflow_id());
   bool scheduled = false;
   bool started = false;
-  bool closed = false;
+  bool closed = run.row.summary.status() != pb::RUN_STATUS_RUNNING;
   for (const pb::Event& event : run.events) {
     if (const pb::ActivityScheduled& request = event.activity_scheduled(); request.seq() == token.seq()) {
       scheduled = request.input().data() == task.activity().input().data();

@@ -5,13 +5,17 @@ import {encode} from './payloads.js';
 import {button} from './widgets.js';
 import {describe} from './workflows.js';
 
-// Gives a function for one dialog's calls. They share a request id, so that trying again is safe.
+// Gives a function for one dialog's calls. Equal calls share a request id, so that trying again is safe. `check`
+// sees the workflow as it is now, and may throw.
 export function caller(namespace, {run, chain_id: chain}) {
-  const id = newRequestId();
-  return async (method, request) => {
-    if ((await describe(namespace, run.workflow_id))?.chain_id !== chain)
-      throw new Error('This workflow has been deleted, or another has taken its id. Nothing was done.');
-    const own = method === 'UpdateWorkflow' ? {update: {...request.update, id}} : {...request, request_id: id};
+  const ids = new Map();
+  return async (method, request, check) => {
+    const now = await describe(namespace, run.workflow_id);
+    if (now?.chain_id !== chain) throw new Error('This workflow has been deleted, or another has taken its id. Nothing was sent.');
+    check?.(now);
+    const text = JSON.stringify(request);
+    if (!ids.has(text)) ids.set(text, newRequestId());
+    const own = method === 'UpdateWorkflow' ? {update: {...request.update, id: ids.get(text)}} : {...request, request_id: ids.get(text)};
     return call(method, {namespace, workflow_id: run.workflow_id, ...own});
   };
 }
@@ -48,8 +52,12 @@ export function workflowActions(namespace, description) {
 }
 
 export function retryAction(namespace, description, task) {
+  // The same call would give up an attempt that is running.
+  const check = ({pending}) => {
+    if (!pending.some(({seq, state}) => seq === task.seq && state === 'BACKING_OFF')) throw new Error('It is no longer waiting to be retried.');
+  };
   return task.state === 'BACKING_OFF' && action(namespace, description, 'Retry now', {
     text: `Attempt ${task.attempt} of ${task.activity_type || 'the workflow task'} starts without waiting any longer.`,
-    act: (send) => send('SteerActivity', {run_id: description.run.run_id, seq: task.seq, retry: {}}),
+    act: (send) => send('SteerActivity', {run_id: description.run.run_id, seq: task.seq, retry: {}}, check),
   });
 }

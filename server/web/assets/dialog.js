@@ -33,6 +33,7 @@ export function confirm({title, text, fields = [], verb, danger = false, act}) {
     dialog.remove();
     resolve(undefined);
   };
+  addEventListener('hashchange', () => dialog.close(), {once: true});
   draw({});
   dialog.showModal();
   return promise;

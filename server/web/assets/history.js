@@ -3,8 +3,9 @@ import {call, orNullIfMissing} from './api.js';
 import {html} from './dom.js';
 import {page} from './page.js';
 import {clipped, failureText, payloadView} from './payloads.js';
-import {kindOf, operationCards} from './timeline.js';
+import {kindOf, operationCards, operationsOf} from './timeline.js';
 import {button, card, count, fold, plural, quiet, table, time} from './widgets.js';
+import {isOpen} from './workflows.js';
 
 const ROWS = 50;
 const READ_UNASKED = 10_000;
@@ -40,6 +41,13 @@ function eventRow(event) {
 
 const failedAttempts = ({pending}) => pending.filter((task) => task.seq > 0 && task.last_failure).map((task) => html('p.notice.bad', {},
   `Activity ${task.activity_type} (#${task.seq}) has failed ${plural(task.attempt - 1, 'attempt')}, the last with ${failureText(task.last_failure)}`));
+
+// A run forgets its activities' failed attempts when it closes.
+function abandoned({run}, events) {
+  const left = isOpen(run) ? [] : operationsOf(events).filter((each) => each.kind === 'activity' && !each.outcome);
+  return left.slice(0, ROWS).map(({name, seq}) => html('p.notice', {},
+    `Activity ${name} (#${seq}) had not ended when the run closed. Any failed attempts of it were not recorded.`));
+}
 
 export function historyPanel(namespace) {
   let description;
@@ -89,7 +97,7 @@ export function historyPanel(namespace) {
 
   function list() {
     const failures = onlyFailures && events.filter(isFailure);
-    const attempts = onlyFailures ? failedAttempts(description) : [];
+    const attempts = onlyFailures ? [...failedAttempts(description), ...(read < total() ? [] : abandoned(description, events))] : [];
     const rows = failures ? failures.length : total();
     const from = firstOf(rows);
     const shown = (failures || events).slice(from, from + ROWS).filter(Boolean);

@@ -16,6 +16,7 @@ const VIEWS = new Map([
 
 let namespaces = [];
 let screen;  // What the address names, with its view once it has loaded.
+let changingToken = false;
 let pressedAt = -Infinity;
 
 const pathOf = ({name, namespace, rest}) => address([name, namespace, ...rest]);
@@ -25,6 +26,9 @@ function setToken(token) {
   if (token === null) sessionStorage.removeItem('token');
   else sessionStorage.setItem('token', token);
   namespaces = [];
+  // Only a run's address is worth an error. For the rest, the new token's own namespace is chosen.
+  if (hasToken() && screen.name !== 'run' && screen.name !== 'compare' && changingToken) history.replaceState(null, '', address([screen.name]));
+  changingToken ||= !hasToken();
   navigate();
 }
 
@@ -57,6 +61,14 @@ function header({name, namespace, query}) {
     hasToken() && button('Change token', () => setToken(null)));
 }
 
+function render(view) {
+  try {
+    return view.render();
+  } catch (error) {
+    return html('p.notice.bad', {}, `This cannot be shown (${error.message}). swarmctl has the same data.`);
+  }
+}
+
 // Nothing moves while a button is down, so that its click lands where it began.
 page.draw = () => {
   if (performance.now() - pressedAt < 2000) return;
@@ -66,7 +78,7 @@ page.draw = () => {
   patch(document.body, [
     header(screen),
     error && !locked && html('p', {id: 'trouble', role: 'alert'}, error.message, page.stale && [' This is what it said at ', time(loadedAt), '.']),
-    html(page.stale ? 'main.stale' : 'main', {key: pathOf(screen)}, locked ? tokenForm() : view?.render()),
+    html(page.stale ? 'main.stale' : 'main', {key: pathOf(screen)}, locked ? tokenForm() : view && render(view)),
   ]);
 };
 
@@ -103,8 +115,8 @@ function navigate() {
     page.opened.clear();
     scrollTo(0, 0);
   }
-  screen = {...next, view: same ? screen.view : undefined};
-  page.stale = false;
+  screen = same ? {...screen, ...next} : next;
+  page.stale &&= same;
   document.title = name === 'run' ? `${rest[0]} · Swarmflow` : 'Swarmflow';
   if (!same) page.draw();
   keepFresh(screen, named);

@@ -5,9 +5,9 @@ import {html} from './dom.js';
 import {historyPanel} from './history.js';
 import {page} from './page.js';
 import {decode, failureText, payloadView} from './payloads.js';
-import {isTraining, trainingPanel, trainingStatus} from './training/panel.js';
+import {hasTrainingMemo, standstillOf, TRAINING_ATTRIBUTES, TRAINING_MEMOS, trainingPanel} from './training/panel.js';
 import {badge, card, count, fold, link, notice, plural, quiet, table, time} from './widgets.js';
-import {describe, isOpen, liveQuery, runAddress, shownStatus, startOf, statusOf, tookOf} from './workflows.js';
+import {describe, isOpen, isStuck, liveQuery, runAddress, shownStatus, startOf, statusOf, tookOf} from './workflows.js';
 
 const MAX_CHAIN = 50;
 
@@ -22,7 +22,7 @@ function facts(namespace, description) {
     fact('Started', time(startOf(run))),
     !isOpen(run) && fact('Took', tookOf(run)),
     parent?.workflow_id ? fact('Parent', link(runAddress(namespace, parent.workflow_id, {runId: parent.run_id}), parent.workflow_id)) : null,
-    Object.entries(run.attributes).sort().filter(([name]) => !isTraining(run) || !name.startsWith('training')).map(([name, value]) => fact(name, value)),
+    Object.entries(run.attributes).sort().filter(([name]) => !hasTrainingMemo(description) || !TRAINING_ATTRIBUTES.includes(name)).map(([name, value]) => fact(name, value)),
     Object.entries(run.typed_attributes).sort().map(([name, value]) => fact(name, typed(value))),
     fact('Run id', html('code', {}, run.run_id)));
 }
@@ -89,27 +89,29 @@ function chainView(namespace) {
     const listed = alone ? {runs: []} : await call('ListWorkflows', {namespace, filter: {workflow_id: run.workflow_id}, page_size: MAX_CHAIN});
     chain = listed.runs.filter((each) => each.chain_id === next.chain_id);
     // A training run's history is long and soon replaced, so it is read only on demand.
-    await history.load(next, {lazy: isTraining(run)});
+    await history.load(next, {lazy: hasTrainingMemo(next)});
     description = next;
     const failing = next.pending.some((task) => task.seq === 0 && task.last_failure);
-    if (isTraining(run)) training.load(next);
-    else if (isOpen(run) && !Number(next.delayed_until_time_ms) && !failing) codeWaits.refresh(next);
+    if (hasTrainingMemo(next)) training.load(next);
+    const asked = !hasTrainingMemo(next) || page.opened.has('pending');
+    if (asked && isOpen(run) && !Number(next.delayed_until_time_ms) && !failing) codeWaits.refresh(next);
   }
 
   function render() {
     const {run, memo, obstacles, unserved, current} = description;
     const open = isOpen(run);
     const mayAct = open && page.mayAct && !page.stale;
-    const stuck = run.stuck_reason || obstacles.includes(unserved);
+    const trains = hasTrainingMemo(description);
+    const waiting = waits(description, codeWaits.outdated || Number(description.delayed_until_time_ms) ? [] : (codeWaits.answer ?? []));
     const result = description.closing_event?.workflow_completed?.result;
-    const tasks = () => pending(namespace, description, mayAct);
+    const tasks = () => [waiting, pending(namespace, description, mayAct)];
     const dropped = decode(memo['swarmflow.dropped']);
-    const memos = Object.entries(memo).sort().filter(([name]) => !name.startsWith('swarmflow.'));
+    const memos = Object.entries(memo).sort().filter(([name]) => !name.startsWith('swarmflow.') && !(trains && TRAINING_MEMOS.includes(name)));
     return [
       html('div.title', {},
         html('h1', {}, html('span', {}, run.workflow_id),
-          badge(shownStatus(run, trainingStatus(run) === 'paused' || !stuck ? trainingStatus(run) : 'stuck'))),
-        mayAct && html('div.row', {}, isTraining(run) && training.actions(), workflowActions(namespace, description))),
+          badge(shownStatus(run, standstillOf(run, isStuck(description), memo)))),
+        mayAct && html('div.row', {}, trains && training.actions(), workflowActions(namespace, description))),
       facts(namespace, description),
       !current && quiet([statusOf(run) === 'continued_as_new' ? 'It went on as another run. ' : 'A later run has its id. ',
         link(runAddress(namespace, run.workflow_id), 'See the newest.')]),
@@ -118,10 +120,10 @@ function chainView(namespace) {
       obstacles.map(notice),
       open && unserved !== '' && !obstacles.includes(unserved) && notice(unserved),
       Array.isArray(dropped) && dropped.map((text) => notice(`Dropped: ${text}`)),
-      isTraining(run) ? training.render() : open && card('Pending', waits(description, unserved ? [] : (codeWaits.answer ?? [])), tasks()),
+      trains ? training.render() : open && card('Pending', tasks()),
       result && card('Result', payloadView('result', result)),
-      isTraining(run) && open && card(null, fold('pending', 'Pending tasks', tasks)),
-      !isTraining(run) && memos.length > 0 && card('Memo', table(['Key', 'Value'], memos.map(([name, value]) => [name, payloadView(`memo ${name}`, value)]))),
+      trains && open && card(null, fold('pending', 'Pending', tasks)),
+      memos.length > 0 && card('Memo', table(['Key', 'Value'], memos.map(([name, value]) => [name, payloadView(`memo ${name}`, value)]))),
       chainCard(namespace, description, chain),
       history.render(),
     ];

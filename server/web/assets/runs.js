@@ -2,7 +2,7 @@
 import {call} from './api.js';
 import {html} from './dom.js';
 import {address, parseAddress} from './page.js';
-import {isTraining, trainingStatus} from './training/panel.js';
+import {isTraining, standstillOf} from './training/panel.js';
 import {badge, button, card, link, plural, table, time} from './widgets.js';
 import {isOpen, runAddress, shownStatus, startOf, statusOf, tookOf} from './workflows.js';
 
@@ -82,14 +82,13 @@ export function runsView(namespace, query) {
     const change = ({target}) =>
       setInAddress(namespace, 'run', [...parseAddress().query.getAll('run').filter((each) => each !== name), target.checked && name]);
     const last = statusOf(run) !== 'continued_as_new';
-    const detail = trainingStatus(run) === 'paused' || !run.stuck_reason ? trainingStatus(run) : 'stuck';
     return {key: last && isOpen(run) ? name : run.run_id, cells: [
       [
         isTraining(run) && html('input', {type: 'checkbox', 'aria-label': `Compare ${run.workflow_id}`, checked: picked.includes(name), change}),
         link(runAddress(namespace, run.workflow_id, isOpen(run) ? {} : {runId: run.run_id}), run.workflow_id),
       ],
       run.workflow_type,
-      badge(shownStatus(run, detail)),
+      badge(shownStatus(run, standstillOf(run, run.stuck_reason))),
       run.task_queue,
       time(startOf(run)),
       filter.stuck ? run.stuck_reason : tookOf(run),

@@ -15,7 +15,7 @@ const ENDINGS = {
 
 export const kindOf = (event) => Object.keys(event).find((key) => key !== 'id' && key !== 'time_ms');
 
-function operationsOf(events) {
+export function operationsOf(events) {
   const bySeq = new Map();
   for (const event of events) {
     const kind = kindOf(event);
@@ -27,7 +27,7 @@ function operationsOf(events) {
     } else if (known && kind === 'child_started') {
       known.chain = fields.run_id;
     } else if (known && (ENDINGS[kind] || kind === 'child_closed')) {
-      Object.assign(known, {end: Number(event.time_ms), outcome: ENDINGS[kind] ?? statusOf(fields)});
+      Object.assign(known, {end: Number(event.time_ms), outcome: fields.failure?.kind === 'CANCELED' ? 'canceled' : (ENDINGS[kind] ?? statusOf(fields))});
     }
   }
   return [...bySeq.values()];

@@ -10,9 +10,12 @@ export const isOpen = (run) => statusOf(run) === 'running';
 // `detail` says what an open run does in place of running, if anything.
 export const shownStatus = (run, detail) => (isOpen(run) ? (page.stale ? 'unknown' : detail || 'running') : statusOf(run));
 
-// A run that was followed by another stands for itself, and the last run for its whole chain.
+// A run that has continued as new stands for itself, and any other for its chain up to its own end.
 export const startOf = (run) => (statusOf(run) === 'continued_as_new' ? run.start_time_ms : run.chain_start_time_ms);
 export const tookOf = (run) => (isOpen(run) ? '' : duration(run.close_time_ms - startOf(run)));
+
+// Whether a task of the run keeps failing, is paused, or has no worker that could take it.
+export const isStuck = ({run, obstacles}) => Boolean(run.stuck_reason) || obstacles.some((text) => text.startsWith('no worker'));
 
 // With neither `runId` nor `chain`, it is whichever run has the id.
 export const runAddress = (namespace, id, {runId, chain} = {}) =>
@@ -44,14 +47,16 @@ export function liveQuery(namespace, name) {
   const live = {
     answer: undefined,
     trouble: '',
+    outdated: false,  // The run has moved on since the answer, and no newer one can be had.
     async refresh({run, history_events: events, unserved, current}) {
       const at = `${run.run_id} ${events}`;
       if (!current || unserved) live.trouble = unserved || 'a later run has taken its id';
+      live.outdated = answeredAt !== at && live.trouble !== '';
       if (!current || unserved || asking || answeredAt === at) return;
       asking = true;
       try {
         live.answer = await query(namespace, run.workflow_id, name);
-        [answeredAt, live.trouble] = [at, ''];
+        [answeredAt, live.trouble, live.outdated] = [at, '', false];
       } catch (error) {
         live.trouble = error.message;
       }

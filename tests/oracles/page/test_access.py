@@ -57,7 +57,8 @@ def test_another_site_cannot_make_the_browser_act(cluster, browser):
     cluster.swarmctl("workflow", "start", "--type", "Any", "--task-queue", "none", "--id", "target")
     request = json.dumps({"namespace": "default", "workflow_id": "target", "request_id": "from-a-page"})
     send = """([url, body, mode, type]) =>
-        fetch(url, {method: 'POST', body, mode, headers: {'Content-Type': type}}).then((answer) => answer.status, () => 0)"""
+        fetch(url, {method: 'POST', body, mode, headers: {'Content-Type': type}})
+            .then((answer) => answer.status, () => 0)"""
     url = f"{cluster.url}api/TerminateWorkflow"
     with ThreadingHTTPServer(("127.0.0.1", 0), Blank) as other, browser.new_page() as page:
         threading.Thread(target=other.serve_forever, daemon=True).start()
@@ -89,6 +90,11 @@ def test_a_token_leads_to_its_own_namespace_and_can_be_changed(site, new_page):
         sign_in(page, site.token(token))
         expect(status(page)).to_have_text("running")
         expect(page.get_by_role("button", name="Terminate")).to_have_count(buttons)
+
+    page.get_by_role("link", name="Runs", exact=True).click()
+    page.get_by_role("button", name="Change token").click()
+    sign_in(page, site.token("team"))
+    expect(page.get_by_label("Namespace")).to_have_value("team-a")
 
     context = ssl.create_default_context(cafile=site.keys / "ca.crt")
     request = {"namespace": "default", "workflow_id": "guarded", "request_id": "1"}

@@ -32,7 +32,8 @@ def test_part_of_an_id_finds_runs_and_the_address_keeps_the_filter_and_the_page(
 
 def test_a_queue_that_nobody_polls_stays_listed_behind_a_hundred_newer_runs(site, page):
     site.begin("Echo", "unpolled", queue="nobody")
-    site.swarmctl(*"schedule create flood --type Deaf -t shop --overlap allow --cron".split(), "* * * * *")
+    flags = ["--type", "Deaf", "-t", "shop", "--overlap", "allow", "--cron", "* * * * *"]
+    site.swarmctl("schedule", "create", "flood", *flags)
     site.swarmctl("schedule", "pause", "flood")
     site.swarmctl("schedule", "backfill", "flood", "--from", "2025-01-01T00:00Z", "--to", "2025-01-01T01:44Z")
     page.goto(f"{site.url}#/runs/default?id=flood")
@@ -74,7 +75,7 @@ def test_builds_show_their_states_and_lead_to_their_runs(site, page):
 
 
 def test_a_schedule_shows_its_next_time_and_leads_to_its_last_run(site, page):
-    site.swarmctl(*"schedule create nightly --type Echo -t shop --cron @yearly".split())
+    site.swarmctl("schedule", "create", "nightly", "--type", "Echo", "-t", "shop", "--cron", "@yearly")
     site.swarmctl("schedule", "trigger", "nightly")
     page.goto(site.url)
     page.get_by_role("link", name="Schedules").click()

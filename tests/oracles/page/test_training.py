@@ -72,7 +72,7 @@ def test_a_live_run_shows_its_curves_recovery_layers_and_passes(site, swarm, pag
 def test_a_run_that_cannot_be_moving_has_no_speed_and_no_time_left(site, swarm, page):
     def expect_standing(word):
         expect(status(page)).to_have_text(word)
-        expect(figure(page, "Tokens a second")).to_have_text("Tokens a second–")
+        expect(figure(page, "Tokens a second")).to_have_text("Tokens a second\N{EN DASH}")
 
     swarm.hire("decides", "--roles", "workflows")
     swarm.hire("computes", "--roles", "stages")

@@ -126,6 +126,22 @@ def test_only_failures_has_an_activity_that_keeps_failing_and_the_page_retries_i
     expect(card(page, "History").locator(".name")).to_have_text(["ActivityCompleted"])
 
 
+def test_only_failures_does_not_clear_an_activity_whose_run_was_terminated(site, page):
+    page.goto(site.address_of(site.begin("Flaky", "given-up")))
+    expect(status(page)).to_have_text("stuck")
+    site.swarmctl("workflow", "terminate", "given-up")
+    page.get_by_label("Only failures").check()
+
+    expect(card(page, "History")).to_contain_text("FailTimes (#1) had not ended when the run closed")
+
+
+def test_a_workflow_that_is_only_named_train_is_an_ordinary_one(site, page):
+    page.goto(site.address_of(site.begin("Train", "express", "--memo", 'progress={"stages":[]}')))
+
+    expect(row(page, "WorkflowStarted")).to_be_visible()
+    expect(card(page, "Memo")).to_contain_text("stages")
+
+
 def test_the_last_event_is_one_press_away(site, page):
     site.swarmctl("workflow", "result", site.begin("Many", "many", "--input", "4000"))
     page.goto(site.address_of("many"))
@@ -179,7 +195,7 @@ def test_terminating_needs_a_confirmation_and_spares_a_later_run_with_the_id(sit
     expect(dialog).to_contain_text("cannot be undone")
     site.begin("AwaitSignal", "doomed", "--id-conflict", "terminate-existing")
     dialog.get_by_role("button", name="Terminate").click()
-    expect(dialog.get_by_role("alert")).to_contain_text("Nothing was done")
+    expect(dialog.get_by_role("alert")).to_contain_text("Nothing was sent")
     dialog.get_by_role("button", name="Back").click()
     expect(fact(page, "Type")).to_have_text("AwaitSignal")
     assert state() == "running"

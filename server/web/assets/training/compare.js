@@ -4,9 +4,9 @@ import {curveSource, settingsOf, smallCharts} from './curves.js';
 import {html} from '../dom.js';
 import {page} from '../page.js';
 import {decode} from '../payloads.js';
-import {isTraining, trainingStatus} from './panel.js';
+import {hasTrainingMemo, standstillOf} from './panel.js';
 import {badge, card, count, legend, link, notice, quiet, table} from '../widgets.js';
-import {describe, runAddress, shownStatus} from '../workflows.js';
+import {describe, isStuck, runAddress, shownStatus} from '../workflows.js';
 
 const MAX_RUNS = 8;  // There are as many colours.
 
@@ -37,15 +37,16 @@ export function compareView(namespace, query) {
 
   const load = () => Promise.all(entries.map(async (entry) => {
     const description = await describe(namespace, entry.id, {chain: entry.chain});
-    entry.description = description && isTraining(description.run) ? description : null;
+    entry.description = description && hasTrainingMemo(description) ? description : null;
     if (entry.description) entry.source.load(description);
   }));
 
-  function row({id, chain, name, tone, description: {run, memo}}) {
+  function row({id, chain, name, tone, description}) {
+    const {run, memo} = description;
     const progress = decode(memo.progress) ?? {};
     return [
       [legend([['', tone]]), link(runAddress(namespace, id, {chain}), name)],
-      badge(shownStatus(run, trainingStatus(run))),
+      badge(shownStatus(run, standstillOf(run, isStuck(description), memo))),
       count(progress.step ?? 0),
       progress.loss?.toFixed(4) ?? '–',
       progress.validation_loss?.toFixed(4) ?? '–',

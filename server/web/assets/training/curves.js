@@ -21,7 +21,11 @@ export function curveSource(namespace) {
       copyIsWhole = decode(description.memo.progress)?.status !== 'running';
       overview.refresh(description);
     },
-    curves: () => (copyIsWhole ? (copy ?? overview.answer) : (overview.answer ?? copy)),
+    curves() {
+      const reach = (curves) => curves?.losses?.at(-1)?.[0] ?? -1;
+      const copyIsBetter = copyIsWhole || (overview.outdated && reach(copy) > reach(overview.answer));
+      return (copyIsBetter ? [copy, overview.answer] : [overview.answer, copy]).find((each) => Array.isArray(each?.losses));
+    },
     whyNone: () => (overview.trouble && !copy ? `The curve needs a worker: ${overview.trouble}` : 'No step has been made yet.'),
   };
 }

@@ -10,8 +10,18 @@ import {isOpen} from '../workflows.js';
 
 export const isTraining = (run) => run.workflow_type === 'Train' || 'training' in run.attributes;
 
-// "paused" or "waiting", if the run is.
-export const trainingStatus = (run) => (isTraining(run) ? run.attributes.training_status : undefined);
+// A user's own workflow may be named Train too.
+export const hasTrainingMemo = ({run, memo}) => isTraining(run) && decode(memo.config)?.checkpoint !== undefined;
+
+export const TRAINING_ATTRIBUTES = ['training', 'training_queue', 'training_status'];
+export const TRAINING_MEMOS = ['config', 'curves', 'events', 'progress'];
+
+// What an open run does in place of running, if anything: "paused", "stuck" or "waiting". A run that release 0.1
+// has paused says so only in its memo.
+export function standstillOf(run, stuck, memo = {}) {
+  const own = isTraining(run) && (decode(memo.progress)?.status === 'paused' ? 'paused' : run.attributes.training_status);
+  return own !== 'paused' && stuck ? 'stuck' : own;
+}
 
 function figures(progress, {run, obstacles, unserved}) {
   const figure = (name, value, ...more) => html('div.card.figure', {}, html('span.quiet', {}, name), html('strong', {}, value), more);
@@ -22,7 +32,7 @@ function figures(progress, {run, obstacles, unserved}) {
     figure('Loss', fixed(progress.loss), Number.isFinite(progress.gradient_norm) && quiet(`gradient norm ${progress.gradient_norm.toPrecision(3)}`)),
     figure('Validation loss', fixed(progress.validation_loss), Number.isFinite(progress.best_step) && quiet(`best at step ${count(progress.best_step)}`)),
     figure('Tokens a second', progress.tokens_per_second && (moving || !isOpen(run)) ? count(progress.tokens_per_second) : '–',
-      moving && progress.seconds_left > 0 && quiet(`${duration(1000 * progress.seconds_left)} left`)),
+      moving && !Number.isInteger(progress.rolling_back_to) && progress.seconds_left > 0 && quiet(`${duration(1000 * progress.seconds_left)} left`)),
     figure('Recoveries', count(progress.recoveries), quiet(`${plural(progress.steps_recomputed, 'step')} recomputed`)),
     figure('Checkpoint', Number.isFinite(progress.checkpoint_step) ? count(progress.checkpoint_step) : '–',
       quiet(progress.reproducible ? 'bits can be reproduced' : 'bits cannot be reproduced')));
@@ -98,8 +108,9 @@ export function trainingPanel(namespace) {
   }
 
   const render = () => [
-    Array.isArray(progress?.stages) && [
+    Boolean(progress) && [
       isOpen(description.run) && progress.message ? notice(progress.message) : null,
+      isOpen(description.run) && Number.isInteger(progress.rolling_back_to) && notice(`It is rolling back to step ${count(progress.rolling_back_to)}.`),
       progress.warnings?.map(notice),
       figures(progress, description),
       lossCards(source, progress),
