@@ -39,7 +39,11 @@ Histogram::Histogram(const std::string& name, const std::string& help, std::vect
       bounds_(std::move(bounds)) {}
 
 void Histogram::Observe(const Labels& labels, double value) const {
-  family_.Add(labels, bounds_).Observe(value);
+  // Finding a series in its family takes a lock, and builds a histogram only to drop it.
+  thread_local std::map<const Histogram*, std::map<Labels, prometheus::Histogram*>> known;
+  prometheus::Histogram*& series = known[this][labels];
+  if (series == nullptr) series = &family_.Add(labels, bounds_);
+  series->Observe(value);
 }
 
 }  // namespace swarmflow

@@ -19,6 +19,7 @@ build:
 requirements:
   build:
     - clangxx 22.*
+    - libstdcxx-devel_linux-64 16.*
     - lld 22.*
     - cmake 4.*
     - ninja 1.*
@@ -35,8 +36,8 @@ requirements:
     - spdlog 1.17.*
   run:
     - __glibc >=2.34
-    - libgcc >=15
-    - libstdcxx >=15
+    - libgcc >=16
+    - libstdcxx >=16
     - nlohmann_json 3.12.*
 
 about:

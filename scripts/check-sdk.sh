@@ -18,7 +18,7 @@ until [[ -s $work/db/address ]]; do kill -0 $! && sleep 0.1; done
 
 for compiler; do
   echo "== $compiler"
-  rm -rf "$work/env" "$work/home"
+  rm -rf "${work:?}"/{env,home}
   # The package cache is private, so the files are copied and not linked.
   micromamba create --quiet --yes --always-copy --prefix "$work/env" --override-channels --channel "$channel" --channel conda-forge \
     swarmflow-sdk "$compiler" cmake ninja
@@ -38,7 +38,7 @@ set_target_properties(hello temporaries PROPERTIES NO_SYSTEM_FROM_IMPORTED ON)
 END
   chown -R nobody "$work/home"
   [[ $compiler == clang* ]] && cxx=clang++ || cxx=g++
-  setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups env -i -C "$work/home" PATH="$work/env/bin:/usr/bin:/bin" CXX=$cxx \
+  setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups env -i -C "$work/home" PATH="$work/env/bin:/usr/bin:/bin" CXX="$cxx" \
     CXXFLAGS="-O2 -Wall -Wextra -Werror -I$work/env/include" SWARMFLOW_ADDRESS="$(cat "$work/db/address")" sh -ec '
       cmake -S . -B build -G Ninja && cmake --build build --parallel 2
       build/hello | grep -x "Hello, world!"

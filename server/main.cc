@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <absl/strings/ascii.h>
 
 #include "common/contracts/shards.h"
@@ -212,4 +214,8 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace swarmflow::server
 
-int main(int argc, char** argv) { return swarmflow::server::Main(argc, argv); }
+int main(int argc, char** argv) {
+  // A batch frees thousands of small messages at once, and glibc's fast bins would be merged again and again.
+  mallopt(M_MXFAST, 0);
+  return swarmflow::server::Main(argc, argv);
+}

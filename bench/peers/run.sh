@@ -23,8 +23,8 @@ start_restate() {
 # The development server on a synced SQLite file, with its rate limits lifted.
 start_temporal() {
   local settings=(frontend.enableServerVersionCheck=false system.enableActivityEagerExecution=true
-    matching.numTaskqueue{Read,Write}Partitions=1 {frontend,history,matching}.{rps,persistenceMaxQPS}=1000000
-    {frontend.namespace{RPS,Count},system.visibilityPersistenceMaxWriteQPS,history.transferProcessorMaxPollRPS}=1000000)
+    matching.numTaskqueue{Read,Write}Partitions=1 {frontend,history,matching}.{rps,persistenceMaxQPS}"=1000000"
+    {frontend.namespace{RPS,Count},system.visibilityPersistenceMaxWriteQPS,history.transferProcessorMaxPollRPS}"=1000000")
   health=http://127.0.0.1:7243/api/v1/namespaces/default
   TEMPORAL_VERSION_CHECK_DISABLED=1 temporal server start-dev --headless --ip 127.0.0.1 --http-port 7243 --log-level error \
     --db-filename "$data/temporal.db" --sqlite-pragma journal_mode=WAL --sqlite-pragma synchronous=FULL \

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/simulation/database.h"
+#include "tests/simulation/cluster/database.h"
 #include "tests/simulation/workload.h"
 
 namespace swarmflow::simulation {

@@ -1,7 +1,7 @@
 #include "tests/simulation/simulation.h"
 
 #include "tests/simulation/clients.h"
-#include "tests/simulation/server_node.h"
+#include "tests/simulation/cluster/server_node.h"
 #include "tests/simulation/worker_node.h"
 
 namespace swarmflow::simulation {

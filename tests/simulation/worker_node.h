@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tests/simulation/checker.h"
-#include "tests/simulation/wires.h"
+#include "tests/simulation/cluster/wires.h"
 #include "worker_sdk/worker/local_attempts.h"
 
 namespace swarmflow::simulation {

@@ -75,8 +75,9 @@ void HeldTasks::SayGoodbye(pb::FromWorker& message) {
 }
 
 bool HeldTasks::Begin(const pb::TaskToken& token) {
+  const std::string key = TaskKey(token);
   const std::scoped_lock lock(mutex_);
-  const auto held = held_.find(TaskKey(token));
+  const auto held = held_.find(key);
   if (held == held_.end() || has_left_) return false;
   held->second.begun = true;
   return true;
@@ -110,8 +111,9 @@ void HeldTasks::Report(pb::Report report, Callback<> on_accepted) {
     on_accepted = nullptr;
   }
   {
+    const std::string key = TaskKey(report.token());
     const std::scoped_lock lock(mutex_);
-    const auto found = held_.find(TaskKey(report.token()));
+    const auto found = held_.find(key);
     if (found == held_.end() || found->second.report) return;
     Held& held = found->second;
     if (!report.has_result() && held.details) *report.mutable_heartbeat_details() = *held.details;

@@ -2,7 +2,7 @@
 
 // A server's ways to the database. They fail, and are fenced, as those for PostgreSQL are.
 
-#include "tests/simulation/database.h"
+#include "tests/simulation/cluster/database.h"
 
 namespace swarmflow::simulation {
 

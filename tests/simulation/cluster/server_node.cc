@@ -1,4 +1,4 @@
-#include "tests/simulation/server_node.h"
+#include "tests/simulation/cluster/server_node.h"
 
 namespace swarmflow::simulation {
 namespace {

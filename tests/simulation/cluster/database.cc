@@ -1,4 +1,4 @@
-#include "tests/simulation/database.h"
+#include "tests/simulation/cluster/database.h"
 
 namespace swarmflow::simulation {
 

@@ -1,4 +1,4 @@
-#include "tests/simulation/stores.h"
+#include "tests/simulation/cluster/stores.h"
 
 namespace swarmflow::simulation {
 

@@ -1,4 +1,4 @@
-#include "tests/simulation/wires.h"
+#include "tests/simulation/cluster/wires.h"
 
 namespace swarmflow::simulation {
 
