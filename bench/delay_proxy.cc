@@ -30,7 +30,7 @@ void Carry(int from, int to, std::chrono::microseconds delay) {
   shutdown(to, SHUT_RDWR);
 }
 
-const fs::path& MakePrivate(const fs::path& folder) {
+fs::path MakePrivate(const fs::path& folder) {
   fs::create_directory(folder);
   fs::permissions(folder, fs::perms::owner_all);
   return folder;

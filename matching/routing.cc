@@ -4,8 +4,8 @@
 
 namespace swarmflow::matching {
 
-const std::string& BuildFor(const std::string& pinned_build, const pb::BuildRouting& builds,
-                            std::string_view workflow_id) {
+std::string BuildFor(const std::string& pinned_build, const pb::BuildRouting& builds,
+                     std::string_view workflow_id) {
   if (!pinned_build.empty()) return pinned_build;
   // Raising the percentage only ever adds workflows to the ramp.
   const bool ramps =

@@ -14,8 +14,8 @@ struct Route {
 };
 
 // The build that a task goes to: the one that it is pinned to, or else the queue's choice for its workflow.
-const std::string& BuildFor(const std::string& pinned_build, const pb::BuildRouting& builds,
-                            std::string_view workflow_id);
+std::string BuildFor(const std::string& pinned_build, const pb::BuildRouting& builds,
+                     std::string_view workflow_id);
 
 // The worker's lists of types must be sorted.
 bool CanTake(const pb::Registration& worker, bool workflow, const Route& route);

@@ -17,7 +17,9 @@ bool Holds(const pb::AttributeCondition& condition, const pb::RunSummary& run) {
   if (found == run.typed_attributes().end() || found->second.has_time_ms() != condition.value().has_time_ms())
     return false;
   const auto order = NumberOf(found->second) <=> NumberOf(condition.value());
-  return std::array{order == 0, order < 0, order <= 0, order > 0, order >= 0}.at(condition.comparison());
+  return std::array{std::is_eq(order), std::is_lt(order), std::is_lteq(order), std::is_gt(order),
+                    std::is_gteq(order)}
+      .at(condition.comparison());
 }
 
 std::string WhyUnserved(const MemoryTables::StoredRun& run, const pb::UnservedRuns& unserved) {

@@ -14,7 +14,7 @@ constexpr Workflow<int(int)> kOnceEach{"OnceEach"};
 
 // The second version adds an activity before the others, with no patch.
 template <int kNumber>
-Task<std::string> Order(WorkflowContext& context) {
+Task<std::string> Checkout(WorkflowContext& context) {
   context.OnQuery(kVersion, std::make_shared<int>(), [](int) { return std::format("v{}", kNumber); });
   const ActivityOptions once{.start_to_close = 1h, .retry = {.maximum_attempts = 1}};
   std::string steps = kNumber == 2 ? co_await context.Execute(kInsure, once) : "";
@@ -32,7 +32,7 @@ class SdkDeploys : public SdkFixture {
         WorkerOptions{
             .task_queue = id, .cached_runs = GetParam() == Mode::kCached ? 100U : 0U, .build_id = build_id},
         [&](Registry& each) {
-          each.Register(kOrder, version == 1 ? Order<1> : Order<2>);
+          each.Register(kOrder, version == 1 ? Checkout<1> : Checkout<2>);
           each.Pin(kOrder);
           each.Register(kPack, [build_id](ActivityContext&) { return build_id + " "; });
           if (version == 2) each.Register(kInsure, [](ActivityContext&) { return "insured "; });
@@ -168,7 +168,7 @@ TEST_P(SdkDeploys, BadRoutingAndAPinWithoutABuildAreRefused) {
   EXPECT_THAT(MessageOf<RpcError>([&] { client.SetQueueLimits(id, {.per_second = -1}); }),
               HasSubstr("0 for no limit"));
   Worker unnamed(client, {.task_queue = id});
-  unnamed.Register(kOrder, Order<1>);
+  unnamed.Register(kOrder, Checkout<1>);
   unnamed.Pin(kOrder);
   EXPECT_THAT(MessageOf([&] { unnamed.Run(std::stop_token()); }), HasSubstr("set WorkerOptions::build_id"));
 }

@@ -60,9 +60,11 @@ class Caller {
   void StartWorkflow(const std::string& id, std::string_view type, const Payload& input,
                      std::function<void()> then);
 
+  // NOLINTBEGIN(readability-identifier-naming): the subclasses use these as their own.
   World& world_;
   Checker& checker_;
   const Duration task_timeout_;
+  // NOLINTEND(readability-identifier-naming)
 
  private:
   Wires& wires_;

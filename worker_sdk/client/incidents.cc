@@ -19,6 +19,7 @@ pb::BulkAction CheckedAction(const BulkAction& action) {
   pb::BulkAction proto;
   using enum BulkAction::Kind;
   switch (action.kind) {
+    case kUnset: break;
     case kTerminate: proto.mutable_terminate()->set_reason(ValidUtf8(action.reason)); break;
     case kCancel: proto.mutable_cancel()->set_reason(ValidUtf8(action.reason)); break;
     case kSignal:

@@ -12,9 +12,9 @@
 #include <string>
 #include <string_view>
 
-// Older compilers destroy some temporaries of a co_await expression twice, or cannot compile it.
-#if defined(__clang__) ? __clang_major__ < 18 : __GNUC__ < 14
-#error "The Swarmflow SDK needs Clang 18 or GCC 14, or a later one"
+// GCC 13 crashes on some temporaries in a co_await expression, and Clang 18 cannot compile today's libstdc++.
+#if defined(__clang__) ? __clang_major__ < 19 : __GNUC__ < 14
+#error "The Swarmflow SDK needs Clang 19 or GCC 14, or a later one"
 #endif
 
 namespace swarmflow {

@@ -123,18 +123,18 @@ struct RunFilter {
 
 // What a bulk operation does to each workflow. All kinds but kDelete are for running ones.
 struct BulkAction {
-  enum class Kind : std::uint8_t { kTerminate = 1, kCancel, kSignal, kDelete, kMove };
+  enum class Kind : std::uint8_t { kUnset, kTerminate, kCancel, kSignal, kDelete, kMove };
 
-  Kind kind{};
-  std::string reason{};  // For kTerminate and kCancel.
-  std::string signal{};  // For kSignal, its name and its input, of at most 32 KiB.
+  Kind kind = Kind::kUnset;  // That is refused, so nothing is terminated by default.
+  std::string reason{};      // For kTerminate and kCancel.
+  std::string signal{};      // For kSignal, its name and its input, of at most 32 KiB.
   Payload input{};
   std::string build_id{};  // For kMove.
 };
 
 struct BulkInfo {
   std::string id{};
-  BulkAction::Kind kind{};
+  BulkAction::Kind kind = BulkAction::Kind::kUnset;
   TimePoint start_time{};
   std::optional<TimePoint> close_time{};
   std::int64_t done = 0;
