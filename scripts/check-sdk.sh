@@ -19,8 +19,8 @@ until [[ -s $work/db/address ]]; do kill -0 $! && sleep 0.1; done
 for compiler; do
   echo "== $compiler"
   rm -rf "${work:?}"/{env,home}
-  # The package cache is private, so the files are copied and not linked.
-  micromamba create --quiet --yes --always-copy --prefix "$work/env" --override-channels --channel "$channel" --channel conda-forge \
+  # A cache of its own holds no earlier build of the package, and the other account can read it.
+  CONDA_PKGS_DIRS=$work/packages micromamba create --quiet --yes --prefix "$work/env" --override-channels --channel "$channel" --channel conda-forge \
     swarmflow-sdk "$compiler" cmake ninja
   if grep -rlF -e "$root" -e "$HOME/" "$work/env/lib/cmake/swarmflow"; then
     echo "check-sdk: those files name a folder of the machine that built them" >&2

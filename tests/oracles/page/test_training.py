@@ -87,7 +87,8 @@ def test_a_run_that_cannot_be_moving_has_no_speed_and_no_time_left(site, swarm, 
     expect(figure(page, "Tokens a second")).to_contain_text("left")
 
     site.kill("computes")
-    expect_standing("waiting")
+    expect_standing("stuck")
+    expect(page.get_by_text("waiting for a worker that runs stages")).to_be_visible()
     swarm.hire("computes", "--roles", "stages")
     expect(figure(page, "Tokens a second")).to_contain_text("left")
     site.kill("decides")
