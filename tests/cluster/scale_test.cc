@@ -204,6 +204,7 @@ TEST(Drill, DISABLED_takeover) {
                  last - kill_at, frozen ? "freeze" : "kill");
     EXPECT_EQ(last - kill_at > 8s, frozen);
     EXPECT_LT(last - kill_at, 12s);
+    cluster.database.Sql("DELETE FROM swarmflow.lost_servers");  // Or it would come back on probation.
     cluster.At("h1").Start();
     cluster.AwaitSettled();
   }
