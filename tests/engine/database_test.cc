@@ -224,9 +224,11 @@ TEST_F(Database, AFormerOwnerWritesNothingEvenIfItsWriteRacesTheTakeover) {
   history::Migrate(connection, 1);
   server::Membership first({.name = "a"}, 1min);
   server::Membership second({.name = "b"}, 1min);
-  ASSERT_TRUE(first.Join(connection) && second.Join(connection));
+  // A server counts as alive while its own connection holds its lock.
+  history::Connection seconds_connection(url);
+  ASSERT_TRUE(first.Join(connection) && second.Join(seconds_connection));
   const ShardLease old = first.Take(connection, server::kHistory, {0}, 1);
-  EXPECT_THAT(second.Take(connection, server::kHistory, {0}, 1).shards, ElementsAre());
+  EXPECT_THAT(second.Take(seconds_connection, server::kHistory, {0}, 1).shards, ElementsAre());
   EXPECT_TRUE(history::WriteBatch(connection, old, OneEvent()));
   EXPECT_TRUE(history::WriteBatch(connection, old, {.confirm = true}));
 
@@ -246,7 +248,7 @@ TEST_F(Database, AFormerOwnerWritesNothingEvenIfItsWriteRacesTheTakeover) {
   EXPECT_FALSE(history::WriteBatch(connection, old, {.confirm = true}));
   EXPECT_THROW(first.Renew(connection), history::ShardsLost);
   EXPECT_EQ(ValueOf<int>("SELECT count(*) FROM swarmflow.history"), 1);
-  EXPECT_GT(second.Take(connection, server::kHistory, {0}, 1).epoch, old.epoch);
+  EXPECT_GT(second.Take(seconds_connection, server::kHistory, {0}, 1).epoch, old.epoch);
 }
 
 TEST_F(Database, AFrozenServerIsReplacedAndJoinsAgainWhenItWakes) {
