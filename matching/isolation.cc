@@ -7,6 +7,7 @@ namespace {
 
 // The session's other tasks may be long, and the queue must not stand still for them.
 constexpr Duration kLongestWaitToBeAlone = std::chrono::seconds(10);
+constexpr Duration kRivalCheckInterval{100};
 
 }  // namespace
 
@@ -33,6 +34,12 @@ void Service::CheckIsolation(Session& session, bool workflow) {
 
 void Service::BeginIsolated(Session& session, bool workflow) {
   Session::Isolation& isolation = session.IsolationOf(workflow);
+  // If a suspect of each kind ran at once, a crash would point to neither.
+  if (session.IsolationOf(!workflow).begun || !session.link) {
+    isolation.end.Set(loop_.Now() + kRivalCheckInterval,
+                      [this, &session, workflow] { BeginIsolated(session, workflow); });
+    return;
+  }
   isolation.begun = true;
   isolation.end.Set(loop_.Now() + isolation.span,
                     [this, &session, workflow] { EndIsolation(session, workflow); });
@@ -50,9 +57,8 @@ void Service::EndIsolation(Session& session, bool workflow) {
 
 pb::TaskRequest::Blame Service::BlameForDeath(Session& session, const pb::TaskToken& token) {
   const Session::Isolation& isolation = session.IsolationOf(IsWorkflowTask(token));
-  const bool has_rival = session.IsolationOf(!IsWorkflowTask(token)).begun;
-  return isolation.begun && isolation.task_key == TaskKey(token) && !has_rival ? pb::TaskRequest::CULPRIT
-                                                                               : pb::TaskRequest::SUSPECT;
+  return isolation.begun && isolation.task_key == TaskKey(token) ? pb::TaskRequest::CULPRIT
+                                                                 : pb::TaskRequest::SUSPECT;
 }
 
 }  // namespace swarmflow::matching

@@ -151,9 +151,6 @@ void Service::Disconnect(const Link& link) {
   Session& session = sessions_.at(found->second);
   DropLink(session, {Code::kUnavailable, "the connection closed"});
   session.expires_at = std::min(session.expires_at, loop_.Now() + kReconnectGrace);
-  // An isolated workflow task is the likelier cause, if the worker has died.
-  if (session.IsolationOf(/*workflow=*/true).begun && session.IsolationOf(/*workflow=*/false).begun)
-    EndIsolation(session, /*workflow=*/false);
   // Doing a workflow task twice does no harm, so those go to other workers without waiting for the grace.
   std::vector<std::string> lost;
   for (const auto& [key, assignment] : session.Assignments()) {

@@ -49,6 +49,7 @@ class Matching : public ::testing::Test {
     registration.set_session(kWorker);
     registration.set_task_queue("queue");
     registration.set_activity_slots(1);
+    registration.set_workflow_slots(1);
     loop_.Turn([&] { service_.Connect(link_, hello); });
   }
 
@@ -58,6 +59,29 @@ class Matching : public ::testing::Test {
     offer.mutable_token()->set_seq(activity);
     offer.set_running_session(running_session);
     loop_.Turn([&] { service_.Offer(offer); });
+  }
+
+  void OfferSuspect(int seq) {
+    pb::TaskOffer offer;
+    offer.set_task_queue("queue");
+    offer.mutable_token()->set_seq(seq);
+    offer.set_isolate_ms(60'000);
+    loop_.Turn([&] { service_.Offer(offer); });
+  }
+
+  // Ends the worker's session, and gives whom each of its tasks' losses is blamed on.
+  std::map<std::int64_t, pb::TaskRequest::Blame> Crash() {
+    loop_.Turn([&] { service_.Disconnect(*link_); });
+    for (int tick = 0; tick < 20; ++tick) {
+      loop_.AdvanceTo(loop_.Now() + Duration(100));
+      while (loop_.RunDueTimer()) {
+      }
+    }
+    std::map<std::int64_t, pb::TaskRequest::Blame> blames;
+    for (const pb::TaskRequest& request : history_.unanswered | std::views::keys) {
+      if (request.has_loss()) blames[request.token().seq()] = request.blame();
+    }
+    return blames;
   }
 
   void Report(int activity) {
@@ -101,6 +125,17 @@ TEST_F(Matching, ALateReplyToASecondStartDoesNotTakeTheSlotOfAReportedActivity) 
   Offer(2);
   Answer(pb::TaskRequest::kStart, true);
   EXPECT_EQ(Delivered(), (std::vector<std::int64_t>{1, 2}));
+}
+
+TEST_F(Matching, ASuspectWorkflowTaskIsNotBlamedForTheCrashOfASuspectActivity) {
+  OfferSuspect(1);
+  Answer(pb::TaskRequest::kStart, true);
+  OfferSuspect(kWorkflowTaskSeq);
+
+  auto blames = Crash();
+
+  EXPECT_EQ(blames.at(1), pb::TaskRequest::CULPRIT);
+  EXPECT_EQ(blames.at(kWorkflowTaskSeq), pb::TaskRequest::SUSPECT);
 }
 
 }  // namespace
