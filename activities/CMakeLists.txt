@@ -35,10 +35,14 @@ add_library(swarmflow::training ALIAS training)
 swarmflow_library(stage_host PRECOMPILED grpc
   SOURCES
     stage/failures.cc stage/fault_point.cc stage/held_layers.cc stage/hosted_run.cc stage/layer_loader.cc stage/layer_snapshot.cc stage/stage_host.cc
-    stage/stage_runner.cc stage/stage_work.cc transport/grpc_transport.cc
+    stage/stage_runner.cc stage/stage_work.cc stage/exchange/gradient_exchange.cc stage/exchange/step_sums.cc
+    stage/islands/outer_exchange.cc stage/islands/outer_files.cc stage/islands/outer_optimizer.cc stage/islands/outer_wire.cc
+    transport/grpc_peer.cc transport/grpc_transport.cc
     worker/check/arithmetic_check.cc worker/evaluate.cc worker/generate.cc worker/machine.cc worker/preparation.cc
     worker/run_activities.cc worker/run_gauges.cc worker/check/solo_trainer.cc
   LINKS backend tensor_stubs training)
+target_link_libraries(stage_host PRIVATE Crc32c::crc32c)
+swarmflow_exact_arithmetic(stage_host)
 swarmflow_library(worker_program SOURCES worker/sessions.cc worker/worker_program.cc LINKS common_cli stage_host)
 swarmflow_program(swarmflow-stage-host SOURCES worker/host_main.cc LINKS child_backend worker_program)
 swarmflow_program(swarmflow-torch-worker SOURCES worker/module_main.cc LINKS worker_program ${CMAKE_DL_LIBS})

@@ -29,7 +29,7 @@ activities/data/                common/ training_sdk/ activities/backends/values
 activities/formats/             common/ training_sdk/ activities/storage/ activities/data/
 activities/client/              common/ training_sdk/ worker_sdk/include/ activities/storage/ activities/data/ activities/formats/
 activities/transport/           common/ activities/backends/values.h
-activities/stage/               common/ training_sdk/ worker_sdk/include/ activities/backends/backend.h activities/storage/ activities/data/ activities/transport/
+activities/stage/               common/ training_sdk/ worker_sdk/include/ activities/backends/backend.h activities/backends/cpu/threads.h activities/storage/ activities/data/ activities/transport/
 activities/worker/              common/ training_sdk/ worker_sdk/include/ activities/
 cli/                            common/ training_sdk/ worker_sdk/include/ activities/storage/ activities/data/ activities/formats/ activities/client/ workflows/placement/planner.h
 "

@@ -25,7 +25,7 @@ swarmflow_test(unit
 swarmflow_cpu_routines(wide kWideRoutines 16 -mavx2 -mfma)
 swarmflow_test(arithmetic PRECOMPILED torch
   SOURCES arithmetic/digests_test.cc arithmetic/golden_test.cc arithmetic/gpu_path_test.cc arithmetic/kernels_test.cc
-    arithmetic/same_bits_test.cc
+    arithmetic/outer_test.cc arithmetic/same_bits_test.cc
   LINKS libtorch_backend stage_host wide_routines)
 swarmflow_test(sdk
   SOURCES
@@ -44,7 +44,7 @@ swarmflow_test(cluster PRECOMPILED grpc
     cluster/accounts_test.cc cluster/database.cc cluster/deployment.cc cluster/fault_test.cc cluster/hosts.cc
     cluster/incidents_test.cc cluster/load.cc
     cluster/observing_test.cc cluster/s3_test.cc cluster/scale_test.cc cluster/security_test.cc
-    cluster/swarm_drill_test.cc cluster/upgrade_test.cc
+    cluster/sites_test.cc cluster/swarm_drill_test.cc cluster/upgrade_test.cc
   LINKS training_examples private_postgres server tensor_stubs)
 swarmflow_program(ledger_worker SOURCES cluster/worker_main.cc LINKS swarmflow::sdk)
 set_target_properties(ledger_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -53,7 +53,7 @@ swarmflow_test(training SOURCES training/bad_input_test.cc training/cases_test.c
   training/local_test.cc training/models_test.cc)
 swarmflow_test(store SOURCES store/fake_s3.cc store/quirks_test.cc LINKS common_http)
 swarmflow_test(swarm SOURCES training/lost_work_test.cc training/processors_test.cc training/steering_test.cc training/swarm_test.cc)
-swarmflow_test(fault SOURCES fuzz/parsers.cc training/fault_test.cc training/finetuning_test.cc)
+swarmflow_test(fault SOURCES fuzz/parsers.cc training/fault_test.cc training/finetuning_test.cc training/islands_test.cc)
 add_subdirectory(simulation)
 add_subdirectory(trainer_simulation)
 

@@ -59,7 +59,8 @@ const ConfigKey& FindKey(const std::vector<ConfigKey>& keys, std::string_view gi
   std::vector<std::string> same_leaf;
   for (const ConfigKey& key : keys) {
     all.push_back(key.name);
-    if (key.name == leaf || key.name.ends_with('.' + leaf)) same_leaf.push_back(key.name);
+    if (key.name == leaf || key.name.ends_with('.' + leaf) || key.name.starts_with(name + '_'))
+      same_leaf.push_back(key.name);
   }
   throw ConfigError(std::format(
       "there is no key {}; did you mean {}?", Abbreviate(given, 80),
@@ -85,6 +86,8 @@ void ValidateUnusedKeys(Config config) {
       RefuseValue(key.name, key.get(), "left out, unless model.type is llama");
     if (key.name.starts_with("lora."))
       RefuseValue(key.name, key.get(), "left out, unless lora.rank is above 0");
+    if (key.name.starts_with("islands."))
+      RefuseValue(key.name, key.get(), "left out, unless islands.count is above 1");
   }
 }
 
@@ -99,6 +102,21 @@ void ValidateLora(const Config& config) {
   }
   if (config.model.init_weights.empty())
     throw ConfigError("lora.rank needs a model to adapt; name it with --model, or in model.init_weights");
+}
+
+void ValidateIslands(const Config& config) {
+  if (config.islands.delay > config.islands.sync_every)
+    throw ConfigError(
+        std::format("islands.sync_every is {}, and must be at least islands.delay, which is {}; raise the "
+                    "one or lower the other",
+                    config.islands.sync_every, config.islands.delay));
+  if (config.epochs == 0 && config.steps < 2)
+    RefuseValue("steps", config.steps, "at least 2 with islands, which are averaged during the last step");
+  // A step's activities are all pending at once.
+  if (constexpr int kMost = 4096; config.islands.count * config.batch.microbatches > kMost)
+    RefuseValue(
+        "batch.microbatches", config.batch.microbatches,
+        std::format("at most {} with {} islands", kMost / config.islands.count, config.islands.count));
 }
 
 void ValidateModel(const ModelConfig& model) {
@@ -170,6 +188,7 @@ std::string SetConfigKey(Config& config, std::string_view key, std::string_view 
   if (found.name == "steps") config.epochs = 0;
   if (found.name == "lora.rank" && !config.lora.On())
     config.lora = {.base_precision = config.lora.base_precision};
+  if (found.name == "islands.count" && !config.islands.On()) config.islands = {};
   return found.name;
 }
 
@@ -179,6 +198,7 @@ void ValidateConfig(const Config& config) {
   ValidateModel(config.model);
   ValidateUnusedKeys(config);
   if (config.lora.On()) ValidateLora(config);
+  if (config.islands.On()) ValidateIslands(config);
   if (config.data.packing == true && config.model.IsReversible())
     RefuseValue("data.packing", true,
                 "false for a reversible model, whose attention cannot keep examples apart");

@@ -7,6 +7,7 @@
 #include <format>
 
 #include "common/text.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
 namespace {
@@ -217,6 +218,7 @@ std::vector<ConfigKey> KeysOf(Config& config) {
   ModelConfig& model = config.model;
   OptimizerConfig& optimizer = config.optimizer;
   LoraConfig& lora = config.lora;
+  IslandsConfig& islands = config.islands;
   const bool llama = model.IsLlama();
   return {
       Path("data.path", config.data.path),
@@ -264,6 +266,8 @@ std::vector<ConfigKey> KeysOf(Config& config) {
       UsedIf(lora.On(), Choice("lora.base_precision", lora.base_precision, {"float32", "bfloat16"})),
       Whole("batch.microbatches", config.batch.microbatches, 1, 4096),
       Whole("batch.microbatch_size", config.batch.microbatch_size, 1, 65'536),
+      UsedIf(config.batch.lanes != BatchConfig().lanes,
+             Whole("batch.lanes", config.batch.lanes, 1, kMaxLanes)),
       Real("optimizer.lr", optimizer.lr, kNotNegative),
       Betas("optimizer.betas", optimizer.betas),
       Real("optimizer.eps", optimizer.eps, kPositive),
@@ -285,12 +289,19 @@ std::vector<ConfigKey> KeysOf(Config& config) {
       Real("checkpoint.every_minutes", config.checkpoint.every_minutes, kNotNegative),
       UsedIf(config.checkpoint.keep > 0, Whole("checkpoint.keep", config.checkpoint.keep, 1, 1000)),
       Flag("checkpoint.keep_best", config.checkpoint.keep_best),
-      Whole("placement.replicas", config.placement.replicas, 1, 8),
+      Whole("placement.replicas", config.placement.replicas, 1, kMaxLanes),
       Whole("placement.stall_seconds", config.placement.stall_seconds, 1, kMany),
       Whole("placement.wait_seconds", config.placement.wait_seconds, 0, kMany),
       Choice("placement.balance", config.placement.balance, {"measured", "even"}),
       UsedIf(config.placement.arithmetic != Arithmetic::kExact,
              Choice("placement.arithmetic", config.placement.arithmetic, {"exact", "any"})),
+      UsedIf(islands.On(), Whole("islands.count", islands.count, 1, 32)),
+      UsedIf(islands.On(), Whole("islands.sync_every", islands.sync_every, 1, kMany)),
+      UsedIf(islands.On(), Whole("islands.fragments", islands.fragments, 1, 258)),
+      UsedIf(islands.On(), Whole("islands.delay", islands.delay, 1, 100)),
+      UsedIf(islands.On(), Real("islands.outer_lr", islands.outer_lr, kPositive)),
+      UsedIf(islands.On(), Real("islands.outer_momentum", islands.outer_momentum, kFraction)),
+      UsedIf(islands.On(), Choice("islands.wire", islands.wire, {"float32", "int8", "int4"})),
       Whole("threads", config.threads, 1, 256),
       Choice("precision", config.precision, {"float32", "bfloat16"}),
       Whole("steps", config.steps, 1, kMany),

@@ -17,6 +17,7 @@ inline constexpr Activity<v1::WatchWorkersResult(v1::WatchWorkersInput)> kWatchW
 inline constexpr Activity<v1::CheckWorkerResult(v1::RunIdentity)> kCheckWorker{"Vet"};
 // Tries another worker's address.
 inline constexpr Activity<v1::ProbeResult(v1::StageWorker)> kProbe{"Probe"};
+inline constexpr Activity<v1::LinkSpeed(v1::StageWorker)> kMeasureLink{"MeasureLink"};
 inline constexpr Activity<void(v1::Notice)> kLogNotice{"Tell"};
 
 // Checks the files, claims the checkpoint directory, and returns the identity with its fingerprints.
@@ -31,7 +32,11 @@ inline constexpr Activity<v1::ListHeldLayersResult(v1::ListHeldLayersInput)> kLi
 inline constexpr Activity<void(v1::FollowInput)> kFollow{"Follow"};
 inline constexpr Activity<void(v1::LoadInput)> kLoad{"Load"};
 inline constexpr Activity<v1::Inspection(v1::StageKey)> kInspect{"Inspect"};
+inline constexpr Activity<v1::HaltResult(v1::HaltInput)> kHalt{"Halt"};
 inline constexpr Activity<void(v1::StageKey)> kRelease{"Release"};
+
+inline constexpr Activity<void(v1::OuterGradientInput)> kPublish{"Publish"};
+inline constexpr Activity<v1::CollectResult(v1::OuterGradientInput)> kCollect{"Collect"};
 
 // These may be scheduled ahead: each waits on its stage for the version of the weights that it names, and
 // for its input from other stages.
@@ -55,7 +60,8 @@ inline constexpr Query<std::string()> kUnlogged{"unlogged"};
 inline constexpr std::string_view kNeedsOperator = "NeedsOperator";  // Trying again there will not help.
 inline constexpr std::string_view kStoreTrouble = "StoreTrouble";    // It is full, or does not answer.
 inline constexpr std::string_view kDamagedCheckpoint = "DamagedCheckpoint";
-inline constexpr std::string_view kMissingCheckpoint = "MissingCheckpoint";  // It sees no manifest.
+inline constexpr std::string_view kMissingCheckpoint = "MissingCheckpoint";        // It sees no manifest.
+inline constexpr std::string_view kDamagedOuterGradient = "DamagedOuterGradient";  // Or missing.
 inline constexpr std::string_view kNotHeld = "NotHeld";    // The worker lacks the weights that were named.
 inline constexpr std::string_view kTransfer = "Transfer";  // Its details are the other worker's address.
 inline constexpr std::string_view kOutOfMemory = "OutOfMemory";

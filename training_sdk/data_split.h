@@ -18,7 +18,7 @@ struct DataSplit {
     held_out = static_cast<std::int64_t>(run.validation().count());
     samples = static_cast<std::int64_t>(run.tokens().rows());
     if (samples > 0) {
-      const std::int64_t rows = config.batch.microbatches * config.batch.microbatch_size;
+      const std::int64_t rows = config.RowsPerStep();
       steps_per_epoch = (samples + rows - 1) / rows;
       tokens_per_step = training / steps_per_epoch;
       windows = static_cast<std::int64_t>(run.validation().rows());

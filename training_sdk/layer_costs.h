@@ -57,12 +57,31 @@ inline std::uint64_t ScratchBytes(const LayerManifest& layer, Hardware hardware)
   return differs ? layer.accelerator_scratch_bytes : layer.scratch_bytes;
 }
 
-// The host's memory for the gradients on their way to each other replica and from it. A replica sends a sum
-// for each whole subtree of its lanes, and a few replicas may have two of those each.
+// The host's memory for the sums that a replica has made, one for each whole subtree of its lanes, which it
+// keeps in case the step is interrupted; for their slices on the way; for the others' slices; and for the
+// total.
 inline std::uint64_t ExchangeBytes(const Config& config, const LayerManifest& layer) {
-  const std::int64_t others = config.placement.replicas - 1;
-  return sizeof(float) * 2 * (others + std::min<std::int64_t>(others, 2)) *
-         (layer.ParameterCount() + layer.borrowed_count);
+  const std::int64_t replicas = config.placement.replicas;
+  if (replicas == 1) return 0;
+  const std::int64_t lanes = LaneCount(config.batch);
+  const auto first_lane = [&](std::int64_t rank) {
+    return static_cast<std::uint32_t>(((lanes * rank) + replicas - 1) / replicas);
+  };
+  int sums = 1;
+  for (std::int64_t rank = 0; rank < replicas; ++rank)
+    sums = std::max(sums, SubtreeCount(first_lane(rank), first_lane(rank + 1), lanes));
+  return sizeof(float) * 2 * (sums + 1) * (layer.ParameterCount() + layer.borrowed_count);
+}
+
+// The host's memory for an island's shared weights, their momentum, its outer gradient, the mean of all, and
+// its own weights while the shared ones are validated.
+inline std::uint64_t OuterBytes(const Config& config, const LayerManifest& layer) {
+  return config.islands.On() ? 5 * sizeof(float) * layer.ParameterCount() : 0;
+}
+
+// Each island has its own weights and moments, and all have the shared weights and their momentum.
+inline std::uint64_t CheckpointBytes(const Config& config, std::int64_t parameters) {
+  return sizeof(float) * parameters * ((3 * config.islands.count) + (config.islands.On() ? 2 : 0));
 }
 
 }  // namespace swarmflow::training

@@ -4,7 +4,18 @@
 
 namespace swarmflow::training {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress::Stage, layers, workers)
+// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
+void to_json(nlohmann::json& json, const Progress::Stage& stage) {
+  json = {{"layers", stage.layers}, {"workers", stage.workers}};
+  if (stage.island) json.update({{"island", *stage.island}, {"zone", stage.zone}});
+}
+
+void from_json(const nlohmann::json& json, Progress::Stage& stage) {
+  stage = {.layers = json.at("layers"), .workers = json.at("workers"), .zone = json.value("zone", "")};
+  if (json.contains("island")) stage.island = json["island"].get<std::int64_t>();
+}
+// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress::Excluded, worker, reason)
 
 namespace {

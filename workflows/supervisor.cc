@@ -99,6 +99,7 @@ Supervisor::MaybeTask Supervisor::LoadWeights() {
 }
 
 Supervisor::MaybeTask Supervisor::CatchUp() {
+  if (run_.weights.Lagging()) return stepper_.RecomputeLaggingStep();
   const std::int64_t step = run_.weights.Step();
   const bool rolling_back = run_.rollback.UnderWay();
   if (run_.Stopping() && !rolling_back && (run_.canceled || !run_.schedule.Owed()))
@@ -138,7 +139,7 @@ Task<> Supervisor::Rest(Duration delay) {
 
 Task<> Supervisor::BeginRollback() {
   // Without this checkpoint, undoing the rollback would cost the steps since the last one.
-  if (!run_.rollback.UnderWay() && run_.HasUnsavedSteps() && !placer_.Due() &&
+  if (!run_.rollback.UnderWay() && run_.HasUnsavedSteps() && !run_.weights.Lagging() && !placer_.Due() &&
       run_.recovery.Failures() == 0) {
     co_await stepper_.Save();
     co_return;

@@ -25,6 +25,24 @@ void LayerState::Deserialize(std::string_view bytes) {
     SetTensor(index++, view.bytes);
 }
 
+std::string LayerState::Weights() const {
+  std::string weights;
+  const std::vector<std::string_view> tensors = InMemory();
+  if (tensors.empty()) {
+    const std::string all = Serialize();
+    return all.substr(0, all.size() / kPrefixes.size());
+  }
+  for (std::size_t index = 0; index < Shapes().size(); ++index) weights += tensors[index];
+  return weights;
+}
+
+void LayerState::SetWeights(std::string_view bytes) {
+  for (std::size_t index = 0; const ParameterShape& shape : Shapes()) {
+    SetTensor(index++, bytes.substr(0, shape.Bytes()));
+    bytes.remove_prefix(shape.Bytes());
+  }
+}
+
 void LayerState::UpdatePortably(const OptimizerConfig& config, std::int64_t step, double learning_rate,
                                 const Gradient& gradient, double factor) {
   std::string state = Serialize();

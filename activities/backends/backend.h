@@ -72,6 +72,9 @@ class LayerState {
   // These set the tensors from a file, or from what Serialize gave.
   void Restore(bool with_moments, const Finder& find);
   void Deserialize(std::string_view bytes);
+  // The weights without the moments, one after another.
+  [[nodiscard]] std::string Weights() const;
+  void SetWeights(std::string_view bytes);
 
   // As Update, but with the arithmetic of backends/cpu, so that replicas of different kinds stay equal.
   virtual void UpdatePortably(const OptimizerConfig& config, std::int64_t step, double learning_rate,
@@ -137,11 +140,17 @@ class Stage {
   [[nodiscard]] virtual std::string LendTiedWeight() const = 0;
   virtual void BorrowTiedWeight(std::string_view bytes) = 0;
 
-  // Once its own microbatches have gone backward, a stage shares the sums that others need, and takes theirs.
-  virtual std::vector<Piece> Share(bool has_replicas) = 0;
+  // Asks to be told whenever a microbatch's gradient has gone into a layer's sum, on the thread of that pass,
+  // so that the layer can be shared before the pass ends. A stage that cannot tell says nothing.
+  virtual void OnSummed(const std::function<void(int layer)>& /*summed*/) {}
+  // Gives away the largest subtrees of a layer's sum that are complete. Other layers' passes may be running.
+  virtual std::vector<Piece> Share(int layer) = 0;
   virtual void Take(const Piece& piece) = 0;
-  // Ends the step, which must have every lane's gradient by now.
+  // Ends the step, which must have every lane's gradient by now. If the tied sum has been given away, the
+  // embedding's includes it.
   virtual Summary Finish(double loss_scale) = 0;
+  // Ends a step whose sums have all been given away, and tells of its passes: all but gradients and norms.
+  virtual Summary Interrupt() = 0;
 
   [[nodiscard]] virtual Evaluation Evaluate(const TokenBatch& batch, const Packed& input) const = 0;
   // For a stage that is the whole model: the logits of the token after `tokens`. A stage may keep keys and

@@ -149,7 +149,7 @@ std::vector<std::int64_t> Corpus::TrainingStarts(std::int64_t step, std::int64_t
 }
 
 std::vector<std::uint64_t> Corpus::RowsOf(std::int64_t step, std::uint32_t draw) const {
-  const std::int64_t size = config_.batch.microbatches * config_.batch.microbatch_size;
+  const std::int64_t size = config_.RowsPerStep();
   const auto [epoch, within] = std::div(step - first_epoch_step_, split_.steps_per_epoch);
   KeyedRandom random = KeyedRandom(config_.seed, "epochs").Branch(epoch);
   if (draw > 0) random = random.Branch(~std::uint64_t{draw});
@@ -195,8 +195,9 @@ TokenBatch Corpus::TrainingBatch(std::int64_t step, std::int64_t microbatch, std
       last_step_ = whole = std::make_shared<Step>(std::move(next));
     }
     // A step's loss is the mean of its microbatches', so this weight makes it the mean over all its targets.
-    const auto weight = static_cast<float>(static_cast<double>(config_.batch.microbatches) /
-                                           static_cast<double>(whole->targets));
+    const auto weight =
+        static_cast<float>(static_cast<double>(config_.islands.count * config_.batch.microbatches) /
+                           static_cast<double>(whole->targets));
     const std::int64_t size = config_.batch.microbatch_size;
     return ExampleBatch(training_,
                         std::span(whole->rows) | std::views::drop(microbatch * size) | std::views::take(size),

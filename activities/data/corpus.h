@@ -46,7 +46,8 @@ class Corpus {
   Corpus(Config config, const v1::RunIdentity& run);
 
   // The batch depends only on the seed, the step and each sample's number within the step. `draw` counts the
-  // times that an operator has had the step's samples replaced.
+  // times that an operator has had the step's samples replaced. Each island's microbatches follow those of
+  // the one before.
   TokenBatch TrainingBatch(std::int64_t step, std::int64_t microbatch, std::uint32_t draw = 0);
   TokenBatch ValidationBatch(std::int64_t batch);
 

@@ -2,6 +2,7 @@
 
 #include "activities/stage/failures.h"
 #include "activities/stage/fault_point.h"
+#include "activities/stage/islands/outer_files.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
 #include "training_sdk/model_layout.h"
@@ -15,45 +16,75 @@ constexpr double kLongestFollowSeconds = 600;
 
 }  // namespace
 
-HostedRun::HostedRun(v1::RunIdentity run, const WorkerResources& resources, Transport& transport)
+HostedRun::HostedRun(v1::RunIdentity run, std::uint32_t island, const WorkerResources& resources,
+                     Transport& transport)
     : run_(std::move(run)),
+      island_(island),
       config_(resources.roots.Allowed(run_)),
       resources_(resources),
       transport_(transport),
-      layers_(std::make_shared<HeldLayers>(config_)) {}
+      layers_(std::make_shared<HeldLayers>(config_)) {
+  if (island >= config_.islands.count) throw std::invalid_argument("the run has no such island");
+}
 
 HostedRun::~HostedRun() { StopWork(placement_); }
 
-void HostedRun::Begin(std::uint32_t placement) {
+std::shared_ptr<StageRunner> HostedRun::Begin(std::uint32_t placement) {
   resources_.backend.PrepareThread(config_);
   const std::scoped_lock lock(mutex_);
   if (placement < placement_) throw StalePlacement(placement);
-  if (placement == placement_) return;
+  if (placement == placement_) return nullptr;
   layers_->Fence(placement);
-  StopWork(std::exchange(placement_, placement));
+  return StopWork(std::exchange(placement_, placement));
 }
 
-void HostedRun::StopWork(std::uint32_t placement) {
+std::shared_ptr<StageRunner> HostedRun::StopWork(std::uint32_t placement) {
   follower_.request_stop();
-  if (runner_) std::exchange(runner_, nullptr)->Abandon(std::make_exception_ptr(StalePlacement(placement)));
+  if (runner_) runner_->Abandon(std::make_exception_ptr(StalePlacement(placement)));
+  return std::exchange(runner_, nullptr);
 }
 
 LayerLoader HostedRun::Loader(std::uint32_t placement, std::stop_token stop) {
-  return {run_, config_, resources_, transport_, *layers_, initial_, placement, std::move(stop)};
+  v1::StageKey key;
+  key.set_placement(placement);
+  key.set_island(island_);
+  return {run_, config_, resources_, transport_, *layers_, initial_, key, std::move(stop)};
 }
 
-std::vector<std::uint32_t> HostedRun::ListHeldLayers(const v1::ListHeldLayersInput& input) {
+v1::KeptLanes HostedRun::KeepLanes(const v1::ListHeldLayersInput& input, StageRunner* stopped) {
+  std::optional<FinishedLanes> finished;
+  try {
+    if (stopped != nullptr && input.keep_lanes_since() != 0) finished = stopped->TakeFinishedLanes();
+  } catch (const std::exception& error) {
+    // They can be computed again, whereas a listing that fails would lose the layers.
+    Log().warn("run {}: cannot keep the lanes of its step: {}", run_.workflow_id(), error.what());
+  }
+  const std::scoped_lock lock(mutex_);
+  if (input.key().placement() != placement_) return {};
+  if (finished) finished_lanes_ = std::move(finished);
+  if (finished_lanes_ && input.keep_lanes_since() != 0 &&
+      finished_lanes_->placement >= input.keep_lanes_since() &&
+      finished_lanes_->weights.lineage() == input.weights().lineage() &&
+      finished_lanes_->weights.version() == input.weights().version())
+    return finished_lanes_->which;
+  finished_lanes_.reset();
+  return {};
+}
+
+v1::ListHeldLayersResult HostedRun::ListHeldLayers(const v1::ListHeldLayersInput& input) {
   const std::uint32_t placement = input.key().placement();
-  Begin(placement);
+  v1::ListHeldLayersResult held;
+  if (const v1::KeptLanes kept = KeepLanes(input, Begin(placement).get()); !kept.lanes().empty())
+    *held.mutable_kept() = kept;
   layers_->Trim(placement, input.weights().lineage(), 0, LayerCount(config_.model));
-  std::vector<std::uint32_t> held;
+
   for (int layer = 0; layer < LayerCount(config_.model); ++layer) {
     if (input.has_decision()) layers_->Apply(placement, layer, input.decision());
     const std::shared_ptr<LayerState> state = layers_->Find(layer, input.weights());
     if (state && state->Finite()) {
-      held.push_back(layer);
+      held.add_layers(layer);
     } else if (state) {
-      layers_->Put(placement, layer, {}, nullptr);
+      layers_->Put(placement, layer, {}, {});
     }
   }
   return held;
@@ -116,10 +147,14 @@ void HostedRun::Load(const v1::LoadInput& input, const std::stop_token& stop) {
   corpus_ = corpus;
   runner_ = std::make_shared<StageRunner>(
       input, config_, resources_.backend,
-      std::make_unique<StageWork>(input, config_, resources_.backend, layers_, states, corpus), transport_);
+      std::make_unique<StageWork>(input, config_, resources_.backend, layers_, states, corpus,
+                                  std::exchange(finished_lanes_, std::nullopt)),
+      transport_);
   StageRunner::Start(runner_, std::max(resources_.cores / static_cast<int>(config_.threads), 1));
-  Log().info("run {}: holding {} at step {}, in placement {}", run_.workflow_id(),
-             LayerNames(config_.model, first, end), input.weights().version(), placement);
+  Log().info("run {}: holding {}{} at step {}, in placement {}", run_.workflow_id(),
+             LayerNames(config_.model, first, end),
+             config_.islands.On() ? std::format(" of island {}", island_) : "", input.weights().version(),
+             placement);
 }
 
 void HostedRun::Release(std::uint32_t placement) {
@@ -128,6 +163,7 @@ void HostedRun::Release(std::uint32_t placement) {
   const std::scoped_lock lock(mutex_);
   if (placement != placement_) return;
   StopWork(placement);
+  finished_lanes_.reset();
   corpus_ = nullptr;
   snapshot_ = nullptr;
 }
@@ -136,6 +172,7 @@ v1::SnapshotResult HostedRun::Snapshot(const v1::SnapshotInput& input, const std
   Begin(input.key().placement());
   const auto copies = std::make_shared<Copies>(input.folder(), input.weights().version());
   snapshot_ = nullptr;
+  copies->shared_layers.insert_range(input.shared_layers());
   for (const auto layer : input.copied_layers()) {
     auto& snapshot = copies->layers[static_cast<int>(layer)] =
         layers_->Snapshot(static_cast<int>(layer), input.weights(), input.in_place(), stop);
@@ -160,19 +197,30 @@ v1::SaveResult HostedRun::Save(const std::string& folder) {
   run_folder.ExpectOwner(run_);
   const std::scoped_lock lock(copies->writing);
   for (auto next = copies->layers.begin(); next != copies->layers.end();) {
-    LayerSnapshot& snapshot = *next->second;
-    const v1::LayerFile file = WriteLayerFile(run_folder.CheckpointPath(folder),
-                                              LayerName(config_.model, next->first), [&](const auto& write) {
-                                                write(SafetensorsHeader(snapshot.Tensors()));
-                                                snapshot.Stream(write);
-                                              });
-    *copies->written.add_files() = file;
+    const auto& [layer, snapshot] = *next;
+    const fs::path path = run_folder.CheckpointPath(folder);
+    std::vector<v1::LayerFile> files;
+    if (copies->shared_layers.contains(layer))
+      files = WriteSharedFiles(path, config_.model, layer, snapshot->Shapes(), snapshot->Outer());
+    files.push_back(WriteLayerFile(path,
+                                   config_.islands.On() ? IslandFileName(config_.model, island_, layer)
+                                                        : LayerName(config_.model, layer),
+                                   [&](const auto& write) {
+                                     write(SafetensorsHeader(snapshot->Tensors()));
+                                     snapshot->Stream(write);
+                                   }));
+    copies->written.mutable_files()->Add(files.begin(), files.end());
     next = copies->layers.erase(next);
     FaultPoint("save", copies->step);
   }
   std::shared_ptr<Copies> saved = copies;
   snapshot_.compare_exchange_strong(saved, nullptr);
   return copies->written;
+}
+
+OuterExchange HostedRun::Exchange(const v1::OuterGradientInput& input, std::stop_token stop) {
+  Begin(input.key().placement());
+  return {input, run_, config_, *layers_, std::move(stop)};
 }
 
 std::shared_ptr<StageRunner> HostedRun::Runner(std::uint32_t placement) {

@@ -2,6 +2,7 @@
 
 #include "activities/stage/failures.h"
 #include "activities/stage/fault_point.h"
+#include "activities/stage/islands/outer_files.h"
 #include "activities/storage/run_folder.h"
 #include "training_sdk/model_layout.h"
 
@@ -23,15 +24,41 @@ std::shared_ptr<LayerState> MakeFrozenLayer(const Backend& backend, const Config
   return state;
 }
 
-std::shared_ptr<LayerState> FirstWeights(const v1::RunIdentity& run, const Config& config, int layer,
-                                         const Backend& backend, InitialWeights& initial) {
-  if (!run.has_origin()) return BeginLayer(backend, config, initial, layer);
+// Islands that begin from one set of weights all have those.
+LoadedLayer WithOuterState(const Config& config, std::shared_ptr<LayerState> state) {
+  OuterState outer = config.islands.On() ? OuterState::Begin(state->Weights()) : OuterState();
+  return {std::move(state), std::move(outer)};
+}
+
+LoadedLayer ReadForIsland(const LayerLoader& loader, const Checkpoint& checkpoint, int layer) {
+  const Config& config = loader.config;
+  const Backend& backend = loader.resources.backend;
+  if (!config.islands.On() || checkpoint.GetConfig().islands.count != config.islands.count)
+    return WithOuterState(config, ReadLayer(backend, config, loader.initial, checkpoint, layer));
+  const std::shared_ptr<LayerState> state = MakeFrozenLayer(backend, config, loader.initial, layer);
+  const auto own = checkpoint.OpenFile(IslandFileName(config.model, loader.key.island(), layer));
+  state->Restore(/*with_moments=*/true, FinderIn(*own));
+  return {state, ReadOuterState(checkpoint, layer, state->Shapes(), *own)};
+}
+
+LoadedLayer FirstWeights(const LayerLoader& loader, int layer) {
+  const v1::RunIdentity& run = loader.run;
+  if (!run.has_origin())
+    return WithOuterState(loader.config,
+                          BeginLayer(loader.resources.backend, loader.config, loader.initial, layer));
   try {
-    return ReadLayer(backend, config, initial,
-                     Checkpoint(run.origin().folder(), run.origin().manifest_sha256()), layer);
+    return ReadForIsland(loader, Checkpoint(run.origin().folder(), run.origin().manifest_sha256()), layer);
   } catch (const DamagedCheckpoint& error) {
     throw InputError("{}; the run started from it, so put it back", error.what());
   }
+}
+
+// The rest of a STATE message.
+OuterState OuterStateIn(Packed& tensors) {
+  const auto take = [&](std::size_t index) {
+    return std::make_shared<const std::string>(std::move(tensors.at(index)));
+  };
+  return {take(1), take(2), take(3)};
 }
 
 bool Has(const v1::Holder& holder, int layer) { return std::ranges::contains(holder.layers(), layer); }
@@ -49,7 +76,11 @@ Manifest DescribeModel(const Backend& backend, const Config& config) {
 std::shared_ptr<LayerState> ReadLayer(const Backend& backend, const Config& config, InitialWeights& initial,
                                       const Checkpoint& checkpoint, int layer) {
   std::shared_ptr<LayerState> state = MakeFrozenLayer(backend, config, initial, layer);
-  state->Restore(/*with_moments=*/true, FinderIn(*checkpoint.OpenLayer(layer)));
+  const bool has_islands = checkpoint.GetConfig().islands.On();
+  if (has_islands)
+    state->Restore(/*with_moments=*/true,
+                   FinderIn(*checkpoint.OpenFile(IslandFileName(config.model, 0, layer))));
+  state->Restore(/*with_moments=*/!has_islands, FinderIn(*checkpoint.OpenLayer(layer)));
   return state;
 }
 
@@ -82,9 +113,9 @@ std::shared_ptr<LayerState> LayerLoader::Load(int layer, const v1::LoadInput& lo
     const Checkpoint checkpoint(folder.CheckpointPath(stored.folder()), stored.manifest_sha256());
     if (checkpoint.Step() != weights.version())
       throw InputError("{} is not of step {}", stored.folder(), weights.version());
-    layers.Put(placement, layer, weights, ReadLayer(resources.backend, config, initial, checkpoint, layer));
+    layers.Put(key.placement(), layer, weights, ReadForIsland(*this, checkpoint, layer));
   } else if (load.has_checkpoint()) {
-    layers.Put(placement, layer, weights, FirstWeights(run, config, layer, resources.backend, initial));
+    layers.Put(key.placement(), layer, weights, FirstWeights(*this, layer));
   }
   FaultPoint("load", weights.version());
   if (auto held = layers.Find(layer, weights)) return held;
@@ -96,6 +127,7 @@ void LayerLoader::CatchUp(int layer, std::uint32_t lineage,
                           const google::protobuf::RepeatedPtrField<v1::Holder>& sources, bool follows) const {
   v1::FetchRequest request;
   request.set_training_id(run.training_id());
+  request.set_island(key.island());
   request.set_lineage(lineage);
   request.set_layer(layer);
   request.set_arithmetic(resources.backend.GetDevice().arithmetic);
@@ -111,9 +143,9 @@ void LayerLoader::CatchUp(int layer, std::uint32_t lineage,
   if (!messages)
     throw TransferFailure(address, std::format("it cannot copy {} from {}: {}",
                                                LayerName(config.model, layer), address, messages.error()));
-  for (const auto& [header, tensors] : *messages) {
+  for (auto& [header, tensors] : *messages) {
     if (header.kind() == v1::TensorHeader::UPDATE) {
-      layers.Replay(placement, layer, header.decision(), tensors.front());
+      layers.Replay(key.placement(), layer, header.decision(), tensors.front());
       continue;
     }
     std::shared_ptr<LayerState> state = MakeFrozenLayer(resources.backend, config, initial, layer);
@@ -121,7 +153,8 @@ void LayerLoader::CatchUp(int layer, std::uint32_t lineage,
     v1::WeightsId weights;
     weights.set_lineage(lineage);
     weights.set_version(header.step());
-    layers.Put(placement, layer, weights, std::move(state));
+    layers.Put(key.placement(), layer, weights,
+               {std::move(state), config.islands.On() ? OuterStateIn(tensors) : OuterState()});
   }
 }
 

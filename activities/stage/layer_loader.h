@@ -21,7 +21,7 @@ struct LayerLoader {
   Transport& transport;
   HeldLayers& layers;
   InitialWeights& initial;
-  std::uint32_t placement;
+  v1::StageKey key;
   std::stop_token stop;
 };
 
@@ -29,7 +29,7 @@ struct LayerLoader {
 Manifest DescribeModel(const Backend& backend, const Config& config);
 
 // A layer as a checkpoint has it, and as a run without an origin begins it. Any frozen weights come from
-// `initial`.
+// `initial`. Of a checkpoint of islands, it has the shared weights and the first island's moments.
 std::shared_ptr<LayerState> ReadLayer(const Backend& backend, const Config& config, InitialWeights& initial,
                                       const Checkpoint& checkpoint, int layer);
 std::shared_ptr<LayerState> BeginLayer(const Backend& backend, const Config& config, InitialWeights& initial,

@@ -3,14 +3,20 @@
 #include <ranges>
 
 #include "activities/stage/failures.h"
+#include "activities/stage/islands/outer_files.h"
 
 namespace swarmflow::training {
 
-LayerSnapshot::LayerSnapshot(std::shared_ptr<const LayerState> state, bool in_place)
-    : tensors_(StoredTensors(state->Shapes())),
+LayerSnapshot::LayerSnapshot(std::shared_ptr<const LayerState> state, OuterState outer, bool in_place)
+    : shapes_(state->Shapes()),
+      outer_(std::move(outer)),
+      tensors_(StoredTensors(shapes_)),
       in_place_(in_place),
       state_(std::move(state)),
-      bytes_(state_->InMemory()) {}
+      bytes_(state_->InMemory()) {
+  if (outer_.gradient && !outer_.gradient->empty())
+    tensors_.append_range(TensorsLike(shapes_, kOuterGradient));
+}
 
 void LayerSnapshot::Copy() {
   copy_ = state_->Serialize();
@@ -33,7 +39,7 @@ void LayerSnapshot::Detach() {
 void LayerSnapshot::Stream(const std::function<void(std::string_view)>& write) {
   constexpr std::size_t kPieceBytes = 1 << 20;
   std::string piece;
-  for (std::size_t tensor = 0; tensor < tensors_.size(); ++tensor) {
+  for (std::size_t tensor = 0; tensor < 3 * shapes_.size(); ++tensor) {
     for (std::size_t done = 0;; done += piece.size()) {
       std::unique_lock lock(mutex_);
       // A device's layers come to the host one at a time.
@@ -45,6 +51,7 @@ void LayerSnapshot::Stream(const std::function<void(std::string_view)>& write) {
       write(piece);
     }
   }
+  if (outer_.gradient) write(*outer_.gradient);
 }
 
 }  // namespace swarmflow::training

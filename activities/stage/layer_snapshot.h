@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "activities/backends/backend.h"
+#include "activities/stage/islands/outer_optimizer.h"
 
 namespace swarmflow::training {
 
@@ -11,7 +12,7 @@ namespace swarmflow::training {
 class LayerSnapshot {
  public:
   // With `in_place` there is no room for that copy.
-  LayerSnapshot(std::shared_ptr<const LayerState> state, bool in_place);
+  LayerSnapshot(std::shared_ptr<const LayerState> state, OuterState outer, bool in_place);
 
   // Call it before the layer changes. It does not wait for the store.
   void Detach();
@@ -21,10 +22,15 @@ class LayerSnapshot {
   // Hands `write` those bytes, in pieces. Throws if the layer has changed, and there was no room to copy it.
   void Stream(const std::function<void(std::string_view)>& write);
 
+  [[nodiscard]] const std::vector<ParameterShape>& Shapes() const { return shapes_; }
+  [[nodiscard]] const OuterState& Outer() const { return outer_; }
+
  private:
   void Copy();
 
-  const std::vector<TensorView> tensors_;
+  const std::vector<ParameterShape> shapes_;
+  const OuterState outer_;
+  std::vector<TensorView> tensors_;
   const bool in_place_;
   std::mutex mutex_;
   std::shared_ptr<const LayerState> state_;  // Null once it has been copied or given up.

@@ -42,6 +42,13 @@ void CheckFiles(const Config& config, const v1::RunIdentity& run) {
 
 }  // namespace
 
+std::shared_ptr<HostedRun> StageHost::Find(const auto& named) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = runs_.find({named.training_id(), named.island()}); found != runs_.end())
+    return found->second.run;
+  throw StageFailure(kNotHeld, "it holds none of the run's layers");
+}
+
 StageHost::StageHost(ClientOptions client, WorkerResources resources, Address& listen,
                      const Credentials& credentials)
     : client_(Impatient(std::move(client))),
@@ -49,7 +56,7 @@ StageHost::StageHost(ClientOptions client, WorkerResources resources, Address& l
       instance_(std::format("{:016x}", SystemRandom())) {
   const auto receive = [this](TensorMessage message) -> std::string {
     try {
-      const auto runner = Find(message.header.training_id())->Runner(message.header.placement());
+      const auto runner = Find(message.header)->Runner(message.header.placement());
       return runner->Receive(std::move(message));
     } catch (const FailureError& error) {
       return error.GetFailure().message;
@@ -57,9 +64,8 @@ StageHost::StageHost(ClientOptions client, WorkerResources resources, Address& l
   };
   const auto fetch = [this](const v1::FetchRequest& request) -> std::optional<std::vector<TensorMessage>> {
     try {
-      return Find(request.training_id())
-          ->Layers()
-          .Fetch(request, request.arithmetic() == resources_.backend.GetDevice().arithmetic);
+      return Find(request)->Layers().Fetch(request,
+                                           request.arithmetic() == resources_.backend.GetDevice().arithmetic);
     } catch (const std::exception&) {
       return std::nullopt;
     }
@@ -78,6 +84,7 @@ void StageHost::Serve(Registry& registry) {
   ServeJoining(registry);
   ServePlacing(registry);
   ServeSteps(registry);
+  ServeIslands(registry);
 }
 
 void StageHost::ServeJoining(Registry& registry) {
@@ -106,6 +113,12 @@ void StageHost::ServeJoining(Registry& registry) {
           result.set_error(instance ? "another worker answers there" : ValidUtf8(instance.error()));
         return result;
       });
+  RegisterClassified(registry, resources_.backend, kMeasureLink,
+                     [this](ActivityContext& /*context*/, const v1::StageWorker& other) {
+                       const auto speed = transport_->Measure(other.address());
+                       if (!speed) throw TransferFailure(other.address(), ValidUtf8(speed.error()));
+                       return *speed;
+                     });
   registry.Register(kLogNotice, [](ActivityContext& /*context*/, const v1::Notice& notice) {
     Log().warn("{}", notice.text());
   });
@@ -114,35 +127,34 @@ void StageHost::ServeJoining(Registry& registry) {
 void StageHost::ServePlacing(Registry& registry) {
   RegisterClassified(registry, resources_.backend, kListHeldLayers,
                      [this](ActivityContext& /*context*/, const v1::ListHeldLayersInput& input) {
-                       v1::ListHeldLayersResult result;
-                       for (const std::uint32_t layer : Open(input.run())->ListHeldLayers(input))
-                         result.add_layers(layer);
+                       v1::ListHeldLayersResult result =
+                           Open(input.run(), input.key().island())->ListHeldLayers(input);
                        ReportMemory(result, MemoryFor(input.run().training_id()));
                        result.set_leaving(leaving_);
                        return result;
                      });
   RegisterClassified(registry, resources_.backend, kFollow,
                      [this](ActivityContext& context, const v1::FollowInput& input) {
-                       Open(input.run())->Follow(input, context.StopToken());
+                       Open(input.run(), input.key().island())->Follow(input, context.StopToken());
                      });
   RegisterClassified(registry, resources_.backend, kLoad,
                      [this](ActivityContext& context, const v1::LoadInput& input) {
-                       const std::shared_ptr<HostedRun> run = Open(input.run());
-                       Reserve(input.run().training_id(), {input.memory_bytes(), input.host_memory_bytes()});
+                       const std::shared_ptr<HostedRun> run = Open(input.run(), input.key().island());
+                       Reserve(input.key(), {input.memory_bytes(), input.host_memory_bytes()});
                        run->Load(input, context.StopToken());
                      });
   RegisterClassified(registry, resources_.backend, kRelease,
                      [this](ActivityContext& /*context*/, const v1::StageKey& key) {
-                       Find(key.training_id())->Release(key.placement());
-                       Reserve(key.training_id(), {});
+                       Find(key)->Release(key.placement());
+                       Reserve(key, {});
                      });
   RegisterClassified(registry, resources_.backend, kSnapshot,
                      [this](ActivityContext& context, const v1::SnapshotInput& input) {
-                       return Find(input.key().training_id())->Snapshot(input, context.StopToken());
+                       return Find(input.key())->Snapshot(input, context.StopToken());
                      });
   RegisterClassified(registry, resources_.backend, kSave,
                      [this](ActivityContext& /*context*/, const v1::SaveInput& input) {
-                       return Find(input.training_id())->Save(input.folder());
+                       return Find(input)->Save(input.folder());
                      });
 }
 
@@ -150,12 +162,10 @@ void StageHost::ServeSteps(Registry& registry) {
   using Kind = StageRunner::Kind;
   using Key = StageRunner::JobKey;
   const auto serve = [&]<class R, class Input>(Activity<R(Input)> activity, auto key_of) {
-    registry.RegisterAsync(Untyped(activity),
-                           [this, key_of](StageRunner::Attempt attempt, const Input& input) {
-                             Find(input.key().training_id())
-                                 ->Runner(input.key().placement())
-                                 ->Admit(key_of(input), input, std::move(attempt));
-                           });
+    registry.RegisterAsync(
+        Untyped(activity), [this, key_of](StageRunner::Attempt attempt, const Input& input) {
+          Find(input.key())->Runner(input.key().placement())->Admit(key_of(input), input, std::move(attempt));
+        });
   };
   serve(kForward, [](const auto& pass) { return Key{pass.step(), Kind::kForward, pass.microbatch()}; });
   serve(kBackward, [](const auto& pass) { return Key{pass.step(), Kind::kBackward, pass.microbatch()}; });
@@ -163,8 +173,22 @@ void StageHost::ServeSteps(Registry& registry) {
   serve(kUpdate, [](const auto& input) { return Key{input.decision().step(), Kind::kUpdate}; });
   serve(kEvaluate, [](const auto& input) { return Key{input.step(), Kind::kEvaluate, input.first_batch()}; });
   registry.Register(kInspect, [this](ActivityContext& /*context*/, const v1::StageKey& key) {
-    return Find(key.training_id())->Runner(key.placement())->Inspect();
+    return Find(key)->Runner(key.placement())->Inspect();
   });
+  registry.Register(kHalt, [this](ActivityContext& /*context*/, const v1::HaltInput& input) {
+    return Find(input.key())->Runner(input.key().placement())->Halt(input.step());
+  });
+}
+
+void StageHost::ServeIslands(Registry& registry) {
+  RegisterClassified(registry, resources_.backend, kPublish,
+                     [this](ActivityContext& context, const v1::OuterGradientInput& input) {
+                       Find(input.key())->Exchange(input, context.StopToken()).Publish();
+                     });
+  RegisterClassified(registry, resources_.backend, kCollect,
+                     [this](ActivityContext& context, const v1::OuterGradientInput& input) {
+                       return Find(input.key())->Exchange(input, context.StopToken()).Collect();
+                     });
 }
 
 std::string StageHost::ArithmeticFor(const v1::RunIdentity& run, const Config& config) {
@@ -179,28 +203,23 @@ std::string StageHost::ArithmeticFor(const v1::RunIdentity& run, const Config& c
   return kinds_.at(run.training_id());
 }
 
-std::shared_ptr<HostedRun> StageHost::Open(const v1::RunIdentity& run) {
+std::shared_ptr<HostedRun> StageHost::Open(const v1::RunIdentity& run, std::uint32_t island) {
+  const RunKey key{run.training_id(), island};
   const std::scoped_lock lock(mutex_);
-  if (!runs_.contains(run.training_id()))
-    runs_.emplace(run.training_id(), ReservedRun{std::make_shared<HostedRun>(run, resources_, *transport_)});
-  return runs_.at(run.training_id()).run;
+  if (!runs_.contains(key))
+    runs_.emplace(key, ReservedRun{std::make_shared<HostedRun>(run, island, resources_, *transport_)});
+  return runs_.at(key).run;
 }
 
-std::shared_ptr<HostedRun> StageHost::Find(const std::string& training_id) {
-  const std::scoped_lock lock(mutex_);
-  if (const auto found = runs_.find(training_id); found != runs_.end()) return found->second.run;
-  throw StageFailure(kNotHeld, "it holds none of the run's layers");
-}
-
-std::map<std::string, StageHost::ReservedRun> StageHost::Runs() {
+std::map<StageHost::RunKey, StageHost::ReservedRun> StageHost::Runs() {
   const std::scoped_lock lock(mutex_);
   return runs_;
 }
 
 Memory StageHost::MemoryFor(const std::string& training_id) {
   Memory free = resources_.memory;
-  for (const auto& [id, reserved] : Runs()) {
-    if (id == training_id) continue;
+  for (const auto& [key, reserved] : Runs()) {
+    if (key.first == training_id) continue;
     free.bytes -= std::min(reserved.memory.bytes, free.bytes);
     free.host_bytes -= std::min(reserved.memory.host_bytes, free.host_bytes);
   }
@@ -208,28 +227,29 @@ Memory StageHost::MemoryFor(const std::string& training_id) {
 }
 
 // This holds the lock, so that HandOver either sees the reservation or prevents it.
-void StageHost::Reserve(const std::string& training_id, Memory memory) {
+void StageHost::Reserve(const v1::StageKey& key, Memory memory) {
   const std::scoped_lock lock(mutex_);
   if (memory.bytes > 0 && leaving_) throw StageFailure(kWorkerLeaving, "it is leaving");
-  if (const Memory free = MemoryFor(training_id);
+  if (const Memory free = MemoryFor(key.training_id());
       memory.bytes > free.bytes || memory.host_bytes > free.host_bytes)
     throw StageFailure(kNotHeld, "another run has just taken its memory");
-  if (const auto found = runs_.find(training_id); found != runs_.end()) found->second.memory = memory;
+  if (const auto found = runs_.find({key.training_id(), key.island()}); found != runs_.end())
+    found->second.memory = memory;
 }
 
-void StageHost::Drop(const std::string& training_id) {
+void StageHost::Drop(const RunKey& key) {
   decltype(runs_)::node_type dropped;  // Destroyed after the lock is released.
   const std::scoped_lock lock(mutex_);
-  dropped = runs_.extract(training_id);
+  dropped = runs_.extract(key);
 }
 
 void StageHost::DropEndedRuns() {
-  for (const auto& [id, reserved] : Runs()) {
+  for (const auto& [key, reserved] : Runs()) {
     try {
       const RunDescription run = client_.Describe(reserved.run->Identity().workflow_id());
-      if (run.status != RunStatus::kRunning || run.first_run_id != id) Drop(id);
+      if (run.status != RunStatus::kRunning || run.first_run_id != key.first) Drop(key);
     } catch (const RpcError& error) {
-      if (error.GetCode() == RpcError::Code::kNotFound) Drop(id);
+      if (error.GetCode() == RpcError::Code::kNotFound) Drop(key);
     }
   }
 }
@@ -239,15 +259,15 @@ void StageHost::HandOver(Duration patience) {
   std::set<std::string> told;
   for (const TimePoint deadline = WallClock() + patience; WallClock() < deadline;
        std::this_thread::sleep_for(Duration(20))) {
-    std::map<std::string, ReservedRun> waiting = Runs();
+    std::map<RunKey, ReservedRun> waiting = Runs();
     std::erase_if(waiting, [](const auto& entry) { return entry.second.memory.bytes == 0; });
     if (waiting.empty()) return;
-    for (const auto& [id, reserved] : waiting) {
-      if (told.contains(id)) continue;
+    for (const auto& [key, reserved] : waiting) {
+      if (told.contains(key.first)) continue;
       try {
         DropEndedRuns();
         client_.Send(reserved.run->Identity().workflow_id(), kLeaving, instance_);
-        told.insert(id);
+        told.insert(key.first);
         Log().info("handing over the layers of run {}", reserved.run->Identity().workflow_id());
       } catch (const RpcError& error) {
         Log().debug("cannot tell a run that this worker is leaving: {}", error.what());

@@ -26,6 +26,7 @@ class StageHost {
   [[nodiscard]] const std::string& Instance() const { return instance_; }
 
  private:
+  using RunKey = std::pair<std::string, std::uint32_t>;  // The training id and the island.
   struct ReservedRun {
     std::shared_ptr<HostedRun> run;
     Memory memory;
@@ -34,16 +35,17 @@ class StageHost {
   void ServeJoining(Registry& registry);
   void ServePlacing(Registry& registry);
   void ServeSteps(Registry& registry);
+  void ServeIslands(Registry& registry);
   // As the backend gives it. A worker is checked often, and a probe is dear.
   std::string ArithmeticFor(const v1::RunIdentity& run, const Config& config);
 
-  std::shared_ptr<HostedRun> Open(const v1::RunIdentity& run);
-  // Throws a kNotHeld failure if it is not here.
-  std::shared_ptr<HostedRun> Find(const std::string& training_id);
-  std::map<std::string, ReservedRun> Runs();
+  std::shared_ptr<HostedRun> Open(const v1::RunIdentity& run, std::uint32_t island);
+  // `named` has a training id and an island. Throws a kNotHeld failure if that is not here.
+  std::shared_ptr<HostedRun> Find(const auto& named);
+  std::map<RunKey, ReservedRun> Runs();
   Memory MemoryFor(const std::string& training_id);
-  void Reserve(const std::string& training_id, Memory memory);
-  void Drop(const std::string& training_id);
+  void Reserve(const v1::StageKey& key, Memory memory);
+  void Drop(const RunKey& key);
   void DropEndedRuns();
 
   const Client client_;
@@ -52,7 +54,7 @@ class StageHost {
   std::map<std::string, std::string> kinds_;  // By run.
   const std::string instance_;
   std::recursive_mutex mutex_;
-  std::map<std::string, ReservedRun> runs_;
+  std::map<RunKey, ReservedRun> runs_;
   std::atomic<bool> leaving_ = false;
   std::unique_ptr<Transport> transport_;
   std::jthread cleaner_;

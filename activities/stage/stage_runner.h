@@ -33,7 +33,7 @@ class StageRunner {
     auto operator<=>(const JobKey&) const = default;
   };
 
-  StageRunner(const v1::LoadInput& load, const Config& config, const Backend& backend,
+  StageRunner(const v1::LoadInput& load, Config config, const Backend& backend,
               std::unique_ptr<StageWork> work, Transport& transport);
 
   // Each thread shares the runner until it has been abandoned. Nobody waits for a thread, since it may be
@@ -45,6 +45,10 @@ class StageRunner {
   std::string Receive(TensorMessage message);
   // Fails every job, now and later, with `error`.
   void Abandon(const std::exception_ptr& error);
+  // The activity that stage.proto describes.
+  v1::HaltResult Halt(std::int64_t step);
+  // For a runner that has been abandoned. There is no result if that came in the middle of a lane.
+  std::optional<FinishedLanes> TakeFinishedLanes();
 
   [[nodiscard]] v1::Inspection Inspect();
 
@@ -67,12 +71,12 @@ class StageRunner {
     JobKey key;
     std::uint32_t number = 0;
     Request request;
-    std::vector<TensorMessage> inputs;
+    Packed input;
     std::shared_ptr<const TensorMessage> tied_weight;
   };
 
   struct Outcome {
-    StageWork::Outbox outbox;
+    Outbox outbox;
     std::optional<v1::StepSummary> summary;
     std::optional<double> loss_sum;
   };
@@ -85,35 +89,45 @@ class StageRunner {
     Stopwatch watch;
   };
 
-  // The step, the kind, the index and the first lane.
-  using MessageKey = std::tuple<std::int64_t, int, std::uint32_t, std::uint32_t>;
+  // The step, the kind and the index.
+  using MessageKey = std::tuple<std::int64_t, int, std::uint32_t>;
 
-  [[nodiscard]] bool Defers(const JobKey& key) const {
-    return key.kind == Kind::kBackward && key.index + load_.deferrals() >= end_microbatch_;
-  }
+  [[nodiscard]] bool Defers(const JobKey& key, const Request& request) const;
+  void Connect(Transport& transport);
+  void AdoptShare(const JobKey& key, const Request& request);
+  void SetLanes(std::vector<std::uint32_t> lanes);
+  [[nodiscard]] std::size_t LanesBegun() const;
   void Run();
   std::optional<Turn> NextTurn();
   std::optional<Turn> TakeIfReady(Kind kind, std::uint32_t index);
-  [[nodiscard]] std::optional<std::vector<MessageKey>> InputsIfHere(const JobKey& key, const Job& job) const;
+  // The message that the job's next turn waits for, if any.
+  [[nodiscard]] std::optional<MessageKey> InputOf(const JobKey& key, const Job& job) const;
   Outcome Compute(Turn& turn);
   void Record(const Turn& turn, Outcome outcome, double seconds);
   void NotePass(const JobKey& key, double seconds);
-  void Send(const JobKey& key, StageWork::Outgoing outgoing);
+  void Send(const JobKey& key, Outgoing outgoing);
+  void SendSlices(Outbox outbox);
+  void OnLinkFailed(const std::string& address, const std::string& error);
   void BeginStep(std::int64_t version);
-  static void CompleteIfDone(Job& job);
+  void CompleteIfDone(const JobKey& key);
   void AbandonLocked(const std::exception_ptr& error);
   void AbandonIfCanceled();
 
   const v1::LoadInput load_;
   const Config config_;
   const Backend& backend_;
-  const std::uint32_t first_microbatch_;
-  const std::uint32_t end_microbatch_;
+
   const std::unique_ptr<StageWork> work_;
 
   std::mutex mutex_;
   std::condition_variable wake_;
   std::exception_ptr abandoned_;
+  // A link to another pipeline has failed. That fails the summaries, and leaves the passes to go on.
+  std::exception_ptr exchange_failure_;
+  bool halted_ = false;
+  bool has_share_ = false;
+  bool in_doubt_ = false;  // A turn has failed, or has ended without being recorded.
+  int unsent_slices_ = 0;
   std::map<JobKey, Job> jobs_;
   std::map<MessageKey, TensorMessage> messages_;
   std::list<Busy> busy_;
@@ -121,13 +135,17 @@ class StageRunner {
 
   // Of the current step.
   std::int64_t version_ = 0;
-  std::uint32_t next_forward_ = 0;
-  std::uint32_t gone_backward_ = 0;
-  std::uint32_t summed_ = 0;
+  std::vector<std::uint32_t> lanes_;
+  std::vector<std::uint32_t> microbatches_;
+  // How many of those may go forward, and how many have reached each point.
+  std::size_t allowed_ = 0;
+  std::size_t gone_forward_ = 0;
+  std::size_t gone_backward_ = 0;
+  std::size_t summed_ = 0;
   std::set<std::uint32_t> awaiting_backward_;
   std::set<std::uint32_t> deferred_;
   bool summarized_ = false;
-  std::shared_ptr<const TensorMessage> tied_weight_;
+  std::array<std::shared_ptr<const TensorMessage>, 2> tied_weights_;  // By index.
   v1::StepSummary timing_;
 
   std::map<std::string, std::unique_ptr<Peer>> peers_;  // Last, because they call back until destroyed.

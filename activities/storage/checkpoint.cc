@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_join.h>
 
+#include <future>
+#include <ranges>
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
 #include "common/json.h"
@@ -16,6 +18,23 @@ constexpr int kManifestFormat = 1;
 
 fs::path LayerPath(const fs::path& folder, const std::string& layer) {
   return folder / (layer + ".safetensors");
+}
+
+void ExpectVisible(const fs::path& folder, const google::protobuf::RepeatedPtrField<v1::LayerFile>& files) {
+  const auto check = [&](const v1::LayerFile& file) {
+    const fs::path path = LayerPath(folder, file.layer());
+    if (StoreOf(path).SizeOf(path) != file.size())
+      throw InputError("{} was written, but is not to be seen here; all workers must share checkpoint.dir",
+                       path.string());
+  };
+  // Each takes a round trip to the store, which may be far.
+  constexpr int kAtOnce = 16;
+  for (const auto some : files | std::views::chunk(kAtOnce)) {
+    std::vector<std::future<void>> checks;
+    for (const v1::LayerFile& file : some)
+      checks.push_back(std::async(std::launch::async, check, std::cref(file)));
+    for (std::future<void>& each : checks) each.get();
+  }
 }
 
 // Runs `read`, and treats a missing file as a damaged checkpoint. Any other I/O error is not
@@ -39,6 +58,14 @@ auto ReadOrThrowDamaged(const fs::path& folder, Read read) {
 }
 
 }  // namespace
+
+std::string MomentumFileName(const ModelConfig& model, int layer) {
+  return "momentum." + LayerName(model, layer);
+}
+
+std::string IslandFileName(const ModelConfig& model, std::uint32_t island, int layer) {
+  return std::format("island-{}.{}", island, LayerName(model, layer));
+}
 
 v1::LayerFile WriteLayerFile(
     const fs::path& folder, const std::string& layer,
@@ -66,14 +93,9 @@ std::string WriteManifest(const fs::path& folder, const v1::CommitCheckpointInpu
   if (manifest["config"].contains("lora")) manifest["base"] = FingerprintToJson(commit.run().init_weights());
   if (commit.run().tokens().rows() > 0) manifest["first_epoch_step"] = commit.run().first_epoch_step();
   if (commit.provisional()) manifest["provisional"] = true;
-  for (const v1::LayerFile& file : commit.files()) {
-    const fs::path path = LayerPath(folder, file.layer());
-    if (StoreOf(path).SizeOf(path) != file.size()) {
-      throw InputError("{} was written, but is not to be seen here; all workers must share checkpoint.dir",
-                       path.string());
-    }
+  ExpectVisible(folder, commit.files());
+  for (const v1::LayerFile& file : commit.files())
     manifest["layers"][file.layer()] = {{"size", file.size()}, {"sha256", file.sha256()}};
-  }
   const std::string text = manifest.dump(2) + '\n';
   WriteStored(folder / "manifest.json", text);
   return Sha256::Of(text);
@@ -107,7 +129,14 @@ Checkpoint::Checkpoint(fs::path folder, const std::string& manifest_sha256) : fo
       return;
     }
     for (int layer = 0; layer < LayerCount(config_.model); ++layer) {
-      digests_.push_back(manifest.at("layers").at(LayerName(config_.model, layer)).at("sha256"));
+      const auto expect = [&](const std::string& name) {
+        digests_[name] = manifest.at("layers").at(name).at("sha256");
+      };
+      expect(LayerName(config_.model, layer));
+      if (!config_.islands.On()) continue;
+      expect(MomentumFileName(config_.model, layer));
+      for (std::uint32_t island = 0; island < config_.islands.count; ++island)
+        expect(IslandFileName(config_.model, island, layer));
     }
   });
   if (!unknown.empty())
@@ -117,23 +146,30 @@ Checkpoint::Checkpoint(fs::path folder, const std::string& manifest_sha256) : fo
 
 fs::path Checkpoint::PathOf(int layer) const { return LayerPath(folder_, LayerName(config_.model, layer)); }
 
-void Checkpoint::ExpectDigest(int layer, const std::string& sha256) const {
-  if (sha256 != digests_.at(layer))
-    throw InputError("{} does not match its checksum", PathOf(layer).string());
+void Checkpoint::ExpectDigest(const std::string& name, const std::string& sha256) const {
+  if (sha256 != digests_.at(name))
+    throw InputError("{} does not match its checksum", LayerPath(folder_, name).string());
 }
 
 std::unique_ptr<SafetensorsFile> Checkpoint::OpenLayer(int layer) const {
+  return OpenFile(LayerName(config_.model, layer));
+}
+
+std::unique_ptr<SafetensorsFile> Checkpoint::OpenFile(const std::string& name) const {
   return ReadOrThrowDamaged(folder_, [&] {
-    auto file = std::make_unique<SafetensorsFile>(PathOf(layer));
-    ExpectDigest(layer, Sha256::Of(file->Bytes()));
+    auto file = std::make_unique<SafetensorsFile>(LayerPath(folder_, name));
+    ExpectDigest(name, Sha256::Of(file->Bytes()));
     return file;
   });
 }
 
 void Checkpoint::Verify() const {
-  for (int layer = 0; layer < LayerCount(config_.model); ++layer)
-    ReadOrThrowDamaged(folder_,
-                       [&] { ExpectDigest(layer, Sha256::Of(*StoreOf(folder_).OpenRanges(PathOf(layer)))); });
+  for (const auto& entry : digests_) {
+    const std::string& name = entry.first;
+    ReadOrThrowDamaged(folder_, [&] {
+      ExpectDigest(name, Sha256::Of(*StoreOf(folder_).OpenRanges(LayerPath(folder_, name))));
+    });
+  }
 }
 
 std::string Checkpoint::Export(const std::function<void(std::string_view)>& write) const {
@@ -166,7 +202,7 @@ std::string Checkpoint::Export(const std::function<void(std::string_view)>& writ
       }
       at += std::ssize(piece);
     });
-    ReadOrThrowDamaged(folder_, [&] { ExpectDigest(layer, whole.Finish()); });
+    ReadOrThrowDamaged(folder_, [&] { ExpectDigest(LayerName(config_.model, layer), whole.Finish()); });
   }
   return exported.Finish();
 }
@@ -200,6 +236,16 @@ void ExpectSameModel(const Checkpoint& checkpoint, const Config& config) {
                      checkpoint.Folder().string(), absl::StrJoin(differences, ", "));
 }
 
+void ExpectStepsToAverage(const Checkpoint& origin, const Config& config) {
+  // A checkpoint from just before this very end has the outer gradients for it.
+  const bool ends_alike =
+      origin.GetConfig().steps == config.steps && origin.GetConfig().islands.count == config.islands.count;
+  if (config.islands.On() && origin.Step() + 1 == config.steps && !ends_alike)
+    throw InputError(
+        "{} is of step {}, and islands need two more steps to be averaged; go on to step {} at least",
+        origin.Folder().string(), origin.Step(), config.steps + 1);
+}
+
 Checkpoint OpenOrigin(const fs::path& folder, const Config& config) {
   try {
     Checkpoint origin(folder);
@@ -207,6 +253,7 @@ Checkpoint OpenOrigin(const fs::path& folder, const Config& config) {
     if (config.epochs == 0 && origin.Step() >= config.steps)
       throw InputError("{} is of step {}, and steps is {}; raise it with --set steps=N", folder.string(),
                        origin.Step(), config.steps);
+    if (config.epochs == 0) ExpectStepsToAverage(origin, config);
     return origin;
   } catch (const DamagedCheckpoint& error) {
     throw InputError("{}; start from another", error.what());

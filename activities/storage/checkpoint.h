@@ -6,12 +6,18 @@
 #include <memory>
 #include <optional>
 
+#include <map>
 #include "activities/storage/safetensors.h"
 #include "swarmflow/v1/stage.pb.h"
 #include "training_sdk/manifest.h"
 #include "training_sdk/model_layout.h"
 
 namespace swarmflow::training {
+
+// With islands, a layer's file has only the shared weights. Their momentum has a file too, and so has each
+// island's copy of the layer.
+std::string MomentumFileName(const ModelConfig& model, int layer);
+std::string IslandFileName(const ModelConfig& model, std::uint32_t island, int layer);
 
 // Writes and syncs one layer's weights and moments. `produce` hands its argument the bytes of a safetensors
 // file.
@@ -45,6 +51,7 @@ class Checkpoint {
 
   // Checks the file's digest first.
   [[nodiscard]] std::unique_ptr<SafetensorsFile> OpenLayer(int layer) const;
+  [[nodiscard]] std::unique_ptr<SafetensorsFile> OpenFile(const std::string& name) const;
 
   // Checks every file's digest. Verify and Export hold a few MiB at a time, however large the model is.
   void Verify() const;
@@ -56,7 +63,7 @@ class Checkpoint {
 
  private:
   [[nodiscard]] fs::path PathOf(int layer) const;
-  void ExpectDigest(int layer, const std::string& sha256) const;
+  void ExpectDigest(const std::string& name, const std::string& sha256) const;
 
   fs::path folder_;
   std::int64_t step_ = 0;
@@ -67,11 +74,14 @@ class Checkpoint {
   v1::Fingerprint base_;
   std::optional<std::int64_t> first_epoch_step_;
   bool provisional_ = false;
-  std::vector<std::string> digests_;  // By layer.
+  std::map<std::string, std::string> digests_;  // By the file's name.
 };
 
 // Refuses a configuration that the checkpoint's weights do not fit. Throws InputError.
 void ExpectSameModel(const Checkpoint& checkpoint, const Config& config);
+
+// Refuses a run of islands that would end one step after this checkpoint. Throws InputError.
+void ExpectStepsToAverage(const Checkpoint& origin, const Config& config);
 
 // Checks that a run with `config` can go on from this checkpoint. Throws InputError.
 Checkpoint OpenOrigin(const fs::path& folder, const Config& config);

@@ -176,6 +176,23 @@ std::vector<std::int64_t> RunFolder::LogParts() const {
   return parts;
 }
 
+fs::path RunFolder::OuterGradientFolder(const v1::RunIdentity& run, const v1::OuterGradientId& id) const {
+  // The names of one run sort by lineage and then by step.
+  return path_ / "outer" /
+         std::format("{}-{:010}-{:010}", Sha256::Of(run.training_id()).substr(0, 16), id.lineage(),
+                     id.step());
+}
+
+void RunFolder::DeleteOuterGradientsBefore(const v1::RunIdentity& run,
+                                           const v1::OuterGradientId& oldest) const {
+  const fs::path first = OuterGradientFolder(run, oldest);
+  const std::string first_name = first.filename();
+  for (const std::string& name : StoreOf(path_).List(first.parent_path())) {
+    if (name < first_name || !name.starts_with(first_name.substr(0, first_name.find('-'))))
+      StoreOf(path_).Delete(first.parent_path() / name);
+  }
+}
+
 void RunFolder::Delete(const std::string& folder) const {
   // The manifest goes first, so that what a crash leaves does not count as a checkpoint.
   const fs::path path = CheckpointPath(folder);

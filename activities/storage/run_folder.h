@@ -23,6 +23,7 @@ using OwnerLookup = std::function<OwnerState(const v1::RunIdentity& owner)>;
 //   step-00000050-p1/        a checkpoint, named by step and placement
 //   log/00000001.jsonl       the losses and events, in numbered parts that are never changed or pruned
 //   tensorboard/             the same steps, as event files
+//   outer/                   the islands' outer gradients since the newest checkpoint
 //   run-inputs/              its own copies of its tokenizer, its data and converted weights
 //
 // Its methods throw InputError or std::system_error.
@@ -60,6 +61,10 @@ class RunFolder {
   [[nodiscard]] std::string ReadLog(std::int64_t part) const;
 
   void Delete(const std::string& folder) const;
+
+  [[nodiscard]] fs::path OuterGradientFolder(const v1::RunIdentity& run, const v1::OuterGradientId& id) const;
+  // Deletes those of earlier lineages and steps, and any that another run has left.
+  void DeleteOuterGradientsBefore(const v1::RunIdentity& run, const v1::OuterGradientId& oldest) const;
 
  private:
   [[nodiscard]] fs::path LogPath(std::int64_t part) const;

@@ -1,120 +1,19 @@
-#include <condition_variable>
-#include <deque>
 #include <format>
-#include <thread>
 
+#include "activities/transport/chunks.h"
+#include "activities/transport/grpc_peer.h"
 #include "activities/transport/transport.h"
+#include "common/metrics.h"
 #include "common/net/rpc.h"
 #include "swarmflow/v1/tensor.grpc.pb.h"
 
 namespace swarmflow::training {
 namespace {
 
-constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
-constexpr std::uint64_t kMaxTensorBytes = std::uint64_t{16} << 30;
-constexpr int kMaxTensorsInMessage = 8;
-// A connection that broke once is worth a second try; a dead peer is the workflow's to deal with.
-constexpr int kSendAttempts = 2;
 constexpr std::chrono::seconds kPingPatience{3};
-
-bool WriteMessage(auto& stream, const TensorMessage& message) {
-  v1::TensorChunk chunk;
-  *chunk.mutable_header() = message.header;
-  for (const std::string& tensor : message.tensors) chunk.mutable_header()->add_sizes(tensor.size());
-  for (const std::string_view tensor : message.tensors) {
-    // An empty tensor, such as a frozen layer's state, has a chunk too.
-    for (std::size_t offset = 0; offset == 0 || offset < tensor.size(); offset += kChunkBytes) {
-      chunk.set_data(tensor.substr(offset, kChunkBytes));
-      if (!stream.Write(chunk)) return false;
-      chunk.clear_header();
-    }
-  }
-  return true;
-}
-
-// `chunk` is the message's first.
-bool ReadMessage(auto& stream, v1::TensorChunk& chunk, TensorMessage& message) {
-  message.header = chunk.header();
-  if (message.header.sizes().empty() || message.header.sizes_size() > kMaxTensorsInMessage) return false;
-  for (const std::uint64_t size : message.header.sizes()) {
-    if (size > kMaxTensorBytes || (!message.tensors.empty() && !stream.Read(&chunk))) return false;
-    std::string& tensor = message.tensors.emplace_back(std::move(*chunk.mutable_data()));
-    tensor.reserve(size);
-    while (tensor.size() < size && stream.Read(&chunk)) tensor += chunk.data();
-    if (tensor.size() != size) return false;
-  }
-  return true;
-}
-
-class GrpcPeer final : public Peer {
- public:
-  GrpcPeer(Address address, const Credentials& credentials)
-      : address_(std::move(address)),
-        credentials_(credentials),
-        thread_([this](const std::stop_token& stop) { Run(stop); }) {}
-
-  void Send(TensorMessage message, Sent sent) override {
-    {
-      const std::scoped_lock lock(mutex_);
-      queue_.push_back({std::move(message), std::move(sent)});
-    }
-    wake_.notify_one();
-  }
-
- private:
-  struct Outgoing {
-    TensorMessage message;
-    Sent sent;
-  };
-
-  using Stream = grpc::ClientReaderWriter<v1::TensorChunk, v1::Receipt>;
-
-  void Run(const std::stop_token& stop) {
-    for (int failures = 0; !stop.stop_requested();) {
-      Outgoing* next = WaitForMessage(stop);
-      if (next == nullptr) return;
-      grpc::ClientContext context;
-      const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
-      const auto stub = v1::Tensors::NewStub(OpenChannel(address_, credentials_));
-      const std::unique_ptr<Stream> stream = stub->Deliver(&context);
-      for (v1::Receipt receipt;
-           next != nullptr && WriteMessage(*stream, next->message) && stream->Read(&receipt);
-           next = WaitForMessage(stop)) {
-        failures = 0;
-        Retire(receipt.refusal().empty()
-                   ? ""
-                   : std::format("{} refused a tensor: {}", address_.ToString(), receipt.refusal()));
-      }
-      context.TryCancel();
-      std::ignore = stream->Finish();
-      if (stop.stop_requested() || ++failures < kSendAttempts) continue;
-      failures = 0;
-      Retire(std::format("the stage at {} cannot be reached", address_.ToString()));
-    }
-  }
-
-  // The first in the queue stays there, and in place, until it is retired.
-  Outgoing* WaitForMessage(const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, stop, [this] { return !queue_.empty(); });
-    return stop.stop_requested() ? nullptr : &queue_.front();
-  }
-
-  void Retire(const std::string& error) {
-    std::unique_lock lock(mutex_);
-    const Outgoing done = std::move(queue_.front());
-    queue_.pop_front();
-    lock.unlock();
-    done.sent(error);
-  }
-
-  const Address address_;
-  const Credentials& credentials_;
-  std::mutex mutex_;
-  std::condition_variable_any wake_;
-  std::deque<Outgoing> queue_;
-  std::jthread thread_;
-};
+// A link is measured with ever more padding, up to this much or until it takes this long.
+constexpr std::size_t kMaxPaddingBytes = std::size_t{4} << 20;
+constexpr double kLongEnoughSeconds = 0.05;
 
 class TensorService final : public v1::Tensors::Service {
  public:
@@ -143,9 +42,11 @@ class TensorService final : public v1::Tensors::Service {
     return sent ? grpc::Status::OK : grpc::Status::CANCELLED;
   }
 
-  grpc::Status Ping(grpc::ServerContext* /*context*/, const v1::PingRequest* /*request*/,
+  grpc::Status Ping(grpc::ServerContext* /*context*/, const v1::PingRequest* request,
                     v1::PingResponse* response) override {
     response->set_instance(handlers_.instance);
+    response->mutable_padding()->resize(
+        std::min<std::size_t>(request->reply_padding_bytes(), kMaxPaddingBytes));
     return grpc::Status::OK;
   }
 
@@ -164,8 +65,8 @@ class GrpcTransport final : public Transport {
                 : credentials_.trusts_any_account ? Callers::kAnyone
                                                   : Callers::kOwnAccount) {}
 
-  std::unique_ptr<Peer> Connect(const std::string& address) override {
-    return std::make_unique<GrpcPeer>(Address::Parse(address), credentials_);
+  std::unique_ptr<Peer> Connect(const std::string& address, Peer::Sent lost) override {
+    return ConnectToPeer(Address::Parse(address), credentials_, std::move(lost));
   }
 
   std::expected<std::vector<TensorMessage>, std::string> Fetch(const std::string& address,
@@ -191,6 +92,46 @@ class GrpcTransport final : public Transport {
     v1::PingResponse response;
     const grpc::Status status = StubFor(address)->Ping(&context, {}, &response);
     if (status.ok()) return response.instance();
+    return std::unexpected(Reason(status));
+  }
+
+  std::expected<v1::LinkSpeed, std::string> Measure(const std::string& address) override {
+    const auto stub = StubFor(address);
+    grpc::Status status;
+    const auto seconds_for = [&](std::size_t sent, std::size_t received) {
+      v1::PingRequest request;
+      request.mutable_padding()->resize(sent);
+      request.set_reply_padding_bytes(static_cast<std::uint32_t>(received));
+      grpc::ClientContext context;
+      context.set_deadline(std::chrono::system_clock::now() + kPingPatience);
+      v1::PingResponse response;
+      const Stopwatch watch;
+      if (!status.ok()) return 0.0;
+      status = stub->Ping(&context, request, &response);
+      // A link that takes this long over the padding is at least as slow as that.
+      if (status.error_code() == grpc::DEADLINE_EXCEEDED && sent + received > 0) status = grpc::Status::OK;
+      return watch.Seconds();
+    };
+    // The first also connects.
+    const double round_trip =
+        std::min({seconds_for(0, 0), seconds_for(0, 0), seconds_for(0, 0), seconds_for(0, 0)});
+    const auto rate = [&](bool out) {
+      for (std::size_t bytes = 16 << 10;; bytes *= 4) {
+        const auto transfer = [&] {
+          return std::max(seconds_for(out ? bytes : 0, out ? 0 : bytes) - round_trip, 1e-6);
+        };
+        // On a long link, the smaller sizes only open TCP's window. One slow transfer may be a busy
+        // processor's.
+        const double enough = std::min(kLongEnoughSeconds + (4 * round_trip), 1.0);
+        double seconds = transfer();
+        if (seconds > enough) seconds = std::min(seconds, transfer());
+        if (bytes == kMaxPaddingBytes || seconds > enough) return static_cast<double>(bytes) / seconds;
+      }
+    };
+    v1::LinkSpeed speed;
+    speed.set_round_trip_seconds(round_trip);
+    speed.set_bytes_per_second(std::min(rate(true), rate(false)));
+    if (status.ok()) return speed;
     return std::unexpected(Reason(status));
   }
 

@@ -19,6 +19,13 @@ struct TensorMessage {
   Packed tensors;
 };
 
+// A message, and the worker that it is for.
+struct Outgoing {
+  std::string address;
+  TensorMessage message;
+};
+using Outbox = std::vector<Outgoing>;
+
 // The way to one other worker. Destroying it abandons what is unsent, without calling back.
 class Peer {
  public:
@@ -26,8 +33,8 @@ class Peer {
   using Sent = std::function<void(const std::string& error)>;
 
   virtual ~Peer() = default;
-
-  // Returns at once. Parcels go in order, and `sent` runs on another thread.
+  // Returns at once. Messages go in order, none waits for the receipt of the one before, and `sent` runs on
+  // another thread.
   virtual void Send(TensorMessage message, Sent sent) = 0;
 };
 
@@ -45,13 +52,17 @@ class Transport {
 
   virtual ~Transport() = default;
 
-  virtual std::unique_ptr<Peer> Connect(const std::string& address) = 0;
+  // Keeps a connection open. If that closes and no other can be made, `lost` is told so at once on another
+  // thread, even while nothing is being sent.
+  virtual std::unique_ptr<Peer> Connect(const std::string& address, Peer::Sent lost) = 0;
 
   // These wait for the answer, and give it or what went wrong. tensor.proto has their contracts.
   virtual std::expected<std::vector<TensorMessage>, std::string> Fetch(const std::string& address,
                                                                        const v1::FetchRequest& request,
                                                                        const std::stop_token& stop) = 0;
   virtual std::expected<std::string, std::string> Ping(const std::string& address) = 0;
+  // Sends for a few tenths of a second each way, or less on a fast link.
+  virtual std::expected<v1::LinkSpeed, std::string> Measure(const std::string& address) = 0;
 };
 
 // Listens on `address`, whose port is filled in if it is 0. With a certificate in `credentials`, both sides

@@ -57,6 +57,11 @@ void SettleSchedule(Config config, v1::RunIdentity& run) {
     if (config.steps > 1'000'000'000)
       throw InputError("{} epochs take over 1,000,000,000 steps; lower epochs", config.epochs);
   }
+  if (config.islands.On() && config.epochs > 0 && config.steps - first < 2) {
+    if (!run.has_origin())
+      throw InputError("an epoch has one step, and islands need two to be averaged; raise epochs");
+    ExpectStepsToAverage(Checkpoint(run.origin().folder()), config);
+  }
   if (run.has_origin()) {
     if (const double rate = RampStart(Checkpoint(run.origin().folder()).GetConfig(), config, first);
         rate > 0) {

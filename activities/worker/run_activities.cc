@@ -167,14 +167,17 @@ void Flush(const Roots& roots, const v1::FlushInput& input) {
   const RunFolder run_folder(roots.Allowed(input.run()).checkpoint.dir);
   run_folder.ExpectOwner(input.run());
   // Deleting comes first, since it makes room. A folder that cannot be deleted must not hold up the log.
-  for (const std::string& folder : input.folders()) {
+  const auto delete_or_warn = [](const auto& delete_files) {
     try {
-      run_folder.Delete(folder);
+      delete_files();
     } catch (const std::system_error& error) {
       if (IsTransient(error)) throw;
       Log().warn("{}; delete it yourself", error.what());
     }
-  }
+  };
+  for (const std::string& folder : input.folders()) delete_or_warn([&] { run_folder.Delete(folder); });
+  if (input.has_oldest_needed())
+    delete_or_warn([&] { run_folder.DeleteOuterGradientsBefore(input.run(), input.oldest_needed()); });
   if (!input.log().empty()) {
     run_folder.WriteLog(input.log_part(), input.log());
     WriteBoardEvents(run_folder, input.log_part(), input.log());

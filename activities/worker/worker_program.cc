@@ -112,7 +112,8 @@ int RunWorkerProgram(const WorkerProgram& program, int argc, char** argv) {
       ->default_str("");
   AddDrainTimeout(app, flags.session.drain_timeout);
   app.add_option("--host", flags.session.host, "The machine; a layer's replicas avoid sharing one");
-  app.add_option("--zone", flags.session.zone, "The group of machines that may fail together, likewise");
+  app.add_option("--zone", flags.session.zone,
+                 "Its site or rack; replicas avoid sharing one, and an island keeps to one");
   app.add_option("--namespace", flags.session.client.namespace_name, "The namespace to serve");
   app.add_option("--task-queue", flags.session.worker.task_queue, "The task queue to serve");
   app.add_option("--listen", flags.listen,

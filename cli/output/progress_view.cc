@@ -43,13 +43,18 @@ bool IsTerminal() {
 }
 
 std::string DescribeStages(const Progress& progress) {
-  std::vector<std::string> parts;
+  std::string text;
+  std::optional<std::int64_t> island;
   for (const Progress::Stage& stage : progress.stages) {
+    const bool begins_island = std::exchange(island, stage.island) != stage.island;
+    if (!text.empty()) text += begins_island ? "; " : ", ";
+    if (begins_island)
+      text += std::format("island {}{}: ", island.value_or(0), stage.zone.empty() ? "" : " in " + stage.zone);
     const std::string layers = stage.layers.size() < 2 ? absl::StrJoin(stage.layers, "")
                                                        : stage.layers.front() + ".." + stage.layers.back();
-    parts.push_back(std::format("{} on {}", layers, absl::StrJoin(stage.workers, " and ")));
+    text += std::format("{} on {}", layers, absl::StrJoin(stage.workers, " and "));
   }
-  return absl::StrJoin(parts, ", ");
+  return text;
 }
 
 ProgressView::ProgressView() : terminal_(IsTerminal()) {}

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/output/data_progress.h"
 #include "common/text.h"
+#include "training_sdk/config_warnings.h"
 #include "training_sdk/data_split.h"
 #include "training_sdk/layer_costs.h"
 
@@ -32,7 +33,8 @@ OrderedJson AddPlan(Rows& rows, const std::string& title, const training::Config
 OrderedJson AddPlans(Rows& rows, training::Config config, const training::Manifest& model,
                      const fs::path& worker, const WorkerSize& size) {
   constexpr int kUsualRank = 16;
-  const std::string title = size.hardware == training::Hardware::kCpu ? "workers" : "devices";
+  const std::string title = std::string(size.hardware == training::Hardware::kCpu ? "workers" : "devices") +
+                            (config.islands.On() ? " for each island" : "");
   OrderedJson plans = {{"plan", AddPlan(rows, title, config, model, size)}};
   if (config.lora.On() || config.model.IsCustom() || config.model.IsReversible()) return plans;
   config.lora = {.rank = kUsualRank, .base_precision = config.precision};
@@ -63,10 +65,13 @@ void PrintRunSizes(const Globals& globals, const training::Config& config, const
   const training::Manifest model = known ? training::AskForManifest(config, worker) : training::Manifest();
   const training::DataSplit split(config, run);
   const std::int64_t parameters = model.ParameterCount();
-  const std::uint64_t checkpoint_bytes = 3 * sizeof(float) * parameters;
+  const std::uint64_t checkpoint_bytes = training::CheckpointBytes(config, parameters);
 
   std::int64_t frozen = 0;
   const std::int64_t steps = config.epochs > 0 ? config.epochs * split.steps_per_epoch : config.steps;
+  training::Config settled = config;
+  settled.steps = steps;
+  for (const std::string& warning : training::ConfigWarnings(settled)) Tell("warning: " + warning);
   const double passes = split.samples > 0
                             ? static_cast<double>(steps) / static_cast<double>(split.steps_per_epoch)
                             : static_cast<double>(steps) * static_cast<double>(split.tokens_per_step) /
@@ -78,15 +83,17 @@ void PrintRunSizes(const Globals& globals, const training::Config& config, const
     const training::LayerManifest& described = model.layers[layer];
     const std::string name = training::LayerName(config.model, layer);
     const std::int64_t count = described.ParameterCount();
+    const std::uint64_t bytes = StateBytes(config, described, hardware) +
+                                (hardware == training::Hardware::kCpu ? OuterBytes(config, described) : 0);
     // A tied head's frozen map is a copy of the embedding.
     frozen += described.FrozenCount() - (name == "head" && config.lora.On() && config.model.Tied()
                                              ? config.model.vocab * config.model.width
                                              : 0);
     layers.push_back({{"name", name},
                       {"parameters", count},
-                      {"memory_bytes", StateBytes(config, described, hardware)},
+                      {"memory_bytes", bytes},
                       {"activation_bytes", ActivationBytes(config, described, hardware)}});
-    rows.push_back({name, FormatCount(count), FormatBytes(StateBytes(config, described, hardware)),
+    rows.push_back({name, FormatCount(count), FormatBytes(bytes),
                     FormatBytes(ActivationBytes(config, described, hardware))});
   }
   rows.push_back({""});
@@ -107,6 +114,12 @@ void PrintRunSizes(const Globals& globals, const training::Config& config, const
   rows.push_back(
       {"steps", std::format("{}, of {}{} tokens each", FormatCount(steps), split.samples > 0 ? "about " : "",
                             FormatCount(split.tokens_per_step))});
+  if (config.islands.On())
+    rows.push_back(
+        {"islands",
+         std::format(
+             "{}, each with a batch of its own and the memory above; every layer syncs once in {} steps",
+             config.islands.count, FormatCount(config.islands.sync_every))});
   rows.push_back({"passes", std::format("{:.3g} over the data", passes)});
   rows.push_back({"learning rate", std::format("{}", config.optimizer.lr)});
   OrderedJson result = {{"parameters", known ? OrderedJson(parameters) : OrderedJson()},

@@ -131,6 +131,8 @@ void ContinueRun(Transition& change, const Run& previous) {
   *spec.mutable_attributes() = {previous.attributes.begin(), previous.attributes.end()};
   *spec.mutable_typed_attributes() = {previous.typed_attributes.begin(), previous.typed_attributes.end()};
   RecordStart(change, std::move(started));
+  // The same worker is preferred, since another may be much further from the server.
+  change.run.task.session = previous.task.session;
   for (const pb::WorkflowSignaled& signal : continued.unread_signals()) RecordSignal(change, signal);
   for (const pb::Event& event : previous.unseen_signals) RecordSignal(change, event.workflow_signaled());
   if (previous.cancel_reason) RequestCancel(change, *previous.cancel_reason);

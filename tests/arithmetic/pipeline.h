@@ -2,8 +2,10 @@
 
 #include <ranges>
 
+#include <deque>
 #include "activities/backends/libtorch/torch_backend.h"
 #include "activities/backends/libtorch/torch_layer_state.h"
+#include "activities/stage/exchange/gradient_exchange.h"
 #include "swarmflow/training/swarm.h"
 #include "training_sdk/model_layout.h"
 #include "workflows/steps/step_result.h"
@@ -118,18 +120,48 @@ class Pipeline {
     }
   }
 
-  void Exchange() {
-    std::vector<std::pair<const Part*, training::Stage::Piece>> pieces;
-    for (const Part& part : parts_) {
-      for (const training::Stage::Piece& piece : part.stage->Share(plan_.pipelines_size() > 1))
-        pieces.emplace_back(&part, piece);
+  // As the workflow would load it. A part's address is its index.
+  [[nodiscard]] v1::LoadInput LoadOf(const Part& part) const {
+    v1::LoadInput load;
+    load.set_first_layer(part.first);
+    load.set_end_layer(part.first + static_cast<int>(part.layers.size()));
+    load.set_rank(part.copy);
+    if (std::cmp_less(load.end_layer(), training::LayerCount(config_.model))) load.set_next_address("next");
+    for (const auto& [index, other] : std::views::enumerate(parts_)) {
+      if (other.first == 0) load.add_embedding_addresses(&other == &part ? "" : std::to_string(index));
+      if (other.copy == part.copy) continue;
+      v1::Holder& replica = *load.add_replicas();
+      replica.set_address(std::to_string(index));
+      replica.set_rank(other.copy);
+      for (int layer = other.first; layer < other.first + std::ssize(other.layers); ++layer)
+        replica.add_layers(layer);
     }
+    return load;
+  }
+
+  // Each message comes twice, and the newest first.
+  void Exchange() {
+    std::deque<v1::LoadInput> loads;
+    std::deque<training::GradientExchange> exchanges;
+    training::Outbox in_flight;
     for (const Part& part : parts_) {
-      for (const auto& [sender, piece] : pieces) {
-        const int owner = piece.layer % training::LayerCount(config_.model);
-        if (sender != &part && owner >= part.first && owner < part.first + std::ssize(part.layers))
-          part.stage->Take(piece);
-      }
+      std::vector<std::int64_t> counts;
+      counts.reserve(part.layers.size());
+      for (const auto& layer : part.layers)
+        counts.push_back(training::LayerManifest{layer->Shapes()}.ParameterCount());
+      exchanges.emplace_back(loads.emplace_back(LoadOf(part)), config_, step_, counts, /*flushes=*/true);
+      for (const int layer : training::GradientExchange::SharedLayers(loads.back(), config_))
+        in_flight.append_range(exchanges.back().Contribute(part.stage->Share(layer)));
+    }
+    while (!in_flight.empty()) {
+      const training::Outgoing next = std::move(in_flight.back());
+      in_flight.pop_back();
+      for (int times = 0; times < 2; ++times)
+        in_flight.append_range(exchanges.at(std::stoi(next.address)).Receive(next.message));
+    }
+    for (const auto& [part, exchange] : std::views::zip(parts_, exchanges)) {
+      if (!exchange.Complete()) throw std::logic_error("an exchange is not complete");
+      for (const training::Stage::Piece& total : exchange.TakeTotals()) part.stage->Take(total);
     }
   }
 

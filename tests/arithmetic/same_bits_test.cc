@@ -285,8 +285,8 @@ TEST(Snapshot, KeepsItsVersionWhenAnUpdateComesInTheMiddleOfWriting) {
   const auto state = training::TorchBackend().MakeLayerState(TinyLlama(), 1);
   state->Initialize();
   const std::string before = state->Serialize();
-  training::LayerSnapshot snapshot(state, /*in_place=*/false);
-  training::LayerSnapshot without_room(state, /*in_place=*/true);
+  training::LayerSnapshot snapshot(state, {}, /*in_place=*/false);
+  training::LayerSnapshot without_room(state, {}, /*in_place=*/true);
   std::string written;
   snapshot.Stream([&](std::string_view piece) {
     written += piece;

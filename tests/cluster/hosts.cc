@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sched.h>
 
+#include <fstream>
 #include "common/random.h"
 #include "server/postgres/private_postgres.h"
 
@@ -63,7 +64,7 @@ void RunOrThrow(std::vector<std::string> command) {
     throw std::runtime_error(std::format("{} failed: {}", shown, result.errors));
 }
 
-Host::Host() : cable_(std::format("cable{}", UniqueName().substr(5))) {
+Host::Host(std::optional<LinkShape> shape) : cable_(std::format("cable{}", UniqueName().substr(5))) {
   while (!numbers_in_use.insert(number_).second) ++number_;
   address_ = AllHostAddresses().at(number_ - 2);
   if (!has_namespaces) return;
@@ -72,15 +73,22 @@ Host::Host() : cable_(std::format("cable{}", UniqueName().substr(5))) {
   const fs::path path = std::format("/proc/{}/ns/net", holder_->Id());
   WaitUntil([&] { return fs::read_symlink(path) != fs::read_symlink("/proc/self/ns/net"); });
   namespace_ = Descriptor(path, O_RDONLY);
-  Ip({"link", "add", cable_, "up", "master", "hub", "type", "veth", "peer", "name", "eth0", "address",
-      std::format("02:00:00:00:01:{:02x}", number_), "netns", std::to_string(holder_->Id())});
+  std::vector<std::string> command = {"link", "add", cable_, "up", "master", "hub", "type", "veth", "peer"};
+  if (shape) {
+    link_ = std::make_unique<ShapedLink>("inner", cable_, *shape);
+    Ip({"link", "set", cable_, "up", "master", "hub"});
+    command = {"link", "set", "inner"};
+  }
+  command.insert(command.end(), {"name", "eth0", "address", std::format("02:00:00:00:01:{:02x}", number_),
+                                 "netns", std::to_string(holder_->Id())});
+  Ip(std::move(command));
   RunInside({"address", "add", address_ + "/24", "dev", "eth0"});
   for (const char* device : {"lo", "eth0"}) RunInside({"link", "set", device, "up"});
 }
 
 Host::~Host() {
   numbers_in_use.erase(number_);
-  if (has_namespaces) Ip({"link", "delete", cable_});
+  if (has_namespaces && !link_) Ip({"link", "delete", cable_});
 }
 
 std::function<void()> Host::Enter() const {
@@ -99,6 +107,15 @@ void Host::RunInside(std::vector<std::string> ip_arguments) const {
 void Host::CutFrom(const std::string& address) const {
   RunInside(
       {"neighbour", "replace", address, "lladdr", "02:00:00:00:00:00", "dev", "eth0", "nud", "permanent"});
+}
+
+std::uint64_t Host::SentBytes() const {
+  std::ifstream devices(std::format("/proc/{}/net/dev", holder_->Id()));
+  for (std::string word; devices >> word && word != "eth0:";) {
+  }
+  std::uint64_t count = 0;
+  for (int column = 0; column < 9; ++column) devices >> count;  // Eight are of what it has received.
+  return count;
 }
 
 void Host::Isolate() const { Ip({"link", "set", cable_, "nomaster"}); }

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "tests/cluster/shaped_link.h"
 #include "tests/support/support.h"
 
 namespace swarmflow::test {
@@ -21,7 +22,8 @@ void RunOrThrow(std::vector<std::string> command);
 
 class Host {
  public:
-  Host();
+  // A shape needs network namespaces.
+  explicit Host(std::optional<LinkShape> shape = std::nullopt);
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
   ~Host();
@@ -34,6 +36,9 @@ class Host {
   void CutFrom(const std::string& address) const;
   void Isolate() const;
   void Heal() const;
+  // All that it has put on its cable, headers included.
+  [[nodiscard]] std::uint64_t SentBytes() const;
+  [[nodiscard]] int RefusedConnections() const { return link_ ? link_->RefusedConnections() : 0; }
 
  private:
   void RunInside(std::vector<std::string> ip_arguments) const;
@@ -43,6 +48,7 @@ class Host {
   std::string cable_;
   std::unique_ptr<Process> holder_;
   Descriptor namespace_;
+  std::unique_ptr<ShapedLink> link_;
 };
 
 }  // namespace swarmflow::test

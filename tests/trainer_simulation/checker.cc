@@ -2,6 +2,7 @@
 
 #include "activities/formats/step_log.h"
 #include "tests/trainer_simulation/own_loop.h"
+#include "tests/trainer_simulation/reference.h"
 #include "training_sdk/model_layout.h"
 
 namespace swarmflow::trainer_simulation {
@@ -24,36 +25,38 @@ std::int64_t Checker::NewestWhole(std::int64_t limit) const {
 
 void Checker::OnLoss(std::int64_t floor) { loss_floor_ = std::min(floor, loss_floor_.value_or(floor)); }
 
-void Checker::OnLoad(std::uint32_t lineage, std::int64_t version) {
-  if (lineage < lineage_ || (lineage == lineage_ && version >= version_)) return;
+void Checker::OnLoad(std::uint32_t number, std::uint32_t lineage, std::int64_t version) {
+  Island& island = islands_.at(number);
+  if (lineage < island.lineage || (lineage == island.lineage && version >= island.version)) return;
   const std::int64_t limit = rollback_ && !rollback_->undone ? rollback_->step : INT64_MAX;
   if (version < NewestWhole(rollback_ ? rollback_->step : limit))
     Fail(std::format("it went back to step {}, and had a whole checkpoint of step {}", version,
                      NewestWhole(limit)));
   if (rollback_ && !rollback_->undone && version < rollback_->base)
     Fail(std::format("a rollback began at step {}, and was to begin at step {}", version, rollback_->base));
-  if (!rollback_ && version < version_) {
-    ++fallbacks_;
+  if (!rollback_ && version < island.version) {
+    ++island.fallbacks;
     const bool damage = std::ranges::any_of(store_.folders | std::views::values, &StoredCheckpoint::damaged);
     if (!damage && (!loss_floor_ || version < *loss_floor_))
-      Fail(std::format("it went back from step {} to step {} without need", version_, version));
+      Fail(std::format("it went back from step {} to step {} without need", island.version, version));
   }
   // The update of the last step may have been decided, and not yet applied.
-  most_recomputed_ += std::max<std::int64_t>(std::min(furthest_ + 1, limit) - version, 0);
-  lineage_ = lineage;
-  version_ = version;
+  most_recomputed_ += std::max<std::int64_t>(std::min(island.furthest + 1, limit) - version, 0);
+  island.lineage = lineage;
+  island.version = version;
 }
 
-void Checker::OnUpdate(std::uint32_t lineage, std::int64_t step) {
-  if (lineage != lineage_ || step < version_) return;
-  least_recomputed_ += step < furthest_ ? 1 : 0;
-  version_ = step + 1;
-  furthest_ = std::max(furthest_, version_);
+void Checker::OnUpdate(std::uint32_t number, std::uint32_t lineage, std::int64_t step) {
+  Island& island = islands_.at(number);
+  if (lineage != island.lineage || step < island.version) return;
+  island.least_recomputed += step < island.furthest ? 1 : 0;
+  island.version = step + 1;
+  island.furthest = std::max(island.furthest, island.version);
 }
 
 void Checker::OnRollBack(std::int64_t step, const std::string& cost) {
   const bool has_base = cost.contains("from the checkpoint of step");
-  rollback_ = {step, lineage_, has_base ? std::stoll(cost.substr(cost.rfind(' '))) : 0};
+  rollback_ = {step, islands_.front().lineage, has_base ? std::stoll(cost.substr(cost.rfind(' '))) : 0};
   // The rule has dropped those that it does not count on, and their deletion may be late.
   for (const auto& [name, folder] : store_.folders) {
     if (folder.step > rollback_->base && folder.step <= step && cost.starts_with("going back"))
@@ -69,7 +72,7 @@ void Checker::OnCommit(std::uint32_t lineage, std::int64_t step) {
     if (folder.step > step) abandoned_.insert(name);
   }
   for (auto& [after_step, rate] : rates_) after_step = std::min(after_step, step);
-  furthest_ = step;
+  for (Island& island : islands_) island.furthest = step;
   ++rollbacks_;
   rollback_.reset();
 }
@@ -133,39 +136,25 @@ std::vector<std::string> Checker::Conclude(const training::Progress& end) {
     Fail(std::format("it is {} at step {}: {}", end.status, end.step, end.message.value_or("")));
     return violations_;
   }
-  // The same training, with nothing going wrong.
-  Weights weights = std::views::iota(0, training::LayerCount(config_.model)) |
-                    std::views::transform(FirstWeight) | std::ranges::to<Weights>();
-  std::vector<double> losses;
-  std::map<std::int64_t, double> validations;
-  for (std::int64_t step = 0; step < last_step_; ++step) {
-    Weights gradients(weights.size());
-    double loss = 0;
-    for (std::int64_t microbatch = 0; microbatch < config_.batch.microbatches; ++microbatch) {
-      Hash signal = std::ranges::fold_left(
-          weights, Sample(step, microbatch, static_cast<std::uint32_t>(skips_.count(step))), Through);
-      loss += LossOf(signal);
-      for (std::size_t layer = weights.size(); layer-- > 0;)
-        gradients[layer] += signal = Through(signal, weights[layer]);
-    }
-    double rate = config_.optimizer.lr;
-    for (const auto& [after_step, changed] : rates_) rate = after_step <= step ? changed : rate;
-    losses.push_back(loss / static_cast<double>(config_.batch.microbatches));
-    for (const auto& [weight, gradient] : std::views::zip(weights, gradients)) {
-      if (!own_loop_ || !SkipsAt(losses.back()))
-        weight = Updated(weight, gradient, own_loop_ ? RateFactorAt(step) * rate : rate);
-    }
-    if (step + 1 == last_step_ ||
-        (config_.eval.every_steps > 0 && (step + 1) % config_.eval.every_steps == 0))
-      validations[step + 1] = LossOf(std::ranges::fold_left(weights, kValidationSample, Through));
-  }
+  const auto rate = [this](std::int64_t step, double loss) -> std::optional<double> {
+    double configured = config_.optimizer.lr;
+    for (const auto& [after_step, changed] : rates_) configured = after_step <= step ? changed : configured;
+    if (!own_loop_) return configured;
+    return SkipsAt(loss) ? std::nullopt : std::optional(RateFactorAt(step) * configured);
+  };
+  const auto [weights, losses, validations] = TrainUndisturbed(
+      config_, last_step_,
+      {[this](std::int64_t step) { return static_cast<std::uint32_t>(skips_.count(step)); }, rate});
 
+  const std::int64_t least_recomputed =
+      std::ranges::max(islands_ | std::views::transform(&Island::least_recomputed));
   if (end.weights_sha256 != DigestOf(weights)) Fail("it ended in other weights");
-  if (end.steps_recomputed < least_recomputed_ || end.steps_recomputed > most_recomputed_) {
+  if (end.steps_recomputed < least_recomputed || end.steps_recomputed > most_recomputed_) {
     Fail(std::format("it reports {} steps recomputed, and made {} to {} again", end.steps_recomputed,
-                     least_recomputed_, most_recomputed_));
+                     least_recomputed, most_recomputed_));
   }
   CheckLog(losses, validations);
+  if (!store_.outer.empty()) Fail("it left outer gradients in the store");
   const auto kept = std::ranges::count_if(
       store_.folders | std::views::values,
       [](const StoredCheckpoint& folder) { return folder.committed && !folder.damaged; });

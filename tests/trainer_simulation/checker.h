@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include <ranges>
 #include "swarmflow/definitions.h"
 #include "swarmflow/training/config.h"
 #include "swarmflow/training/progress.h"
@@ -12,14 +13,22 @@ namespace swarmflow::trainer_simulation {
 
 struct StoredCheckpoint {
   std::int64_t step = 0;
-  std::map<int, Hash> layers;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, LayerHashes> layers;  // By island and layer.
+  std::map<std::uint32_t, Hash> shared;
   bool committed = false;
+  bool damaged = false;
+};
+
+struct StoredOuterGradient {
+  Hash value = 0;
   bool damaged = false;
 };
 
 struct Store {
   std::map<std::string, StoredCheckpoint> folders;
   std::map<std::int64_t, std::string> log;  // By part.
+  // By lineage, step, island and layer.
+  std::map<std::tuple<std::uint32_t, std::int64_t, std::uint32_t, std::uint32_t>, StoredOuterGradient> outer;
   Duration time_to_save{400};
   int spoiled_snapshots = 0;
   bool full = false;
@@ -38,9 +47,9 @@ class Checker {
     last_step_ = last_step;
   }
 
-  // From the workers.
-  void OnLoad(std::uint32_t lineage, std::int64_t version);
-  void OnUpdate(std::uint32_t lineage, std::int64_t step);
+  // From the workers, with their island's number.
+  void OnLoad(std::uint32_t number, std::uint32_t lineage, std::int64_t version);
+  void OnUpdate(std::uint32_t number, std::uint32_t lineage, std::int64_t step);
   void OnDelete(const std::string& folder);
   // Weights may have been lost, but none from before `floor`.
   void OnLoss(std::int64_t floor = 0);
@@ -62,7 +71,12 @@ class Checker {
   std::vector<std::string> Conclude(const training::Progress& end);
 
   // How often the run has gone back to the store.
-  [[nodiscard]] int Fallbacks() const { return fallbacks_; }
+  [[nodiscard]] int Fallbacks() const {
+    return std::ranges::max(islands_ | std::views::transform(&Island::fallbacks));
+  }
+  [[nodiscard]] std::int64_t StepsMadeAgain(std::uint32_t island) const {
+    return islands_.at(island).least_recomputed;
+  }
   // How many rollbacks have had their step saved.
   [[nodiscard]] int Rollbacks() const { return rollbacks_; }
 
@@ -72,6 +86,14 @@ class Checker {
     std::uint32_t lineage;  // The one that it leaves.
     std::int64_t base;      // The checkpoint that its cost was counted from.
     bool undone = false;
+  };
+
+  struct Island {
+    std::uint32_t lineage = 0;
+    std::int64_t version = 0;   // Of the weights that the workers have.
+    std::int64_t furthest = 0;  // Of the current course.
+    int fallbacks = 0;
+    std::int64_t least_recomputed = 0;
   };
 
   // The newest checkpoint that the run has shown and that is whole, or 0.
@@ -86,15 +108,13 @@ class Checker {
   std::multiset<std::int64_t> skips_;
   std::optional<Rollback> rollback_;
 
-  std::uint32_t lineage_ = 0;
-  std::int64_t version_ = 0;   // Of the weights that the workers have.
-  std::int64_t furthest_ = 0;  // Of the current course.
+  std::vector<Island> islands_ = std::vector<Island>(config_.islands.count);
   std::optional<std::int64_t> loss_floor_;
   std::set<std::string> shown_;      // Checkpoints that the progress has named.
   std::set<std::string> abandoned_;  // Those that a finished rollback has left behind.
-  int fallbacks_ = 0;
+
   int rollbacks_ = 0;
-  std::int64_t least_recomputed_ = 0;
+
   std::int64_t most_recomputed_ = 0;
 
   std::int64_t shown_step_ = 0;

@@ -1,20 +1,27 @@
 // A fake worker's activities that concern layers and passes.
+
 #include "tests/trainer_simulation/fake_worker.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::trainer_simulation {
 
-void FakeWorker::Apply(const v1::Decision& decision) {
-  for (Layer& layer : layers_ | std::views::values) {
-    if (layer.version != decision.step() || layer.gradient_placement != decision.placement()) continue;
-    layer = {
-        layer.lineage, layer.version + 1,
-        decision.skip() ? layer.weight : Updated(layer.weight, layer.gradient, decision.learning_rate())};
-    if (intact_) *intact_ = false;
-    world_.checker.OnUpdate(layer.lineage, decision.step());
+void FakeWorker::Apply(Part& part, const v1::Decision& decision) {
+  for (auto& [index, layer] : part.layers) {
+    const bool merges = std::ranges::contains(decision.merged_layers(), index);
+    if (layer.version != decision.step() || layer.gradient_placement != decision.placement() ||
+        (merges && !layer.means.contains(decision.merged_step())))
+      continue;
+    if (!decision.skip()) layer.weight = Updated(layer.weight, layer.gradient, decision.learning_rate());
+    if (merges) layer.Merge(std::exchange(layer.means, {}).at(decision.merged_step()), decision.averages());
+    if (std::ranges::contains(decision.sent_layers(), index)) layer.FormOuterGradient();
+    ++layer.version;
+    layer.gradient_placement = 0;
+    if (part.intact) *part.intact = false;
+    world_.checker.OnUpdate(part.island, layer.lineage, decision.step());
   }
 }
 
-void FakeWorker::Copy(const AsyncActivity<void>& attempt, std::uint32_t placement,
+void FakeWorker::Copy(const AsyncActivity<void>& attempt, const v1::StageKey& key,
                       std::vector<std::uint32_t> layers,
                       const google::protobuf::RepeatedPtrField<v1::Holder>& sources,
                       const std::function<void()>& done) {
@@ -24,189 +31,253 @@ void FakeWorker::Copy(const AsyncActivity<void>& attempt, std::uint32_t placemen
                        attempt.Complete();
                        return true;
                      },
-                     [attempt](const std::exception_ptr& error) { attempt.Fail(error); }, placement});
+                     [attempt](const std::exception_ptr& error) { attempt.Fail(error); }, key});
     return;
   }
   // One that has followed needs only the last updates.
-  const Duration time = layers_.contains(layers.back()) ? 10ms : machine_.copy_time;
+  const Duration time = parts_[key.island()].layers.contains(layers.back()) ? 10ms : machine_.copy_time;
   busy_until_ = world_.environment.Now() + time;
   Later(time, [=, this] mutable {
-    if (placement < placement_) return;
+    Part& part = parts_[key.island()];
+    if (key.placement() < part.placement) return;
     std::string address;
     for (const v1::Holder& source : sources) {
       if (!std::ranges::contains(source.layers(), layers.back())) continue;
-      const FakeWorker& peer = *world_.workers.at(address = source.address());
-      if (!peer.alive_ || peer.frozen_ || !peer.layers_.contains(layers.back())) continue;
-      const Layer& theirs = peer.layers_.at(layers.back());
-      layers_[layers.back()] = {theirs.lineage, theirs.version, theirs.weight};
+      FakeWorker& peer = Dial(address = source.address());
+      const std::map<std::uint32_t, Layer>& held = peer.parts_[key.island()].layers;
+      if (!peer.alive_ || peer.frozen_ || !held.contains(layers.back())) continue;
+      const Layer& theirs = held.at(layers.back());
+      part.layers[layers.back()] = {static_cast<const LayerHashes&>(theirs), theirs.lineage, theirs.version};
       layers.pop_back();
-      Copy(attempt, placement, layers, sources, done);
+      Copy(attempt, key, layers, sources, done);
       return;
     }
     attempt.Fail(std::make_exception_ptr(Refusal(training::kTransfer, "it cannot copy a layer", address)));
   });
 }
 
-void FakeWorker::Load(const v1::LoadInput& load) {
+void FakeWorker::Load(Part& part, const v1::LoadInput& load) {
   const v1::WeightsId& weights = load.weights();
   for (std::uint32_t index = load.first_layer(); index < load.end_layer(); ++index) {
-    if (layers_.contains(index) && layers_.at(index).version == weights.version()) continue;
+    if (part.layers.contains(index) && part.layers.at(index).version == weights.version()) continue;
     if (!load.has_checkpoint()) throw Refusal(training::kNotHeld, "it cannot get a layer");
-    const int layer = static_cast<int>(index);
-    layers_[index] = {weights.lineage(), weights.version(),
-                      load.checkpoint().folder().empty()
-                          ? FirstWeight(layer)
-                          : Read(load.checkpoint(), /*whole=*/true).layers.at(layer)};
+    LayerHashes hashes{FirstWeight(static_cast<int>(index))};
+    if (!load.checkpoint().folder().empty()) {
+      const StoredCheckpoint& stored = Read(load.checkpoint(), /*whole=*/true);
+      hashes = stored.layers.at({part.island, index});
+      hashes.shared = stored.shared.at(index);
+    }
+    part.layers[index] = {hashes, weights.lineage(), weights.version()};
   }
   first_version_ = std::min(weights.version(), first_version_.value_or(weights.version()));
-  stage_.emplace(load);
+  part.stage.emplace(load);
+}
+
+void FakeWorker::KeepLanes(Part& part, const v1::ListHeldLayersInput& input) const {
+  const std::int64_t step = input.weights().version();
+  if (part.stage && part.stage->load.weights().lineage() == input.weights().lineage() &&
+      part.stage->steps.contains(step)) {
+    const Sums& sums = part.stage->steps.at(step);
+    Kept kept{part.placement, step, {}, sums};
+    kept.which.set_first_layer(part.stage->load.first_layer());
+    kept.which.set_end_layer(part.stage->load.end_layer());
+    for (std::uint32_t lane = 0; lane < training::LaneCount(world_.config.batch); ++lane) {
+      if (std::ranges::includes(sums.gone_backward,
+                                training::MicrobatchesOf(world_.config.batch, std::views::single(lane))))
+        kept.which.add_lanes(lane);
+    }
+    const bool whole =
+        training::MicrobatchesOf(world_.config.batch, kept.which.lanes()).size() == sums.outputs.size();
+    part.kept = whole ? std::optional(kept) : std::nullopt;
+  }
+  if (part.kept && (input.keep_lanes_since() == 0 || part.kept->placement < input.keep_lanes_since() ||
+                    part.kept->step != step))
+    part.kept.reset();
 }
 
 void FakeWorker::ServePlacing(Registry& registry) {
-  const auto keep_lineage = [this](std::uint32_t lineage) {
-    std::erase_if(layers_, [&](const auto& layer) { return layer.second.lineage != lineage; });
+  const auto keep_lineage = [](Part& part, std::uint32_t lineage) {
+    std::erase_if(part.layers, [&](const auto& layer) { return layer.second.lineage != lineage; });
+  };
+  const auto layers_in = [](const auto& sources) {
+    std::set<std::uint32_t> layers;
+    for (const v1::Holder& source : sources) layers.insert_range(source.layers());
+    return layers | std::ranges::to<std::vector>();
   };
   Serve(registry, training::kListHeldLayers, 5ms, [=, this](const v1::ListHeldLayersInput& input) {
-    Begin(input.key().placement());
-    keep_lineage(input.weights().lineage());
-    if (input.has_decision()) Apply(input.decision());
+    KeepLanes(parts_[input.key().island()], input);
+    Part& part = Begin(input.key());
+    keep_lineage(part, input.weights().lineage());
+    if (input.has_decision()) Apply(part, input.decision());
     v1::ListHeldLayersResult result;
-    for (const auto& [index, layer] : layers_) {
+    for (const auto& [index, layer] : part.layers) {
       if (layer.version == input.weights().version()) result.add_layers(index);
     }
+    if (part.kept) *result.mutable_kept() = part.kept->which;
     OfferMemory(result);
     result.set_leaving(leaving_);
     return std::optional(result);
   });
-  registry.RegisterAsync(
-      training::kFollow, [this](const AsyncActivity<void>& attempt, const v1::FollowInput& input) {
-        Begin(input.key().placement());
-        std::set<std::uint32_t> wanted;
-        for (const v1::Holder& source : input.sources()) wanted.insert_range(source.layers());
-        Later(0ms, [=, this] {
-          Copy(attempt, input.key().placement(), {wanted.begin(), wanted.end()}, input.sources(), [] {});
-        });
-      });
+  registry.RegisterAsync(training::kFollow, [=, this](const AsyncActivity<void>& attempt,
+                                                      const v1::FollowInput& input) {
+    Begin(input.key());
+    Later(0ms, [=, this] { Copy(attempt, input.key(), layers_in(input.sources()), input.sources(), [] {}); });
+  });
   registry.RegisterAsync(
       training::kLoad, [=, this](const AsyncActivity<void>& attempt, const v1::LoadInput& input) {
         if (leaving_) throw Refusal(training::kWorkerLeaving, "it is leaving");
-        Begin(input.key().placement());
-        keep_lineage(input.weights().lineage());
-        reserved_ = true;
-        world_.checker.OnLoad(input.weights().lineage(), input.weights().version());
-        std::set<std::uint32_t> wanted;
-        for (const v1::Holder& source : input.sources()) wanted.insert_range(source.layers());
+        Part& part = Begin(input.key());
+        keep_lineage(part, input.weights().lineage());
+        part.reserved = true;
+        world_.checker.OnLoad(part.island, input.weights().lineage(), input.weights().version());
+        std::vector<std::uint32_t> wanted = layers_in(input.sources());
         std::erase_if(wanted, [&](std::uint32_t index) {
-          return layers_.contains(index) && layers_.at(index).version == input.weights().version();
+          return part.layers.contains(index) && part.layers.at(index).version == input.weights().version();
         });
         Later(20ms, [=, this] {
-          Copy(attempt, input.key().placement(), {wanted.begin(), wanted.end()}, input.sources(),
-               [=, this] { Load(input); });
+          Copy(attempt, input.key(), wanted, input.sources(),
+               [=, this] { Load(parts_.at(input.key().island()), input); });
         });
       });
 }
 
-bool FakeWorker::IsAt(const v1::StageKey& key, std::int64_t step) {
-  if (!stage_ || key.placement() != placement_)
+FakeWorker::Part* FakeWorker::PartAt(const v1::StageKey& key, std::int64_t step) {
+  Part& part = parts_[key.island()];
+  if (!part.stage || key.placement() != part.placement)
     throw Refusal(training::kNotHeld, "it has not loaded that placement");
-  std::erase_if(layers_, [&](const auto& layer) { return !std::ranges::contains(OwnLayers(), layer.first); });
+  std::erase_if(part.layers,
+                [&](const auto& layer) { return !std::ranges::contains(part.OwnLayers(), layer.first); });
   busy_until_ = world_.environment.Now();
-  return layers_.begin()->second.version == step;
+  return part.layers.begin()->second.version == step ? &part : nullptr;
 }
 
-std::optional<Hash> FakeWorker::Received(const MessageKey& key) const {
-  const auto found = stage_->messages.find(key);
-  return found == stage_->messages.end() ? std::nullopt : std::optional(found->second);
+FakeWorker::Sums& FakeWorker::SumsOf(Part& part, std::int64_t step, const v1::LaneShare& share) {
+  if (!share.kept().empty() && !part.stage->steps.contains(step)) {
+    if (!part.kept || !std::ranges::equal(part.kept->which.lanes(), share.kept()))
+      throw Refusal(training::kNotHeld, "it has not kept those lanes");
+    part.stage->steps[step] = part.kept->sums;
+  }
+  part.kept.reset();
+  return part.stage->steps[step];
 }
 
-void FakeWorker::Send(const std::string& address, const MessageKey& key, Hash value) {
+std::optional<Hash> FakeWorker::Received(const Part& part, const MessageKey& key) {
+  const auto found = part.stage->messages.find(key);
+  return found == part.stage->messages.end() ? std::nullopt : std::optional(found->second);
+}
+
+void FakeWorker::Send(const Part& part, const std::string& address, const MessageKey& key, Hash value) {
   if (address.empty()) return;
-  FakeWorker& peer = *world_.workers.at(address);
-  if (!peer.alive_ || !peer.stage_ || peer.placement_ != placement_)
+  FakeWorker& peer = Dial(address);
+  Part& theirs = peer.parts_[part.island];
+  if (!peer.alive_ || !theirs.stage || theirs.placement != part.placement)
     throw Refusal(training::kTransfer, std::format("the stage at {} cannot be reached", address), address);
-  peer.stage_->messages.emplace(key, value);
+  theirs.stage->messages.emplace(key, value);
   peer.Later(0ms, [] {});
 }
 
-std::optional<v1::StepSummary> FakeWorker::Summarize(std::int64_t step) {
-  const v1::LoadInput& load = stage_->load;
-  if (stage_->backward_passes[step] < load.end_lane() - load.first_lane()) return std::nullopt;
-  std::map<std::uint32_t, Hash>& own = stage_->gradients[step];
-  if (stage_->summed.insert(step).second) {
+std::optional<v1::StepSummary> FakeWorker::Summarize(Part& part, const v1::SummarizeInput& input) {
+  const v1::LoadInput& load = part.stage->load;
+  const std::int64_t step = input.step();
+  Sums& own = SumsOf(part, step, input.share());
+  std::vector<std::uint32_t> lanes(std::from_range, std::views::iota(load.first_lane(), load.end_lane()));
+  if (input.has_share()) lanes.assign_range(input.share().remaining());
+  if (!std::ranges::includes(own.gone_backward, training::MicrobatchesOf(world_.config.batch, lanes)))
+    return std::nullopt;
+  if (part.stage->shared.insert(step).second) {
     for (const v1::Holder& replica : load.replicas()) {
       for (const std::uint32_t index : replica.layers())
-        Send(replica.address(), {Kind::kGradient, step, index}, own[index]);
+        Send(part, replica.address(), {Kind::kGradient, step, index}, own.gradients[index]);
     }
   }
   v1::StepSummary summary;
-  for (const std::uint32_t index : OwnLayers()) {
-    const auto [first, end] = stage_->messages.equal_range({Kind::kGradient, step, index});
+  for (const std::uint32_t index : part.OwnLayers()) {
+    const auto [first, end] = part.stage->messages.equal_range({Kind::kGradient, step, index});
     const auto holds = [&](const v1::Holder& replica) {
       return std::ranges::contains(replica.layers(), index);
     };
     if (std::distance(first, end) < std::ranges::count_if(load.replicas(), holds)) return std::nullopt;
-    Layer& layer = layers_.at(index);
+    Layer& layer = part.layers.at(index);
     layer.gradient = std::ranges::fold_left(std::ranges::subrange(first, end) | std::views::values,
-                                            own[index], std::plus());
-    layer.gradient_placement = placement_;
+                                            own.gradients[index], std::plus());
+    layer.gradient_placement = part.placement;
     summary.add_layers()->add_squared_norms(LossOf(layer.gradient));
     summary.mutable_layers()->rbegin()->set_digest(layer.weight);
   }
-  for (const Hash output : stage_->outputs[step] | std::views::values) {
+  for (const Hash output : own.outputs | std::views::values) {
     if (load.next_address().empty()) summary.add_losses(LossOf(output));
   }
   return summary;
 }
 
-// The model has at most 8 microbatches, so each is a lane.
+std::optional<Hash> FakeWorker::PassForward(Part& part, const MessageKey& key, Hash sample) {
+  std::optional<Hash> signal = part.stage->load.previous_address().empty() ? sample : Received(part, key);
+  if (!signal) return signal;
+  const bool shared = std::get<Kind>(key) == Kind::kEvaluate && world_.config.islands.On();
+  for (const std::uint32_t layer : part.OwnLayers())
+    signal = Through(*signal, shared ? part.layers.at(layer).shared : part.layers.at(layer).weight);
+  Send(part, part.stage->load.next_address(), key, *signal);
+  return signal;
+}
+
 void FakeWorker::ServePasses(Registry& registry) {
-  const auto forward = [this](Kind kind, std::int64_t step, std::uint32_t index, Hash sample) {
-    std::optional<Hash> signal =
-        stage_->load.previous_address().empty() ? sample : Received({kind, step, index});
-    if (!signal) return signal;
-    for (const std::uint32_t layer : OwnLayers()) signal = Through(*signal, layers_.at(layer).weight);
-    Send(stage_->load.next_address(), {kind, step, index}, *signal);
-    return signal;
-  };
-  Serve(registry, training::kForward, 0ms, [=, this](const v1::PassInput& pass) {
-    if (!IsAt(pass.key(), pass.step())) return false;
-    if (std::ssize(layers_) > machine_.most_layers) {
+  Serve(registry, training::kForward, 0ms, [this](const v1::PassInput& pass) {
+    Part* part = PartAt(pass.key(), pass.step());
+    if (part == nullptr || part->stage->halted) return false;
+    if (std::cmp_greater(LayersHeld(), machine_.most_layers)) {
       End();
       return false;
     }
-    const auto output = forward(Kind::kForward, pass.step(), pass.microbatch(),
-                                Sample(pass.step(), pass.microbatch(), pass.draw()));
-    if (output) stage_->outputs[pass.step()][pass.microbatch()] = *output;
+    Sums& sums = SumsOf(*part, pass.step(), pass.share());
+    if (sums.outputs.contains(pass.microbatch())) return true;
+    const std::int64_t number = (part->island * world_.config.batch.microbatches) + pass.microbatch();
+    const auto output = PassForward(*part, {Kind::kForward, pass.step(), pass.microbatch()},
+                                    Sample(pass.step(), number, pass.draw()));
+    if (output) sums.outputs[pass.microbatch()] = *output;
     return output.has_value();
   });
   Serve(registry, training::kBackward, 0ms, [this](const v1::PassInput& pass) {
-    if (!IsAt(pass.key(), pass.step()) || !stage_->outputs[pass.step()].contains(pass.microbatch()))
-      return false;
+    Part* part = PartAt(pass.key(), pass.step());
+    if (part == nullptr) return false;
+    Sums& sums = SumsOf(*part, pass.step(), pass.share());
+    if (sums.gone_backward.contains(pass.microbatch())) return true;
+    if (!sums.outputs.contains(pass.microbatch())) return false;
     const MessageKey key{Kind::kBackward, pass.step(), pass.microbatch()};
     std::optional<Hash> signal =
-        stage_->load.next_address().empty() ? stage_->outputs[pass.step()][pass.microbatch()] : Received(key);
+        part->stage->load.next_address().empty() ? sums.outputs[pass.microbatch()] : Received(*part, key);
     if (!signal) return false;
-    for (const std::uint32_t layer : OwnLayers() | std::views::reverse)
-      stage_->gradients[pass.step()][layer] += *(signal = Through(*signal, layers_.at(layer).weight));
-    ++stage_->backward_passes[pass.step()];
-    Send(stage_->load.previous_address(), key, *signal);
+    for (const std::uint32_t layer : part->OwnLayers() | std::views::reverse)
+      sums.gradients[layer] += *(signal = Through(*signal, part->layers.at(layer).weight));
+    sums.gone_backward.insert(pass.microbatch());
+    if (part->stage->load.first_layer() == 0) ++world_.backward_passes;
+    Send(*part, part->stage->load.previous_address(), key, *signal);
     return true;
   });
+  Serve(registry, training::kHalt, 0ms, [this](const v1::HaltInput& input) {
+    Part* part = PartAt(input.key(), input.step());
+    parts_.at(input.key().island()).stage->halted = true;
+    v1::HaltResult result;
+    // Passes take no time here, so by now it has begun all its lanes or none.
+    if (part != nullptr && part->stage->steps.contains(input.step())) result.set_lanes(training::kMaxLanes);
+    return std::optional(result);
+  });
   Serve(registry, training::kSummarize, world_.step_time, [this](const v1::SummarizeInput& input) {
-    return IsAt(input.key(), input.step()) ? Summarize(input.step()) : std::nullopt;
+    Part* part = PartAt(input.key(), input.step());
+    return part != nullptr ? Summarize(*part, input) : std::nullopt;
   });
   Serve(registry, training::kUpdate, 0ms, [this](const v1::UpdateInput& input) {
-    if (IsAt(input.key(), input.decision().step())) Apply(input.decision());
+    if (Part* part = PartAt(input.key(), input.decision().step())) Apply(*part, input.decision());
     return true;
   });
   Serve(registry, training::kEvaluate, 30ms,
-        [=, this](const v1::EvaluateInput& input) -> std::optional<v1::EvaluateResult> {
-          const auto output = IsAt(input.key(), input.step())
-                                  ? forward(Kind::kEvaluate, input.step(), 0, kValidationSample)
+        [this](const v1::EvaluateInput& input) -> std::optional<v1::EvaluateResult> {
+          Part* part = PartAt(input.key(), input.step());
+          const auto output = part != nullptr
+                                  ? PassForward(*part, {Kind::kEvaluate, input.step(), 0}, kValidationSample)
                                   : std::nullopt;
           if (!output) return std::nullopt;
           v1::EvaluateResult result;
-          if (stage_->load.next_address().empty()) result.add_loss_sums(LossOf(*output));
+          if (part->stage->load.next_address().empty()) result.add_loss_sums(LossOf(*output));
           return result;
         });
 }

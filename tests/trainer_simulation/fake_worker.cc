@@ -17,6 +17,7 @@ FakeWorker::FakeWorker(World& world, Machine machine, const std::string& address
     : world_(world), machine_(std::move(machine)), busy_until_(world.environment.Now()) {
   identity_.set_name(machine_.name.empty() ? address : machine_.name);
   identity_.set_host(identity_.name());
+  identity_.set_zone(machine_.zone);
   identity_.set_address(address);
   identity_.set_instance(address);
   identity_.set_arithmetic(machine_.arithmetic);
@@ -25,6 +26,7 @@ FakeWorker::FakeWorker(World& world, Machine machine, const std::string& address
   Registry registry;
   ServeRun(registry);
   ServeStore(registry);
+  ServeOuterGradients(registry);
   ServePlacing(registry);
   ServePasses(registry);
   connection_ = world_.environment.AddWorker(
@@ -36,7 +38,10 @@ void FakeWorker::Kill() {
   if (!std::exchange(alive_, false)) return;
   // What it was given had been saved, unless the store was full.
   if (first_version_)
-    world_.checker.OnLoss(world_.config.placement.replicas == 1 && world_.saves_always ? *first_version_ : 0);
+    world_.checker.OnLoss(world_.config.placement.replicas == 1 && !world_.config.islands.On() &&
+                                  world_.saves_always
+                              ? *first_version_
+                              : 0);
   connection_->Kill();
 }
 
@@ -47,9 +52,9 @@ void FakeWorker::End() {
 
 void FakeWorker::Drain() {
   leaving_ = true;
-  if (reserved_ && world_.Progress().status != "completed")
+  if (Reserved() && world_.Progress().status != "completed")
     world_.client.Send(kRun, training::kLeaving, identity_.instance());
-  Later(reserved_ ? kHandOverTime : 0ms, [this] {
+  Later(Reserved() ? kHandOverTime : 0ms, [this] {
     if (world_.store.full || !world_.saves_always) world_.checker.OnLoss();
     alive_ = false;
     connection_->Stop();
@@ -82,11 +87,12 @@ void FakeWorker::Later(Duration delay, std::function<void()> action) {
 }
 
 void FakeWorker::TryJobs() {
-  most_layers_held_ = std::max(most_layers_held_, layers_.size());
+  most_layers_held_ = std::max(most_layers_held_, LayersHeld());
   for (auto job = jobs_.begin(); alive_ && job != jobs_.end();) {
     bool ended = true;
     try {
-      if (job->placement < placement_) throw Refusal("StalePlacement", "that placement has been replaced");
+      if (job->key && job->key->placement() < parts_[job->key->island()].placement)
+        throw Refusal("StalePlacement", "that placement has been replaced");
       ended = job->attempt();
     } catch (const ApplicationError&) {
       job->fail(std::current_exception());
@@ -96,9 +102,30 @@ void FakeWorker::TryJobs() {
   }
 }
 
-void FakeWorker::Begin(std::uint32_t placement) {
-  if (placement < placement_) throw Refusal("StalePlacement", "that placement has been replaced");
-  if (std::exchange(placement_, placement) != placement) stage_.reset();
+FakeWorker::Part& FakeWorker::Begin(const v1::StageKey& key) {
+  Part& part = parts_[key.island()];
+  part.island = key.island();
+  world_.newest_placement = std::max(world_.newest_placement, key.placement());
+  if (key.placement() < part.placement) throw Refusal("StalePlacement", "that placement has been replaced");
+  if (std::exchange(part.placement, key.placement()) != key.placement()) part.stage.reset();
+  return part;
+}
+
+std::size_t FakeWorker::LayersHeld() const {
+  std::size_t count = 0;
+  for (const Part& part : parts_ | std::views::values) count += part.layers.size();
+  return count;
+}
+
+bool FakeWorker::Reserved() const {
+  return std::ranges::any_of(parts_ | std::views::values, &Part::reserved);
+}
+
+FakeWorker& FakeWorker::Dial(const std::string& address) const {
+  FakeWorker& peer = *world_.workers.at(address);
+  if (world_.config.islands.On() && peer.machine_.zone != machine_.zone)
+    world_.checker.Fail("a worker has called one of another site");
+  return peer;
 }
 
 void FakeWorker::ServeRun(Registry& registry) {
@@ -117,10 +144,18 @@ void FakeWorker::ServeRun(Registry& registry) {
     return std::optional(result);
   });
   Serve(registry, training::kProbe, 5ms, [this](const v1::StageWorker& other) {
-    const FakeWorker& peer = *world_.workers.at(other.address());
+    const FakeWorker& peer = Dial(other.address());
     v1::ProbeResult result;
     if (!peer.alive_ || peer.frozen_) result.set_error("it does not answer");
     return std::optional(result);
+  });
+  Serve(registry, training::kMeasureLink, 20ms, [this](const v1::StageWorker& other) {
+    const FakeWorker& peer = Dial(other.address());
+    if (!peer.alive_ || peer.frozen_)
+      throw Refusal(training::kTransfer, "it does not answer", other.address());
+    v1::LinkSpeed speed;
+    speed.set_bytes_per_second(std::min(machine_.bytes_per_second, peer.machine_.bytes_per_second));
+    return std::optional(speed);
   });
   Serve(registry, training::kLogNotice, 0ms, [this](const v1::Notice& notice) {
     notices_.push_back(notice.text());
@@ -129,12 +164,9 @@ void FakeWorker::ServeRun(Registry& registry) {
   Serve(registry, training::kInspect, 0ms,
         [](const v1::StageKey& /*key*/) { return std::optional(v1::Inspection()); });
   Serve(registry, training::kRelease, 0ms, [this](const v1::StageKey& key) {
-    Begin(key.placement());
-    layers_.clear();
-    stage_.reset();
-    snapshot_folder_.clear();
+    Begin(key) = {key.island(), key.placement()};
+    if (Reserved()) return true;
     first_version_.reset();
-    reserved_ = false;
     if (leaving_) Drain();
     return true;
   });
@@ -153,34 +185,88 @@ void FakeWorker::ExpectRoom() const {
   if (world_.store.full) throw Refusal(training::kStoreTrouble, "No space left on device");
 }
 
+void FakeWorker::ServeOuterGradients(Registry& registry) {
+  // Null while some layer is behind.
+  const auto part_for = [this](const v1::OuterGradientInput& input) -> Part* {
+    Part& part = Begin(input.key());
+    for (const std::uint32_t index : input.layers()) {
+      const auto layer = part.layers.find(index);
+      if (layer == part.layers.end() || layer->second.lineage != input.weights().lineage())
+        throw Refusal(training::kNotHeld, "it does not hold that layer");
+      if (layer->second.version < input.weights().version()) return nullptr;
+    }
+    return &part;
+  };
+  Serve(registry, training::kPublish, 150ms, [=, this](const v1::OuterGradientInput& input) {
+    const Part* part = part_for(input);
+    if (part == nullptr) return false;
+    for (const std::uint32_t index : input.layers()) {
+      const std::tuple name(input.id().lineage(), input.id().step(), part->island, index);
+      if (world_.store.outer.contains(name) && !world_.store.outer.at(name).damaged) continue;
+      ExpectRoom();
+      world_.store.outer[name] = {part->layers.at(index).outer_gradient};
+    }
+    return true;
+  });
+  Serve(registry, training::kCollect, 150ms,
+        [=, this](const v1::OuterGradientInput& input) -> std::optional<v1::CollectResult> {
+          Part* part = part_for(input);
+          if (part == nullptr) return std::nullopt;
+          v1::CollectResult result;
+          for (const std::uint32_t index : input.layers()) {
+            Hash mean = 0;
+            for (std::uint32_t island = 0; island < world_.config.islands.count; ++island) {
+              const auto file =
+                  world_.store.outer.find({input.id().lineage(), input.id().step(), island, index});
+              if (file == world_.store.outer.end() && part->placement == world_.newest_placement)
+                world_.checker.Fail("it has deleted an outer gradient that it needs");
+              if (file == world_.store.outer.end() || file->second.damaged)
+                throw Refusal(training::kDamagedOuterGradient, "an outer gradient is missing or damaged");
+              mean = Mix(mean, file->second.value);
+            }
+            part->layers.at(index).means[input.id().step()] = mean;
+            result.add_digests(static_cast<std::uint32_t>(Mix(mean, part->layers.at(index).shared)));
+          }
+          return result;
+        });
+}
+
 void FakeWorker::ServeStore(Registry& registry) {
   Serve(registry, training::kSnapshot, 0ms,
         [this](const v1::SnapshotInput& input) -> std::optional<v1::SnapshotResult> {
-          Begin(input.key().placement());
+          Part& part = Begin(input.key());
           v1::SnapshotResult result;
           for (const auto* wanted : {&input.copied_layers(), &input.compared_layers()}) {
             for (const std::uint32_t index : *wanted) {
-              const auto layer = layers_.find(index);
-              if (layer == layers_.end() || layer->second.lineage != input.weights().lineage() ||
+              const auto layer = part.layers.find(index);
+              if (layer == part.layers.end() || layer->second.lineage != input.weights().lineage() ||
                   layer->second.version > input.weights().version())
                 throw Refusal(training::kNotHeld, "it does not hold that layer");
               if (layer->second.version < input.weights().version()) return std::nullopt;
             }
           }
-          snapshot_folder_ = input.folder();
-          snapshot_.clear();
-          intact_ = input.in_place() ? std::make_shared<bool>(true) : nullptr;
-          for (const std::uint32_t index : input.copied_layers())
-            snapshot_[static_cast<int>(index)] = layers_.at(index).weight;
+          part.snapshot_folder = input.folder();
+          part.snapshot = {};
+          part.intact = input.in_place() ? std::make_shared<bool>(true) : nullptr;
+          for (const std::uint32_t index : input.copied_layers()) {
+            // The shared weights come from their own file.
+            part.snapshot.layers[{part.island, index}] = {part.layers.at(index).weight, 0,
+                                                          part.layers.at(index).outer_gradient};
+            if (!world_.config.islands.On()) part.snapshot.shared[index] = part.layers.at(index).weight;
+          }
+          for (const std::uint32_t index : input.shared_layers())
+            part.snapshot.shared[index] = part.layers.at(index).shared;
           for (const std::uint32_t index : input.compared_layers())
-            result.add_digests(layers_.at(index).weight);
-          world_.lineages[input.folder()] = input.weights().lineage();
+            result.add_digests(part.layers.at(index).weight);
+          if (part.island == 0) world_.lineages[input.folder()] = input.weights().lineage();
           return result;
         });
   // A real worker takes hold of its snapshot at once, and so a later one does not disturb the writing.
   registry.RegisterAsync(
       training::kSave, [this](const AsyncActivity<v1::SaveResult>& attempt, const v1::SaveInput& input) {
-        if (input.folder() != snapshot_folder_) throw Refusal(training::kNotHeld, "it has no such snapshot");
+        const Part& part = parts_[input.island()];
+        if (input.folder() != part.snapshot_folder)
+          throw Refusal(training::kNotHeld, "it has no such snapshot");
         if (world_.store.full && world_.store.time_to_refuse > 0ms) {
           Later(world_.store.time_to_refuse, [=] {
             attempt.Fail(std::make_exception_ptr(Refusal(training::kStoreTrouble, "it does not answer")));
@@ -188,7 +274,7 @@ void FakeWorker::ServeStore(Registry& registry) {
           return;
         }
         ExpectRoom();
-        Later(world_.store.time_to_save, [=, this, layers = snapshot_, intact = intact_] {
+        Later(world_.store.time_to_save, [=, this, snapshot = part.snapshot, intact = part.intact] {
           if (intact && !*intact) {
             ++world_.store.spoiled_snapshots;
             attempt.Fail(std::make_exception_ptr(Refusal(training::kNotHeld, "a layer has been updated")));
@@ -196,7 +282,8 @@ void FakeWorker::ServeStore(Registry& registry) {
           }
           StoredCheckpoint& folder = world_.store.folders[input.folder()];
           if (folder.committed) world_.checker.Fail("it wrote into the checkpoint " + input.folder());
-          folder.layers.insert_range(layers);
+          folder.layers.insert_range(snapshot.layers);
+          folder.shared.insert_range(snapshot.shared);
           attempt.Complete({});
         });
       });
@@ -205,7 +292,9 @@ void FakeWorker::ServeStore(Registry& registry) {
     if (machine_.view == View::kEmpty || !world_.store.folders.contains(input.folder()))
       throw Refusal(training::kNeedsOperator, "the files are not to be seen here");
     StoredCheckpoint& folder = world_.store.folders[input.folder()];
-    if (std::ssize(folder.layers) != training::LayerCount(world_.config.model))
+    const int layers = training::LayerCount(world_.config.model);
+    if (std::ssize(folder.layers) != layers * world_.config.islands.count ||
+        std::ssize(folder.shared) != layers)
       world_.checker.Fail("it sealed a checkpoint that lacks layers");
     folder.step = input.step();
     folder.committed = true;
@@ -213,7 +302,7 @@ void FakeWorker::ServeStore(Registry& registry) {
     v1::CommitCheckpointResult result;
     result.mutable_checkpoint()->set_step(input.step());
     result.mutable_checkpoint()->set_folder(input.folder());
-    result.set_weights_sha256(DigestOf(folder.layers | std::views::values | std::ranges::to<Weights>()));
+    result.set_weights_sha256(DigestOf(folder.shared | std::views::values | std::ranges::to<Weights>()));
     return std::optional(result);
   });
   Serve(registry, training::kVerify, 50ms, [this](const v1::VerifyInput& input) {
@@ -224,6 +313,10 @@ void FakeWorker::ServeStore(Registry& registry) {
       world_.checker.OnDelete(folder);
       world_.store.folders.erase(folder);
     }
+    std::erase_if(world_.store.outer, [&](const auto& file) {
+      return std::pair(std::get<0>(file.first), std::get<1>(file.first)) <
+             std::pair(input.oldest_needed().lineage(), input.oldest_needed().step());
+    });
     if (input.log().empty()) return true;
     ExpectRoom();
     world_.store.log[input.log_part()] = input.log();

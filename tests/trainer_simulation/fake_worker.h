@@ -20,7 +20,7 @@ class FakeWorker {
   [[nodiscard]] bool Alive() const { return alive_; }
   [[nodiscard]] bool Serving() const { return alive_ && !frozen_ && !leaving_; }
   [[nodiscard]] bool Frozen() const { return frozen_; }
-  [[nodiscard]] bool HasStage() const { return stage_.has_value(); }
+
   // Since it last computed or copied anything.
   [[nodiscard]] Duration IdleFor() const { return Serving() ? world_.environment.Now() - busy_until_ : 0ms; }
   [[nodiscard]] const v1::StageWorker& Identity() const { return identity_; }
@@ -29,43 +29,74 @@ class FakeWorker {
   [[nodiscard]] const std::vector<std::string>& Notices() const { return notices_; }
 
  private:
-  struct Layer {
+  struct Layer : LayerHashes {
     std::uint32_t lineage = 0;
     std::int64_t version = 0;
-    Hash weight = 0;
     Hash gradient = 0;
     std::uint32_t gradient_placement = 0;
+    std::map<std::int64_t, Hash> means;  // Of the outer gradients, by step.
   };
-
   enum class Kind : std::uint8_t { kForward, kBackward, kEvaluate, kGradient };
   // The step, and a microbatch or a layer.
   using MessageKey = std::tuple<Kind, std::int64_t, std::uint32_t>;
-
+  // What a stage has computed of one step.
+  struct Sums {
+    std::map<std::uint32_t, Hash> outputs;    // By microbatch.
+    std::map<std::uint32_t, Hash> gradients;  // By layer.
+    std::set<std::uint32_t> gone_backward;
+  };
   struct Stage {
     v1::LoadInput load;
     std::multimap<MessageKey, Hash> messages;
-    std::map<std::int64_t, std::map<std::uint32_t, Hash>> outputs;    // By step and microbatch.
-    std::map<std::int64_t, std::map<std::uint32_t, Hash>> gradients;  // By step and layer.
-    std::map<std::int64_t, std::int64_t> backward_passes;
-    std::set<std::int64_t> summed;
-  };
+    std::map<std::int64_t, Sums> steps;
+    std::set<std::int64_t> shared;
 
+    bool halted = false;
+  };
+  struct Kept {
+    std::uint32_t placement = 0;
+    std::int64_t step = 0;
+    v1::KeptLanes which;
+    Sums sums;
+  };
+  // Its part in one island.
+  struct Part {
+    [[nodiscard]] auto OwnLayers() const {
+      return std::views::iota(stage.value().load.first_layer(), stage.value().load.end_layer());
+    }
+
+    std::uint32_t island = 0;
+    std::uint32_t placement = 0;
+    std::map<std::uint32_t, Layer> layers;
+    std::optional<Stage> stage;
+    std::optional<Kept> kept;
+    bool reserved = false;
+    std::string snapshot_folder;
+    StoredCheckpoint snapshot;
+    // Set while a snapshot that cannot be copied has yet to be saved. An update makes it false.
+    std::shared_ptr<bool> intact;
+  };
   // An activity that waits. `attempt` throws to fail it, and says whether it has ended.
   struct Job {
     std::function<bool()> attempt;
     std::function<void(const std::exception_ptr&)> fail;
-    std::uint32_t placement;
+    std::optional<v1::StageKey> key;
   };
 
   // In fake_worker.cc.
   void ServeRun(Registry& registry);
   void ServeStore(Registry& registry);
+  void ServeOuterGradients(Registry& registry);
   // Tries `work(input)` after `time`, and again after every change, until it gives a result.
   template <class R, class Input, class Work>
   void Serve(Registry& registry, Activity<R(Input)> activity, Duration time, Work work);
   void Later(Duration delay, std::function<void()> action);
   void TryJobs();
-  void Begin(std::uint32_t placement);
+  Part& Begin(const v1::StageKey& key);
+  [[nodiscard]] std::size_t LayersHeld() const;
+  [[nodiscard]] bool Reserved() const;
+  // Fails the run if the peer is beyond its reach.
+  [[nodiscard]] FakeWorker& Dial(const std::string& address) const;
   void End();
   [[nodiscard]] const StoredCheckpoint& Read(const v1::CheckpointReference& checkpoint, bool whole) const;
   void ExpectRoom() const;
@@ -78,18 +109,19 @@ class FakeWorker {
   void ServePlacing(Registry& registry);
   void ServePasses(Registry& registry);
   // Copies one layer after another, and then calls `done`.
-  void Copy(const AsyncActivity<void>& attempt, std::uint32_t placement, std::vector<std::uint32_t> layers,
+  void Copy(const AsyncActivity<void>& attempt, const v1::StageKey& key, std::vector<std::uint32_t> layers,
             const google::protobuf::RepeatedPtrField<v1::Holder>& sources, const std::function<void()>& done);
-  void Load(const v1::LoadInput& load);
-  void Apply(const v1::Decision& decision);
-  std::optional<v1::StepSummary> Summarize(std::int64_t step);
-  // Whether the stage is at that step. Throws if it is not of that placement.
-  bool IsAt(const v1::StageKey& key, std::int64_t step);
-  [[nodiscard]] std::optional<Hash> Received(const MessageKey& key) const;
-  void Send(const std::string& address, const MessageKey& key, Hash value);
-  [[nodiscard]] auto OwnLayers() const {
-    return std::views::iota(stage_->load.first_layer(), stage_->load.end_layer());
-  }
+  void Load(Part& part, const v1::LoadInput& load);
+  void Apply(Part& part, const v1::Decision& decision);
+  void KeepLanes(Part& part, const v1::ListHeldLayersInput& input) const;
+  // The sums of the step, which begin as those that were kept if its share says so.
+  static Sums& SumsOf(Part& part, std::int64_t step, const v1::LaneShare& share);
+  std::optional<v1::StepSummary> Summarize(Part& part, const v1::SummarizeInput& input);
+  // Null unless the stage is at that step. Throws if it is not of that placement.
+  Part* PartAt(const v1::StageKey& key, std::int64_t step);
+  std::optional<Hash> PassForward(Part& part, const MessageKey& key, Hash sample);
+  [[nodiscard]] static std::optional<Hash> Received(const Part& part, const MessageKey& key);
+  void Send(const Part& part, const std::string& address, const MessageKey& key, Hash value);
 
   World& world_;
   const Machine machine_;
@@ -102,16 +134,9 @@ class FakeWorker {
   std::vector<std::function<void()>> on_thaw_;
   std::vector<std::string> notices_;
 
-  std::uint32_t placement_ = 0;
-  std::map<std::uint32_t, Layer> layers_;
+  std::map<std::uint32_t, Part> parts_;
   std::size_t most_layers_held_ = 0;
   std::optional<std::int64_t> first_version_;  // That it was given layers at.
-  std::optional<Stage> stage_;
-  bool reserved_ = false;
-  std::string snapshot_folder_;
-  std::map<int, Hash> snapshot_;
-  // Set while a snapshot that cannot be copied has yet to be saved. An update makes it false.
-  std::shared_ptr<bool> intact_;
   std::list<Job> jobs_;
 };
 
@@ -133,8 +158,8 @@ void FakeWorker::Serve(Registry& registry, Activity<R(Input)> activity, Duration
               }
               return static_cast<bool>(result);
             },
-            [attempt](const std::exception_ptr& error) { attempt.Fail(error); }, UINT32_MAX};
-    if constexpr (requires { input.key(); }) job.placement = input.key().placement();
+            [attempt](const std::exception_ptr& error) { attempt.Fail(error); }};
+    if constexpr (requires { input.key(); }) job.key = input.key();
     Later(time, [this, job] { jobs_.push_back(job); });
   });
 }

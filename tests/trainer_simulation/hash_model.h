@@ -32,6 +32,20 @@ inline Hash Updated(Hash weight, Hash gradient, double learning_rate) {
   return Mix(Mix(weight, gradient), std::bit_cast<Hash>(learning_rate));
 }
 
+// What an island has of a layer. Without islands only `weight` is used.
+struct LayerHashes {
+  void FormOuterGradient() { outer_gradient = Mix(shared, weight); }
+  void Merge(Hash mean, bool averages) {
+    shared = Mix(Mix(shared, mean), averages ? 1 : 0);
+    weight = Mix(weight, shared);
+    outer_gradient = 0;
+  }
+
+  Hash weight = 0;
+  Hash shared = weight;
+  Hash outer_gradient = 0;
+};
+
 // Validation has one batch, which is this pass through every layer.
 inline constexpr Hash kValidationSample = 7;
 

@@ -15,7 +15,10 @@ using training::Progress;
 
 class Scenario {
  public:
-  explicit Scenario(std::uint64_t seed) : random_(seed), world_(DrawConfig(), seed, Between(200ms, 900ms)) {
+  explicit Scenario(std::uint64_t seed)
+      : random_(seed),
+        has_slow_links_(seed % 7 == 0),
+        world_(DrawConfig(seed % 5 >= 3), seed, Between(200ms, 900ms)) {
     world_.saves_in_place = seed % 4 == 0 && world_.config.placement.replicas == 1;
   }
 
@@ -28,6 +31,10 @@ class Scenario {
     }
     // A few kinds in each seed, so that a rare pair of them gets its chance.
     std::vector<Incident> kinds = Incidents();
+    if (world_.config.islands.On())
+      kinds.insert(kinds.end(), {{"lose a site", &Scenario::LoseSite},
+                                 {"partition", &Scenario::Partition},
+                                 {"damage an outer gradient", &Scenario::DamageOuterGradient}});
     std::ranges::shuffle(kinds, random_);
     kinds.resize(1 + Below(4));
     try {
@@ -82,13 +89,17 @@ class Scenario {
     return *(choices.begin() + Below(choices.size()));
   }
 
-  training::Config DrawConfig() {
+  training::Config DrawConfig(bool with_islands) {
     training::Config config = SimulatedConfig(30 + static_cast<std::int64_t>(Below(50)));
     config.eval.every_steps = OneOf({0, 7, 10});
     config.checkpoint.every_steps = OneOf({0, 3, 5, 10, 25});
     config.checkpoint.keep = OneOf({0, 0, 1, 3});
     config.checkpoint.keep_best = Below(4) == 0;
     config.placement.replicas = OneOf({1, 1, 2});
+    if (!with_islands) return config;
+    config.islands = {
+        .count = OneOf({2, 2, 3}), .sync_every = OneOf({1, 4, 6, 15}), .fragments = OneOf({1, 2, 4, 9})};
+    config.islands.delay = std::min<std::int64_t>(OneOf({1, 2, 4}), config.islands.sync_every);
     return config;
   }
 
@@ -98,12 +109,19 @@ class Scenario {
 
   // Behind a slow link, a layer takes longer to copy than a drain allows.
   void StartHealthy() {
-    world_.Start({.name = std::format("w{}", ++machines_), .copy_time = OneOf({20ms, 20ms, 500ms, 9000ms})});
+    Start({.name = std::format("w{}", ++machines_), .copy_time = OneOf({20ms, 20ms, 500ms, 9000ms})});
+  }
+
+  std::string AnyZone() { return OneOf({"east", "west", "north"}); }
+
+  void Start(Machine machine) {
+    if (world_.config.islands.On()) machine.zone = AnyZone();
+    world_.Start(machine);
   }
 
   static bool IsHealthy(const Machine& machine) {
     return machine.view == View::kTrue && machine.life == 0ms && machine.most_layers == INT_MAX &&
-           machine.arithmetic == "cpu";
+           machine.arithmetic == "cpu" && machine.bytes_per_second == Machine().bytes_per_second;
   }
 
   // Null if there is none.
@@ -146,7 +164,7 @@ class Scenario {
     } else {
       machine.most_layers = OneOf({0, 1});
     }
-    world_.Start(machine);
+    Start(machine);
     ++kill_loops_;
     return true;
   }
@@ -175,7 +193,9 @@ class Scenario {
   bool Join() {
     if (Below(3) == 0 && world_.Progress().step > 0) {
       // The run never has to use it, since a healthy worker is back within placement.wait_seconds.
-      world_.Start({.name = std::format("other{}", ++machines_), .arithmetic = "another processor"});
+      Start({.name = std::format("other{}", ++machines_), .arithmetic = "another processor"});
+    } else if (has_slow_links_) {
+      Start({.name = std::format("far{}", ++machines_), .bytes_per_second = 1e4});
     } else {
       StartHealthy();
     }
@@ -184,9 +204,11 @@ class Scenario {
 
   // It matters once the weights must come from the store.
   bool WrongView() {
-    const View view = OneOf({View::kEmpty, View::kFlippedBits});
+    // Steps that only a site without the store has made can reach no other, so those would need an operator.
+    const View view =
+        world_.config.islands.On() ? View::kFlippedBits : OneOf({View::kEmpty, View::kFlippedBits});
     if (view == View::kEmpty) world_.saves_always = false;  // It cannot write a manifest.
-    world_.Start({.name = std::format("a{}", ++machines_), .view = view});
+    Start({.name = std::format("a{}", ++machines_), .view = view});
     Wait(Between(0s, 5s));
     return Kill();
   }
@@ -210,6 +232,45 @@ class Scenario {
     if (std::exchange(world_.store.full, true)) return false;
     world_.saves_always = false;
     world_.environment.After(Between(1s, 60s), [this] { world_.store.full = false; });
+    return true;
+  }
+
+  std::vector<std::shared_ptr<FakeWorker>> AnySite() {
+    const std::shared_ptr<FakeWorker> one = AnyServing();
+    std::vector<std::shared_ptr<FakeWorker>> site = world_.Living();
+    std::erase_if(site, [&](const auto& worker) {
+      return !one || !worker->Serving() || !IsHealthy(worker->GetMachine()) ||
+             worker->GetMachine().zone != one->GetMachine().zone;
+    });
+    Disturb();
+    return site;
+  }
+
+  // Its machines come back elsewhere.
+  bool LoseSite() {
+    const std::vector<std::shared_ptr<FakeWorker>> site = AnySite();
+    for (const std::shared_ptr<FakeWorker>& worker : site) {
+      worker->Kill();
+      Machine machine = worker->GetMachine();
+      machine.zone = AnyZone();
+      RestartLater(machine);
+    }
+    return !site.empty();
+  }
+
+  bool Partition() {
+    const std::vector<std::shared_ptr<FakeWorker>> site = AnySite();
+    const Duration time = Below(2) == 0 ? Between(100ms, 5s) : Between(11s, 25s);
+    for (const std::shared_ptr<FakeWorker>& worker : site) worker->Freeze(time);
+    return !site.empty();
+  }
+
+  bool DamageOuterGradient() {
+    auto& files = world_.store.outer;
+    if (files.empty()) return false;
+    std::next(files.begin(),
+              static_cast<std::ptrdiff_t>(Below(2) == 0 ? Below(files.size()) : files.size() - 1))
+        ->second.damaged = true;
     return true;
   }
 
@@ -289,6 +350,7 @@ class Scenario {
   }
 
   std::mt19937_64 random_;
+  const bool has_slow_links_;
   World world_;
   Outcome outcome_;
   int machines_ = 0;

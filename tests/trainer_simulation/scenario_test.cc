@@ -8,6 +8,7 @@
 #include "swarmflow/training/workflow.h"
 #include "tests/support/training_support.h"
 #include "tests/trainer_simulation/fake_worker.h"
+#include "tests/trainer_simulation/fixture.h"
 #include "training_sdk/runs.h"
 #include "workflows/placement/stage_memory.h"
 
@@ -20,53 +21,6 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using training::Progress;
 
-class TrainerSimulation : public testing::Test {
- protected:
-  static void SetUpTestSuite() {
-    if (std::getenv("SWARMFLOW_LOG") == nullptr) Log().set_level(spdlog::level::off);
-  }
-
-  // Starts `config` on these machines.
-  World& Begin(const std::vector<Machine>& machines, const std::optional<OwnLoopState>& own_loop = {}) {
-    World& world = world_.emplace(config, 1, 100ms);
-    world.saves_in_place = saves_in_place;
-    for (const Machine& machine : machines) world.Start(machine);
-    if (own_loop) {
-      world.BeginOwnLoop(*own_loop);
-    } else {
-      world.Begin();
-    }
-    return world;
-  }
-  Progress Await(const std::function<bool(const Progress&)>& condition) {
-    EXPECT_TRUE(world_->RunUntil(condition)) << nlohmann::json(world_->Progress());
-    return world_->Progress();
-  }
-  Progress AwaitStep(std::int64_t step) {
-    return Await([=](const Progress& run) { return run.step >= step; });
-  }
-  Progress Pause() {
-    world_->client.Send(kRun, training::kControl, training::Control::kPause);
-    return Await([](const Progress& run) { return run.status == "paused"; });
-  }
-  void Resume() { world_->client.Send(kRun, training::kControl, training::Control::kResume); }
-  // Gives the steps that were recomputed.
-  std::int64_t ExpectPromisesKept() {
-    EXPECT_THAT(world_->Finish(), IsEmpty());
-    return world_->Progress().steps_recomputed;
-  }
-  [[nodiscard]] std::set<std::int64_t> StoredSteps() const {
-    return world_->store.folders | std::views::values | std::views::transform(&StoredCheckpoint::step) |
-           std::ranges::to<std::set>();
-  }
-
-  training::Config config = SimulatedConfig(200);
-  bool saves_in_place = false;
-
- private:
-  std::optional<World> world_;
-};
-
 TEST_F(TrainerSimulation, PromisesHoldUnderEveryFault) {
   const test::Seeds seeds = test::SimulationSeeds();
   std::map<std::string, int> totals;
@@ -77,7 +31,7 @@ TEST_F(TrainerSimulation, PromisesHoldUnderEveryFault) {
         << "SWARMFLOW_SIMULATION_SEED=" << seed << ": " << absl::StrJoin(outcome.violations, "; ");
     for (const auto& [name, times] : outcome.incidents) totals[name] += times;
   }
-  if (seeds.size() >= test::kDefaultSeedCount) EXPECT_EQ(totals.size(), 15) << nlohmann::json(totals);
+  if (seeds.size() >= test::kDefaultSeedCount) EXPECT_EQ(totals.size(), 18) << nlohmann::json(totals);
 }
 
 // Under this seed two kill loops run at once, and their workers take a new name each time.
@@ -352,6 +306,33 @@ TEST_F(TrainerSimulation, ALoopThatStopsBeforeTheStepOfARepeatedIterationEndsWit
 TEST_F(TrainerSimulation, ALoopMayStopEarlyEvenAtAStepThatIsSavedAlready) {
   Begin({{.name = "w1"}, {.name = "w2"}}, OwnLoopState{.stop_at = 37});
   EXPECT_EQ(ExpectPromisesKept(), 0);
+}
+
+TEST_F(TrainerSimulation, ALossCostsOnlyTheLanesOfItsOwnPipeline) {
+  config.batch.microbatches = 8;
+  config.placement.replicas = 2;
+  World& world = Begin({{.name = "w1"}, {.name = "w2"}, {.name = "w3"}, {.name = "w4"}});
+  AwaitStep(45);
+  world.Living().back()->Kill();
+  EXPECT_EQ(ExpectPromisesKept(), 0);
+  EXPECT_EQ(world.Progress().recoveries, 1);
+  EXPECT_EQ(world.backward_passes, (8 * config.steps) + 4);
+}
+
+TEST_F(TrainerSimulation, AWorkerBehindASlowLinkIsLeftOutAndToldWhy) {
+  for (const std::int64_t replicas : {1, 2}) {
+    config.placement.replicas = replicas;
+    World& world = Begin({{.name = "w1"}});
+    AwaitStep(5);
+    const std::shared_ptr<FakeWorker> far = world.Start({.name = "a", .bytes_per_second = 1e4});
+    const Progress run = AwaitStep(100);
+    EXPECT_THAT(run.excluded.at(0).reason, HasSubstr("the link between a and w1 carries 0.08 Mbit/s"));
+    EXPECT_EQ(run.missing_replicas.size(), replicas - 1);
+    EXPECT_THAT(run.missing_replicas, testing::Each(HasSubstr("it would slow the run")));
+    EXPECT_THAT(far->Notices(), Contains(HasSubstr("Mbit/s")));
+    EXPECT_EQ(ExpectPromisesKept(), 0);
+    EXPECT_EQ(far->MostLayersHeld(), 0);
+  }
 }
 
 TEST_F(TrainerSimulation, AWorkerThatGetsNoLayersIsToldWhy) {

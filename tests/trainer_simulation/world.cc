@@ -74,8 +74,9 @@ void World::AnnounceRollBack(std::int64_t step) {
 }
 
 std::uint64_t World::LeastHostBytes() const {
-  return training::StageMemory(config, test::PlainManifest(config), training::Hardware::kAccelerator)
-      .NeededOnHost(0, training::LayerCount(config.model));
+  return config.islands.count *
+         training::StageMemory(config, test::PlainManifest(config), training::Hardware::kAccelerator)
+             .NeededOnHost(0, training::LayerCount(config.model));
 }
 
 training::Progress World::Progress() const { return training::GetProgress(client, kRun); }

@@ -28,6 +28,8 @@ struct Machine {
   Duration life{};            // If not zero, each of its processes is killed at this age.
   std::string arithmetic = "cpu";
   std::uint64_t memory_bytes = std::uint64_t{1} << 30;
+  std::string zone;  // With islands, no other zone can reach it.
+  double bytes_per_second = 1e10;
 };
 
 class FakeWorker;
@@ -62,6 +64,8 @@ struct World {
   bool saves_always = true;
   // The workers are accelerators whose hosts have no memory to spare. Set it before any starts.
   bool saves_in_place = false;
+  std::uint32_t newest_placement = 0;
+  std::int64_t backward_passes = 0;                            // Through the embedding.
   std::map<std::string, std::uint32_t> lineages;               // Of the checkpoints' folders.
   std::map<std::string, std::shared_ptr<FakeWorker>> workers;  // By address, the dead ones too.
 

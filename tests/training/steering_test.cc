@@ -100,7 +100,7 @@ TEST_F(Steering, AStepThatIsNotFiniteAnywherePausesTheRunAndCanBeSkipped) {
                                             HasSubstr("twice"), HasSubstr("--skip-step")));
   EXPECT_EQ(Train({"resume", kRun, "--skip-step"})["after_step"], paused.step);
   AwaitStep(paused.step + 1);
-  EXPECT_THAT(Events("worker"), Not(HasSubstr("set aside")));
+  EXPECT_THAT(Events("worker"), Not(HasSubstr("quarantined")));
 }
 
 TEST_F(Steering, ARunGoesOnFromItsCheckpointsWhenTheDatabaseIsLost) {

@@ -113,6 +113,29 @@ TEST_F(Swarm, KillsInTheGradientExchangeAndInTheUpdateRecomputeNothing) {
   EXPECT_EQ(end.steps_recomputed, 0);
 }
 
+TEST_F(Swarm, ThePipelineThatALossLeavesWholeKeepsItsLanes) {
+  config.model = {.type = "gpt2", .layers = 4, .width = 16, .heads = 2, .context = 12};
+  config.batch.microbatches = 12;
+  Begin(4, 2);
+  cluster.Arm("backward");
+  const std::string stopped = cluster.AwaitStoppedWorker();
+  // By the end of its lease, the other pipeline has done its four lanes.
+  Await([](const Progress& run) { return run.recoveries > 0; });
+  Kill(stopped);
+  const Progress end = StopAndExpectSameWeights();
+  EXPECT_EQ(end.steps_recomputed, 0);
+  int kept = 0;
+  for (const nlohmann::json& event : Train({"events", kRun})) kept += event.value("lanes_kept", 0);
+  EXPECT_EQ(kept, 4);
+}
+
+TEST_F(Swarm, TwelveReplicasGiveTheWeightsOfOneWorker) {
+  config.model = {.type = "gpt2", .layers = 1, .width = 16, .heads = 2, .context = 12};
+  config.batch = {.microbatches = 13, .microbatch_size = 1, .lanes = 12};
+  Begin(12, 12);
+  EXPECT_EQ(StopAndExpectSameWeights().stages.at(0).workers.size(), 12);
+}
+
 TEST_F(Swarm, AHungThreadIsNamedAndItsLayersMove) {
   config.placement.stall_seconds = 5;
   Begin(3);
@@ -147,7 +170,7 @@ TEST_F(Swarm, AWorkerWhoseGradientAloneIsNotFiniteIsSetAside) {
   Begin(3);
   const std::string last = Now().stages.back().workers.front();
   cluster.Arm("poison");
-  WaitUntil([&] { return Events("worker").contains(last + " is set aside"); });
+  WaitUntil([&] { return Events("worker").contains(last + " is quarantined"); });
   const Progress end = StopAndExpectSameWeights();
   EXPECT_FALSE(WorkersIn(end).contains(last));
   EXPECT_THAT(Events("failure"), HasSubstr("the gradient of head is not finite"));

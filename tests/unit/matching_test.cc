@@ -71,8 +71,11 @@ class Matching : public ::testing::Test {
 
   // Ends the worker's session, and gives whom each of its tasks' losses is blamed on.
   std::map<std::int64_t, pb::TaskRequest::Blame> Crash() {
-    loop_.Turn([&] { service_.Disconnect(*link_); });
-    for (int tick = 0; tick < 20; ++tick) {
+    loop_.Turn([&] {
+      service_.Open();
+      service_.Disconnect(*link_);
+    });
+    for (int tick = 0; tick < 120; ++tick) {
       loop_.AdvanceTo(loop_.Now() + Duration(100));
       while (loop_.RunDueTimer()) {
       }

@@ -4,6 +4,7 @@
 
 #include "tests/support/training_support.h"
 #include "training_sdk/model_layout.h"
+#include "workflows/steps/lanes.h"
 #include "workflows/workers/worker_pool.h"
 
 namespace swarmflow::test {
@@ -220,6 +221,85 @@ TEST(Placement, WorkMovesOffAStragglerButNotForNoise) {
   EXPECT_EQ(planner.Compare(next), Planner::Reason::kSpeed);
   const v1::StagePlan* slow = training::StageOf(next, 2);
   EXPECT_LE(slow == nullptr ? 0 : slow->end_layer() - slow->first_layer(), 1);
+}
+
+// Each worker is a host, and the links between the two groups carry 20 Mbit/s.
+training::Network SlowBetween(std::vector<Candidate>& workers, const std::set<SessionId>& far) {
+  std::map<training::LinkId, v1::LinkSpeed> links;
+  for (Candidate& one : workers) {
+    one.worker.set_host(one.worker.name());
+    for (const Candidate& other : workers) {
+      const bool crosses = far.contains(one.worker.session()) != far.contains(other.worker.session());
+      links[training::LinkBetween(one.worker, other.worker)].set_bytes_per_second(crosses ? 2.5e6 : 1e10);
+    }
+  }
+  return {links, 6e7};
+}
+
+TEST(Placement, NoPipelineAndNoExchangeCrossesASlowLink) {
+  training::Config config;
+  const auto planned = [&](int count, const std::set<SessionId>& far) {
+    Planner planner = PlannerFor(config, Workers(count), kNoPlan);
+    planner.network = SlowBetween(planner.candidates, far);
+    return Shown(planner.Make());
+  };
+  EXPECT_EQ(planned(2, {}), "w1 0-3 w2 3-6 [0,8)");
+  EXPECT_EQ(planned(3, {2}), "w1 0-3 w3 3-6 [0,8)");
+  EXPECT_EQ(planned(4, {2, 4}), "w1 0-3 w3 3-6 [0,8)");
+  config.placement.replicas = 3;
+  EXPECT_EQ(planned(3, {}), "w1 0-6 [0,3); w2 0-6 [3,6); w3 0-6 [6,8)");
+  EXPECT_EQ(planned(3, {1}), "w2 0-6 [0,4); w3 0-6 [4,8)");
+  // With enough to compute in a step, the same link is worth its while.
+  config.batch.microbatches = 4096;
+  EXPECT_THAT(planned(3, {1}), HasSubstr("w1"));
+}
+
+TEST(Placement, AReplicaIsGivenUpWhenItsLinkTurnsOutToBeSlow) {
+  const training::Config config{.placement = {.replicas = 2}};
+  const v1::Plan both = PlannerFor(config, Workers(2), kNoPlan).Make().value();
+  Planner planner = PlannerFor(config, Workers(2), both);
+  planner.network = SlowBetween(planner.candidates, {2});
+  const v1::Plan next = planner.Make().value();
+  EXPECT_EQ(Shown(next), "w1 0-6 [0,8)");
+  EXPECT_EQ(planner.Compare(next), Planner::Reason::kSpeed);
+}
+
+TEST(Placement, IslandsKeepToAZoneEachAndShareOneIfTheyMust) {
+  const training::Config config{.islands = {.count = 2}};
+  std::vector<Candidate> workers = Workers(4);
+  for (Candidate& each : workers) each.worker.set_zone(each.worker.session() % 2 == 0 ? "east" : "west");
+  const v1::Plan apart = PlannerFor(config, workers, kNoPlan).Make().value();
+  EXPECT_EQ(Shown(apart), "w2 0-3 w4 3-6 [0,8); w1 0-3 w3 3-6 [0,8)");
+
+  const std::vector<Candidate> west = {workers[1], workers[3]};
+  const v1::Plan together = PlannerFor(config, west, apart).Make().value();
+  EXPECT_EQ(Shown(together), "w1 0-3 w3 3-6 [0,8); w1 0-3 w3 3-6 [0,8)");
+  const Planner again = PlannerFor(config, workers, together);
+  EXPECT_NE(again.Compare(again.Make().value()), Planner::Reason::kNone);
+
+  workers[0].memory_bytes = workers[2].memory_bytes = 1024;
+  const Planner cramped = PlannerFor(config, workers, together);
+  EXPECT_EQ(Shown(cramped.Make()), Shown(together));
+  workers[1].memory_bytes = workers[3].memory_bytes = 1024;
+  EXPECT_FALSE(PlannerFor(config, workers, together).Make());
+}
+
+TEST(Placement, TheLanesThatAreLeftOfAStepAreSharedAsThePlanSharesAll) {
+  const training::Config config{.placement = {.replicas = 2}};
+  const v1::Plan plan = PlannerFor(config, Workers(4), kNoPlan).Make().value();
+  training::KeptByWorker kept;
+  for (const v1::StagePlan& stage : plan.pipelines(1).stages()) {
+    v1::KeptLanes& own = kept[{stage.worker().session(), 0}];
+    own.set_first_layer(stage.first_layer());
+    own.set_end_layer(stage.end_layer());
+    for (const std::uint32_t lane : {4, 5}) own.add_lanes(lane);
+  }
+  const std::vector<v1::LaneShare> shares = training::ShareRemainingLanes(config.batch, plan, kept);
+  EXPECT_THAT(shares.at(0).remaining(), ElementsAre(0, 1, 2));
+  EXPECT_THAT(shares.at(1).kept(), ElementsAre(4, 5));
+  EXPECT_THAT(shares.at(1).remaining(), ElementsAre(3, 6, 7));
+  kept.begin()->second.add_lanes(6);
+  EXPECT_THAT(training::ShareRemainingLanes(config.batch, plan, kept), testing::IsEmpty());
 }
 
 TEST(Placement, KeepsToOneKindOfArithmeticIfItMustAndSaysWhyAReplicaIsMissing) {

@@ -36,8 +36,9 @@ v1::StepSummary SummaryWith(const std::vector<double>& squared_norms,
 TEST(Decision, ClipsByTheWholeNormOrByEachLayers) {
   training::Config config{.model = {.layers = 1}, .batch = {.microbatches = 2}};
   const training::StepResult result =
-      training::CombineSummaries(config, 0, PlanOf({{2, 3}, {3}}),
-                                 {SummaryWith({0, 9}), SummaryWith({16}, {1}), SummaryWith({0, 9, 16}, {2})})
+      training::CombineSummaries(
+          config, 0, PlanOf({{2, 3}, {3}}),
+          std::vector{SummaryWith({0, 9}), SummaryWith({16}, {1}), SummaryWith({0, 9, 16}, {2})})
           .value();
   EXPECT_EQ(result.loss, 1.5);
   EXPECT_THAT(training::Decide(config, 0, result, {.clip = 1}).clip_factors(), ElementsAre(0.2, 0.2, 0.2));
@@ -82,9 +83,10 @@ TEST(Decision, OnlyAMajorityOfReplicasConvictsOne) {
   summaries[1].mutable_layers(2)->set_digest(7);
   EXPECT_THAT(training::CombineSummaries(config, 0, PlanOf({{3}, {3}, {3}}), summaries).error().suspects,
               ElementsAre(2));
-  const training::BadStep tie = training::CombineSummaries(config, 0, PlanOf({{3}, {3}}),
-                                                           {SummaryWith({1, 2, 3}), SummaryWith({1, 2.5, 3})})
-                                    .error();
+  const training::BadStep tie =
+      training::CombineSummaries(config, 0, PlanOf({{3}, {3}}),
+                                 std::vector{SummaryWith({1, 2, 3}), SummaryWith({1, 2.5, 3})})
+          .error();
   EXPECT_THAT(tie.message, HasSubstr("the replicas of layers.0 differ"));
   EXPECT_THAT(tie.suspects, ::testing::IsEmpty());
 }
@@ -185,7 +187,7 @@ TEST(BestCheckpoint, OutlivesNewerOnesUntilABetterOneIsWholeOrTheRunRollsBack) {
   training::RunState run(state);
   const auto step_to = [&](double validation_loss) {
     run.weights.AddStep(1);
-    run.weights.Advance({}, {});
+    run.weights.Advance({{0, {}}}, {{0, {}}});
     v1::CheckpointReference checkpoint;
     checkpoint.set_step(run.weights.Step());
     checkpoint.set_folder(std::to_string(checkpoint.step()));

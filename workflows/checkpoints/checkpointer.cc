@@ -8,38 +8,39 @@
 namespace swarmflow::training {
 namespace {
 
+using LayerOfIsland = std::pair<std::uint32_t, std::uint32_t>;
+
 constexpr std::int64_t kMaxStepsBetweenCheckpoints = 4000;
-// This timeout is only for a store that hangs, because a lease covers a dead worker.
-constexpr Duration kStorePatience = std::chrono::hours(1);
-
-template <class R>
-Task<R> ResultAt(v1::StageWorker worker, Future<R> future) {
-  auto result = co_await Try(future);
-  if (!result) throw RecoverableFailure(FaultAt(worker, result.error()));
-  co_return std::move(*result);
-}
-
 }  // namespace
 
 std::vector<Holding> HoldingsOf(const v1::Plan& plan) {
   std::vector<Holding> holdings;
   for (const v1::StagePlan& stage : StagesOf(plan))
-    holdings.push_back({stage.worker(), std::views::iota(stage.first_layer(), stage.end_layer()) |
-                                            std::ranges::to<std::vector>()});
+    holdings.push_back(
+        {stage.worker(),
+         std::views::iota(stage.first_layer(), stage.end_layer()) | std::ranges::to<std::vector>(),
+         stage.island()});
   return holdings;
 }
 
-bool AnyHas(const std::vector<Holding>& holdings, std::uint32_t layer) {
-  return std::ranges::any_of(
-      holdings, [&](const Holding& holding) { return std::ranges::contains(holding.layers, layer); });
+bool AnyHas(const std::vector<Holding>& holdings, std::uint32_t island, std::uint32_t layer) {
+  return std::ranges::any_of(holdings, [&](const Holding& holding) {
+    return holding.island == island && std::ranges::contains(holding.layers, layer);
+  });
 }
 
-bool Covers(const std::vector<Holding>& holdings, const Config& config) {
-  return std::ranges::all_of(std::views::iota(0, LayerCount(config.model)),
-                             [&](int layer) { return AnyHas(holdings, layer); });
+std::set<std::uint32_t> Uncovered(const std::vector<Holding>& holdings, const Config& config) {
+  std::set<std::uint32_t> islands;
+  for (std::uint32_t island = 0; island < config.islands.count; ++island) {
+    if (!std::ranges::all_of(std::views::iota(0, LayerCount(config.model)),
+                             [&](int layer) { return AnyHas(holdings, island, layer); }))
+      islands.insert(island);
+  }
+  return islands;
 }
 
 bool Checkpointer::Due() const {
+  if (run_.weights.Lagging()) return false;
   const std::int64_t step = run_.weights.Step();
   const std::optional<std::int64_t> begun = Busy() ? begun_ : std::nullopt;
   if (run_.schedule.OwedBy(step) && begun < run_.schedule.Owed()) return true;
@@ -62,27 +63,33 @@ bool Checkpointer::AlreadyWritten() const {
 
 void Checkpointer::Begin(ActivityBatch& batch, const std::vector<Holding>& holdings) {
   v1::SnapshotInput common;
-  *common.mutable_weights() = run_.weights.Id();
+
   common.set_folder(Folder());
   in_place_ = std::ranges::any_of(StagesOf(run_.placement.GetPlan()), &v1::StagePlan::saves_in_place);
   common.set_in_place(in_place_);
   run_.checkpoints.Begin(common.folder());
   run_.schedule.Owe(run_.weights.Step());
   run_.schedule.RestartClock(run_.Now());
-  std::map<std::uint32_t, std::vector<const Holding*>> holders;
+  const IslandsConfig& islands = run_.GetConfig().islands;
+  std::map<LayerOfIsland, std::vector<const Holding*>> holders;
   for (const Holding& holding : holdings) {
-    for (const std::uint32_t layer : holding.layers) holders[layer].push_back(&holding);
+    for (const std::uint32_t layer : holding.layers) holders[{holding.island, layer}].push_back(&holding);
   }
   std::vector<Part> parts;
   for (const Holding& holding : holdings) {
     v1::SnapshotInput input = common;
+    *input.mutable_key() = run_.Key(holding.island);
+    *input.mutable_weights() = run_.weights.Id(holding.island);
     for (const std::uint32_t layer : holding.layers) {
-      // Replicas share the writing.
-      if (holders[layer][layer % holders[layer].size()] == &holding) input.add_copied_layers(layer);
-      if (holders[layer].size() > 1) input.add_compared_layers(layer);
+      const std::vector<const Holding*>& replicas = holders.at({holding.island, layer});
+      if (replicas.size() > 1) input.add_compared_layers(layer);
+      // Replicas share the writing, and so do islands that of their shared weights.
+      if (replicas[layer % replicas.size()] != &holding) continue;
+      input.add_copied_layers(layer);
+      if (islands.On() && layer % islands.count == holding.island) input.add_shared_layers(layer);
     }
     if (!holding.layers.empty())
-      parts.push_back({holding.worker, input, batch.Add(holding.worker, kSnapshot, input)});
+      parts.push_back({holding.worker, input, batch.Add(holding.worker, holding.island, kSnapshot, input)});
   }
   begun_ = run_.weights.Step();
   validation_loss_ = run_.validation.LossAt(*begun_);
@@ -110,11 +117,11 @@ Task<> Checkpointer::Write(std::vector<Part> parts) {
 }
 
 Task<> Checkpointer::Save(std::vector<Part> parts) {
-  std::map<std::uint32_t, std::uint64_t> digests;
+  std::map<LayerOfIsland, std::uint64_t> digests;
   for (const Part& part : parts) {
     const v1::SnapshotResult taken = co_await ResultAt(part.worker, part.snapshot);
     for (const auto& [layer, digest] : std::views::zip(part.input.compared_layers(), taken.digests())) {
-      if (digests.try_emplace(layer, digest).first->second == digest) continue;
+      if (digests.try_emplace({part.input.key().island(), layer}, digest).first->second == digest) continue;
       throw RecoverableFailure({Fault::Kind::kWrongWeights,
                                 std::format("the replicas of {} differ",
                                             LayerName(run_.GetConfig().model, static_cast<int>(layer)))});
@@ -136,9 +143,11 @@ Task<> Checkpointer::Save(std::vector<Part> parts) {
   save.set_training_id(commit.run().training_id());
   save.set_folder(commit.folder());
   std::vector<Future<v1::SaveResult>> saves;
-  for (const Part& part : parts)
+  for (const Part& part : parts) {
+    save.set_island(part.input.key().island());
     saves.push_back(run_.context.Spawn(
         ResultAt(part.worker, run_.Ask(part.worker.session(), kSave, save, kStorePatience))));
+  }
   // All are awaited even after a failure, so that a second attempt does not race the first.
   for (const Future<v1::SaveResult>& each : saves) co_await WhenAny(each);
   for (const Future<v1::SaveResult>& each : saves) commit.mutable_files()->MergeFrom(each.Get().files());
@@ -157,7 +166,14 @@ Task<std::expected<void, Fault>> Checkpointer::Flush(v1::StageWorker worker) {
   *flush.mutable_run() = run_.settings.Identity();
   *flush.mutable_folders() = run_.checkpoints.Deletable();
   run_.log.FillIn(flush);
-  if (flush.log().empty() && flush.folders().empty()) co_return {};
+  const IslandsConfig& islands = run_.GetConfig().islands;
+  if (flush.log().empty() && flush.folders().empty() && !(islands.On() && run_.closing)) co_return {};
+  if (islands.On()) {
+    // An island that goes back needs those that are merged after the checkpoint. An ended run needs none.
+    flush.mutable_oldest_needed()->set_lineage(run_.weights.Lineage());
+    flush.mutable_oldest_needed()->set_step(
+        run_.closing ? INT64_MAX : std::max<std::int64_t>(run_.StoredStep() - islands.delay, 0));
+  }
   const auto done = co_await Try(run_.Ask(worker.session(), kFlush, flush, kStorePatience));
   if (!done) co_return std::unexpected(FaultAt(worker, done.error()));
   run_.log.Written();

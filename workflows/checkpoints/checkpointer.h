@@ -4,17 +4,24 @@
 
 namespace swarmflow::training {
 
-// A worker, and the layers that it has at the run's current version.
+// This timeout is only for a store that hangs, because a lease covers a dead worker.
+inline constexpr Duration kStorePatience = std::chrono::hours(1);
+
+// A worker, and the layers of an island that it has at that island's current version.
 struct Holding {
   v1::StageWorker worker;
   std::vector<std::uint32_t> layers;
+  std::uint32_t island = 0;
 };
 
 std::vector<Holding> HoldingsOf(const v1::Plan& plan);
 
-// Whether each layer of the model is in one of the holdings.
-bool Covers(const std::vector<Holding>& holdings, const Config& config);
-bool AnyHas(const std::vector<Holding>& holdings, std::uint32_t layer);
+bool AnyHas(const std::vector<Holding>& holdings, std::uint32_t island, std::uint32_t layer);
+// The islands of which some layer is in none of the holdings.
+std::set<std::uint32_t> Uncovered(const std::vector<Holding>& holdings, const Config& config);
+inline bool Covers(const std::vector<Holding>& holdings, const Config& config) {
+  return Uncovered(holdings, config).empty();
+}
 
 // Writes checkpoints and the log in the background, one at a time. A checkpoint that fails stays owed.
 class Checkpointer {
@@ -22,12 +29,12 @@ class Checkpointer {
   explicit Checkpointer(Run& run) : run_(run) {}
 
   [[nodiscard]] bool Busy() const { return writer_ && !writer_->Ready(); }
+  // Whether it is reading layers that the stages have no room to copy.
+  [[nodiscard]] bool ReadsInPlace() const { return in_place_ && Busy() && begun_; }
   // Whether the last update must not be sent yet, because the stages have no room to copy what is being
   // saved.
-  [[nodiscard]] bool HoldsUpUpdate() const {
-    return in_place_ && Busy() && begun_ && *begun_ < run_.weights.Step();
-  }
-  // Whether a checkpoint of the current step should begin.
+  [[nodiscard]] bool HoldsUpUpdate() const { return ReadsInPlace() && begun_ < run_.weights.Step(); }
+  // Whether a checkpoint of the current step should begin. None can while some islands lag.
   [[nodiscard]] bool Due() const;
   // Whether the checkpoint that would begin now is whole already. It must not be written into.
   [[nodiscard]] bool AlreadyWritten() const;

@@ -58,6 +58,10 @@ Changes CheckChanges(const Run& run, const Changes& settings) {
         "steps is {}, and the run has come to step {}; raise it, or end the run with `swarmctl train stop`",
         config.steps, NextNewStep(run)));
   }
+  if (config.islands.On() && checked.contains("steps") && config.steps == NextNewStep(run) + 1)
+    throw ConfigError(
+        std::format("steps is {}, and the islands need two more steps to be averaged; make it at least {}",
+                    config.steps, config.steps + 1));
   return checked;
 }
 
@@ -89,6 +93,17 @@ Task<std::int64_t> Set(WorkflowContext& /*context*/, std::shared_ptr<Run> run, C
   co_return step;
 }
 
+// Islands are averaged by a sync that is sent before the last step, so a run cannot learn of its end any
+// later.
+void ExpectAveraging(const Run& run, std::int64_t step) {
+  const Config& config = run.settings.Latest();
+  if (config.islands.On() && config.steps < step + 2 &&
+      run.settings.At(config.steps - 2).steps != config.steps)
+    throw std::invalid_argument(std::format(
+        "steps has been set to {}, and the islands need two more steps to be averaged; raise it to {} first",
+        config.steps, step + 2));
+}
+
 void CheckRollBack(const Run& run, std::int64_t step) {
   ExpectRoom(run, 0);
   const std::int64_t first = run.settings.FirstStep();
@@ -100,6 +115,7 @@ void CheckRollBack(const Run& run, std::int64_t step) {
   }
   if (const std::int64_t steps = run.settings.Latest().steps; steps <= step)
     throw std::invalid_argument(std::format("steps has been set to {}; raise it first", steps));
+  ExpectAveraging(run, step);
   const v1::CheckpointReference* base = run.checkpoints.Newest(step);
   if (const std::int64_t from = base == nullptr ? first : base->step();
       from < std::min(step, run.recipes.FirstKnownStep())) {
@@ -146,6 +162,7 @@ void CheckUndo(const Run& run) {
   if (const std::int64_t steps = run.settings.Latest().steps; steps < run.weights.FurthestStep())
     throw std::invalid_argument(std::format("steps has been set to {}; raise it to more than {} first", steps,
                                             run.weights.FurthestStep()));
+  ExpectAveraging(run, run.weights.FurthestStep());
 }
 
 Task<std::int64_t> UndoRollBack(WorkflowContext& /*context*/, std::shared_ptr<Run> run) {

@@ -19,7 +19,12 @@ class Placement {
 
   void BeginAfter(std::uint32_t number) { state_.set_number(number); }
   void End() { state_.set_live(false); }
-  void BeginNext() { state_.set_number(Number() + 1); }
+  // The last step's lanes stay of use only if that was interrupted, and is still `next`.
+  void BeginNext(const v1::BegunStep& next) {
+    state_.set_number(Number() + 1);
+    if (state_.begun().placement() == 0 || !HasBegun(next)) ForgetStep();
+    if (state_.has_begun()) state_.mutable_begun()->clear_shares();
+  }
   // Says whether every stage is of the kind that the run began on.
   bool RecordLoaded(v1::Plan plan) {
     if (Kind().empty()) state_.set_kind(plan.pipelines(0).stages(0).worker().arithmetic());
@@ -29,6 +34,22 @@ class Placement {
       return stage.worker().arithmetic() == Kind();
     });
   }
+
+  // The last step that the stages were asked for.
+  [[nodiscard]] const v1::BegunStep& Begun() const { return state_.begun(); }
+  // Whether an operator has changed that step since. The stages would only repeat their answers.
+  [[nodiscard]] bool HasBegunAnother(const v1::BegunStep& next) const {
+    return state_.has_begun() && Begun().step() == next.step() && !HasBegun(next);
+  }
+  void BeginStep(v1::BegunStep next) {
+    next.set_placement(Number());
+    if (!HasBegun(next)) *state_.mutable_begun() = std::move(next);
+  }
+  void SetShares(const std::vector<v1::LaneShare>& shares) {
+    if (!shares.empty()) state_.mutable_begun()->mutable_shares()->Assign(shares.begin(), shares.end());
+  }
+  void EndStep() { state_.mutable_begun()->clear_placement(); }
+  void ForgetStep() { state_.clear_begun(); }
 
   // The run waits while its workers allow no plan.
   [[nodiscard]] bool Waiting() const { return state_.waiting_time_ms() != 0; }
@@ -50,6 +71,10 @@ class Placement {
   }
 
  private:
+  [[nodiscard]] bool HasBegun(const v1::BegunStep& step) const {
+    return state_.has_begun() && Begun().step() == step.step() && Begun().draw() == step.draw() &&
+           Begun().loss_scale() == step.loss_scale();
+  }
   [[nodiscard]] std::int64_t Cooldown() const { return std::int64_t{4} << std::min(state_.moves(), 16U); }
 
   v1::PlacementState& state_;

@@ -2,6 +2,7 @@
 
 #include "workflows/checkpoints/checkpointer.h"
 #include "workflows/placement/rebalancer.h"
+#include "workflows/steps/lanes.h"
 
 namespace swarmflow::training {
 
@@ -31,15 +32,18 @@ class Placer {
   Task<> ReleaseAll();
 
  private:
-  Task<std::vector<Holding>> ListHeldLayers();
-  void TakeAnswer(const v1::StageWorker& worker, const Future<v1::ListHeldLayersResult>& answer,
-                  std::vector<Holding>& holdings);
-  [[nodiscard]] std::optional<v1::Plan> ChoosePlan(bool any_kind) const;
+  using Chooser = std::function<bool(const WorkerPool::Entry&, std::uint32_t island)>;
+
+  [[nodiscard]] std::optional<v1::Plan> ChoosePlan(const std::vector<Holding>& holdings, bool any_kind) const;
+  // Measures the links that the plan would use, and plans again, unless a worker is waiting to leave.
+  Task<std::optional<v1::Plan>> ChooseMeasuredPlan(std::vector<Holding> holdings);
   // Gives the plan to go on with, which may be the one before if a checkpoint could not be written.
   Task<v1::Plan> SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdings);
-  Task<> Load(v1::Plan plan, std::vector<Holding> sources);
+  Task<> Load(v1::Plan plan, std::vector<Holding> sources, KeptByWorker kept);
   Task<> WaitForWorkers();
-  Task<> Release(std::function<bool(const WorkerPool::Entry&)> chosen);
+  Task<> WaitForHoldersOrGoBack();
+  [[nodiscard]] bool HasWaited() const;
+  Task<> Release(Chooser chosen);
 
   Run& run_;
   Checkpointer& checkpointer_;

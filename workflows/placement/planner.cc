@@ -9,6 +9,8 @@
 
 #include "common/text.h"
 #include "training_sdk/layer_costs.h"
+#include "workflows/placement/step_time.h"
+#include "workflows/placement/zones.h"
 
 namespace swarmflow::training {
 namespace {
@@ -19,6 +21,9 @@ constexpr std::int64_t kMaxActivitiesInStep = 19'000;
 constexpr double kMovePenalty = 0.1;
 // Measured speeds are noisy, so a plan must promise this much to replace one on the same workers.
 constexpr double kWorthwhileTime = 0.85;
+
+// What a round trip is weighed against, in judging how remote a worker is.
+constexpr double kTypicalMessageBytes = 1e6;
 
 using Team = std::vector<Candidate>;
 
@@ -50,47 +55,15 @@ auto NameOrder(const Candidate& candidate) {
   return std::tuple(worker.name().size(), std::string_view(worker.name()), worker.session());
 }
 
-// A pipeline's time for one microbatch, and for each further one.
-struct PipelineTime {
-  PipelineTime(const Planner& planner, const v1::PipelinePlan& pipeline) {
-    for (const v1::StagePlan& stage : pipeline.stages()) {
-      const auto found = std::ranges::find(planner.candidates, stage.worker().session(),
-                                           [](const Candidate& each) { return each.worker.session(); });
-      const Candidate worker = found == planner.candidates.end() ? Candidate{stage.worker()} : *found;
-      const double cost = StageCost(planner.config, planner.model, stage) * (stage.recompute() ? 4.0 / 3 : 1);
-      first += cost / worker.speed;
-      further = std::max(further, cost / worker.Capacity());
-    }
-  }
-
-  [[nodiscard]] double For(std::int64_t microbatches) const {
-    return microbatches == 0 ? 0 : first + (static_cast<double>(microbatches - 1) * further);
-  }
-
-  double first = 0;
-  double further = 0;
-};
-
-double StepTime(const Planner& planner, const v1::Plan& plan) {
-  double time = 0;
-  for (const v1::PipelinePlan& pipeline : plan.pipelines()) {
-    const BatchConfig& batch = planner.config.batch;
-    time = std::max(
-        time, PipelineTime(planner, pipeline)
-                  .For(LaneStart(batch, pipeline.end_lane()) - LaneStart(batch, pipeline.first_lane())));
-  }
-  return time;
-}
-
 // How often a layer's replica shares a host with another, and how often a zone.
 std::pair<int, int> SharedFailureDomains(const v1::Plan& plan) {
-  std::set<std::pair<std::uint32_t, std::string>> hosts;
-  std::set<std::pair<std::uint32_t, std::string>> zones;
+  std::set<std::tuple<std::uint32_t, std::uint32_t, std::string>> hosts;
+  std::set<std::tuple<std::uint32_t, std::uint32_t, std::string>> zones;
   std::pair<int, int> shared;
   for (const v1::StagePlan& stage : StagesOf(plan)) {
     for (std::uint32_t layer = stage.first_layer(); layer < stage.end_layer(); ++layer) {
-      shared.first += hosts.emplace(layer, stage.worker().host()).second ? 0 : 1;
-      shared.second += zones.emplace(layer, stage.worker().zone()).second ? 0 : 1;
+      shared.first += hosts.emplace(stage.island(), layer, stage.worker().host()).second ? 0 : 1;
+      shared.second += zones.emplace(stage.island(), layer, stage.worker().zone()).second ? 0 : 1;
     }
   }
   return shared;
@@ -100,7 +73,7 @@ double MovedShare(const v1::Plan& from, const v1::Plan& to) {
   double moved = 0;
   double all = 0;
   for (const v1::StagePlan& stage : StagesOf(to)) {
-    const v1::StagePlan* before = StageOf(from, stage.worker().session());
+    const v1::StagePlan* before = StageOf(from, stage.worker().session(), stage.island());
     for (std::uint32_t layer = stage.first_layer(); layer < stage.end_layer(); ++layer, ++all)
       moved += before != nullptr && Holds(*before, layer) ? 0 : 1;
   }
@@ -166,8 +139,9 @@ void Arrange(const Planner& planner, Team& team) {
 
 std::optional<v1::PipelinePlan> PipelineOf(const Planner& planner, Team team, std::int64_t count) {
   const Config config = WithReplicas(planner.config, count);
-  const auto depth = std::min<std::int64_t>(
-      LayerCount(config.model), kMaxActivitiesInStep / ((2 * config.batch.microbatches) + (3 * count)));
+  const auto depth =
+      std::min<std::int64_t>(LayerCount(config.model), kMaxActivitiesInStep / config.islands.count /
+                                                           ((2 * config.batch.microbatches) + (3 * count)));
   std::ranges::stable_sort(team, std::greater(), [&](const Candidate& each) {
     return std::tuple(
         each.Capacity(),
@@ -193,22 +167,6 @@ std::optional<v1::PipelinePlan> PipelineOf(const Planner& planner, Team team, st
   return best;
 }
 
-void ShareLanes(const Planner& planner, v1::Plan& plan) {
-  const BatchConfig& batch = planner.config.batch;
-  std::vector<std::pair<PipelineTime, std::uint32_t>> shares;
-  for (const v1::PipelinePlan& pipeline : plan.pipelines())
-    shares.emplace_back(PipelineTime(planner, pipeline), 0);
-  for (std::int64_t lane = 0; lane < LaneCount(batch); ++lane)
-    ++std::ranges::min_element(shares, {}, [&](const auto& share) {
-        return share.first.For(LaneStart(batch, share.second + 1));
-      })->second;
-  std::uint32_t lane = 0;
-  for (const auto& [pipeline, share] : std::views::zip(*plan.mutable_pipelines(), shares)) {
-    pipeline.set_first_lane(lane);
-    pipeline.set_end_lane(lane += share.second);
-  }
-}
-
 std::optional<v1::Plan> BestWith(const Planner& planner, std::int64_t count) {
   std::vector<v1::Plan> plans;
   for (const std::vector<Team>& teams : WaysToPartition(planner, count)) {
@@ -227,15 +185,90 @@ std::optional<v1::Plan> BestWith(const Planner& planner, std::int64_t count) {
   });
 }
 
+// The worker's measured links to the other candidates, in seconds for a byte. A worker with one slow link
+// counts for more than one with a slow and a fast one, and for less than one with two slow ones.
+double Remoteness(const Planner& planner, const Candidate& candidate) {
+  double sum = 0;
+  int count = 1;
+  for (const Candidate& other : planner.candidates) {
+    count += planner.network.IsMeasured(candidate.worker, other.worker) ? 1 : 0;
+    if (const v1::LinkSpeed* link = planner.network.Between(candidate.worker, other.worker))
+      sum += (1 / link->bytes_per_second()) + (link->round_trip_seconds() / kTypicalMessageBytes);
+  }
+  return sum / count;
+}
+
+// Of equally remote workers the weaker goes, and then one that has no layers.
+void DropMostRemote(Planner& planner) {
+  std::vector<std::tuple<double, double, bool, std::size_t>> order;
+  for (const Candidate& each : planner.candidates)
+    order.emplace_back(Remoteness(planner, each), -each.Capacity(),
+                       StageOf(planner.previous, each.worker.session()) == nullptr, order.size());
+  planner.candidates.erase(planner.candidates.begin() +
+                           static_cast<std::ptrdiff_t>(std::get<3>(std::ranges::max(order))));
+}
+
+// Does without one remote worker after another, for as long as links hold the plan up.
+std::optional<v1::Plan> FastestWith(Planner planner, std::int64_t count) {
+  std::optional<v1::Plan> best;
+  double least = INFINITY;
+  while (std::ssize(planner.candidates) >= count) {
+    const std::optional<v1::Plan> plan = BestWith(planner, count);
+    if (!plan) break;
+    if (const double time = StepTime(planner, *plan); time < least)
+      std::tie(best, least) = std::tie(plan, time);
+    if (!LinksMatter(planner, *plan)) break;
+    // A large swarm is not planned once for each of its workers.
+    for (std::size_t left = 1 + (planner.candidates.size() / 16); left > 0; --left) DropMostRemote(planner);
+  }
+  return best;
+}
+
+// Whether one island's steps would be shorter without one of its pipelines, because of the links.
+bool HasSlowingReplica(const Planner& planner, const v1::Plan& plan) {
+  if (plan.pipelines_size() < 2 || !LinksMatter(planner, plan)) return false;
+  const double time = StepTime(planner, plan);
+  return std::ranges::any_of(std::views::iota(0, plan.pipelines_size()), [&](int dropped) {
+    v1::Plan rest = plan;
+    rest.mutable_pipelines()->DeleteSubrange(dropped, 1);
+    ShareLanes(planner, rest);
+    return IsClearlySlower(planner, time, StepTime(planner, rest));
+  });
+}
+
+// The slowest link that `worker` has to the plan's workers, in words, or nothing if none costs anything.
+std::optional<std::string> DescribeSlowestLink(const Planner& planner, const v1::StageWorker& worker,
+                                               const v1::Plan& plan) {
+  const v1::StageWorker* furthest = nullptr;
+  const v1::LinkSpeed* slowest = nullptr;
+  for (const v1::StagePlan& stage : StagesOf(plan)) {
+    const v1::LinkSpeed* link = planner.network.Between(worker, stage.worker());
+    if (link == nullptr || (slowest != nullptr && slowest->bytes_per_second() <= link->bytes_per_second()))
+      continue;
+    furthest = &stage.worker();
+    slowest = link;
+  }
+  if (slowest == nullptr) return std::nullopt;
+  // With two digits, the reason does not change with each measurement.
+  const auto rounded = [](double value) { return std::stod(std::format("{:.2g}", value)); };
+  return std::format("the link between {} and {} carries {} Mbit/s, with round trips of {:.0f} ms",
+                     worker.name(), furthest->name(), rounded(8e-6 * slowest->bytes_per_second()),
+                     rounded(1000 * slowest->round_trip_seconds()));
+}
+
 }  // namespace
 
 std::optional<v1::Plan> Planner::Make() const {
   Planner planner = *this;
-  std::ranges::sort(planner.candidates, {}, NameOrder);
   std::erase_if(planner.candidates, [&](const Candidate& each) { return !Admits(each); });
-  for (std::int64_t count = std::min(config.placement.replicas, std::ssize(planner.candidates)); count > 0;
-       --count) {
-    if (auto plan = BestWith(planner, count)) return plan;
+  return config.islands.On() ? PlanIslands(planner) : planner.MakeIsland();
+}
+
+std::optional<v1::Plan> Planner::MakeIsland() const {
+  Planner planner = *this;
+  std::ranges::sort(planner.candidates, {}, NameOrder);
+  for (std::int64_t count = std::min(config.placement.replicas, std::ssize(candidates)); count > 0; --count) {
+    if (auto plan = FastestWith(planner, count); plan && !HasSlowingReplica(planner, *plan)) return plan;
   }
   return std::nullopt;
 }
@@ -243,10 +276,18 @@ std::optional<v1::Plan> Planner::Make() const {
 Planner::Reason Planner::Compare(const v1::Plan& next) const {
   const double time = StepTime(*this, next) / StepTime(*this, previous);
   const bool more_workers = std::ranges::distance(StagesOf(next)) > std::ranges::distance(StagesOf(previous));
-  const bool too_many = previous.pipelines_size() > config.placement.replicas;
-  if (next.pipelines_size() < previous.pipelines_size()) return too_many ? Reason::kWorkers : Reason::kNone;
+  if (next.pipelines_size() < previous.pipelines_size()) {
+    const auto has_too_many = [&](const v1::PipelinePlan& pipeline) {
+      return PartOf(previous, IslandOf(pipeline)).pipelines_size() > config.placement.replicas;
+    };
+    if (std::ranges::any_of(previous.pipelines(), has_too_many)) return Reason::kWorkers;
+    // A replica is given up only for its links, or for an island's move to a zone of its own.
+    return time < kWorthwhileTime && (LinksMatter(*this, previous) || config.islands.On()) ? Reason::kSpeed
+                                                                                           : Reason::kNone;
+  }
   if (next.pipelines_size() > previous.pipelines_size() ||
-      SharedFailureDomains(next) < SharedFailureDomains(previous))
+      (SharedFailureDomains(next) < SharedFailureDomains(previous) &&
+       (time < 1.001 || !LinksMatter(*this, next))))
     return Reason::kWorkers;
   if (more_workers && time < 1.001) return Reason::kWorkers;
   return time < kWorthwhileTime ? Reason::kSpeed : Reason::kNone;
@@ -271,10 +312,13 @@ std::string Planner::WhyNothingFits() const {
       hardware == Hardware::kCpu
           ? ""
           : std::format(", and {} on the hosts", FormatBytes(memory.NeededOnHost(0, layers)));
-  return std::format(
-      "the model needs at least {}, and {} for its largest layer{}; the workers have {} for it ({})",
-      FormatBytes(LeastBytes(*this, hardware, 0, layers)), FormatBytes(largest), on_hosts, FormatBytes(free),
-      Abbreviate(absl::StrJoin(parts, ", "), 300));
+  return std::format("{} needs at least {}, and {} for its largest layer{}; the workers have {} for it ({})",
+                     config.islands.On() ? std::format("an island keeps to one zone, islands that share a "
+                                                       "worker divide its memory, and each of the {}",
+                                                       config.islands.count)
+                                         : "the model",
+                     FormatBytes(LeastBytes(*this, hardware, 0, layers)), FormatBytes(largest), on_hosts,
+                     FormatBytes(free), Abbreviate(absl::StrJoin(parts, ", "), 300));
 }
 
 std::string Planner::WhyIdle(const Candidate& worker) const {
@@ -292,8 +336,21 @@ std::string Planner::WhyIdle(const Candidate& worker) const {
       worker.host_memory_bytes < needed)
     return std::format("its host has {} for the run, and a layer needs {}; raise its --host-memory",
                        FormatBytes(worker.host_memory_bytes), FormatBytes(needed));
-  if (std::ranges::distance(StagesOf(previous)) == LayerCount(config.model) * config.placement.replicas)
+  const auto in_its_zone = [&](const v1::StagePlan& stage) {
+    return stage.worker().zone() == worker.worker.zone();
+  };
+  if (config.islands.On() && std::ranges::none_of(StagesOf(previous), in_its_zone))
+    return std::format(
+        "its zone has none of the {} islands, since other zones are as fast or it has no room for one; give "
+        "it the --zone of workers that it can reach, or use a higher islands.count",
+        config.islands.count);
+  if (std::ranges::distance(StagesOf(previous)) ==
+      LayerCount(config.model) * config.placement.replicas * config.islands.count)
     return "every layer has a worker of its own; a higher placement.replicas would use more";
+  if (const auto link = DescribeSlowestLink(*this, worker.worker, previous))
+    return *link +
+           ", and no placement with it promises shorter steps; islands.count lets workers help over a slow "
+           "link";
   return "no placement with it promises shorter steps";
 }
 
@@ -305,23 +362,14 @@ std::string Planner::WhyNoReplica(int number) const {
   std::erase_if(admitted.candidates, [&](const Candidate& each) { return !Admits(each); });
   if (std::ssize(admitted.candidates) < number)
     return "the other workers have another kind of arithmetic; set placement.arithmetic=any to use them";
-  if (BestWith(admitted, number)) return "the workers that it needs have yet to be given its layers";
-  return "there is no room for another copy of the model: " + admitted.WhyNothingFits();
-}
-
-const v1::StagePlan* StageOf(const v1::Plan& plan, std::uint64_t session) {
-  for (const v1::StagePlan& stage : StagesOf(plan)) {
-    if (stage.worker().session() == session) return &stage;
-  }
-  return nullptr;
-}
-
-bool MixesReplicas(const v1::Plan& plan) {
-  return std::ranges::any_of(StagesOf(plan), [&](const v1::StagePlan& stage) {
-    return std::ranges::any_of(StagesOf(plan), [&](const v1::StagePlan& other) {
-      return Holds(other, stage.first_layer()) && other.worker().arithmetic() != stage.worker().arithmetic();
-    });
-  });
+  std::ranges::sort(admitted.candidates, {}, NameOrder);
+  const std::optional<v1::Plan> plan = FastestWith(admitted, number);
+  if (!plan) return "there is no room for another copy of the model: " + admitted.WhyNothingFits();
+  if (!HasSlowingReplica(admitted, *plan)) return "the workers that it needs have yet to be given its layers";
+  const auto remoteness = [&](const v1::StagePlan& stage) { return Remoteness(admitted, {stage.worker()}); };
+  const v1::StageWorker remote = std::ranges::max(StagesOf(*plan), {}, remoteness).worker();
+  return std::format("it would slow the run, because {}; set placement.balance=even to have it anyway",
+                     DescribeSlowestLink(admitted, remote, *plan).value_or("of its links"));
 }
 
 }  // namespace swarmflow::training

@@ -4,18 +4,25 @@
 
 #include <ranges>
 
+#include "workflows/placement/network.h"
 #include "workflows/placement/pipeline_cut.h"
+#include "workflows/placement/plan.h"
 
 namespace swarmflow::training {
 
 struct Planner {
   // As many pipelines as the workers allow, up to placement.replicas. Among those, it first keeps a layer's
-  // replicas on different hosts and zones, and then makes steps short and moves few layers.
+  // replicas on different hosts and zones, and then makes steps short and moves few layers. It leaves out
+  // the workers and the replicas whose links would make steps longer. Each island is planned so, within a
+  // zone.
   [[nodiscard]] std::optional<v1::Plan> Make() const;
 
   // Why `previous` should give way to `next`, if it should. Speed counts only if the gain is large.
   enum class Reason : std::uint8_t { kNone, kWorkers, kSpeed };
   [[nodiscard]] Reason Compare(const v1::Plan& next) const;
+
+  // As Make, for one island and all the candidates.
+  [[nodiscard]] std::optional<v1::Plan> MakeIsland() const;
 
   [[nodiscard]] bool Admits(const Candidate& candidate) const {
     return kind.empty() || candidate.worker.arithmetic() == kind;
@@ -26,7 +33,7 @@ struct Planner {
 
   // Why a worker has no part in `previous`, when no better plan is to be had.
   [[nodiscard]] std::string WhyIdle(const Candidate& worker) const;
-  // Why there is no plan with this many pipelines, which is more than `previous` has.
+  // Why there is no plan of one island with this many pipelines, which is more than `previous` has.
   [[nodiscard]] std::string WhyNoReplica(int number) const;
 
   const Config& config;
@@ -34,22 +41,8 @@ struct Planner {
   std::vector<Candidate> candidates;
   const v1::Plan& previous;
   std::string kind;  // The only kind of arithmetic that may be used, or empty if any will do.
+  Network network;
+  std::map<std::uint32_t, std::string> pinned_zones;  // By island.
 };
-
-inline auto StagesOf(const v1::Plan& plan) {
-  return plan.pipelines() |
-         std::views::transform([](const v1::PipelinePlan& pipeline) -> auto& { return pipeline.stages(); }) |
-         std::views::join;
-}
-
-// Null if the worker has no part in the plan.
-const v1::StagePlan* StageOf(const v1::Plan& plan, std::uint64_t session);
-
-inline bool Holds(const v1::StagePlan& stage, std::uint32_t layer) {
-  return stage.first_layer() <= layer && layer < stage.end_layer();
-}
-
-// Whether the replicas of some layer differ in their kind of arithmetic.
-bool MixesReplicas(const v1::Plan& plan);
 
 }  // namespace swarmflow::training

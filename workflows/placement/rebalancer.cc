@@ -3,6 +3,7 @@
 #include "common/time.h"
 #include "swarmflow/cleanup.h"
 #include "workflows/recovery/fault.h"
+#include "workflows/workers/discovery.h"
 #include "workflows/workers/probation.h"
 
 namespace swarmflow::training {
@@ -17,7 +18,16 @@ std::string SummaryOfChoices(const Run& run) {
                           each.host_memory_bytes);
     text += ';';
   }
-  return text;
+  return text + run.links.Summary();
+}
+
+std::vector<Holding> SourcesFor(const Config& config, std::vector<Holding> holdings,
+                                const v1::StagePlan& stage) {
+  std::erase_if(holdings, [&](const Holding& holding) {
+    return holding.island != stage.island() ||
+           (config.islands.On() && holding.worker.zone() != stage.worker().zone());
+  });
+  return holdings;
 }
 
 // Stages begin at different holders, to spread the copying.
@@ -37,12 +47,14 @@ void AddHolders(google::protobuf::RepeatedPtrField<v1::Holder>& holders, std::ve
   }
 }
 
-void NoteGivenLayers(Run& run, const v1::StagePlan& stage) {
+void NoteGivenLayers(Run& run, const v1::Plan& plan, const v1::StagePlan& stage) {
   const std::uint64_t optional_bytes =
       stage.deferrals() *
       StageMemory(run.GetConfig(), run.settings.Model(), Hardware::kCpu)
           .Deferral(static_cast<int>(stage.first_layer()), static_cast<int>(stage.end_layer()));
-  run.workers.AssignLayers(stage.worker().session(), stage.memory_bytes() - optional_bytes, run.Now());
+  const SessionId worker = stage.worker().session();
+  run.workers.AssignLayers(worker, stage.island(),
+                           StageCountOf(plan, worker) * (stage.memory_bytes() - optional_bytes), run.Now());
 }
 
 std::uint64_t OfferedBytes(const Run& run, const v1::StageWorker& worker) {
@@ -50,25 +62,39 @@ std::uint64_t OfferedBytes(const Run& run, const v1::StageWorker& worker) {
   return entry == nullptr ? 0 : entry->memory_bytes();
 }
 
+std::uint64_t BytesToHold(const Run& run, const v1::StageWorker& worker, std::uint32_t layer) {
+  const LayerManifest& described = run.settings.Model().layers.at(layer);
+  return HeldBytes(described) +
+         (HardwareOf(worker) == Hardware::kCpu ? OuterBytes(run.GetConfig(), described) : 0);
+}
+
 // While a stage trains, it logs updates for its followers, which takes as much as a checkpoint's copy. It may
 // be following other layers itself.
 bool Rebalancer::HasRoomToFollow(const v1::Plan& next) const {
-  const Manifest& model = run_.settings.Model();
-  return std::ranges::all_of(StagesOf(run_.placement.GetPlan()), [&](const v1::StagePlan& stage) {
+  const v1::Plan& plan = run_.placement.GetPlan();
+  std::map<SessionId, std::uint64_t> bytes;
+  for (const v1::StagePlan& stage : StagesOf(plan)) {
     const bool has_copy = HardwareOf(stage.worker()) == Hardware::kCpu && !stage.saves_in_place();
-    const v1::StagePlan* after = StageOf(next, stage.worker().session());
-    std::uint64_t bytes = stage.memory_bytes();
-    for (std::uint32_t layer = 0; layer < model.layers.size(); ++layer) {
-      if (Holds(stage, layer) && !has_copy) bytes += SnapshotBytes(model.layers[layer]);
-      if (!Holds(stage, layer) && after != nullptr && Holds(*after, layer))
-        bytes += HeldBytes(model.layers[layer]);
+    bytes[stage.worker().session()] += stage.memory_bytes();
+    for (std::uint32_t layer = stage.first_layer(); layer < stage.end_layer() && !has_copy; ++layer)
+      bytes[stage.worker().session()] += SnapshotBytes(run_.settings.Model().layers.at(layer));
+  }
+  for (const auto& [worker, layers, island] : HoldingsOf(next)) {
+    const v1::StagePlan* before = StageOf(plan, worker.session(), island);
+    for (const std::uint32_t layer : layers) {
+      if (before == nullptr || !Holds(*before, layer))
+        bytes[worker.session()] += BytesToHold(run_, worker, layer);
     }
-    return bytes <= OfferedBytes(run_, stage.worker());
+  }
+  return std::ranges::all_of(StagesOf(plan), [&](const v1::StagePlan& stage) {
+    return bytes.at(stage.worker().session()) <= OfferedBytes(run_, stage.worker());
   });
 }
 
 void Rebalancer::Reset() {
   if (following_) following_->Cancel();
+  if (measuring_) measuring_->Cancel();
+  measures_ = false;
   ready_ = false;
   considered_.clear();
 }
@@ -99,24 +125,29 @@ void Rebalancer::ExplainLongCopy() {
 
 void Rebalancer::Consider() {
   const v1::Plan& plan = run_.placement.GetPlan();
-  if (ready_) return;
+  if (ready_ || measures_) return;
   if (following_ && !following_->Ready()) {
     ExplainLongCopy();
     return;
   }
   // A worker that is being checked would only seem to have gone.
   const auto unsettled = [&](const v1::StagePlan& stage) {
-    const Entry& entry = *run_.workers.Find(stage.worker().session());
-    return entry.absent() || entry.status() == Entry::UNCHECKED;
+    const Entry* entry = run_.workers.Find(stage.worker().session());
+    return entry == nullptr || !IsStaying(*entry) || entry->status() == Entry::UNCHECKED;
   };
-  if (std::ranges::any_of(StagesOf(plan), unsettled)) return;
+  if (std::ranges::any_of(StagesOf(plan), unsettled) || Measures(run_.links.Due(run_.Now()))) return;
   const auto choices = run_.workers.Choices(run_.GetConfig(), run_.Now());
   const bool cooling = run_.placement.CoolingDown(run_.weights.Step());
   const std::string summary = SummaryOfChoices(run_) + (cooling ? "cooling" : "");
   if (std::exchange(considered_, summary) == summary) return;
 
-  const Planner planner = run_.PlannerFor(choices[0]);
+  const Planner planner = run_.PlannerFor(choices[0], run_.Now());
   const std::optional<v1::Plan> next = planner.Make();
+  if (Measures(run_.links.Unmeasured(run_.GetConfig(), plan)) ||
+      (next && Measures(run_.links.Unmeasured(run_.GetConfig(), *next)))) {
+    considered_.clear();
+    return;
+  }
   const auto keeps_being_lost = [&](const v1::StagePlan& stage) {
     const Entry& entry = *run_.workers.Find(stage.worker().session());
     return run_.Now() < ProbationEnd(entry) && !entry.earlier_losses().name().empty();
@@ -137,21 +168,35 @@ void Rebalancer::Consider() {
   following_ = run_.context.Spawn(Follow(*next));
 }
 
+bool Rebalancer::Measures(std::vector<Links::Pair> links) {
+  measures_ = !links.empty();
+  if (measures_) measuring_ = run_.context.Spawn(MeasureAndConsider(std::move(links)));
+  return measures_;
+}
+
+// Waiting for the next step would cost a joiner a whole one.
+Task<> Rebalancer::MeasureAndConsider(std::vector<Links::Pair> links) {
+  co_await MeasureLinks(run_, std::move(links));
+  if (run_.context.Canceled()) co_return;
+  measures_ = false;
+  if (run_.placement.Live() && !run_.Stopping() && !run_.finishing) Consider();
+}
+
 Task<> Rebalancer::Follow(v1::Plan next) {
   std::vector<std::pair<v1::StageWorker, Future<void>>> followers;
   for (const v1::StagePlan& stage : StagesOf(next)) {
-    std::vector<Holding> sources = HoldingsOf(run_.placement.GetPlan());
-    const v1::StagePlan* before = StageOf(run_.placement.GetPlan(), stage.worker().session());
+    std::vector<Holding> sources = SourcesFor(run_.GetConfig(), HoldingsOf(run_.placement.GetPlan()), stage);
+    const v1::StagePlan* before = StageOf(run_.placement.GetPlan(), stage.worker().session(), stage.island());
     for (Holding& source : sources)
       std::erase_if(source.layers,
                     [&](std::uint32_t layer) { return before != nullptr && Holds(*before, layer); });
     v1::FollowInput input;
-    *input.mutable_key() = run_.Key();
+    *input.mutable_key() = run_.Key(stage.island());
     *input.mutable_run() = run_.settings.Identity();
-    input.set_lineage(run_.weights.Id().lineage());
+    input.set_lineage(run_.weights.Id(stage.island()).lineage());
     AddHolders(*input.mutable_sources(), sources, stage);
     if (input.sources().empty()) continue;
-    NoteGivenLayers(run_, stage);
+    NoteGivenLayers(run_, next, stage);
     followers.emplace_back(stage.worker(), run_.Ask(stage.worker().session(), kFollow, input, run_.Stall()));
   }
   bool spoiled = false;

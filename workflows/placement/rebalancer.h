@@ -20,18 +20,27 @@ class Rebalancer {
  private:
   [[nodiscard]] bool HasRoomToFollow(const v1::Plan& next) const;
   Task<> Follow(v1::Plan next);
+  // Begins to measure the links, and says whether there are any.
+  bool Measures(std::vector<Links::Pair> links);
+  Task<> MeasureAndConsider(std::vector<Links::Pair> links);
   void ExplainIdleWorkers(const Planner& planner, const v1::Plan& plan);
   void ExplainLongCopy();
 
   Run& run_;
   std::optional<Future<void>> following_;
   TimePoint following_since_;
+  std::optional<Future<void>> measuring_;
+  bool measures_ = false;
   bool ready_ = false;
   std::string considered_;  // What the last search for a better plan depended on.
 };
 
 // A text that changes whenever anything does that a plan depends on.
 std::string SummaryOfChoices(const Run& run);
+
+// The holdings of the stage's island that it can copy from. With islands, those are in its own zone.
+std::vector<Holding> SourcesFor(const Config& config, std::vector<Holding> holdings,
+                                const v1::StagePlan& stage);
 
 // Adds the other workers that have any of the stage's layers, with those layers.
 void AddHolders(google::protobuf::RepeatedPtrField<v1::Holder>& holders, std::vector<Holding> holdings,
@@ -40,7 +49,10 @@ void AddHolders(google::protobuf::RepeatedPtrField<v1::Holder>& holders, std::ve
 // The memory that the worker offers the run, or 0 if it has gone.
 std::uint64_t OfferedBytes(const Run& run, const v1::StageWorker& worker);
 
-// Tells the worker pool that the stage's worker is being given its layers.
-void NoteGivenLayers(Run& run, const v1::StagePlan& stage);
+// What of that a layer takes that it only holds.
+std::uint64_t BytesToHold(const Run& run, const v1::StageWorker& worker, std::uint32_t layer);
+
+// Tells the worker pool that the worker of one of the plan's stages is being given its layers.
+void NoteGivenLayers(Run& run, const v1::Plan& plan, const v1::StagePlan& stage);
 
 }  // namespace swarmflow::training

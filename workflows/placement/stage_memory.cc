@@ -17,7 +17,7 @@ StageMemory::StageMemory(const Config& config, const Manifest& model, Hardware h
     scratch_.push_back(ScratchBytes(layer, hardware));
     state_.push_back(state_.back() + StateBytes(config, layer, hardware));
     activations_.push_back(activations_.back() + ActivationBytes(config, layer, hardware));
-    exchange_.push_back(exchange_.back() + ExchangeBytes(config, layer));
+    on_host_.push_back(on_host_.back() + ExchangeBytes(config, layer) + OuterBytes(config, layer));
     snapshot_.push_back(snapshot_.back() + SnapshotBytes(layer));
   }
 }
@@ -40,19 +40,19 @@ std::uint64_t StageMemory::Needed(int first, int end, std::int64_t window, std::
   return state_[end] - state_[first] + (shares_tied ? tied_ : 0) + (in_flight * kept) +
          (early_gradients * Snapshot(first, end) / 3) +
          (running * std::max({passing(first), passing(std::min(first + 1, end - 1)), passing(end - 1)})) +
-         (hardware_ == Hardware::kCpu ? Messages(first, end) : 0);
+         (hardware_ == Hardware::kCpu ? HostsOwn(first, end) : 0);
 }
 
 std::uint64_t StageMemory::NeededOnHost(int first, int end) const {
   if (hardware_ == Hardware::kCpu) return 0;
   // Layers are saved and copied one at a time, through a pinned buffer for one of their tensors.
   const auto layer = [&](int index) { return Snapshot(index, index + 1); };
-  return Messages(first, end) +
+  return HostsOwn(first, end) +
          (std::max({layer(first), layer(std::min(first + 1, end - 1)), layer(end - 1)}) / 3 * 4);
 }
 
-std::uint64_t StageMemory::Messages(int first, int end) const {
-  return exchange_[end] - exchange_[first] + ((first == 0) != (end == Layers()) ? 2 * tied_ : 0);
+std::uint64_t StageMemory::HostsOwn(int first, int end) const {
+  return on_host_[end] - on_host_[first] + ((first == 0) != (end == Layers()) ? 2 * tied_ : 0);
 }
 
 std::uint64_t StageMemory::Deferral(int first, int end) const {

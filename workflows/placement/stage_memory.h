@@ -25,7 +25,8 @@ class StageMemory {
 
  private:
   [[nodiscard]] int Layers() const { return static_cast<int>(scratch_.size()); }
-  [[nodiscard]] std::uint64_t Messages(int first, int end) const;
+  // What the stage host keeps beside the backend: messages, and the islands' outer state.
+  [[nodiscard]] std::uint64_t HostsOwn(int first, int end) const;
 
   Hardware hardware_;
   bool stores_;
@@ -36,7 +37,7 @@ class StageMemory {
   // Sums over the layers before each layer.
   std::vector<std::uint64_t> state_{0};
   std::vector<std::uint64_t> activations_{0};
-  std::vector<std::uint64_t> exchange_{0};
+  std::vector<std::uint64_t> on_host_{0};
   std::vector<std::uint64_t> snapshot_{0};
 };
 

@@ -16,10 +16,15 @@ std::string Fault::Message() const {
 Fault FaultAt(const v1::StageWorker& worker, const Failure& failure) {
   using Kind = Fault::Kind;
   static const std::map<std::string_view, Kind> kinds = {
-      {kWorkerLeaving, Kind::kWorkerLeaving}, {kTransfer, Kind::kBrokenLink},
-      {kStoreTrouble, Kind::kStoreTrouble},   {kNeedsOperator, Kind::kBadFiles},
-      {kNotHeld, Kind::kLayerMissing},        {kDamagedCheckpoint, Kind::kUnreadableCheckpoint},
-      {kOutOfMemory, Kind::kOutOfMemory},     {kMissingCheckpoint, Kind::kUnreadableCheckpoint}};
+      {kWorkerLeaving, Kind::kWorkerLeaving},
+      {kTransfer, Kind::kBrokenLink},
+      {kStoreTrouble, Kind::kStoreTrouble},
+      {kNeedsOperator, Kind::kBadFiles},
+      {kNotHeld, Kind::kLayerMissing},
+      {kDamagedCheckpoint, Kind::kUnreadableCheckpoint},
+      {kOutOfMemory, Kind::kOutOfMemory},
+      {kMissingCheckpoint, Kind::kUnreadableCheckpoint},
+      {kDamagedOuterGradient, Kind::kDamagedOuterGradient}};
   const Failure& cause = failure.cause ? *failure.cause : failure;
   Fault fault{.cause = cause.message, .worker = worker.session(), .worker_name = worker.name()};
   if (const auto typed = kinds.find(cause.type); typed != kinds.end()) fault.kind = typed->second;

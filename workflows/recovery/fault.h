@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "swarmflow/cleanup.h"
 #include "swarmflow/definitions.h"
 #include "swarmflow/failure.h"
 #include "swarmflow/v1/stage.pb.h"
@@ -17,6 +18,7 @@ struct Fault {
     kStoreTrouble,          // The store is full, or does not answer.
     kBadFiles,              // The worker cannot use the run's files until a person mends something.
     kUnreadableCheckpoint,  // The checkpoint is damaged or missing, or so it seems to the worker.
+    kDamagedOuterGradient,  // Or it is missing.
     kLayerMissing,          // The worker does not hold the weights that it was thought to.
     kOutOfMemory,
     kWrongWeights,  // No copy of some layer can be trusted.
@@ -34,7 +36,7 @@ struct Fault {
   std::string worker_name;
   std::string peer;            // An address.
   Duration detecting{};        // Since that worker's last sign of progress.
-  bool in_background = false;  // Only a checkpoint has failed, and the stages know nothing of it.
+  bool in_background = false;  // Only a checkpoint or a sync has failed, and the stages know nothing of it.
 };
 
 // The fault behind an activity that has failed on `worker`.
@@ -48,5 +50,13 @@ class RecoverableFailure : public FailureError {
 
   Fault fault;
 };
+
+// Awaits an activity of `worker`, whose failure becomes a RecoverableFailure.
+template <class R>
+Task<R> ResultAt(v1::StageWorker worker, Future<R> future) {
+  auto result = co_await Try(future);
+  if (!result) throw RecoverableFailure(FaultAt(worker, result.error()));
+  if constexpr (!std::is_void_v<R>) co_return std::move(*result);
+}
 
 }  // namespace swarmflow::training

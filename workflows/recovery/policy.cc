@@ -33,6 +33,9 @@ std::pair<Blame, Counts> Judge(const Fault& fault, const Circumstances& past) {
       break;
     case kOutOfMemory: return {Blame::kLowerMemory, Counts::kAsPassing};
     case kWrongWeights: return {Blame::kDiscardWeights, Counts::kAsLasting};
+    // Publishing it again mends the file. If it still cannot be read, the trouble is the reader's.
+    case kDamagedOuterGradient:
+      return {past.failures == 0 ? Blame::kNobody : Blame::kBackOff, Counts::kAsLasting};
     case kLayerMissing:
     case kBadStep: return {Blame::kNobody, Counts::kAsLasting};
     case kCanceled:

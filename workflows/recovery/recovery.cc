@@ -1,5 +1,6 @@
 #include "workflows/recovery/recovery.h"
 
+#include <absl/strings/str_join.h>
 #include "workflows/recovery/policy.h"
 
 namespace swarmflow::training {
@@ -19,17 +20,18 @@ void EndRecovery(Run& run) {
   const v1::Recovery recovery = *run.recovery.Current();
   run.recovery.End();
   run.chart.AddRecovery(recovery.step(), recovery.cause());
-  run.Note("recovery", run.recovery.Description(),
-           {{"cause", recovery.cause()},
-            {"detecting_ms", recovery.detecting_ms()},
-            {"loading_ms", recovery.placed_time_ms() - recovery.noticed_time_ms()},
-            {"recomputing_ms", ToMillis(run.Now()) - recovery.placed_time_ms()},
-            {"steps_recomputed", run.weights.Step() - recovery.resumed_step()}});
+  run.Note(
+      "recovery", run.recovery.Description(),
+      {{"cause", recovery.cause()},
+       {"detecting_ms", recovery.detecting_ms()},
+       {"loading_ms", recovery.placed_time_ms() - recovery.noticed_time_ms()},
+       {"recomputing_ms", ToMillis(run.Now()) - recovery.placed_time_ms()},
+       {"steps_recomputed", std::max<std::int64_t>(run.weights.SlowestStep() - recovery.resumed_step(), 0)}});
 }
 
 void EndRecoveryIfCaughtUp(Run& run) {
   const v1::Recovery* current = run.recovery.Current();
-  if (current != nullptr && run.weights.Step() >= current->step()) EndRecovery(run);
+  if (current != nullptr && run.weights.SlowestStep() >= current->step()) EndRecovery(run);
 }
 
 // Failures that come before the run is placed again belong to one recovery.
@@ -73,10 +75,10 @@ void Apply(Run& run, const Fault& fault, Response::Blame blame) {
     case kForgetWorker: workers.Remove(fault.worker, run.Now()); break;
     case kRecheckWorker: workers.Recheck(fault.worker); break;
     case kRecheckPeer:
-      for (const SessionId peer : workers.At(fault.peer)) workers.Recheck(peer, fault.worker);
+      for (const SessionId peer : workers.At(fault.peer, fault.worker)) workers.Recheck(peer, fault.worker);
       break;
     case kIsolatePeer:
-      for (const SessionId peer : workers.At(fault.peer))
+      for (const SessionId peer : workers.At(fault.peer, fault.worker))
         workers.Demote(peer, Entry::UNREACHABLE, fault.Message(), run.Now());
       break;
     case kLowerMemory: workers.LowerMemory(fault.worker); break;
@@ -153,7 +155,7 @@ void NoteStep(Run& run) {
       if (entry == nullptr || StageOf(run.placement.GetPlan(), suspect) != nullptr) continue;
       const std::string trouble =
           std::format("its part of step {} was not finite, and another worker's was", run.weights.Step());
-      run.Note("worker", std::format("worker {} is set aside: {}", entry->worker().name(), trouble));
+      run.Note("worker", std::format("worker {} is quarantined: {}", entry->worker().name(), trouble));
       run.workers.Demote(suspect, Entry::QUARANTINED, trouble, run.Now());
     }
   }
@@ -177,6 +179,18 @@ void FallBackToStore(Run& run) {
   BeginRecovery(run, "some layers had no copy left", {});
   run.GoBack();
   run.recovery.SetResumedStep(run.weights.Step());
+}
+
+void FallBackToStore(Run& run, const std::set<std::uint32_t>& islands) {
+  // No checkpoint can be saved while some islands lag, so further losses could cost the same steps for ever.
+  if (std::ssize(islands) == run.GetConfig().islands.count || run.weights.HasLaggedSince(run.StoredStep())) {
+    FallBackToStore(run);
+    return;
+  }
+  BeginRecovery(run, "some layers had no copy left", {});
+  run.GoBack(islands);
+  run.recovery.SetResumedStep(run.StoredStep(), std::format("island{} {}", islands.size() > 1 ? "s" : "",
+                                                            absl::StrJoin(islands, ", ")));
 }
 
 void NotePlaced(Run& run) {

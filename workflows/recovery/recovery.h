@@ -20,6 +20,7 @@ void NoteStep(Run& run);
 // For a placement that has found a worker gone, that has to go back to the store, or that is complete.
 void NoteLoss(Run& run, const v1::StageWorker& worker);
 void FallBackToStore(Run& run);
+void FallBackToStore(Run& run, const std::set<std::uint32_t>& islands);
 void NotePlaced(Run& run);
 
 // Shows the run as paused until what it keeps trying has worked.

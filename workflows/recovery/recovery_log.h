@@ -66,7 +66,8 @@ class RecoveryLog {
     state_.mutable_current()->set_cause(cause);
     Describe();
   }
-  void SetResumedStep(std::int64_t step) {
+  void SetResumedStep(std::int64_t step, const std::string& who = "the run") {
+    state_.mutable_current()->set_resumed(who);
     state_.mutable_current()->set_resumed_step(step);
     Describe();
   }
@@ -78,7 +79,7 @@ class RecoveryLog {
     const v1::Recovery& recovery = state_.current();
     std::string text = std::format("at step {}, {}", recovery.step(), recovery.cause());
     if (recovery.resumed_step() < recovery.step())
-      text += std::format(", so the run went back to step {}", recovery.resumed_step());
+      text += std::format(", so {} went back to step {}", recovery.resumed(), recovery.resumed_step());
     state_.set_last_description(std::move(text));
   }
 

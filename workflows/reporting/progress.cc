@@ -1,9 +1,14 @@
 #include "workflows/reporting/progress.h"
 
+#include "training_sdk/config_warnings.h"
 #include "training_sdk/model_layout.h"
+#include "workflows/placement/zones.h"
 
 namespace swarmflow::training {
 namespace {
+
+// The progress is written with every step.
+constexpr std::size_t kMaxMissingReplicas = 8;
 
 template <class T>
 std::optional<T> If(bool present, T value) {
@@ -54,15 +59,34 @@ void ShowCheckpoints(const RunState& run, Progress& progress) {
   progress.best_validation_loss = best->validation_loss();
 }
 
+std::vector<Progress::Stage> StagesOfIslands(const Config& config, const v1::Plan& plan) {
+  if (!config.islands.On()) return StagesToShow(config.model, plan);
+  std::vector<Progress::Stage> shown;
+  for (std::uint32_t island = 0; island < config.islands.count; ++island) {
+    const v1::Plan part = PartOf(plan, island);
+    for (Progress::Stage& stage : StagesToShow(config.model, part)) {
+      stage.island = island;
+      stage.zone = part.pipelines(0).stages(0).worker().zone();
+      shown.push_back(std::move(stage));
+    }
+  }
+  return shown;
+}
+
 std::vector<std::string> MissingReplicas(const RunState& run, TimePoint now) {
-  std::vector<std::string> reasons;
-  if (!run.placement.Live() || run.Saved().end() != v1::TrainingState::OPEN) return reasons;
-  for (int number = run.placement.GetPlan().pipelines_size() + 1;
-       number <= run.GetConfig().placement.replicas; ++number)
-    reasons.push_back(
-        run.PlannerFor(run.workers.Choices(run.GetConfig(), now).at(WorkerPool::kEveryUsableWorker))
-            .WhyNoReplica(number));
+  if (!run.placement.Live() || run.Saved().end() != v1::TrainingState::OPEN ||
+      ReplicaCount(run.placement.GetPlan()) >= run.GetConfig().placement.replicas)
+    return {};
+  std::vector<std::string> reasons = WhyReplicasAreMissing(
+      run.PlannerFor(run.workers.Choices(run.GetConfig(), now).at(WorkerPool::kEveryUsableWorker), now));
+  reasons.resize(std::min(reasons.size(), kMaxMissingReplicas));
   return reasons;
+}
+
+std::vector<std::string> Warnings(const RunState& run) {
+  std::vector<std::string> warnings = run.settings.Warnings();
+  warnings.append_range(ConfigWarnings(run.settings.Latest()));
+  return warnings;
 }
 
 }  // namespace
@@ -79,7 +103,7 @@ Progress ProgressOf(const RunState& run, TimePoint now, const std::optional<std:
       .validation_loss = run.validation.LastLoss().or_else([&] { return run.chart.ValidationLossAt(step); }),
       .tokens_per_second = run.throughput.TokensPerSecond(),
       .steps_recomputed = figures.steps_recomputed(),
-      .stages = StagesToShow(config.model, run.placement.GetPlan()),
+      .stages = StagesOfIslands(config, run.placement.GetPlan()),
       .gradient_norm = If(figures.has_gradient_norm(), figures.gradient_norm()),
       .reconstruction_error = If(figures.has_reconstruction_error(), figures.reconstruction_error()),
       .recoveries = run.recovery.Count(),
@@ -88,7 +112,7 @@ Progress ProgressOf(const RunState& run, TimePoint now, const std::optional<std:
       .learning_rate = If(figures.has_learning_rate(), figures.learning_rate()),
       .settings = run.settings.Overrides(),
       .excluded = run.workers.Excluded(now, run.RequiredKind().empty()),
-      .warnings = run.settings.Warnings(),
+      .warnings = Warnings(run),
       .missing_replicas = MissingReplicas(run, now)};
   if (progress.tokens_per_second) {
     progress.seconds_left = static_cast<double>(config.steps - step) *

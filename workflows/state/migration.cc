@@ -139,7 +139,7 @@ class HistoryReader {
     weights.set_step(state_.step());
     weights.set_furthest_step(state_.furthest_step());
     weights.set_lineage(state_.lineage());
-    if (state_.has_decision()) *weights.mutable_decision() = state_.decision();
+    if (state_.has_decision()) *weights.add_islands()->mutable_decision() = state_.decision();
     *weights.mutable_recent_losses() = state_.recent_losses();
     weights.set_steps_recomputed(progress_.steps_recomputed);
     weights.set_irreproducible(!progress_.reproducible);

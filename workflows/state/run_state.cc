@@ -4,15 +4,24 @@
 
 namespace swarmflow::training {
 
-v1::StageKey RunState::Key() const {
+v1::StageKey RunState::Key(std::uint32_t island) const {
   v1::StageKey key;
   key.set_training_id(settings.Identity().training_id());
   key.set_placement(placement.Number());
+  key.set_island(island);
   return key;
 }
 
 std::int64_t RunState::StoredStep() const {
   return Stored() == nullptr ? settings.FirstStep() : Stored()->step();
+}
+
+v1::BegunStep RunState::NextComputation() const {
+  v1::BegunStep next;
+  next.set_step(weights.SlowestStep());
+  next.set_draw(recipes.DrawAt(next.step()));
+  next.set_loss_scale(settings.At(next.step()).wire.loss_scale);
+  return next;
 }
 
 bool RunState::MustSave() const {
@@ -31,8 +40,9 @@ std::string RunState::RequiredKind() const {
              : "";
 }
 
-Planner RunState::PlannerFor(std::vector<Candidate> candidates) const {
-  return {GetConfig(), settings.Model(), std::move(candidates), placement.GetPlan(), RequiredKind()};
+Planner RunState::PlannerFor(std::vector<Candidate> candidates, TimePoint now) const {
+  return {GetConfig(),         settings.Model(), std::move(candidates),
+          placement.GetPlan(), RequiredKind(),   links.ForPlanner(GetConfig(), now)};
 }
 
 void RunState::RecordPrepared(const v1::PrepareResult& prepared, TimePoint now) {
@@ -69,9 +79,17 @@ bool RunState::RecordCheckpoint(const v1::CheckpointReference& checkpoint,
 
 void RunState::GoBack() {
   placement.End();
+  placement.ForgetStep();
   weights.GoBackTo(StoredStep());
   validation.OnWeightsChanged(weights.Step());
   schedule.ForgetFinalDigest();
+}
+
+void RunState::GoBack(const std::set<std::uint32_t>& islands) {
+  placement.End();
+  placement.ForgetStep();
+  for (const std::uint32_t island : islands) weights.LetLag(island, StoredStep());
+  schedule.Owe(weights.Step());  // So that those steps are computed again only once.
 }
 
 void RunState::GiveUpStepsAfter(std::int64_t step) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include "workflows/checkpoints/catalog.h"
 #include "workflows/checkpoints/schedule.h"
 #include "workflows/operator/pause.h"
@@ -14,6 +15,7 @@
 #include "workflows/steps/recipes.h"
 #include "workflows/steps/validation.h"
 #include "workflows/steps/weights.h"
+#include "workflows/workers/links.h"
 #include "workflows/workers/worker_pool.h"
 
 namespace swarmflow::training {
@@ -36,7 +38,7 @@ class RunState {
   // The configuration at the weights' step.
   [[nodiscard]] const Config& GetConfig() const { return settings.At(weights.Step()); }
   [[nodiscard]] DataSplit Split() const { return {GetConfig(), settings.Identity()}; }
-  [[nodiscard]] v1::StageKey Key() const;
+  [[nodiscard]] v1::StageKey Key(std::uint32_t island) const;
 
   // The checkpoint that the run would go back to, or null for what it began with; and its step.
   [[nodiscard]] const v1::CheckpointReference* Stored() const {
@@ -44,11 +46,16 @@ class RunState {
   }
   [[nodiscard]] std::int64_t StoredStep() const;
   [[nodiscard]] bool HasUnsavedSteps() const { return weights.Step() > StoredStep(); }
+  [[nodiscard]] bool HasUnsavedSteps(std::uint32_t island) const {
+    return weights.StepOf(island) > StoredStep();
+  }
+  // What decides the gradient of the step that the stages are to compute next.
+  [[nodiscard]] v1::BegunStep NextComputation() const;
   // Whether no step may be made until this one has been saved, because it is the best or a rollback's target,
   // or because the recipes since the last checkpoint would not fit.
   [[nodiscard]] bool MustSave() const;
   // For these workers, with the kind of arithmetic that the run must keep to, if there is one.
-  [[nodiscard]] Planner PlannerFor(std::vector<Candidate> candidates) const;
+  [[nodiscard]] Planner PlannerFor(std::vector<Candidate> candidates, TimePoint now) const;
   [[nodiscard]] std::string RequiredKind() const;
 
   void RecordPrepared(const v1::PrepareResult& prepared, TimePoint now);
@@ -57,6 +64,8 @@ class RunState {
   bool RecordCheckpoint(const v1::CheckpointReference& checkpoint, std::optional<double> validation_loss);
   // Gives up the weights that the workers hold, for those of StoredStep.
   void GoBack();
+  // The same for some islands, while the others wait for them.
+  void GoBack(const std::set<std::uint32_t>& islands);
   void End(v1::TrainingState::End end) { state_.set_end(end); }
 
   Settings settings{*state_.mutable_settings()};
@@ -64,7 +73,8 @@ class RunState {
   Recipes recipes{*state_.mutable_recipes()};
   Iteration iteration{*state_.mutable_iteration()};
   Validation validation{*state_.mutable_validation()};
-  WorkerPool workers{*state_.mutable_workers(), state_};
+  WorkerPool workers{*state_.mutable_workers(), state_, settings.Latest().islands.On()};
+  Links links{*state_.mutable_links(), workers};
   Placement placement{*state_.mutable_placement()};
   CheckpointCatalog checkpoints{*state_.mutable_checkpoints()};
   CheckpointSchedule schedule{*state_.mutable_schedule()};

@@ -25,7 +25,7 @@ struct Reports {
     const v1::StepSummary::Layer* layer;
   };
 
-  Reports(const Config& config, const v1::Plan& plan, const std::vector<v1::StepSummary>& summaries)
+  Reports(const Config& config, const v1::Plan& plan, std::span<const v1::StepSummary> summaries)
       : layers(LayerCount(config.model)) {
     auto summary = summaries.begin();
     for (const v1::PipelinePlan& pipeline : plan.pipelines()) {
@@ -49,6 +49,19 @@ struct Reports {
   std::vector<double> losses;
   std::vector<const v1::StagePlan*> sources;
 };
+
+// With shares, the pipelines' microbatches do not follow each other.
+void PutInOrder(const Config& config, std::span<const v1::LaneShare> shares, std::vector<double>& losses) {
+  std::vector<std::uint32_t> microbatches;
+  for (const v1::LaneShare& share : shares) {
+    std::vector<std::uint32_t> lanes;
+    std::ranges::merge(share.kept(), share.remaining(), std::back_inserter(lanes));
+    microbatches.append_range(MicrobatchesOf(config.batch, lanes));
+  }
+  const std::vector<double> by_pipeline = losses;
+  for (const auto& [microbatch, loss] : std::views::zip(microbatches, by_pipeline))
+    losses.at(microbatch) = loss;
+}
 
 // Those whose value has no majority, or none if that is all of them. There is no result if all agree.
 std::optional<std::vector<std::uint64_t>> Outvoted(const std::vector<Reports::Replica>& replicas,
@@ -108,10 +121,27 @@ std::optional<BadStep> FindNotFinite(const Config& config, std::int64_t step, co
 
 }  // namespace
 
+StepResult MeanOf(const StepResults& results) {
+  StepResult mean;
+  for (const StepResult& result : results | std::views::values) {
+    mean.loss += result.loss;
+    mean.squared_norms.resize(result.squared_norms.size());
+    std::ranges::transform(mean.squared_norms, result.squared_norms, mean.squared_norms.begin(), std::plus());
+    mean.reconstruction_error = std::max(mean.reconstruction_error, result.reconstruction_error);
+  }
+  const auto count = static_cast<double>(results.size());
+  mean.loss /= count;
+  for (double& squared : mean.squared_norms) squared /= count;
+  mean.gradient_norm = std::sqrt(SumInOrder(mean.squared_norms));
+  return mean;
+}
+
 std::expected<StepResult, BadStep> CombineSummaries(const Config& config, std::int64_t step,
                                                     const v1::Plan& plan,
-                                                    const std::vector<v1::StepSummary>& summaries) {
-  const Reports reports(config, plan, summaries);
+                                                    std::span<const v1::StepSummary> summaries,
+                                                    std::span<const v1::LaneShare> shares) {
+  Reports reports(config, plan, summaries);
+  PutInOrder(config, shares, reports.losses);
   if (auto bad = CompareReplicas(config, step, reports, /*across_kinds=*/true,
                                  [](const auto& layer) { return std::to_string(layer.digest()); }))
     return std::unexpected(std::move(*bad));

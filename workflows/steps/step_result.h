@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <map>
+#include <span>
 #include "workflows/steps/recipes.h"
 
 namespace swarmflow::training {
@@ -18,6 +20,11 @@ struct StepResult {
   std::optional<double> reconstruction_error;
 };
 
+using StepResults = std::map<std::uint32_t, StepResult>;  // By island.
+
+// The mean of the islands' losses and squared norms.
+StepResult MeanOf(const StepResults& results);
+
 // Why a step must not be applied.
 struct BadStep {
   enum class Kind : std::uint8_t { kNotFinite, kReplicasDiffer };
@@ -28,11 +35,12 @@ struct BadStep {
   std::vector<std::uint64_t> suspects;
 };
 
-// `summaries` are in the plan's order. Sums run in the order of parameters and microbatches, so the plan
-// leaves no trace in them.
+// For one island. `summaries` are in the plan's order, and so are `shares`, if the step has any. Sums run in
+// the order of parameters and microbatches, so the plan leaves no trace in them.
 std::expected<StepResult, BadStep> CombineSummaries(const Config& config, std::int64_t step,
                                                     const v1::Plan& plan,
-                                                    const std::vector<v1::StepSummary>& summaries);
+                                                    std::span<const v1::StepSummary> summaries,
+                                                    std::span<const v1::LaneShare> shares = {});
 
 v1::Decision Decide(const Config& config, std::int64_t step, const StepResult& result, const Recipe& recipe);
 

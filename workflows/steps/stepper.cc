@@ -25,50 +25,100 @@ Task<> Stepper::ComputeNewStep() {
     throw;
   }
   run_.computing_new_step = false;
-  Gradients gradients{undecided_->result.loss, undecided_->result.gradient_norm};
-  for (const double squared : undecided_->result.squared_norms)
-    gradients.layer_norms.push_back(std::sqrt(squared));
+  const StepResult mean = MeanOf(undecided_->results);
+  Gradients gradients{mean.loss, mean.gradient_norm};
+  for (const double squared : mean.squared_norms) gradients.layer_norms.push_back(std::sqrt(squared));
   run_.iteration.RecordGradients(gradients);
 }
 
 // The whole step is scheduled at once. activities/stage/stage_host.cc serves the activities.
-Task<StepResult> Stepper::ForwardBackward() {
-  const Config& config = run_.GetConfig();
-  const v1::Plan& plan = run_.placement.GetPlan();
-  const std::int64_t step = run_.weights.Step();
+Task<StepResults> Stepper::ForwardBackward() {
   const TimePoint began = run_.Now();
+  const Work work = BeginWork();
+  const std::int64_t step = work.step.step();
   ActivityBatch batch = BatchAfterUpdate();
-  if (checkpointer_.Due()) checkpointer_.Begin(batch, HoldingsOf(plan));
-  if (run_.log.Crowded()) checkpointer_.BeginFlush(plan.pipelines(0).stages(0).worker());
+  if (checkpointer_.Due()) checkpointer_.Begin(batch, HoldingsOf(work.plan));
+  if (run_.log.Crowded()) checkpointer_.BeginFlush(work.plan.pipelines(0).stages(0).worker());
 
-  v1::PassInput pass;
-  pass.set_step(step);
-  pass.set_draw(run_.recipes.DrawAt(step));
-  pass.set_loss_scale(config.wire.loss_scale);
-  for (const v1::PipelinePlan& pipeline : plan.pipelines()) {
-    for (auto next = LaneStart(config.batch, pipeline.first_lane());
-         next < LaneStart(config.batch, pipeline.end_lane()); ++next) {
-      pass.set_microbatch(static_cast<std::uint32_t>(next));
-      for (const v1::StagePlan& stage : pipeline.stages()) batch.Add(stage.worker(), kForward, pass);
-      for (const v1::StagePlan& stage : pipeline.stages()) batch.Add(stage.worker(), kBackward, pass);
-    }
-  }
+  std::vector<PipelinePasses> passes;
+  std::vector<Future<v1::StepSummary>> reports;
   v1::SummarizeInput summarize;
   summarize.set_step(step);
-  summarize.set_loss_scale(config.wire.loss_scale);
-  std::vector<Future<v1::StepSummary>> reports;
-  for (const v1::StagePlan& stage : StagesOf(plan))
-    reports.push_back(batch.Add(stage.worker(), kSummarize, summarize));
-  co_await batch.Finish(run_.Stall());
+  summarize.set_loss_scale(work.step.loss_scale());
+  for (int pipeline = 0; pipeline < work.plan.pipelines_size(); ++pipeline) {
+    passes.push_back(AddPasses(batch, work, pipeline));
+    if (!work.shares.empty()) *summarize.mutable_share() = work.shares[pipeline];
+    for (const v1::StagePlan& stage : work.plan.pipelines(pipeline).stages())
+      reports.push_back(batch.Add(stage, kSummarize, summarize));
+  }
+  synchronizer_.Begin(step);
+  if (const std::optional<Fault> fault = co_await batch.FirstFault(run_.Stall())) {
+    co_await FinishBegunLanes(run_, *fault, step, std::move(passes));
+    batch.Fail(*fault);
+  }
+  run_.placement.EndStep();
 
   auto summaries =
       reports | std::views::transform(&Future<v1::StepSummary>::Get) | std::ranges::to<std::vector>();
-  std::expected<StepResult, BadStep> result = CombineSummaries(config, step, plan, summaries);
-  if (!result) RejectStep(run_, result.error());
-  run_.throughput.SetLastStepTime(run_.Now() - began);
-  MeasureSpeeds(summaries);
-  run_.chart.SetTimeline(step + 1, plan, std::move(summaries));
-  co_return std::move(*result);
+  StepResults results = Combine(work, summaries);
+  if (work.shares.empty() && !run_.weights.Lagging()) {
+    run_.throughput.SetLastStepTime(run_.Now() - began);
+    MeasureSpeeds(summaries);
+  }
+  run_.chart.SetTimeline(step + 1, work.plan, std::move(summaries));
+  co_await synchronizer_.Await(step);
+  co_return results;
+}
+
+Stepper::Work Stepper::BeginWork() {
+  run_.placement.BeginStep(run_.NextComputation());
+  Work work{run_.placement.Begun()};
+  for (const auto& [index, pipeline] : std::views::enumerate(run_.placement.GetPlan().pipelines())) {
+    if (run_.weights.StepOf(IslandOf(pipeline)) != work.step.step()) continue;
+    *work.plan.add_pipelines() = pipeline;
+    if (!work.step.shares().empty()) work.shares.push_back(work.step.shares(static_cast<int>(index)));
+  }
+  return work;
+}
+
+PipelinePasses Stepper::AddPasses(ActivityBatch& batch, const Work& work, int pipeline) const {
+  PipelinePasses passes{work.plan.pipelines(pipeline)};
+  v1::PassInput pass;
+  pass.set_step(work.step.step());
+  pass.set_draw(work.step.draw());
+  pass.set_loss_scale(work.step.loss_scale());
+  std::vector<std::uint32_t> lanes(
+      std::from_range, std::views::iota(passes.pipeline.first_lane(), passes.pipeline.end_lane()));
+  if (!work.shares.empty()) lanes.assign_range((*pass.mutable_share() = work.shares[pipeline]).remaining());
+  for (const std::uint32_t lane : lanes) {
+    std::vector<Future<void>> backward;
+    for (const std::uint32_t microbatch : MicrobatchesOf(run_.GetConfig().batch, std::views::single(lane))) {
+      pass.set_microbatch(microbatch);
+      for (const v1::StagePlan& stage : passes.pipeline.stages()) batch.Add(stage, kForward, pass);
+      for (const v1::StagePlan& stage : passes.pipeline.stages())
+        backward.push_back(batch.Add(stage, kBackward, pass));
+    }
+    passes.lanes.push_back(WhenAll(backward).Detach());
+  }
+  return passes;
+}
+
+StepResults Stepper::Combine(const Work& work, std::span<const v1::StepSummary> summaries) {
+  StepResults results;
+  std::span shares(work.shares);
+  for (const v1::PipelinePlan& pipeline : work.plan.pipelines()) {
+    if (results.contains(IslandOf(pipeline))) continue;
+    const v1::Plan part = PartOf(work.plan, IslandOf(pipeline));
+    const auto stages = std::ranges::distance(StagesOf(part));
+    std::expected<StepResult, BadStep> result =
+        CombineSummaries(run_.GetConfig(), work.step.step(), part, summaries.first(stages),
+                         shares | std::views::take(part.pipelines_size()));
+    if (!result) RejectStep(run_, result.error());
+    results[IslandOf(pipeline)] = std::move(*result);
+    summaries = summaries.subspan(stages);
+    shares = shares | std::views::drop(part.pipelines_size());
+  }
+  return results;
 }
 
 void Stepper::DecideNewStep(const Recipe& recipe) {
@@ -80,13 +130,13 @@ void Stepper::DecideNewStep(const Recipe& recipe) {
     run_.throughput.AddTokens(run_.Split().tokens_per_step);
   const std::optional<Computed> computed = std::exchange(undecided_, std::nullopt);
   if (computed && computed->placement == run_.placement.Number() && run_.weights.Step() == step)
-    Update(computed->result, recipe);
+    Update(computed->results, recipe);
 }
 
 Task<> Stepper::RecomputeStep() {
   const std::int64_t step = run_.weights.Step();
-  const StepResult result = co_await ForwardBackward();
-  const std::expected<bool, std::string> replaced = run_.weights.RecordRecomputed(result.loss);
+  const StepResults results = co_await ForwardBackward();
+  const std::expected<bool, std::string> replaced = run_.weights.RecordRecomputed(MeanOf(results).loss);
   if (!replaced) {
     // The weights are in doubt, so a new attempt starts from a checkpoint.
     checkpointer_.Abandon();
@@ -96,14 +146,40 @@ Task<> Stepper::RecomputeStep() {
     co_return;
   }
   if (*replaced && !run_.rollback.UnderWay()) run_.log.EndAt(step);
-  Update(result, run_.recipes.At(run_.GetConfig(), step));
+  Update(results, run_.recipes.At(run_.GetConfig(), step));
 }
 
-void Stepper::Update(const StepResult& result, const Recipe& recipe) {
-  v1::Decision decision = Decide(run_.GetConfig(), run_.weights.Step(), result, recipe);
-  decision.set_placement(run_.placement.Number());
-  decision.set_portable(MixesReplicas(run_.placement.GetPlan()));
-  run_.weights.Advance(std::move(decision), result);
+Task<> Stepper::RecomputeLaggingStep() {
+  const std::int64_t step = run_.weights.SlowestStep();
+  const StepResults results = co_await ForwardBackward();
+  if (!run_.weights.AdvanceLagging(DecideOn(step, results, run_.recipes.At(run_.settings.At(step), step)),
+                                   results))
+    throw RecoverableFailure({Fault::Kind::kWrongWeights,
+                              std::format("an island has come back to step {} with another loss", step + 1)});
+  run_.throughput.Mark(run_.Now(), /*counts=*/true);
+  NoteStep(run_);
+  run_.Publish(
+      run_.weights.Lagging()
+          ? std::optional(std::format(
+                "an island that was lost is computing its steps again, and has come to step {}", step + 1))
+          : std::nullopt);
+}
+
+Weights::Decisions Stepper::DecideOn(std::int64_t step, const StepResults& results,
+                                     const Recipe& recipe) const {
+  Weights::Decisions decisions;
+  for (const auto& [island, result] : results) {
+    v1::Decision& decision = decisions[island] = Decide(run_.settings.At(step), step, result, recipe);
+    decision.set_placement(run_.placement.Number());
+    decision.set_portable(MixesReplicas(PartOf(run_.placement.GetPlan(), island)));
+    AddSyncs(run_.settings, decision);
+  }
+  return decisions;
+}
+
+void Stepper::Update(const StepResults& results, const Recipe& recipe) {
+  run_.weights.Advance(DecideOn(run_.weights.Step(), results, recipe), results);
+  const StepResult result = MeanOf(results);
   const std::int64_t step = run_.weights.Step();
   run_.validation.OnWeightsChanged(step);
   if (run_.log.AddStep(run_.Now(), step, result.loss, result.gradient_norm, recipe.learning_rate))
@@ -118,11 +194,14 @@ void Stepper::Update(const StepResult& result, const Recipe& recipe) {
 // alone.
 ActivityBatch Stepper::BatchAfterUpdate() {
   ActivityBatch batch(run_);
-  if (const v1::Decision* decision = run_.weights.TakeUnsentDecision()) {
+  for (std::uint32_t island = 0; island < run_.GetConfig().islands.count; ++island) {
+    const v1::Decision* decision = run_.weights.TakeUnsentDecision(island);
+    if (decision == nullptr) continue;
     v1::UpdateInput update;
     *update.mutable_decision() = *decision;
-    for (const v1::StagePlan& stage : StagesOf(run_.placement.GetPlan()))
-      batch.Add(stage.worker(), kUpdate, update);
+    for (const v1::StagePlan& stage : StagesOf(run_.placement.GetPlan())) {
+      if (stage.island() == island) batch.Add(stage, kUpdate, update);
+    }
   }
   return batch;
 }
@@ -134,9 +213,13 @@ void Stepper::MeasureSpeeds(const std::vector<v1::StepSummary>& summaries) {
     const auto microbatches = static_cast<double>(LaneStart(config.batch, pipeline.end_lane()) -
                                                   LaneStart(config.batch, pipeline.first_lane()));
     for (const v1::StagePlan& stage : pipeline.stages()) {
-      // The embedding's cost is too rough a guess to judge a worker by.
-      const double work =
-          stage.end_layer() == 1 ? 0 : microbatches * StageCost(config, run_.settings.Model(), stage);
+      // The embedding's cost is too rough a guess to judge a worker by, and islands that share one hold each
+      // other up.
+      const bool is_shared =
+          config.islands.On() && StageCountOf(run_.placement.GetPlan(), stage.worker().session()) > 1;
+      const double work = stage.end_layer() == 1 || is_shared
+                              ? 0
+                              : microbatches * StageCost(config, run_.settings.Model(), stage);
       run_.workers.Measure(stage.worker().session(), work, summary++->busy_seconds(), run_.Now());
     }
   }
@@ -144,6 +227,9 @@ void Stepper::MeasureSpeeds(const std::vector<v1::StepSummary>& summaries) {
 
 Task<> Stepper::Validate() {
   const v1::Plan& plan = run_.placement.GetPlan();
+  const IslandsConfig& islands = run_.GetConfig().islands;
+  // The stages put the shared weights in place of their own, which a checkpoint may still be reading.
+  if (islands.On() && checkpointer_.ReadsInPlace()) co_await checkpointer_.WaitAndSaySo();
   const std::int64_t lanes = LaneCount(run_.GetConfig().batch);
   const std::int64_t first = run_.validation.BatchesDone();
   const std::int64_t count =
@@ -153,11 +239,15 @@ Task<> Stepper::Validate() {
   for (const v1::PipelinePlan& pipeline : plan.pipelines()) {
     v1::EvaluateInput input;
     input.set_step(run_.weights.Step());
-    input.set_first_batch(static_cast<std::uint32_t>(first + (count * pipeline.first_lane() / lanes)));
-    input.set_end_batch(static_cast<std::uint32_t>(first + (count * pipeline.end_lane() / lanes)));
+    const auto batch_at = [&](std::int64_t lane) {
+      return static_cast<std::uint32_t>(
+          first + (count * ((IslandOf(pipeline) * lanes) + lane) / (islands.count * lanes)));
+    };
+    input.set_first_batch(batch_at(pipeline.first_lane()));
+    input.set_end_batch(batch_at(pipeline.end_lane()));
     if (input.first_batch() == input.end_batch()) continue;
     for (const v1::StagePlan& stage : pipeline.stages())
-      results.push_back(batch.Add(stage.worker(), kEvaluate, input));
+      results.push_back(batch.Add(stage, kEvaluate, input));
   }
   co_await batch.Finish(run_.Stall() * count);  // One activity does them all.
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "workflows/islands/synchronizer.h"
 #include "workflows/placement/placer.h"
+#include "workflows/steps/lanes.h"
 
 namespace swarmflow::training {
 
@@ -19,6 +21,8 @@ class Stepper {
   // Computes the next step that the weights lack, by its recipe.
   Task<> RecomputeStep();
 
+  // The same for the islands that lag.
+  Task<> RecomputeLaggingStep();
   // Runs some of the validation batches.
   Task<> Validate();
   // Writes a checkpoint with no step beside it.
@@ -28,17 +32,31 @@ class Stepper {
   // A step whose gradients the stages of one placement hold.
   struct Computed {
     std::uint32_t placement = 0;
-    StepResult result;
+    StepResults results;
   };
 
-  Task<StepResult> ForwardBackward();
-  void Update(const StepResult& result, const Recipe& recipe);
+  // Of the islands that are at the slowest step, in the plan's order. Its shares are empty, or in that order
+  // too.
+  struct Work {
+    v1::BegunStep step;
+    v1::Plan plan;
+    std::vector<v1::LaneShare> shares;
+  };
+
+  Task<StepResults> ForwardBackward();
+  Work BeginWork();
+  [[nodiscard]] PipelinePasses AddPasses(ActivityBatch& batch, const Work& work, int pipeline) const;
+  StepResults Combine(const Work& work, std::span<const v1::StepSummary> summaries);
+  [[nodiscard]] Weights::Decisions DecideOn(std::int64_t step, const StepResults& results,
+                                            const Recipe& recipe) const;
+  void Update(const StepResults& results, const Recipe& recipe);
   ActivityBatch BatchAfterUpdate();
   void MeasureSpeeds(const std::vector<v1::StepSummary>& summaries);
 
   Run& run_;
   Checkpointer& checkpointer_;
   Placer& placer_;
+  Synchronizer synchronizer_{run_};
   std::optional<Computed> undecided_;
 };
 

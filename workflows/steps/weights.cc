@@ -12,10 +12,20 @@ constexpr int kMaxRecentLosses = 20'000;
 
 }  // namespace
 
-v1::WeightsId Weights::Id() const {
+const v1::IslandState& Weights::Island(std::uint32_t island) const {
+  return std::cmp_less(island, state_.islands_size()) ? state_.islands(static_cast<int>(island))
+                                                      : v1::IslandState::default_instance();
+}
+
+v1::IslandState& Weights::MutableIsland(std::uint32_t island) {
+  while (std::cmp_less_equal(state_.islands_size(), island)) state_.add_islands();
+  return *state_.mutable_islands(static_cast<int>(island));
+}
+
+v1::WeightsId Weights::Id(std::uint32_t island) const {
   v1::WeightsId id;
-  id.set_lineage(state_.lineage());
-  id.set_version(Step());
+  id.set_lineage(Lineage() + Island(island).restarts());
+  id.set_version(StepOf(island));
   return id;
 }
 
@@ -25,14 +35,14 @@ std::optional<double> Weights::Loss() const {
   return *(state_.recent_losses().end() - behind);
 }
 
-const v1::Decision* Weights::LastDecision() const {
-  return state_.has_decision() ? &state_.decision() : nullptr;
+const v1::Decision* Weights::LastDecision(std::uint32_t island) const {
+  return Island(island).has_decision() ? &Island(island).decision() : nullptr;
 }
 
-const v1::Decision* Weights::TakeUnsentDecision() {
-  if (state_.decision_scheduled()) return nullptr;
-  state_.set_decision_scheduled(true);
-  return LastDecision();
+const v1::Decision* Weights::TakeUnsentDecision(std::uint32_t island) {
+  if (Island(island).decision_scheduled()) return nullptr;
+  MutableIsland(island).set_decision_scheduled(true);
+  return LastDecision(island);
 }
 
 void Weights::BeginAt(std::int64_t step) {
@@ -63,17 +73,48 @@ std::expected<bool, std::string> Weights::RecordRecomputed(double loss) {
   return std::exchange(*recorded, loss) != loss;
 }
 
-void Weights::Advance(v1::Decision decision, const StepResult& result) {
-  state_.set_learning_rate(decision.learning_rate());
-  state_.set_gradient_norm(result.gradient_norm);
-  if (result.reconstruction_error) state_.set_reconstruction_error(*result.reconstruction_error);
-  *state_.mutable_decision() = std::move(decision);
-  state_.set_decision_scheduled(false);
+void Weights::SetDecisions(const Decisions& decisions) {
+  for (const auto& [island, decision] : decisions) {
+    *MutableIsland(island).mutable_decision() = decision;
+    MutableIsland(island).clear_decision_scheduled();
+  }
+}
+
+void Weights::Advance(const Decisions& decisions, const StepResults& results) {
+  const StepResult mean = MeanOf(results);
+  state_.set_learning_rate(decisions.begin()->second.learning_rate());
+  state_.set_gradient_norm(mean.gradient_norm);
+  if (mean.reconstruction_error) state_.set_reconstruction_error(*mean.reconstruction_error);
+  for (const auto& [island, result] : results) MutableIsland(island).set_loss(result.loss);
+  SetDecisions(decisions);
   state_.set_step(Step() + 1);
 }
 
+bool Weights::AdvanceLagging(const Decisions& decisions, const StepResults& results) {
+  SetDecisions(decisions);
+  state_.set_steps_recomputed(state_.steps_recomputed() + 1);
+  state_.set_lagging_step(state_.lagging_step() + 1);
+  if (state_.lagging_step() < Step()) return true;
+  for (v1::IslandState& island : *state_.mutable_islands()) island.clear_lags();
+  return !Reproducible() || std::ranges::all_of(results, [&](const auto& entry) {
+    return entry.second.loss == Island(entry.first).loss();
+  });
+}
+
+void Weights::LetLag(std::uint32_t island, std::int64_t step) {
+  v1::IslandState& lagging = MutableIsland(island);
+  lagging.clear_decision();
+  lagging.set_restarts(lagging.restarts() + 1);
+  lagging.set_lags(true);
+  state_.set_lagging_step(step);
+}
+
 void Weights::GoBackTo(std::int64_t step) {
-  state_.clear_decision();
+  for (v1::IslandState& island : *state_.mutable_islands()) {
+    island.clear_decision();
+    island.clear_lags();
+  }
+  state_.clear_lagging_step();
   state_.set_lineage(state_.lineage() + 1);
   state_.set_step(step);
 }

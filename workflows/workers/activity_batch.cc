@@ -21,11 +21,10 @@ Task<> NoteEnd(WorkflowContext& context, Future<void> done, SessionId worker,
 
 }  // namespace
 
-void ActivityBatch::Track(const v1::StageWorker& worker, std::string_view activity,
-                          const Future<void>& done) {
+void ActivityBatch::Track(const v1::StageWorker& worker, Pending pending) {
   workers_.try_emplace(worker.session(), worker);
-  pending_.push_back({done, activity, worker.session()});
-  run_.context.Spawn(NoteEnd(run_.context, done, worker.session(), last_ends_));
+  run_.context.Spawn(NoteEnd(run_.context, pending.done, worker.session(), last_ends_));
+  pending_.push_back(std::move(pending));
 }
 
 Duration ActivityBatch::Silence(SessionId worker) const {
@@ -33,6 +32,10 @@ Duration ActivityBatch::Silence(SessionId worker) const {
 }
 
 Task<> ActivityBatch::Finish(Duration stall) {
+  if (std::optional<Fault> fault = co_await FirstFault(stall)) Fail(std::move(*fault));
+}
+
+Task<std::optional<Fault>> ActivityBatch::FirstFault(Duration stall) {
   WorkflowContext& context = run_.context;
   const Future<void> all =
       WhenAll(pending_ | std::views::transform(&Pending::done) | std::ranges::to<std::vector>());
@@ -54,39 +57,44 @@ Task<> ActivityBatch::Finish(Duration stall) {
       const Future<void> grace = context.Sleep(kLeaverPatience);
       co_await WhenAny(all, grace);
       grace.Cancel();
-      if (!all.Ready()) Fail({Fault::Kind::kWorkerLeaving, "a worker is leaving"});
+      if (!all.Ready()) co_return Fault{Fault::Kind::kWorkerLeaving, "a worker is leaving"};
     }
     if (all.Ready() || Silence() < std::min(patience, stall)) continue;
     const Root root = co_await FindRootOfWait(all);
     if (all.Ready()) break;
     if (Silence() >= stall) {
-      Fail({.cause = std::format("nothing ended for {} (placement.stall_seconds): {}", FormatDuration(stall),
-                                 root.text),
-            .worker = root.worker,
-            .detecting = Silence()});
+      leaver.Cancel();
+      co_return Fault{.cause = std::format("nothing ended for {} (placement.stall_seconds): {}",
+                                           FormatDuration(stall), root.text),
+                      .worker = root.worker,
+                      .detecting = Silence()};
     }
     run_.Publish("waiting: " + root.text);
     patience *= 2;
   }
   leaver.Cancel();
+  co_return FaultOfFailed();
+}
 
+std::optional<Fault> ActivityBatch::FaultOfFailed() const {
   for (const Pending& pending : pending_) {
     try {
       if (pending.done.Ready()) pending.done.Get();
     } catch (const FailureError& error) {
       Fault fault = FaultAt(workers_.at(pending.worker), error.GetFailure());
       fault.detecting = Silence(pending.worker);
-      Fail(std::move(fault));
+      // A neighbour usually notices a loss first.
+      for (const auto& [session, worker] : workers_) {
+        if (fault.peer == worker.address()) fault.detecting = Silence(session);
+      }
+      return fault;
     }
   }
+  return std::nullopt;
 }
 
 void ActivityBatch::Fail(Fault fault) const {
   for (const Pending& pending : pending_) pending.done.Cancel();
-  // A neighbour usually notices a loss first.
-  for (const auto& [session, worker] : workers_) {
-    if (fault.peer == worker.address()) fault.detecting = Silence(session);
-  }
   throw RecoverableFailure(std::move(fault));
 }
 
@@ -97,7 +105,7 @@ Task<ActivityBatch::Root> ActivityBatch::FindRootOfWait(Future<void> all) {
   for (const Pending& pending : pending_) {
     if (pending.done.Ready() || asked.contains(pending.worker)) continue;
     if (oldest == nullptr) oldest = &pending;
-    answers.push_back(run_.Ask(pending.worker, kInspect, run_.Key(), kInspectionPatience));
+    answers.push_back(run_.Ask(pending.worker, kInspect, run_.Key(pending.island), kInspectionPatience));
     asked.emplace(pending.worker, answers.back());
   }
   for (const Future<v1::Inspection>& answer : answers) co_await WhenAny(answer, all);

@@ -16,23 +16,32 @@ class ActivityBatch {
   // Fills in the input's key, and sends the activity to the worker. The activity has no timeout, because
   // Finish has one for all.
   template <class R, class Input>
-  Future<R> Add(const v1::StageWorker& worker, Activity<R(Input)> activity, Input input) {
-    *input.mutable_key() = run_.Key();
+  Future<R> Add(const v1::StageWorker& worker, std::uint32_t island, Activity<R(Input)> activity,
+                Input input) {
+    *input.mutable_key() = run_.Key(island);
     Future<R> result = run_.Ask(worker.session(), activity, input);
-    Track(worker, activity.name, WhenAll(result));
+    Track(worker, {WhenAll(result), activity.name, worker.session(), island});
     return result;
+  }
+  template <class R, class Input>
+  Future<R> Add(const v1::StagePlan& stage, Activity<R(Input)> activity, Input input) {
+    return Add(stage.worker(), stage.island(), activity, std::move(input));
   }
 
   // Waits for all. It cancels the rest and throws a RecoverableFailure at the first failure, after `stall` in
   // which none has ended, or if it holds up a worker that is leaving. A long wait is explained in the run's
   // progress.
   Task<> Finish(Duration stall);
+  // The two halves of that, for a caller that has something to do before the rest are canceled.
+  Task<std::optional<Fault>> FirstFault(Duration stall);
+  [[noreturn]] void Fail(Fault fault) const;
 
  private:
   struct Pending {
     Future<void> done;
     std::string_view activity;
     SessionId worker;
+    std::uint32_t island;
   };
 
   // When each worker last ended an activity, and under 0, when any did. The coroutines that note it may
@@ -45,12 +54,12 @@ class ActivityBatch {
     std::string text;
   };
 
-  void Track(const v1::StageWorker& worker, std::string_view activity, const Future<void>& done);
+  void Track(const v1::StageWorker& worker, Pending pending);
   [[nodiscard]] Duration Silence(SessionId worker = 0) const;
   Task<Root> FindRootOfWait(Future<void> all);
   [[nodiscard]] std::string Name(SessionId worker) const;
   [[nodiscard]] std::string NameAt(const std::string& address) const;
-  [[noreturn]] void Fail(Fault fault) const;
+  [[nodiscard]] std::optional<Fault> FaultOfFailed() const;
 
   Run& run_;
   const TimePoint began_;

@@ -18,6 +18,7 @@ using Entry = WorkerPool::Entry;
 constexpr Duration kSettleTime = 400ms;
 constexpr Duration kCheckTimeout = 1min;
 constexpr Duration kProbePatience = 5s;
+constexpr Duration kMeasurementPatience = 30s;
 
 Task<> Watch(Run& run) {
   while (true) {
@@ -48,7 +49,7 @@ Task<> ListenForLeavers(Run& run) {
 std::optional<v1::StageWorker> WitnessFor(const WorkerPool& workers, const Entry& entry) {
   std::vector<const Entry*> others;
   for (const Entry& other : workers.Entries()) {
-    if (&other != &entry && IsStaying(other)) others.push_back(&other);
+    if (workers.MayTalk(entry, other)) others.push_back(&other);
   }
   if (others.empty()) return std::nullopt;
   // Taking turns keeps one witness with a bad network from shutting a worker out for good.
@@ -178,6 +179,27 @@ Task<> CheckWhenDue(Run& run) {
 }
 
 }  // namespace
+
+Task<> MeasureLinks(Run& run, std::vector<Links::Pair> pairs) {
+  while (!pairs.empty()) {
+    std::set<SessionId> busy;
+    std::vector<std::pair<Links::Pair, Future<v1::LinkSpeed>>> round;
+    for (const Links::Pair& pair : std::exchange(pairs, {})) {
+      if (busy.contains(pair.first.session()) || busy.contains(pair.second.session())) {
+        pairs.push_back(pair);
+        continue;
+      }
+      busy.insert({pair.first.session(), pair.second.session()});
+      round.emplace_back(pair,
+                         run.Ask(pair.first.session(), kMeasureLink, pair.second, kMeasurementPatience));
+    }
+    for (const auto& [pair, measuring] : round) {
+      const auto speed = co_await Try(measuring);
+      if (run.context.Canceled()) co_return;
+      run.links.Record(pair, speed ? std::optional(*speed) : std::nullopt, run.Now());
+    }
+  }
+}
 
 Task<> DiscoverWorkers(Run& run) {
   co_await WhenAll(run.context.Spawn(Watch(run)), run.context.Spawn(ListenForLeavers(run)),

@@ -8,4 +8,7 @@ namespace swarmflow::training {
 // for those that are leaving.
 Task<> DiscoverWorkers(Run& run);
 
+// Measures the links, with no worker in two measurements at once.
+Task<> MeasureLinks(Run& run, std::vector<Links::Pair> pairs);
+
 }  // namespace swarmflow::training

@@ -4,6 +4,7 @@
 
 #include "common/repeated.h"
 #include "common/time.h"
+#include "workflows/placement/plan.h"
 
 namespace swarmflow::training {
 namespace {
@@ -58,7 +59,7 @@ void RecordLoss(v1::WorkerPoolState& state, const v1::TrainingState& run, const 
   count(LastingName(lost.worker()));
   // A scheduler may give each process a new name. While replicas keep a run advancing, such losses cost too
   // little to hold other joiners back for.
-  if (run.placement().plan().pipelines_size() < 2 || run.weights().step() == lost.placed_step()) count("");
+  if (ReplicaCount(run.placement().plan()) < 2 || run.weights().step() == lost.placed_step()) count("");
   KeepLast(records, kMaxLossRecords);
   for (v1::PooledWorker& entry : *state.mutable_workers()) ApplyLosses(state, entry);
 }

@@ -58,12 +58,24 @@ std::vector<SessionId> WorkerPool::Present() const {
   return sessions;
 }
 
-std::vector<SessionId> WorkerPool::At(const std::string& address) const {
+std::vector<SessionId> WorkerPool::At(const std::string& address, SessionId from) const {
+  const Entry* caller = Find(from);
   std::vector<SessionId> sessions;
   for (const Entry& entry : entries_) {
-    if (entry.worker().address() == address) sessions.push_back(entry.worker().session());
+    if (entry.worker().address() == address &&
+        (!by_zone_ || caller == nullptr || caller->worker().zone() == entry.worker().zone()))
+      sessions.push_back(entry.worker().session());
   }
   return sessions;
+}
+
+bool WorkerPool::MayTalk(const Entry& entry, const Entry& other) const {
+  return &other != &entry && IsStaying(other) &&
+         (!by_zone_ || other.worker().zone() == entry.worker().zone());
+}
+
+bool WorkerPool::IsAlone(const Entry& entry) const {
+  return !Any([&](const Entry& other) { return MayTalk(entry, other); });
 }
 
 bool WorkerPool::HasLeavers() const {
@@ -84,7 +96,7 @@ void WorkerPool::Update(const v1::WatchWorkersResult& connected, TimePoint now) 
   ForgetTheGone(entries_);
   // A worker that has been alone has had nobody to try its address.
   for (Entry& entry : entries_) {
-    if (entry.status() == Entry::FIT && !entry.probed() && connected.workers_size() > 1)
+    if (entry.status() == Entry::FIT && !entry.probed() && !IsAlone(entry))
       entry.set_status(Entry::UNCHECKED);
   }
 }
@@ -148,8 +160,7 @@ void WorkerPool::PassCheck(SessionId session, bool probed, TimePoint now) {
   // The worker may have been demoted while the check ran.
   if (entry == nullptr || entry->status() == Entry::QUARANTINED || FromMillis(entry->check_time_ms()) > now)
     return;
-  const bool alone = !Any([&](const Entry& other) { return &other != entry && IsStaying(other); });
-  entry->set_status(probed || alone ? Entry::FIT : Entry::UNCHECKED);
+  entry->set_status(probed || IsAlone(*entry) ? Entry::FIT : Entry::UNCHECKED);
   entry->set_fit_time_ms(ToMillis(now));
   entry->set_probed(probed);
   entry->clear_trouble();
@@ -178,10 +189,12 @@ void WorkerPool::MarkHolding(SessionId session) {
   if (Entry* entry = Mutable(session)) entry->set_holds(true);
 }
 
-void WorkerPool::AssignLayers(SessionId session, std::uint64_t planned_bytes, TimePoint now) {
+void WorkerPool::AssignLayers(SessionId session, std::uint32_t island, std::uint64_t planned_bytes,
+                              TimePoint now) {
   Entry* entry = Mutable(session);
   if (entry == nullptr) return;
   entry->set_holds(true);
+  if (!std::ranges::contains(entry->islands(), island)) entry->add_islands(island);
   entry->set_planned_bytes(planned_bytes);
   entry->set_placement(run_.placement().number());
   entry->set_placed_step(run_.weights().step());
@@ -190,9 +203,11 @@ void WorkerPool::AssignLayers(SessionId session, std::uint64_t planned_bytes, Ti
   if (entry->placed_time_ms() == 0) entry->set_placed_time_ms(ToMillis(now));
 }
 
-void WorkerPool::Release(SessionId session) {
+void WorkerPool::Release(SessionId session, std::uint32_t island) {
   Entry* entry = Mutable(session);
   if (entry == nullptr) return;
+  erase(*entry->mutable_islands(), island);
+  if (!entry->islands().empty()) return;
   entry->set_holds(false);
   entry->clear_placed_time_ms();
 }
@@ -227,12 +242,17 @@ void WorkerPool::Measure(SessionId session, double work, double seconds, TimePoi
   entry->set_measured_time_ms(ToMillis(now));
 }
 
-std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, TimePoint now) const {
+std::optional<double> WorkerPool::UsualSpeed(TimePoint now) const {
   std::vector<double> speeds;
   for (const Entry& entry : entries_) {
     if (IsMeasured(entry, now)) speeds.push_back(entry.speed() / Nominal(entry));
   }
   std::ranges::sort(speeds);
+  return speeds.empty() ? std::nullopt : std::optional(speeds[speeds.size() / 2]);
+}
+
+std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, TimePoint now) const {
+  const double usual_speed = UsualSpeed(now).value_or(1);
 
   std::vector<std::vector<Candidate>> choices(kEveryUsableWorker + 1);
   for (const Entry& entry : entries_ | std::views::filter(IsStaying)) {
@@ -243,7 +263,7 @@ std::vector<std::vector<Candidate>> WorkerPool::Choices(const Config& config, Ti
     if (config.placement.balance == Balance::kEven) {
       candidate.speed = 1 / candidate.Cores();
     } else if (IsMeasured(entry, now)) {
-      candidate.speed *= RelativeSpeed(entry.speed() / Nominal(entry), speeds[speeds.size() / 2]);
+      candidate.speed *= RelativeSpeed(entry.speed() / Nominal(entry), usual_speed);
     }
     if (entry.status() == Entry::UNREACHABLE)
       choices.insert(entry.holds() ? choices.begin() + kEveryUsableWorker + 1 : choices.end(), {candidate});
@@ -288,7 +308,7 @@ std::vector<Progress::Excluded> WorkerPool::Excluded(TimePoint now, bool any_kin
 
 Duration WorkerPool::LongestUnsavedTime(TimePoint now) const {
   Duration longest = Duration::max();
-  if (run_.placement().plan().pipelines_size() != 1) return longest;
+  if (ReplicaCount(run_.placement().plan()) != 1) return longest;
   for (const v1::StagePlan& stage : StagesOf(run_.placement().plan())) {
     const Entry* entry = Find(stage.worker().session());
     if (entry == nullptr || !entry->has_earlier_losses()) continue;

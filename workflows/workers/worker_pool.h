@@ -12,15 +12,19 @@ class WorkerPool {
  public:
   using Entry = v1::PooledWorker;
 
-  // `run` is only read: for the plan, the step and the time of the last checkpoint.
-  WorkerPool(v1::WorkerPoolState& state, const v1::TrainingState& run)
-      : state_(state), run_(run), entries_(*state.mutable_workers()) {}
+  // `run` is only read: for the plan, the step and the time of the last checkpoint. With `by_zone`, only
+  // workers of one zone send each other anything.
+  WorkerPool(v1::WorkerPoolState& state, const v1::TrainingState& run, bool by_zone = false)
+      : state_(state), run_(run), by_zone_(by_zone), entries_(*state.mutable_workers()) {}
 
   [[nodiscard]] const google::protobuf::RepeatedPtrField<Entry>& Entries() const { return entries_; }
   // Null if the session is not listed. The pointer is valid until the caller next waits.
   [[nodiscard]] const Entry* Find(SessionId session) const { return Mutable(session); }
   [[nodiscard]] std::vector<SessionId> Present() const;
-  [[nodiscard]] std::vector<SessionId> At(const std::string& address) const;
+  // Those that `from` would reach at that address. Sites may use the same addresses.
+  [[nodiscard]] std::vector<SessionId> At(const std::string& address, SessionId from) const;
+  // Whether `other` is another worker, which is staying and which the first may have to send tensors to.
+  [[nodiscard]] bool MayTalk(const Entry& entry, const Entry& other) const;
   [[nodiscard]] bool Any(const std::function<bool(const Entry&)>& test) const {
     return std::ranges::any_of(entries_, test);
   }
@@ -58,8 +62,8 @@ class WorkerPool {
 
   // The worker may hold layers from now until it is released.
   void MarkHolding(SessionId session);
-  void AssignLayers(SessionId session, std::uint64_t planned_bytes, TimePoint now);
-  void Release(SessionId session);
+  void AssignLayers(SessionId session, std::uint32_t island, std::uint64_t planned_bytes, TimePoint now);
+  void Release(SessionId session, std::uint32_t island);
   void SetMemory(SessionId session, std::uint64_t bytes, std::uint64_t host_bytes);
   // The worker has run out of memory, so its next stage will be smaller.
   void LowerMemory(SessionId session);
@@ -67,6 +71,9 @@ class WorkerPool {
   bool SetIdleReason(SessionId session, const std::string& reason, bool for_kind = false);
   // The worker took `seconds` for `work`, in units of LayerCost times microbatches.
   void Measure(SessionId session, double work, double seconds, TimePoint now);
+
+  // The median of those speeds, for a core that counts as one.
+  [[nodiscard]] std::optional<double> UsualSpeed(TimePoint now) const;
 
   // The sets of workers to make a plan from, the most trusted first.
   [[nodiscard]] std::vector<std::vector<Candidate>> Choices(const Config& config, TimePoint now) const;
@@ -81,13 +88,21 @@ class WorkerPool {
 
  private:
   [[nodiscard]] Entry* Mutable(SessionId session) const;
+  [[nodiscard]] bool IsAlone(const Entry& entry) const;
   [[nodiscard]] std::string WhyExcluded(const Entry& entry, TimePoint now, bool any_kind) const;
 
   v1::WorkerPoolState& state_;
   const v1::TrainingState& run_;
+  const bool by_zone_;
   google::protobuf::RepeatedPtrField<Entry>& entries_;
 };
 
 inline bool IsStaying(const WorkerPool::Entry& entry) { return !entry.absent() && !entry.leaving(); }
+
+// The islands in which the worker may hold layers. One that has been given none is addressed as of the first.
+inline std::vector<std::uint32_t> IslandsOf(const WorkerPool::Entry& entry) {
+  if (entry.islands().empty()) return {0};
+  return {entry.islands().begin(), entry.islands().end()};
+}
 
 }  // namespace swarmflow::training

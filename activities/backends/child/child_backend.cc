@@ -117,6 +117,14 @@ class RemoteLayer final : public LayerState, public RemoteObject {
   const LayerManifest manifest_;
 };
 
+Stage::Summary PassesIn(const v1::StepSummary& told) {
+  Stage::Summary summary{.losses = {told.losses().begin(), told.losses().end()},
+                         .forward_finite = !told.forward_not_finite(),
+                         .backward_finite = !told.backward_not_finite()};
+  if (told.has_reconstruction_error()) summary.reconstruction_error = told.reconstruction_error();
+  return summary;
+}
+
 class RemoteStage final : public Stage, private RemoteObject {
  public:
   RemoteStage(BackendProcess& process, std::uint64_t number, std::int64_t layer_count)
@@ -141,10 +149,8 @@ class RemoteStage final : public Stage, private RemoteObject {
   }
   void BorrowTiedWeight(std::string_view bytes) override { Ask(CallOf(Call::BORROW_TIED_WEIGHT), {bytes}); }
 
-  std::vector<Piece> Share(bool has_replicas) override {
-    Call call = CallOf(Call::SHARE);
-    call.set_has_replicas(has_replicas);
-    auto [reply, tensors] = Ask(std::move(call));
+  std::vector<Piece> Share(int layer) override {
+    auto [reply, tensors] = Ask(CallOf(Call::SHARE, layer));
     std::vector<Piece> pieces;
     for (const auto& [piece, bytes] : std::views::zip(Expected(reply.pieces(), std::ssize(tensors)), tensors))
       pieces.push_back({piece.layer(), piece.first_lane(), piece.end_lane(), std::move(bytes)});
@@ -163,16 +169,18 @@ class RemoteStage final : public Stage, private RemoteObject {
     Call call = CallOf(Call::FINISH);
     call.set_loss_scale(loss_scale);
     const v1::BackendReply reply = Ask(std::move(call)).reply;
-    const v1::StepSummary& told = reply.summary();
-    Summary summary{.losses = {told.losses().begin(), told.losses().end()},
-                    .forward_finite = !told.forward_not_finite(),
-                    .backward_finite = !told.backward_not_finite()};
+    Summary summary = PassesIn(reply.summary());
     for (const std::uint64_t number : Expected(reply.objects(), layer_count_))
       summary.gradients.push_back(std::make_shared<RemoteGradient>(Owner(), number));
-    for (const v1::StepSummary::Layer& layer : Expected(told.layers(), layer_count_))
+    for (const v1::StepSummary::Layer& layer : Expected(reply.summary().layers(), layer_count_))
       summary.squared_norms.emplace_back(layer.squared_norms().begin(), layer.squared_norms().end());
-    if (told.has_reconstruction_error()) summary.reconstruction_error = told.reconstruction_error();
     return summary;
+  }
+
+  Summary Interrupt() override {
+    Call call = CallOf(Call::FINISH);
+    call.set_interrupted(true);
+    return PassesIn(Ask(std::move(call)).reply.summary());
   }
 
   [[nodiscard]] Evaluation Evaluate(const TokenBatch& batch, const Packed& input) const override {

@@ -77,13 +77,28 @@ class LargeBlocks {
     kept_bytes_ += HeaderOf(values).bytes;
   }
 
-  void Clear() {
+  void Release(std::size_t bytes) {
     const std::scoped_lock lock(mutex_);
-    while (!kept_.empty()) DropOldest();
-    most_used_ = used_;
+    Drop(bytes);
+  }
+
+  void AddUser() {
+    const std::scoped_lock lock(mutex_);
+    ++users_;
+  }
+
+  void RemoveUser() {
+    const std::scoped_lock lock(mutex_);
+    Drop(kept_bytes_ / users_--);
   }
 
  private:
+  void Drop(std::size_t bytes) {
+    for (const std::size_t left = kept_bytes_ - std::min(bytes, kept_bytes_); kept_bytes_ > left;)
+      DropOldest();
+    most_used_ = used_ + kept_bytes_;
+  }
+
   void DropOldest() {
     kept_bytes_ -= HeaderOf(kept_.front()).bytes;
     DeleteValues(kept_.front());
@@ -95,6 +110,7 @@ class LargeBlocks {
   std::size_t kept_bytes_ = 0;
   std::size_t used_ = 0;
   std::size_t most_used_ = 0;
+  std::size_t users_ = 0;
 };
 
 class TensorAllocator final : public c10::Allocator {
@@ -137,6 +153,9 @@ void PrepareProcess() {
   c10::SetCPUAllocator(new TensorAllocator);  // Threads may still compute when the process exits.
 }
 
-void ReleaseSpareMemory() { LargeBlocks::Get().Clear(); }
+void ReleaseSpareMemory(std::size_t bytes) { LargeBlocks::Get().Release(bytes); }
+
+SpareMemoryUser::SpareMemoryUser() { LargeBlocks::Get().AddUser(); }
+SpareMemoryUser::~SpareMemoryUser() { LargeBlocks::Get().RemoveUser(); }
 
 }  // namespace swarmflow::training

@@ -8,15 +8,6 @@
 #include "activities/backends/cpu/threads.h"
 
 namespace swarmflow::training {
-namespace {
-
-bool AreSiblings(const GradientSum::Piece& left, const GradientSum::Piece& right, std::int64_t lanes) {
-  const std::int64_t size = left.end - left.first;
-  return left.end == right.first && std::has_single_bit(static_cast<std::uint64_t>(size)) &&
-         left.first % (2 * size) == 0 && right.end == std::min(left.first + (2 * size), lanes);
-}
-
-}  // namespace
 
 void GradientSum::Add(std::int64_t microbatch, ParameterGradients gradients) {
   const std::int64_t lane = microbatch * LaneCount(batch_) / batch_.microbatches;
@@ -58,23 +49,21 @@ void GradientSum::Add(Piece piece) {
 void GradientSum::Join(Piece piece) {
   const std::int64_t first = piece.first;
   pieces_[first] = std::move(piece);
-  const auto siblings = [&](const auto& left, const auto& right) {
-    return AreSiblings(left.second, right.second, LaneCount(batch_));
-  };
-  for (auto left = std::ranges::adjacent_find(pieces_, siblings); left != pieces_.end();
-       left = std::ranges::adjacent_find(pieces_, siblings)) {
-    const auto right = pieces_.extract(std::next(left));
-    AddInto(left->second.sum, right.mapped().sum);
-    left->second.end = right.mapped().end;
-  }
+  JoinSiblings(pieces_, LaneCount(batch_),
+               [](Piece& left, const Piece& right) { AddInto(left.sum, right.sum); });
 }
 
-std::vector<GradientSum::Piece> GradientSum::Pieces() {
+std::vector<GradientSum::Piece> GradientSum::TakePieces() {
   const std::scoped_lock lock(mutex_);
   std::vector<Piece> pieces;
   pieces.reserve(pieces_.size());
-  for (const auto& [first, piece] : pieces_) pieces.push_back(piece);
+  for (auto& [first, piece] : std::exchange(pieces_, {})) pieces.push_back(std::move(piece));
   return pieces;
+}
+
+bool GradientSum::Empty() {
+  const std::scoped_lock lock(mutex_);
+  return pieces_.empty();
 }
 
 Tensors GradientSum::Take() {

@@ -26,8 +26,9 @@ class GradientSum {
   // It may overwrite the tensors.
   void Add(Piece piece);
 
-  // The largest subtrees that are complete. They are valid until the next Add.
-  [[nodiscard]] std::vector<Piece> Pieces();
+  // Gives away the largest subtrees that are complete.
+  [[nodiscard]] std::vector<Piece> TakePieces();
+  [[nodiscard]] bool Empty();
   // Gives the whole sum, and starts again. Throws std::logic_error if a lane is missing.
   Tensors Take();
 

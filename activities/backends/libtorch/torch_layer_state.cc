@@ -37,8 +37,11 @@ void TorchLayerState::SetFrozen(std::size_t index, std::string_view bytes) {
 }
 
 std::string TorchLayerState::Serialize() const {
-  ReleaseSpareMemory();  // To make room for the copy.
-  return JoinBytes(WithMoments());
+  const Tensors all = WithMoments();
+  std::size_t bytes = 0;
+  for (const Tensor& tensor : all) bytes += tensor.nbytes();
+  ReleaseSpareMemory(bytes);  // To make room for the copy.
+  return JoinBytes(all);
 }
 
 std::vector<std::string_view> TorchLayerState::InMemory() const {

@@ -42,11 +42,7 @@ class TorchLayerState final : public LayerState {
   [[nodiscard]] Tensors WithMoments() const;
   void UpdateOnGpu(std::int64_t step, double learning_rate, const Tensors& gradients, double factor);
 
-  // First, so that it comes after the tensors are freed. What the layer's steps have used may not be needed
-  // again.
-  struct Release {
-    ~Release() { ReleaseSpareMemory(); }
-  } release_;
+  SpareMemoryUser spare_memory_;  // First, so that it goes after the tensors are freed.
   const std::int64_t seed_;
   const OptimizerConfig optimizer_;
   const std::unique_ptr<Layer> layer_;

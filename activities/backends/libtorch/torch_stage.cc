@@ -51,8 +51,8 @@ struct Microbatch {
   std::int64_t time = 0;
   Draw draw;
   std::vector<Trace> traces;
-  std::vector<std::pair<GradientSum*, ParameterGradients>> deferred;
-  Tensor forward_sum;  // Of the output's squares, or the loss.
+  std::vector<std::pair<int, ParameterGradients>> deferred;  // By layer.
+  Tensor forward_sum;                                        // Of the output's squares, or the loss.
   Tensor backward_sum;
   Tensor squared_reconstruction_error;
 };
@@ -108,9 +108,11 @@ class TorchStage final : public Stage {
   void CompleteBackward(std::int64_t microbatch) override;
   [[nodiscard]] std::string LendTiedWeight() const override;
   void BorrowTiedWeight(std::string_view bytes) override;
-  std::vector<Piece> Share(bool has_replicas) override;
+  void OnSummed(const std::function<void(int)>& summed) override { summed_ = summed; }
+  std::vector<Piece> Share(int layer) override;
   void Take(const Piece& piece) override;
   Summary Finish(double loss_scale) override;
+  Summary Interrupt() override;
   [[nodiscard]] Evaluation Evaluate(const TokenBatch& batch, const Packed& input) const override;
   [[nodiscard]] std::vector<float> Predict(const std::vector<std::int64_t>& tokens) override;
 
@@ -142,9 +144,15 @@ class TorchStage final : public Stage {
     return {x, staged.is_head ? staged.layer.Loss(x, pass) : staged.layer.Forward(x, pass)};
   }
 
+  GradientSum& SumOf(int layer) {
+    return layer == LayerCount(config_.model) ? tied_gradient_.value() : layers_.at(layer - first_).gradient;
+  }
+
   void AddDeferred(std::int64_t microbatch) {
-    for (auto& [sum, gradients] : std::exchange(microbatches_.at(microbatch).deferred, {}))
-      sum->Add(microbatch, std::move(gradients));
+    for (auto& [layer, gradients] : std::exchange(microbatches_.at(microbatch).deferred, {})) {
+      SumOf(layer).Add(microbatch, std::move(gradients));
+      if (summed_) summed_(layer);
+    }
   }
 
   [[nodiscard]] std::vector<double> Gather(Tensor Microbatch::* field) const {
@@ -163,7 +171,10 @@ class TorchStage final : public Stage {
   std::deque<StagedLayer> layers_;
   std::vector<Microbatch> microbatches_;
   std::atomic<double> helper_seconds_ = 0;
-  std::optional<bool> shared_finite_;
+  std::function<void(int)> summed_;
+  // Whether the step has shared any sum, and any that was not finite.
+  std::atomic<bool> shared_ = false;
+  std::atomic<bool> shared_not_finite_ = false;
   WeightCasts casts_;
   Tensor tied_weight_;
   std::optional<GradientSum> tied_gradient_;
@@ -221,8 +232,8 @@ Packed TorchStage::Backward(std::int64_t microbatch, double loss_scale, const Pa
     LayerGradients found = staged.inverted
                                ? staged.layer.BackwardByInversion(y, dy, pass)
                                : staged.layer.Backward(trace.input, trace.output, dy, TiedWeightFor(staged));
-    if (found.tied) kept.deferred.emplace_back(&tied_gradient_.value(), std::move(*found.tied));
-    kept.deferred.emplace_back(&staged.gradient, std::move(found.parameters));
+    if (found.tied) kept.deferred.emplace_back(LayerCount(config_.model), std::move(*found.tied));
+    kept.deferred.emplace_back(staged.index, std::move(found.parameters));
     if (!defer) AddDeferred(microbatch);
     y = found.input;
     dy = found.input_gradient;
@@ -245,18 +256,13 @@ std::string TorchStage::LendTiedWeight() const { return JoinBytes({tied_weight_}
 
 void TorchStage::BorrowTiedWeight(std::string_view bytes) { FillFromBytes({tied_weight_}, bytes); }
 
-std::vector<Stage::Piece> TorchStage::Share(bool has_replicas) {
+std::vector<Stage::Piece> TorchStage::Share(int layer) {
   std::vector<Piece> pieces;
-  Tensors all;
-  const auto share = [&](int layer, GradientSum& gradient, bool wanted) {
-    for (const GradientSum::Piece& piece : gradient.Pieces()) {
-      if (wanted) pieces.push_back({layer, piece.first, piece.end, JoinBytes(piece.sum)});
-      all.insert(all.end(), piece.sum.begin(), piece.sum.end());
-    }
-  };
-  if (tied_gradient_) share(LayerCount(config_.model), *tied_gradient_, true);
-  for (int layer = first_; StagedLayer& staged : layers_) share(layer++, staged.gradient, has_replicas);
-  shared_finite_ = AllFinite(all);
+  shared_ = true;
+  for (const GradientSum::Piece& piece : SumOf(layer).TakePieces()) {
+    pieces.push_back({layer, piece.first, piece.end, JoinBytes(piece.sum)});
+    if (!AllFinite(piece.sum)) shared_not_finite_ = true;
+  }
   return pieces;
 }
 
@@ -274,31 +280,38 @@ void TorchStage::Take(const Piece& piece) {
 
 Stage::Summary TorchStage::Finish(double loss_scale) {
   const Turn turn(helper_seconds_);
-  Summary summary{.helper_seconds = helper_seconds_.exchange(0)};
-  casts_.Clear();
+  // A total that is not finite may come of another replica's part.
+  const bool total_is_own = !shared_;
+  Summary summary = Interrupt();
   Tensors totals;
   for (StagedLayer& staged : layers_) {
     const Tensors total = staged.gradient.Take();
     summary.gradients.push_back(std::make_shared<TorchGradient>(total));
-    if (tied_gradient_ && has_embed_ && &staged == &layers_.front())
+    if (tied_gradient_ && staged.index == 0 && !tied_gradient_->Empty())
       AddInto({total.front()}, tied_gradient_->Take());
     totals.insert(totals.end(), total.begin(), total.end());
   }
   std::vector<double> norms = totals.empty() ? std::vector<double>() : ValuesOf(SumsOfSquares(totals));
   for (double& value : norms) value = value / loss_scale / loss_scale;
-  const bool total_finite = std::ranges::all_of(norms, IsFinite);
+  if (total_is_own && !std::ranges::all_of(norms, IsFinite)) summary.backward_finite = false;
   for (auto next = norms.begin(); const StagedLayer& staged : layers_) {
     const auto first = std::exchange(next, next + std::ssize(staged.layer.Parameters()));
     summary.squared_norms.emplace_back(first, next);
   }
+  return summary;
+}
+
+Stage::Summary TorchStage::Interrupt() {
+  Summary summary{.helper_seconds = helper_seconds_.exchange(0)};
+  casts_.Clear();
   const std::vector<double> forward_sums = Gather(&Microbatch::forward_sum);
   if (has_head_) summary.losses = forward_sums;
   summary.forward_finite = std::ranges::all_of(forward_sums, IsFinite);
-  summary.backward_finite = std::exchange(shared_finite_, {}).value_or(total_finite) &&
-                            std::ranges::all_of(Gather(&Microbatch::backward_sum), IsFinite);
+  shared_ = false;
+  summary.backward_finite =
+      !shared_not_finite_.exchange(false) && std::ranges::all_of(Gather(&Microbatch::backward_sum), IsFinite);
   for (const double error : Gather(&Microbatch::squared_reconstruction_error))
     summary.reconstruction_error = std::max(summary.reconstruction_error.value_or(0), std::sqrt(error));
-  if (tied_gradient_) tied_gradient_.emplace(config_.batch);
   std::ranges::fill(microbatches_, Microbatch());
   return summary;
 }

@@ -72,7 +72,7 @@ SoloTrainer::StepResult SoloTrainer::Step(bool at_once) {
                                 this, microbatch));
   for (std::future<void>& pass : passes) pass.get();
   if (lends) {
-    for (const Stage::Piece& piece : stages_.back()->Share(/*has_replicas=*/false))
+    for (const Stage::Piece& piece : stages_.back()->Share(LayerCount(config_.model)))
       stages_.front()->Take(piece);
   }
 

@@ -23,8 +23,8 @@ def assert_near(found, expected, tolerance):
 def test_each_layer_alone_gives_the_golden_outputs_and_gradients(worker, new_run, index, backward):
     run = new_run({"model.backward": backward}).prepare(worker)
     name, below = LAYERS[index], LAYERS[index - 1]
-    # As a replica with no lanes, the test is sent the whole gradient.
-    run.place(worker, index, index + 1, replicas=[Holder(address=run.address, layers=[index])])
+    # As a replica with no lanes, the test is sent half the gradient to sum, and the other half summed.
+    run.place(worker, index, index + 1, rank=1, replicas=[Holder(address=run.address, layers=[index])])
     summary = run.start_step(worker)
 
     if name != "embed":
@@ -45,7 +45,9 @@ def test_each_layer_alone_gives_the_golden_outputs_and_gradients(worker, new_run
 
     gradient = run.received(TensorHeader.GRADIENT)
     assert (gradient.header.index, gradient.header.first_lane, gradient.header.end_lane) == (index, 0, 1)
-    assert_near(np.frombuffer(gradient.tensors[0], np.float32), golden_values("grads", name), 1e-6)
+    whole = gradient.tensors[0] + run.received(TensorHeader.REDUCED).tensors[0]
+    assert_near(np.frombuffer(whole, np.float32), golden_values("grads", name), 1e-6)
+    assert not run.send(worker, TensorHeader.REDUCED, gradient.tensors, index=index)
     (layer,) = summary.get().layers
     norms = [np.linalg.norm(GOLDEN[f"grads/{each}"]) for each in parameter_names(name)]
     assert_near(np.sqrt(layer.squared_norms), norms, 5e-6)

@@ -9,12 +9,12 @@ import pytest
 from support.processes import wait_until
 from support.reference import golden_values
 from support.scripted_run import address_of, label_of
-from swarmflow.v1.stage_pb2 import FollowInput, Holder
+from swarmflow.v1.stage_pb2 import FollowInput, HaltInput, Holder, LaneShare, ListHeldLayersInput
 from swarmflow.v1.tensor_pb2 import TensorHeader
 
 
-def holder(address):
-    return [Holder(address=address, layers=range(4))]
+def holder(address, rank=0):
+    return [Holder(address=address, layers=range(4), rank=rank)]
 
 
 # Eleven microbatches make eight uneven lanes, and lane 3 begins at the sixth.
@@ -24,8 +24,8 @@ def test_two_replicas_end_in_the_bits_of_one_worker(worker, twin, new_run, lane,
     alone.place(worker)
     (expected,) = alone.train(worker, [0])
 
-    run.place(worker, end_lane=lane, replicas=holder(address_of(twin)))
-    run.ask(twin, "Load", run.load_input(first_lane=lane, replicas=holder(address_of(worker))))
+    run.place(worker, end_lane=lane, replicas=holder(address_of(twin), 1))
+    run.ask(twin, "Load", run.load_input(first_lane=lane, rank=1, replicas=holder(address_of(worker))))
     pending = run.start_step(worker, 0, range(microbatch)), run.start_step(twin, 0, range(microbatch, 11))
     first, second = (each.get() for each in pending)
 
@@ -37,33 +37,51 @@ def test_two_replicas_end_in_the_bits_of_one_worker(worker, twin, new_run, lane,
         assert run.all_bits(each) == alone.all_bits(worker)
 
 
-def test_a_replica_sends_whole_subtrees_and_adds_in_the_fixed_tree(worker, new_run):
-    run = new_run({"batch.microbatches": 7}).prepare(worker)
-    run.place(worker, first_lane=1, end_lane=6, replicas=holder(run.address))
-    summary = run.start_step(worker, 0, range(1, 6))
-    messages = [run.received(TensorHeader.GRADIENT) for _ in range(3 * 4)]
-    sums = {
-        (each.header.index, each.header.first_lane, each.header.end_lane): np.frombuffer(
-            each.tensors[0], np.float32
-        )
-        for each in messages
-    }
-    assert set(sums) == {(layer, *lanes) for layer in range(4) for lanes in ((1, 2), (2, 4), (4, 6))}
-
-    for layer in range(4):
-        for lane in (6, 0):
-            sums[layer, lane, lane + 1] = sums[layer, 1, 2] * np.float32(lane - 3.3)
-            data = [sums[layer, lane, lane + 1].tobytes()]
-            assert not run.send(
-                worker, TensorHeader.GRADIENT, data, index=layer, first_lane=lane, end_lane=lane + 1
+def test_a_replica_scatters_whole_subtrees_and_adds_its_slice_in_the_fixed_tree(worker, new_run):
+    def scatter(rank):
+        run = new_run({"batch.microbatches": 7}).prepare(worker)
+        run.place(worker, first_lane=1, end_lane=6, rank=rank, replicas=holder(run.address, 1 - rank))
+        run.start_step(worker, 0, range(1, 6))
+        messages = [run.received(TensorHeader.GRADIENT) for _ in range(3 * 4)]
+        return run, {
+            (each.header.index, each.header.first_lane, each.header.end_lane): np.frombuffer(
+                each.tensors[0], np.float32
             )
-    decision = run.decide(0, summary.get())
-    run.fetch(worker, 1, follows=True)
-    run.update(worker, decision)
+            for each in messages
+        }
 
-    (update,) = run.fetch(worker, 1, version=0, arithmetic=label_of(worker, "arithmetic"))
+    _, sums = scatter(rank=1)  # The first halves, which it keeps for itself as rank 0.
+    assert set(sums) == {(layer, *lanes) for layer in range(4) for lanes in ((1, 2), (2, 4), (4, 6))}
+    run, _ = scatter(rank=0)
+
+    for lane in (6, 0, 6):
+        sums[1, lane, lane + 1] = sums[1, 1, 2] * np.float32(lane - 3.3)
+        data = [sums[1, lane, lane + 1].tobytes()]
+        assert not run.send(worker, TensorHeader.GRADIENT, data, index=1, first_lane=lane, end_lane=lane + 1)
+
     total = ((sums[1, 0, 1] + sums[1, 1, 2]) + sums[1, 2, 4]) + (sums[1, 4, 6] + sums[1, 6, 7])
-    assert update.tensors == [total.tobytes()]
+    assert run.received(TensorHeader.REDUCED).tensors == [total.tobytes()]
+    assert "no such slice" in run.send(worker, TensorHeader.GRADIENT, [b"1234"], index=2, end_lane=1)
+
+
+def test_the_lanes_of_an_interrupted_step_count_in_the_next_placement(worker, new_run):
+    alone, run = (new_run({"batch.microbatches": 5}).prepare(worker) for _ in range(2))
+    alone.place(worker)
+    (expected,) = alone.train(worker, [0])
+    run.place(worker, first_lane=1, rank=1, replicas=holder(run.address))
+
+    for microbatch in (1, 2):
+        run.start_pass(worker, "Forward", microbatch=microbatch)
+        run.start_pass(worker, "Backward", microbatch=microbatch).get()
+    assert run.ask(worker, "Halt", HaltInput(key=run.key)).lanes == 2
+
+    run.placement += 1
+    listed = run.ask(worker, "Survey", ListHeldLayersInput(key=run.key, run=run.identity, keep_lanes_since=1))
+    assert listed.kept.lanes == [1, 2]
+    run.ask(worker, "Load", run.load_input())
+    summary = run.start_step(worker, 0, [0, 3, 4], share=LaneShare(kept=[1, 2], remaining=[0, 3, 4])).get()
+
+    assert (summary.layers, summary.losses) == (expected.layers, expected.losses)
 
 
 def test_fetch_gives_updates_to_a_near_follower_of_the_same_kind_and_otherwise_the_state(worker, new_run):

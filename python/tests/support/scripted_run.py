@@ -29,6 +29,7 @@ RESULTS = {
     "Summarize": pb.StepSummary,
     "Evaluate": pb.EvaluateResult,
     "Inspect": pb.Inspection,
+    "Halt": pb.HaltResult,
     "Snapshot": pb.SnapshotResult,
     "Save": pb.SaveResult,
     "Seal": pb.CommitCheckpointResult,
@@ -147,22 +148,26 @@ class ScriptedRun:
         survey = pb.ListHeldLayersInput(key=self.key, run=self.identity, weights=weights, decision=decision)
         return list(self.ask(worker, "Survey", survey).layers)
 
-    def start_pass(self, worker, activity, step=0, microbatch=0, loss_scale=1, draw=0):
-        work = pb.PassInput(key=self.key, step=step, microbatch=microbatch, loss_scale=loss_scale, draw=draw)
+    def start_pass(self, worker, activity, step=0, microbatch=0, loss_scale=1, draw=0, share=None):
+        work = pb.PassInput(
+            key=self.key, step=step, microbatch=microbatch, loss_scale=loss_scale, draw=draw, share=share
+        )
         return self.start(worker, activity, work)
 
-    def start_summary(self, worker, step=0, loss_scale=1):
+    def start_summary(self, worker, step=0, loss_scale=1, share=None):
         return self.start(
-            worker, "Summarize", pb.SummarizeInput(key=self.key, step=step, loss_scale=loss_scale)
+            worker,
+            "Summarize",
+            pb.SummarizeInput(key=self.key, step=step, loss_scale=loss_scale, share=share),
         )
 
-    def start_step(self, worker, step=0, microbatches=None, loss_scale=1, draw=0):
+    def start_step(self, worker, step=0, microbatches=None, loss_scale=1, draw=0, share=None):
         """Schedules the passes and the summary, the last needed first."""
-        summary = self.start_summary(worker, step, loss_scale)
+        summary = self.start_summary(worker, step, loss_scale, share)
         every = range(self.config["batch"]["microbatches"])
         for microbatch in reversed(every if microbatches is None else microbatches):
             for activity in ("Backward", "Forward"):
-                self.start_pass(worker, activity, step, microbatch, loss_scale, draw)
+                self.start_pass(worker, activity, step, microbatch, loss_scale, draw, share)
         return summary
 
     def decide(self, step, *summaries, loss_scale=1):

@@ -102,10 +102,12 @@ class Backend:
             case Call.BORROW_TIED_WEIGHT:
                 stage.borrow_tied_weight(tensors[0])
             case Call.SHARE:
-                shared = stage.share(call.has_replicas)
+                shared = stage.share(call.index)
                 return Reply(pieces=[piece for piece, _ in shared]), [data for _, data in shared]
             case Call.TAKE:
                 stage.take(call.piece, tensors[0])
+            case Call.FINISH if call.interrupted:
+                return Reply(summary=stage.interrupt()), []
             case Call.FINISH:
                 gradients, summary = stage.finish(call.loss_scale)
                 return Reply(objects=map(self._keep, gradients), summary=summary), []

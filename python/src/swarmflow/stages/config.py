@@ -5,8 +5,6 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-MAX_LANES = 8
-
 
 @dataclass(frozen=True)
 class LoraConfig:
@@ -62,14 +60,15 @@ class ModelConfig:
 class BatchConfig:
     microbatches: int
     microbatch_size: int
+    lanes: int = 8  # At most.
 
     @property
-    def lanes(self) -> int:
-        return min(self.microbatches, MAX_LANES)
+    def lane_count(self) -> int:
+        return min(self.microbatches, self.lanes)
 
     def lane_start(self, lane: int) -> int:
         """A lane's first microbatch."""
-        return -(-lane * self.microbatches // self.lanes)
+        return -(-lane * self.microbatches // self.lane_count)
 
 
 @dataclass(frozen=True)

@@ -65,8 +65,9 @@ function passesChart({stages}) {
 function layerMap({stages, excluded, missing_replicas: missing = []}) {
   return card('Layers and workers',
     stages.length === 0 && quiet('No layer has been placed yet.'),
-    html('div.stages', {}, stages.map(({layers, workers}) => html('div.stage', {},
+    html('div.stages', {}, stages.map(({layers, workers, island, zone}) => html('div.stage', {},
       html('strong', {}, workers.join(', ')),
+      island !== undefined && quiet(zone ? `Island ${island}, in ${zone}` : `Island ${island}`),
       html('div.chips', {}, layers.map((layer) => html('span.chip', {}, layer)))))),
     excluded.map(({worker, reason}) => notice(`${worker} is left out: ${reason}`)),
     missing.map((reason) => notice(`A replica is missing: ${reason}`)));

@@ -21,6 +21,7 @@ enum class ClipScope : std::uint8_t { kGlobal, kLayer };
 enum class WireFormat : std::uint8_t { kFloat32, kFloat16, kBfloat16, kUint16, kUint8 };
 enum class Balance : std::uint8_t { kMeasured, kEven };
 enum class Arithmetic : std::uint8_t { kExact, kAny };
+enum class OuterWire : std::uint8_t { kFloat32, kInt8, kInt4 };
 enum class Precision : std::uint8_t { kFloat32, kBfloat16 };
 
 struct DataConfig {
@@ -110,6 +111,7 @@ struct LoraConfig {
 struct BatchConfig {
   std::int64_t microbatches = 8;
   std::int64_t microbatch_size = 8;
+  std::int64_t lanes = 8;  // At most. They fix the order in which gradients are added.
 };
 
 struct OptimizerConfig {
@@ -155,6 +157,19 @@ struct PlacementConfig {
   Arithmetic arithmetic = Arithmetic::kExact;
 };
 
+// Streaming DiLoCo. docs/islands.md has the maths.
+struct IslandsConfig {
+  std::int64_t count = 1;
+  std::int64_t sync_every = 25;
+  std::int64_t fragments = 4;
+  std::int64_t delay = 2;
+  double outer_lr = 0.4;
+  double outer_momentum = 0.9;
+  OuterWire wire = OuterWire::kInt4;
+
+  [[nodiscard]] bool On() const { return count > 1; }
+};
+
 struct Config {
   DataConfig data;
   EvalConfig eval;
@@ -170,12 +185,15 @@ struct Config {
   std::int64_t seed = 1;
   std::int64_t epochs = 0;  // Above 0, the run works `steps` out from its data.
   LoraConfig lora;
+  IslandsConfig islands;
 
   // Whether the head uses the embedding's own weight. A frozen head has a copy of it.
   [[nodiscard]] bool SharesTiedWeight() const { return model.Tied() && !lora.On(); }
-  [[nodiscard]] std::int64_t TokensPerStep() const {
-    return batch.microbatches * batch.microbatch_size * model.context;
+  // Each island has a batch of its own.
+  [[nodiscard]] std::int64_t RowsPerStep() const {
+    return islands.count * batch.microbatches * batch.microbatch_size;
   }
+  [[nodiscard]] std::int64_t TokensPerStep() const { return RowsPerStep() * model.context; }
 };
 
 // The rate that the configured warm-up and schedule give the step that starts from `step` updates.

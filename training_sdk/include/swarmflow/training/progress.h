@@ -15,6 +15,9 @@ struct Progress {
   struct Stage {
     std::vector<std::string> layers;
     std::vector<std::string> workers;
+    // Only in a run with islands, and only then in its JSON.
+    std::optional<std::int64_t> island;
+    std::string zone;
   };
 
   // A worker that is there, and that the run does without.

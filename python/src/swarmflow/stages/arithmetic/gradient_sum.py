@@ -35,7 +35,7 @@ class GradientSum:
         self._pieces: list[Piece] = []
 
     def add(self, microbatch: int, gradients: Tensors) -> None:
-        lane = microbatch * self._batch.lanes // self._batch.microbatches
+        lane = microbatch * self._batch.lane_count // self._batch.microbatches
         start, lane_end = self._batch.lane_start(lane), self._batch.lane_start(lane + 1)
         with self._lock:
             self._runs[microbatch] = microbatch + 1, gradients
@@ -54,15 +54,20 @@ class GradientSum:
         with self._lock:
             self._join(piece)
 
-    def pieces(self) -> list[Piece]:
-        """The largest subtrees that are complete."""
+    def take_pieces(self) -> list[Piece]:
+        """Gives away the largest subtrees that are complete."""
         with self._lock:
-            return list(self._pieces)
+            pieces, self._pieces = self._pieces, []
+            return pieces
+
+    def empty(self) -> bool:
+        with self._lock:
+            return not self._pieces
 
     def take(self) -> Tensors:
         """Gives the whole sum, and starts again."""
         with self._lock:
-            if [(piece.first, piece.end) for piece in self._pieces] != [(0, self._batch.lanes)]:
+            if [(piece.first, piece.end) for piece in self._pieces] != [(0, self._batch.lane_count)]:
                 raise RuntimeError("the step's gradient is not complete")
             return self._pieces.pop().sum
 
@@ -73,7 +78,7 @@ class GradientSum:
             is_left_child = size.bit_count() == 1 and left.first % (2 * size) == 0
             if is_left_child and (right.first, right.end) == (
                 left.end,
-                min(left.end + size, self._batch.lanes),
+                min(left.end + size, self._batch.lane_count),
             ):
                 del self._pieces[index : index + 2]
                 self._join(Piece(left.first, right.end, _add(left.sum, right.sum)))

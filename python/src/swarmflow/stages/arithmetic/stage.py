@@ -116,18 +116,20 @@ class Stage:
         rebuilt = [] if y is None else [wire.pack(y, formats.reconstructed)]
         return [wire.pack(dy, formats.gradients), *rebuilt]
 
-    def share(self, has_replicas: bool) -> list[tuple[GradientPiece, bytes]]:
-        """Once its own microbatches have gone backward, gives the sums that other stages need."""
-        tied = len(self._config.model.layer_names)
-        shared = [(tied, piece, np.asarray(piece.sum[TIED]).tobytes()) for piece in self._tied_sum.pieces()]
-        for index, state in enumerate(self._states if has_replicas else []):
-            for piece in self._sums[index].pieces():
-                shared.append((self._first + index, piece, Gradient(state.parameters, piece.sum).serialize()))
-        own = (piece for sums in (*self._sums, self._tied_sum) for piece in sums.pieces())
-        self._shared_finite = all(bool(all_finite(piece.sum)) for piece in own)
+    def share(self, layer: int) -> list[tuple[GradientPiece, bytes]]:
+        """Gives away the largest subtrees of a layer's sum that are complete."""
+        if layer == len(self._config.model.layer_names):
+            pieces = self._tied_sum.take_pieces()
+            data = [np.asarray(piece.sum[TIED]).tobytes() for piece in pieces]
+        else:
+            index = layer - self._first
+            pieces = self._sums[index].take_pieces()
+            data = [Gradient(self._states[index].parameters, piece.sum).serialize() for piece in pieces]
+        finite = all(bool(all_finite(piece.sum)) for piece in pieces)
+        self._shared_finite = finite and self._shared_finite is not False
         return [
-            (GradientPiece(layer=layer, first_lane=piece.first, end_lane=piece.end), data)
-            for layer, piece, data in shared
+            (GradientPiece(layer=layer, first_lane=piece.first, end_lane=piece.end), each)
+            for piece, each in zip(pieces, data, strict=True)
         ]
 
     def take(self, piece: GradientPiece, data: bytes) -> None:
@@ -145,23 +147,29 @@ class Stage:
     def finish(self, loss_scale: float) -> tuple[list[Gradient], StepSummary]:
         """Ends the step, which must have every lane's gradient by now."""
         gradients = [each.take() for each in self._sums]
-        if self._config.model.shares_tied_weight and self._has_embed:
+        if self._has_embed and not self._tied_sum.empty():
             gradients[0][self._tied_name] += self._tied_sum.take()[TIED]
-        self._tied_sum = GradientSum(self._config.batch)
-        squared_norms = []
+        total_is_own = self._shared_finite is None
+        summary = self.interrupt()
         for state, parts in zip(
             self._states, jax.device_get(list(map(passes.norm_parts, gradients))), strict=True
         ):
             pairs = (parts[parameter.name].tolist() for parameter in state.parameters)
-            squared_norms.append([(unit / loss_scale) * (unit / loss_scale) * total for unit, total in pairs])
-        sums_finite, self._shared_finite = self._shared_finite, None
-        if sums_finite is None:
-            sums_finite = all(math.isfinite(value) for layer in squared_norms for value in layer)
+            norms = [(unit / loss_scale) * (unit / loss_scale) * total for unit, total in pairs]
+            summary.layers.add(squared_norms=norms)
+            if total_is_own and not all(map(math.isfinite, norms)):
+                summary.backward_not_finite = True
+        return [
+            Gradient(state.parameters, values) for state, values in zip(self._states, gradients, strict=True)
+        ], summary
+
+    def interrupt(self) -> StepSummary:
+        """Ends a step whose sums have all been given away, and tells of its passes."""
+        sums_finite, self._shared_finite = self._shared_finite is not False, None
         done = [self._microbatches.pop(index) for index in sorted(self._microbatches)]
         losses = [float(each.loss) for each in done if each.loss is not None]
         errors = [float(each.reconstruction_error) for each in done if each.reconstruction_error is not None]
-        summary = StepSummary(
-            layers=[{"squared_norms": layer} for layer in squared_norms],
+        return StepSummary(
             losses=losses,
             reconstruction_error=max(0.0, *errors) if errors else None,
             forward_not_finite=not (
@@ -169,9 +177,6 @@ class Stage:
             ),
             backward_not_finite=not (sums_finite and all(each.backward_finite for each in done)),
         )
-        return [
-            Gradient(state.parameters, values) for state, values in zip(self._states, gradients, strict=True)
-        ], summary
 
     def evaluate(self, batch: Batch, packed: list[bytes]) -> list[bytes] | float:
         """Gives the packed output or, in the last stage, the loss summed over the targets."""
