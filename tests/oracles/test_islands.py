@@ -24,10 +24,12 @@ def fragment_of(name, blocks, fragments):
 
 
 def inner_step(island, optimizer, examples, targets):
-    loss = sum(
-        island(torch.tensor([ids]), labels=torch.tensor([labels]), num_items_in_batch=targets / ISLANDS).loss
-        for ids, labels in examples
-    )
+    # In an epoch's last step an island may have no examples, and then its gradient is zero.
+    loss = 0 * sum(each.sum() for each in trained(island).values())
+    for ids, labels in examples:
+        loss += island(
+            torch.tensor([ids]), labels=torch.tensor([labels]), num_items_in_batch=targets / ISLANDS
+        ).loss
     loss.backward()
     torch.nn.utils.clip_grad_norm_(trained(island).values(), 1)
     optimizer.step()

@@ -18,7 +18,7 @@ using Entry = WorkerPool::Entry;
 constexpr Duration kSettleTime = 400ms;
 constexpr Duration kCheckTimeout = 1min;
 constexpr Duration kProbePatience = 5s;
-constexpr Duration kMeasurementPatience = 30s;
+constexpr Duration kMeasurementTimeout = 30s;
 
 Task<> Watch(Run& run) {
   while (true) {
@@ -190,8 +190,7 @@ Task<> MeasureLinks(Run& run, std::vector<Links::Pair> pairs) {
         continue;
       }
       busy.insert({pair.first.session(), pair.second.session()});
-      round.emplace_back(pair,
-                         run.Ask(pair.first.session(), kMeasureLink, pair.second, kMeasurementPatience));
+      round.emplace_back(pair, run.Ask(pair.first.session(), kMeasureLink, pair.second, kMeasurementTimeout));
     }
     for (const auto& [pair, measuring] : round) {
       const auto speed = co_await Try(measuring);
