@@ -2,6 +2,8 @@
 #include <ATen/ATen.h>
 #include <absl/strings/str_split.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/alignment.h>
+#include <c10/core/impl/alloc_cpu.h>
 #include <torch/library.h>
 
 #include "activities/backends/libtorch/operations/kernel_set.h"
@@ -129,10 +131,13 @@ class CountingAllocator final : public c10::Allocator {
   ~CountingAllocator() override { c10::SetCPUAllocator(usual_); }
 
   c10::DataPtr allocate(std::size_t bytes) override {
-    auto* block = new Block{usual_->allocate(bytes), bytes};
+    auto* block = static_cast<std::byte*>(c10::alloc_cpu(c10::gAlignment + bytes));
+    std::memcpy(block, &bytes, sizeof bytes);
     held += bytes;
-    return {block->values.get(), block, &Free, at::kCPU};
+    return {block + c10::gAlignment, block + c10::gAlignment, &Free, at::kCPU};
   }
+  // oneDNN, which LibTorch calls for bfloat16 on processors with AVX-512, frees by the address alone.
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return &Free; }
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
@@ -140,11 +145,13 @@ class CountingAllocator final : public c10::Allocator {
   static inline std::atomic<std::size_t> held = 0;
 
  private:
-  struct Block {
-    c10::DataPtr values;
-    std::size_t bytes;
-  };
-  static void Free(void* block) { held -= std::unique_ptr<Block>(static_cast<Block*>(block))->bytes; }
+  static void Free(void* values) {
+    std::byte* block = static_cast<std::byte*>(values) - c10::gAlignment;
+    std::size_t bytes = 0;
+    std::memcpy(&bytes, block, sizeof bytes);
+    held -= bytes;
+    c10::free_cpu(block);
+  }
 
   c10::Allocator* usual_ = c10::GetCPUAllocator();
 };
