@@ -23,7 +23,7 @@ class ObjectStore : public ::testing::Test {
                        "-master.volumeSizeLimitMB=64",
                        "-master.raftHashicorp",
                        "-master.electionTimeout=1s",
-                       "-volume.max=32",
+                       "-volume.max=256",  // The drill `sites` writes over 2 GB of checkpoints.
                        "-volume.minFreeSpace=0",
                        "-s3",
                        "-s3.port.iceberg=0",
