@@ -3,6 +3,7 @@
 #include "activities/stage/failures.h"
 #include "activities/stage/fault_point.h"
 #include "activities/stage/islands/outer_files.h"
+#include "activities/storage/overlap.h"
 #include "activities/storage/run_folder.h"
 #include "common/log.h"
 #include "training_sdk/model_layout.h"
@@ -170,7 +171,7 @@ void HostedRun::Release(std::uint32_t placement) {
 
 v1::SnapshotResult HostedRun::Snapshot(const v1::SnapshotInput& input, const std::stop_token& stop) {
   Begin(input.key().placement());
-  const auto copies = std::make_shared<Copies>(input.folder(), input.weights().version());
+  const auto copies = std::make_shared<Copies>(input.folder(), input.weights().version(), input.in_place());
   snapshot_ = nullptr;
   copies->shared_layers.insert_range(input.shared_layers());
   for (const auto layer : input.copied_layers()) {
@@ -196,23 +197,32 @@ v1::SaveResult HostedRun::Save(const std::string& folder) {
   const RunFolder run_folder(config_.checkpoint.dir);
   run_folder.ExpectOwner(run_);
   const std::scoped_lock lock(copies->writing);
-  for (auto next = copies->layers.begin(); next != copies->layers.end();) {
-    const auto& [layer, snapshot] = *next;
-    const fs::path path = run_folder.CheckpointPath(folder);
+  const fs::path path = run_folder.CheckpointPath(folder);
+  const auto write_layer = [&](int layer) {
+    LayerSnapshot& snapshot = *copies->layers.at(layer);
     std::vector<v1::LayerFile> files;
     if (copies->shared_layers.contains(layer))
-      files = WriteSharedFiles(path, config_.model, layer, snapshot->Shapes(), snapshot->Outer());
+      files = WriteSharedFiles(path, config_.model, layer, snapshot.Shapes(), snapshot.Outer());
     files.push_back(WriteLayerFile(path,
                                    config_.islands.On() ? IslandFileName(config_.model, island_, layer)
                                                         : LayerName(config_.model, layer),
                                    [&](const auto& write) {
-                                     write(SafetensorsHeader(snapshot->Tensors()));
-                                     snapshot->Stream(write);
+                                     write(SafetensorsHeader(snapshot.Tensors()));
+                                     snapshot.Stream(write);
                                    }));
-    copies->written.mutable_files()->Add(files.begin(), files.end());
-    next = copies->layers.erase(next);
-    FaultPoint("save", copies->step);
+    return files;
+  };
+  std::vector<int> unwritten;
+  for (const auto& [layer, snapshot] : copies->layers) {
+    if (snapshot) unwritten.push_back(layer);
   }
+  // A host that has no room for a copy takes a device's layers one at a time.
+  Overlap(unwritten, IsObjectUrl(path) && !copies->in_place ? kTransfersAtOnce : 1, write_layer,
+          [&](int layer, const std::vector<v1::LayerFile>& files) {
+            copies->written.mutable_files()->Add(files.begin(), files.end());
+            copies->layers.at(layer) = nullptr;
+            FaultPoint("save", copies->step);
+          });
   std::shared_ptr<Copies> saved = copies;
   snapshot_.compare_exchange_strong(saved, nullptr);
   return copies->written;

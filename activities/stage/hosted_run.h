@@ -33,10 +33,11 @@ class HostedRun {
   [[nodiscard]] const v1::RunIdentity& Identity() const { return run_; }
 
  private:
-  // A layer is either still to be written, or has its file.
+  // A layer has either its snapshot or its files.
   struct Copies {
     std::string folder;
     std::int64_t step = 0;
+    bool in_place = false;
     std::mutex writing;
     std::map<int, std::shared_ptr<LayerSnapshot>> layers;
     std::set<int> shared_layers;

@@ -2,10 +2,10 @@
 
 #include <absl/strings/str_join.h>
 
-#include <future>
 #include <ranges>
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
+#include "activities/storage/overlap.h"
 #include "common/json.h"
 #include "common/text.h"
 #include "training_sdk/config_json.h"
@@ -21,20 +21,12 @@ fs::path LayerPath(const fs::path& folder, const std::string& layer) {
 }
 
 void ExpectVisible(const fs::path& folder, const google::protobuf::RepeatedPtrField<v1::LayerFile>& files) {
-  const auto check = [&](const v1::LayerFile& file) {
+  Overlap(files, kSmallRequestsAtOnce, [&](const v1::LayerFile& file) {
     const fs::path path = LayerPath(folder, file.layer());
     if (StoreOf(path).SizeOf(path) != file.size())
       throw InputError("{} was written, but is not to be seen here; all workers must share checkpoint.dir",
                        path.string());
-  };
-  // Each takes a round trip to the store, which may be far.
-  constexpr int kAtOnce = 16;
-  for (const auto some : files | std::views::chunk(kAtOnce)) {
-    std::vector<std::future<void>> checks;
-    for (const v1::LayerFile& file : some)
-      checks.push_back(std::async(std::launch::async, check, std::cref(file)));
-    for (std::future<void>& each : checks) each.get();
-  }
+  });
 }
 
 // Runs `read`, and treats a missing file as a damaged checkpoint. Any other I/O error is not
@@ -164,46 +156,63 @@ std::unique_ptr<SafetensorsFile> Checkpoint::OpenFile(const std::string& name) c
 }
 
 void Checkpoint::Verify() const {
-  for (const auto& entry : digests_) {
-    const std::string& name = entry.first;
+  Overlap(std::views::keys(digests_), kTransfersAtOnce, [&](const std::string& name) {
     ReadOrThrowDamaged(folder_, [&] {
       ExpectDigest(name, Sha256::Of(*StoreOf(folder_).OpenRanges(LayerPath(folder_, name))));
     });
-  }
+  });
 }
 
 std::string Checkpoint::Export(const std::function<void(std::string_view)>& write) const {
+  struct Source {
+    std::unique_ptr<Ranges> file;
+    std::vector<std::pair<std::string, SafetensorsIndex::Entry>> weights;
+    Sha256 digest;
+  };
+  std::deque<Source> sources;
   std::vector<TensorView> weights;
-  std::vector<std::vector<SafetensorsIndex::Entry>> places(LayerCount(config_.model));
-  for (int layer = 0; layer < std::ssize(places); ++layer) {
-    ReadOrThrowDamaged(folder_, [&] {
-      const SafetensorsIndex index(PathOf(layer), *StoreOf(folder_).OpenRanges(PathOf(layer)));
+  std::vector<std::pair<int, std::int64_t>> pieces;  // The layer, and the offset in its file.
+  const auto open = [&](int layer) {
+    return ReadOrThrowDamaged(folder_, [&] {
+      Source source{StoreOf(folder_).OpenRanges(PathOf(layer))};
+      const SafetensorsIndex index(PathOf(layer), *source.file);
       for (const std::string& name : index.Weights())
-        weights.push_back({name, places[layer].emplace_back(index.Entries().at(name)).sizes});
+        source.weights.emplace_back(name, index.Entries().at(name));
+      return source;
     });
-  }
+  };
+  Overlap(std::views::iota(0, LayerCount(config_.model)), kSmallRequestsAtOnce, open,
+          [&](int layer, Source source) {
+            for (const auto& [name, place] : source.weights) weights.push_back({name, place.sizes});
+            for (std::int64_t at = 0; at < source.file->Size(); at += kScanBytes)
+              pieces.emplace_back(layer, at);
+            sources.push_back(std::move(source));
+          });
+
   Sha256 exported;
-  const auto take = [&](std::string_view bytes) {
+  const auto emit = [&](std::string_view bytes) {
     exported.Add(bytes);
     write(bytes);
   };
-  take(SafetensorsHeader(weights));
-  for (int layer = 0; layer < std::ssize(places); ++layer) {
-    const std::unique_ptr<Ranges> file =
-        ReadOrThrowDamaged(folder_, [&] { return StoreOf(folder_).OpenRanges(PathOf(layer)); });
-    Sha256 whole;
-    std::int64_t at = 0;
-    ScanRange(*file, 0, file->Size(), [&](std::string_view piece) {
-      whole.Add(piece);
-      for (const SafetensorsIndex::Entry& place : places[layer]) {
-        const std::int64_t first = std::max(place.start, at);
-        const std::int64_t end = std::min(place.start + place.length, at + std::ssize(piece));
-        if (first < end) take(piece.substr(first - at, end - first));
-      }
-      at += std::ssize(piece);
-    });
-    ReadOrThrowDamaged(folder_, [&] { ExpectDigest(LayerName(config_.model, layer), whole.Finish()); });
-  }
+  emit(SafetensorsHeader(weights));
+  const auto read = [&](const auto& piece) {
+    Ranges& file = *sources[piece.first].file;
+    return file.Scan(piece.second, std::min(kScanBytes, file.Size() - piece.second));
+  };
+  Overlap(pieces, kTransfersAtOnce, read, [&](const auto& piece, std::string_view bytes) {
+    const int layer = piece.first;
+    const std::int64_t at = piece.second;
+    Source& source = sources[layer];
+    source.digest.Add(bytes);
+    for (const auto& [name, place] : source.weights) {
+      const std::int64_t first = std::max(place.start, at);
+      const std::int64_t end = std::min(place.start + place.length, at + std::ssize(bytes));
+      if (first < end) emit(bytes.substr(first - at, end - first));
+    }
+    if (at + std::ssize(bytes) == source.file->Size())
+      ReadOrThrowDamaged(folder_,
+                         [&] { ExpectDigest(LayerName(config_.model, layer), source.digest.Finish()); });
+  });
   return exported.Finish();
 }
 

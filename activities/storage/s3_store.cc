@@ -25,6 +25,7 @@
 #include <format>
 
 #include "activities/storage/block_cache.h"
+#include "activities/storage/overlap.h"
 #include "common/text.h"
 
 namespace swarmflow::training {
@@ -341,6 +342,36 @@ class ObjectUpload final : public Upload {
   std::deque<std::future<s3::CompletedPart>> sending_;
 };
 
+struct Children {
+  std::vector<std::string> files;
+  std::vector<std::string> folders;
+};
+
+Children ChildrenOf(const fs::path& folder) {
+  const Location location(folder / "");
+  SharedClient();  // A request needs the library to be set up.
+  s3::ListObjectsV2Request request;
+  request.WithBucket(location.bucket).WithPrefix(location.key).WithDelimiter("/");
+  const auto add = [&](const std::string& key, std::vector<std::string>& names) {
+    const std::string rest = key.substr(location.key.size());
+    if (const std::string name = rest.substr(0, rest.find('/')); !name.empty()) names.push_back(name);
+  };
+  for (Children children;;) {
+    const auto page = ResultOf(Send(&Aws::S3::S3Client::ListObjectsV2, request), "list", folder);
+    for (const s3::Object& object : page.GetContents()) add(object.GetKey(), children.files);
+    for (const s3::CommonPrefix& prefix : page.GetCommonPrefixes()) add(prefix.GetPrefix(), children.folders);
+    if (!page.GetIsTruncated()) return children;
+    request.SetContinuationToken(page.GetNextContinuationToken());
+  }
+}
+
+// A folder has no key of its own, and some stores refuse to delete what is not there.
+void DeleteObject(const fs::path& url) {
+  const auto outcome = Send(&Aws::S3::S3Client::DeleteObject, RequestFor<s3::DeleteObjectRequest>(url));
+  if (!outcome.IsSuccess() && outcome.GetError().GetResponseCode() != Aws::Http::HttpResponseCode::NOT_FOUND)
+    ThrowFailure(outcome.GetError(), "delete", url);
+}
+
 class ObjectStore final : public Store {
  public:
   std::optional<std::uint64_t> SizeOf(const fs::path& file) override {
@@ -375,31 +406,17 @@ class ObjectStore final : public Store {
   }
 
   std::vector<std::string> List(const fs::path& folder) override {
-    const Location location(folder / "");
-    SharedClient();  // A request needs the library to be set up.
-    s3::ListObjectsV2Request request;
-    request.WithBucket(location.bucket).WithPrefix(location.key).WithDelimiter("/");
-    std::vector<std::string> names;
-    const auto add = [&](const std::string& key) {
-      const std::string rest = key.substr(location.key.size());
-      if (const std::string name = rest.substr(0, rest.find('/')); !name.empty()) names.push_back(name);
-    };
-    while (true) {
-      const auto page = ResultOf(Send(&Aws::S3::S3Client::ListObjectsV2, request), "list", folder);
-      for (const s3::Object& object : page.GetContents()) add(object.GetKey());
-      for (const s3::CommonPrefix& prefix : page.GetCommonPrefixes()) add(prefix.GetPrefix());
-      if (!page.GetIsTruncated()) return names;
-      request.SetContinuationToken(page.GetNextContinuationToken());
-    }
+    Children children = ChildrenOf(folder);
+    children.files.append_range(children.folders);
+    return std::move(children.files);
   }
 
   void Delete(const fs::path& path) override {
-    for (const std::string& name : List(path)) Delete(path / name);
-    // A folder has no key of its own, and some stores refuse to delete what is not there.
-    const auto outcome = Send(&Aws::S3::S3Client::DeleteObject, RequestFor<s3::DeleteObjectRequest>(path));
-    if (!outcome.IsSuccess() &&
-        outcome.GetError().GetResponseCode() != Aws::Http::HttpResponseCode::NOT_FOUND)
-      ThrowFailure(outcome.GetError(), "delete", path);
+    const Children children = ChildrenOf(path);
+    for (const std::string& name : children.folders) Delete(path / name);
+    Overlap(children.files, kSmallRequestsAtOnce,
+            [&](const std::string& name) { DeleteObject(path / name); });
+    DeleteObject(path);
   }
 };
 

@@ -103,9 +103,8 @@ bool IsReadable(const fs::path& file) {
 
 void ScanRange(Ranges& file, std::int64_t start, std::int64_t length,
                const std::function<void(std::string_view)>& take) {
-  constexpr std::int64_t kPiece = 8 << 20;
-  for (std::int64_t done = 0; done < length; done += kPiece)
-    take(file.Scan(start + done, std::min(kPiece, length - done)));
+  for (std::int64_t done = 0; done < length; done += kScanBytes)
+    take(file.Scan(start + done, std::min(kScanBytes, length - done)));
 }
 
 std::string ReadStored(const fs::path& file) {

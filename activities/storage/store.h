@@ -84,7 +84,9 @@ bool IsFolder(const fs::path& path);
 // of reporting a missing object.
 bool IsReadable(const fs::path& file);
 
-// Hands `take` those bytes of the file, a few MiB at a time.
+inline constexpr std::int64_t kScanBytes = 8 << 20;
+
+// Hands `take` those bytes of the file, kScanBytes at a time.
 void ScanRange(Ranges& file, std::int64_t start, std::int64_t length,
                const std::function<void(std::string_view)>& take);
 

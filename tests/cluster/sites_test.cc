@@ -224,12 +224,13 @@ TEST_F(Sites, AWorkerThatJoinsOverASlowLinkIsLeftOut) {
 // The rest measure, so ./dev drill runs them.
 using SiteDrill = Sites;
 
-TEST_F(SiteDrill, DISABLED_sites) {
-  training::Config config{.data = {.path = kText, .validation_fraction = 0},
-                          .model = {.type = "gpt2", .layers = 6, .width = 384, .heads = 6, .context = 128},
-                          .batch = {.microbatches = 2, .microbatch_size = 8},
-                          .steps = 200,
-                          .islands = {.count = 2}};
+void CompareLinks(std::int64_t context, const training::BatchConfig& batch, std::int64_t steps) {
+  const training::Config config{
+      .data = {.path = kText, .validation_fraction = 0},
+      .model = {.type = "gpt2", .layers = 6, .width = 384, .heads = 6, .context = context},
+      .batch = batch,
+      .steps = steps,
+      .islands = {.count = 2}};
   std::vector<Progress> ends;
   for (const bool shaped : {false, true}) {
     SiteRun run;
@@ -247,6 +248,11 @@ TEST_F(SiteDrill, DISABLED_sites) {
                100 * ends[1].tokens_per_second.value() / ends[0].tokens_per_second.value());
   EXPECT_EQ(ends[0].weights_sha256.value(), ends[1].weights_sha256);
 }
+
+// The model's shape and the step's 64 samples of 256 tokens are those of nanoGPT's train_shakespeare_char.py.
+TEST_F(SiteDrill, DISABLED_sites) { CompareLinks(256, {.microbatches = 4, .microbatch_size = 8}, 60); }
+
+TEST_F(SiteDrill, DISABLED_short_steps) { CompareLinks(128, {.microbatches = 2, .microbatch_size = 8}, 200); }
 
 TEST_F(SiteDrill, DISABLED_joiner) {
   constexpr std::int64_t kSteps = 150;

@@ -1,38 +1,25 @@
 #include "activities/stage/islands/outer_exchange.h"
 
 #include <crc32c/crc32c.h>
-#include <future>
 #include "activities/stage/failures.h"
 #include "activities/stage/fault_point.h"
 #include "activities/stage/floats.h"
 #include "activities/stage/islands/outer_wire.h"
 #include "activities/storage/checkpoint.h"
 #include "activities/storage/digest.h"
+#include "activities/storage/overlap.h"
 #include "activities/storage/run_folder.h"
 #include "common/metrics.h"
 
 namespace swarmflow::training {
 namespace {
 
-// A far store answers slowly, but many requests at once.
-constexpr int kLayersAtOnce = 8;
+// Each is in memory while it travels.
+constexpr std::size_t kLayersAtOnce = 8;
 constexpr std::size_t kDigestLength = 64;
 
 const Counter kSentBytes("swarmflow_outer_gradient_sent_bytes_total",
                          "Bytes of outer gradients written to the store");
-
-// Calls `work(place, layer)` for each of the input's layers, and throws the first error.
-void ForEachLayer(const v1::OuterGradientInput& input, const std::function<void(int, int)>& work) {
-  std::atomic<int> next = 0;
-  std::vector<std::future<void>> threads(std::min(input.layers_size(), kLayersAtOnce));
-  for (std::future<void>& thread : threads) {
-    thread = std::async(std::launch::async, [&] {
-      for (int place = next++; place < input.layers_size(); place = next++)
-        work(place, static_cast<int>(input.layers(place)));
-    });
-  }
-  for (std::future<void>& thread : threads) thread.get();
-}
 
 fs::path PathOf(const OuterExchange& exchange, std::uint32_t island, int layer) {
   return RunFolder(exchange.config.checkpoint.dir).OuterGradientFolder(exchange.run, exchange.input.id()) /
@@ -73,7 +60,7 @@ std::string MeanOfIslands(const OuterExchange& exchange, int layer, std::size_t 
 }  // namespace
 
 void OuterExchange::Publish() const {
-  ForEachLayer(input, [&](int /*place*/, int layer) {
+  Overlap(input.layers(), kLayersAtOnce, [&](int layer) {
     const OuterState outer = layers.AwaitOuter(layer, input.weights(), stop);
     if (outer.shared->empty()) return;  // The layer is frozen.
     std::string bytes = EncodeOuterGradient(config.islands.wire, FloatsIn(*outer.gradient));
@@ -89,16 +76,17 @@ void OuterExchange::Publish() const {
 }
 
 v1::CollectResult OuterExchange::Collect() const {
-  std::vector<std::uint32_t> digests(input.layers_size());
-  ForEachLayer(input, [&](int place, int layer) {
+  const auto collect = [&](int layer) {
     const OuterState outer = layers.AwaitOuter(layer, input.weights(), stop);
     std::string mean = MeanOfIslands(*this, layer, outer.shared->size());
-    digests[place] = crc32c::Crc32c(*outer.shared) ^ crc32c::Crc32c(mean);
+    const std::uint32_t digest = crc32c::Crc32c(*outer.shared) ^ crc32c::Crc32c(mean);
     layers.KeepMean(input.key().placement(), layer, input.id().step(), std::move(mean));
     FaultPoint("collect", input.id().step());
-  });
+    return digest;
+  };
   v1::CollectResult result;
-  result.mutable_digests()->Assign(digests.begin(), digests.end());
+  Overlap(input.layers(), kLayersAtOnce, collect,
+          [&](int /*layer*/, std::uint32_t digest) { result.add_digests(digest); });
   return result;
 }
 
