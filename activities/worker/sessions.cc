@@ -1,6 +1,7 @@
 #include "activities/worker/sessions.h"
 
 #include <absl/strings/str_join.h>
+#include <malloc.h>
 
 #include <future>
 
@@ -104,6 +105,9 @@ void ServeSessions(const SessionOptions& options) {
       std::_Exit(0);
     }).detach();
   };
+  // Messages are made on one thread and freed on another. With malloc's eight arenas for each core, a stage
+  // would touch a third more memory.
+  mallopt(M_ARENA_MAX, count * options.cores.value_or(UsableCores()));
   // The sessions are never destroyed, because a pass may still be running, or be stuck.
   static auto& sessions = *new std::deque<DeviceSession>;
   for (int index = 0; index < count; ++index) sessions.emplace_back(options, index, on_leaving);

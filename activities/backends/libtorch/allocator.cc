@@ -16,6 +16,8 @@ namespace {
 
 // From this size on, malloc maps a block afresh each time.
 constexpr int kMappedBytes = 32 << 20;
+// A block of this size holds at least one huge page. A new worker faults those in ten times as fast.
+constexpr std::size_t kHugePagedBytes = 4 << 20;
 
 // It lies just before a tensor's values.
 struct Header {
@@ -33,7 +35,7 @@ void* NewValues(std::size_t bytes) {
   void* values = block + sizeof(Header) + (-(address + sizeof(Header)) % c10::gAlignment);
   HeaderOf(values) = {block, bytes};
   constexpr std::size_t kPage = 4096;
-  if (bytes >= kMappedBytes) madvise(block - (address % kPage), bytes, MADV_HUGEPAGE);
+  if (bytes >= kHugePagedBytes) madvise(block - (address % kPage), bytes + kPage, MADV_HUGEPAGE);
   return values;
 }
 
