@@ -32,6 +32,7 @@ void VisitExportRequest(auto& request, auto field) {
 void VisitExported(auto& exported, auto field) {
   field("step", exported.step);
   field("sha256", exported.sha256);
+  field("trailing_steps", exported.trailing_steps);
 }
 
 }  // namespace

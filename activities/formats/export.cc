@@ -96,20 +96,22 @@ Exported WriteExport(const ExportRequest& request) {
   WithCheckpoint(
       request.checkpoint_dir, request.best ? BestStep(request.checkpoint_dir) : request.step,
       [&](const Checkpoint& checkpoint) {
+        const Config& config = checkpoint.GetConfig();
+        const bool trails = config.islands.On() && checkpoint.Step() < config.steps;
+        exported = {.step = checkpoint.Step(),
+                    .trailing_steps = trails ? config.islands.sync_every + config.islands.delay : 0};
         if (request.format != ExportFormat::kSafetensors) {
-          const std::unique_ptr<Tokenizer> tokenizer =
-              request.tokenizer.empty() ? RunTokenizer(checkpoint.GetConfig(), request.checkpoint_dir)
-                                        : Tokenizer::Read(request.tokenizer);
+          const std::unique_ptr<Tokenizer> tokenizer = request.tokenizer.empty()
+                                                           ? RunTokenizer(config, request.checkpoint_dir)
+                                                           : Tokenizer::Read(request.tokenizer);
           const auto write = request.format == ExportFormat::kPeft ? ExportPeft : ExportHuggingface;
-          exported = {checkpoint.Step(), write(checkpoint, tokenizer.get(), request.to)};
+          exported.sha256 = write(checkpoint, tokenizer.get(), request.to);
           return;
         }
         CheckReplaceable(request.to);
         const std::unique_ptr<Upload> out = StoreOf(request.to).Create(request.to);
-        exported = {checkpoint.Step(),
-                    checkpoint.Export([&](std::string_view bytes) { out->Append(bytes); })};
+        exported.sha256 = checkpoint.Export([&](std::string_view bytes) { out->Append(bytes); });
         out->Commit();
-        const Config& config = checkpoint.GetConfig();
         const bool has_tokenizer =
             config.data.tokenizer == "byte" || IsReadable(RunTokenizerPath(request.checkpoint_dir));
         const std::unique_ptr<Tokenizer> tokenizer =

@@ -211,7 +211,9 @@ void DescribeRun(const Globals& globals, const TrainFlags& flags) {
 void CheckRun(const Globals& globals, const TrainFlags& flags) {
   std::optional<WorkerSize> size = flags.size;
   if (size) size->cores = flags.cores;
-  PrintRunSizes(globals, LoadConfig(flags.sources), flags.local.worker_program, size);
+  training::Config base = flags.from.empty() ? training::Config() : RequestFrom(flags).config;
+  base.checkpoint.dir.clear();
+  PrintRunSizes(globals, LoadConfig(flags.sources, base), flags.local.worker_program, size);
 }
 
 }  // namespace
@@ -295,7 +297,7 @@ void AddTrainCommands(CLI::App& app, const Globals& globals) {
       });
   start->add_flag("--no-check", flags->no_check,
                   "Do not look for the run's files here, though the server is on loopback");
-  for (CLI::App* command : {local, start}) {
+  for (CLI::App* command : {local, start, check}) {
     command
         ->add_option("--from", flags->from,
                      "A checkpoint to go on from, or a folder of them; it gives the configuration too")

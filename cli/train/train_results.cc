@@ -52,12 +52,9 @@ void ExportRun(const Globals& globals, const ResultFlags& flags) {
   request.checkpoint_dir = CheckpointDirOf(globals, flags);
   request.tokenizer = TokenizerOf(flags);
   const training::Exported exported = training::ExportWeights(request);
-  training::WithCheckpoint(request.checkpoint_dir, exported.step, [](const training::Checkpoint& checkpoint) {
-    const training::Config& config = checkpoint.GetConfig();
-    if (config.islands.On() && checkpoint.Step() < config.steps)
-      Tell(std::format("these are the islands' shared weights, which trail their own by up to {} steps",
-                       config.islands.sync_every + config.islands.delay));
-  });
+  if (exported.trailing_steps > 0)
+    Tell(std::format("these are the islands' shared weights, which trail their own by up to {} steps",
+                     exported.trailing_steps));
   globals.Print({{"path", request.to}, {"step", exported.step}, {"weights_sha256", exported.sha256}},
                 {{std::format("wrote the weights of step {} to {}, with sha256 {}", exported.step, request.to,
                               exported.sha256)}});

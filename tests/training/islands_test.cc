@@ -98,6 +98,17 @@ TEST_F(Islands, ARunGoesOnFromACheckpointInMidSyncWithItsIslandsOrWithout) {
     return end;
   };
 
+  const auto notice = [&](const char* step) {
+    return Swarmctl(Addressed({"export", kRun, "--to", folder / step, "--step", step})).errors;
+  };
+  EXPECT_THAT(notice("13"), HasSubstr(std::format("trail their own by up to {} steps",
+                                                  config.islands.sync_every + config.islands.delay)));
+  EXPECT_EQ(notice("40"), "");
+  const nlohmann::json sizes = Train({"check", "--from", checkpoints.at(13)});
+  EXPECT_EQ(sizes["parameters"], training::AskForManifest(config, TestedWorker()).ParameterCount());
+  EXPECT_GT(sizes["checkpoint_bytes"],
+            Train({"check", "--from", checkpoints.at(13), "--set", "islands.count=1"})["checkpoint_bytes"]);
+
   for (const std::int64_t step : {13, 39})
     EXPECT_EQ(from_step(step, std::format("same-{}", step), "islands.count=2").weights_sha256,
               whole.weights_sha256);

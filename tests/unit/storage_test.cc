@@ -1,4 +1,5 @@
 #include <fstream>
+#include <latch>
 #include <random>
 
 #include "activities/data/corpus.h"
@@ -9,6 +10,7 @@
 #include "activities/storage/block_cache.h"
 #include "activities/storage/digest.h"
 #include "activities/storage/errors.h"
+#include "activities/storage/overlap.h"
 #include "activities/storage/roots.h"
 #include "activities/storage/run_folder.h"
 #include "activities/worker/machine.h"
@@ -18,6 +20,26 @@ namespace swarmflow::test {
 namespace {
 
 using training::InputError;
+
+TEST(Overlap, KeepsAWindowOfRequestsUnderWayAndGivesTheirResultsInOrder) {
+  std::latch together(3);
+  std::atomic<int> begun = 0;
+  std::vector<int> taken;
+  const auto request = [&](int item) {
+    ++begun;
+    if (item < 3) together.arrive_and_wait();
+    if (item == 5) throw std::runtime_error("refused");
+    return item * item;
+  };
+  const auto take = [&](int item, int square) {
+    EXPECT_LE(begun, item + 3);
+    taken.push_back(square);
+  };
+
+  EXPECT_EQ(MessageOf([&] { training::Overlap(std::views::iota(0, 100), 3, request, take); }), "refused");
+  EXPECT_THAT(taken, ElementsAre(0, 1, 4, 9, 16));
+  EXPECT_EQ(begun, 8);
+}
 
 TEST(Digest, IsSha256) {
   EXPECT_EQ(training::Sha256::Of("abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");

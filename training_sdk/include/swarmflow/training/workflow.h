@@ -82,6 +82,9 @@ struct ExportRequest {
 struct Exported {
   std::int64_t step = 0;
   std::string sha256;
+  // By how many steps the weights may trail `step`. That is 0, unless they are islands' shared ones before
+  // the run's end.
+  std::int64_t trailing_steps = 0;
 };
 
 // ExportWeights, done by any worker of the run's task queue. Paths must be absolute.
