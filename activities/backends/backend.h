@@ -149,8 +149,9 @@ class Stage {
   // Ends the step, which must have every lane's gradient by now. If the tied sum has been given away, the
   // embedding's includes it.
   virtual Summary Finish(double loss_scale) = 0;
-  // Ends a step whose sums have all been given away, and tells of its passes: all but gradients and norms.
-  virtual Summary Interrupt() = 0;
+  // The first half of Finish, which alone ends a step whose sums have all been given away. It tells of the
+  // passes: all but gradients and norms.
+  virtual Summary EndPasses() = 0;
 
   [[nodiscard]] virtual Evaluation Evaluate(const TokenBatch& batch, const Packed& input) const = 0;
   // For a stage that is the whole model: the logits of the token after `tokens`. A stage may keep keys and

@@ -177,7 +177,7 @@ class RemoteStage final : public Stage, private RemoteObject {
     return summary;
   }
 
-  Summary Interrupt() override {
+  Summary EndPasses() override {
     Call call = CallOf(Call::FINISH);
     call.set_interrupted(true);
     return PassesIn(Ask(std::move(call)).reply.summary());

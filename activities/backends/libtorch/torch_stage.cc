@@ -112,7 +112,7 @@ class TorchStage final : public Stage {
   std::vector<Piece> Share(int layer) override;
   void Take(const Piece& piece) override;
   Summary Finish(double loss_scale) override;
-  Summary Interrupt() override;
+  Summary EndPasses() override;
   [[nodiscard]] Evaluation Evaluate(const TokenBatch& batch, const Packed& input) const override;
   [[nodiscard]] std::vector<float> Predict(const std::vector<std::int64_t>& tokens) override;
 
@@ -282,7 +282,7 @@ Stage::Summary TorchStage::Finish(double loss_scale) {
   const Turn turn(helper_seconds_);
   // A total that is not finite may come of another replica's part.
   const bool total_is_own = !shared_;
-  Summary summary = Interrupt();
+  Summary summary = EndPasses();
   Tensors totals;
   for (StagedLayer& staged : layers_) {
     const Tensors total = staged.gradient.Take();
@@ -301,7 +301,7 @@ Stage::Summary TorchStage::Finish(double loss_scale) {
   return summary;
 }
 
-Stage::Summary TorchStage::Interrupt() {
+Stage::Summary TorchStage::EndPasses() {
   Summary summary{.helper_seconds = helper_seconds_.exchange(0)};
   casts_.Clear();
   const std::vector<double> forward_sums = Gather(&Microbatch::forward_sum);

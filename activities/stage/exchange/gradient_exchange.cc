@@ -21,8 +21,7 @@ GradientExchange::GradientExchange(const v1::LoadInput& load, const Config& conf
     if (replicas_ > 1) layers_[layer++].count = count;
     if (replicas_ > 1 && count > 0) ++missing_;
   }
-  if (!config.SharesTiedWeight() || load.first_layer() > 0 || (replicas_ == 1 && load.next_address().empty()))
-    return;
+  if (!AwaitsTied(load, config)) return;
   layers_[Tied()].count = config.model.vocab * config.model.width;
   if (replicas_ == 1) ++missing_;
 }
@@ -34,6 +33,11 @@ std::vector<int> GradientExchange::SharedLayers(const v1::LoadInput& load, const
       (load.first_layer() > 0 || !load.replicas().empty()))
     layers.push_back(LayerCount(config.model));
   return layers;
+}
+
+bool GradientExchange::AwaitsTied(const v1::LoadInput& load, const Config& config) {
+  return config.SharesTiedWeight() && load.first_layer() == 0 &&
+         (!load.replicas().empty() || !load.next_address().empty());
 }
 
 std::pair<std::size_t, std::size_t> GradientExchange::SliceOf(int layer, std::uint32_t rank) const {
@@ -70,14 +74,14 @@ Outbox GradientExchange::Contribute(const std::vector<Stage::Piece>& pieces) {
   for (const Stage::Piece& piece : pieces) {
     for (std::uint32_t rank = 0; rank < replicas_ && !piece.bytes.empty(); ++rank) {
       const auto [offset, size] = SliceOf(piece.layer, rank);
-      Outgoing slice =
-          MessageTo(rank, Header::GRADIENT, piece.layer, std::string_view(piece.bytes).substr(offset, size));
-      if (slice.address.empty()) {
+      const std::string_view bytes = std::string_view(piece.bytes).substr(offset, size);
+      if (AddressOf(piece.layer, rank).empty()) {
+        PartialSum own{piece.first_lane, piece.end_lane, std::string(bytes)};
         const std::scoped_lock lock(mutex_);
-        Add(piece.layer, {piece.first_lane, piece.end_lane, std::move(slice.message.tensors.front())},
-            outbox);
+        Add(piece.layer, std::move(own), outbox);
         continue;
       }
+      Outgoing slice = MessageTo(rank, Header::GRADIENT, piece.layer, bytes);
       slice.message.header.set_first_lane(static_cast<std::uint32_t>(piece.first_lane));
       slice.message.header.set_end_lane(static_cast<std::uint32_t>(piece.end_lane));
       outbox.push_back(std::move(slice));

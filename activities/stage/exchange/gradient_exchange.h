@@ -28,6 +28,8 @@ class GradientExchange {
   // The sums that such a stage must contribute, as Stage::Share numbers them. Without an exchange there are
   // none.
   static std::vector<int> SharedLayers(const v1::LoadInput& load, const Config& config);
+  // Whether such a stage has a tied embedding, and gets the head's gradient of it in messages.
+  static bool AwaitsTied(const v1::LoadInput& load, const Config& config);
 
   // Takes the stage's own sums of one layer.
   Outbox Contribute(const std::vector<Stage::Piece>& pieces);

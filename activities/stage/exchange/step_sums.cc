@@ -30,7 +30,7 @@ StepSums::StepSums(const v1::LoadInput& load, const Config& config, Stage& stage
       counts_(std::move(counts)),
       flushes_(flushes),
       shared_layers_(GradientExchange::SharedLayers(load, config)),
-      exchanges_(!shared_layers_.empty() || !GradientExchange(load, config, 0, counts_, flushes).Complete()) {
+      exchanges_(!shared_layers_.empty() || GradientExchange::AwaitsTied(load, config)) {
   stage.OnSummed([this](int layer) { OnSummed(layer); });
 }
 
@@ -105,7 +105,7 @@ std::optional<FinishedLanes> StepSums::Interrupt(std::size_t lanes) {
       layers.push_back(LayerCount(config_.model));
     for (const int layer : layers)
       step_.shared[layer].append_range(stage_.Share(layer) | std::views::as_rvalue);
-    step_.passes.Add(stage_.Interrupt(), MicrobatchesOf(config_.batch, step_.lanes));
+    step_.passes.Add(stage_.EndPasses(), MicrobatchesOf(config_.batch, step_.lanes));
   }
   FinishedLanes finished{
       .placement = load_.key().placement(), .weights = load_.weights(), .passes = step_.passes};

@@ -107,7 +107,7 @@ class Backend:
             case Call.TAKE:
                 stage.take(call.piece, tensors[0])
             case Call.FINISH if call.interrupted:
-                return Reply(summary=stage.interrupt()), []
+                return Reply(summary=stage.end_passes()), []
             case Call.FINISH:
                 gradients, summary = stage.finish(call.loss_scale)
                 return Reply(objects=map(self._keep, gradients), summary=summary), []

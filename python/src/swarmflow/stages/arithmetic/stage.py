@@ -150,7 +150,7 @@ class Stage:
         if self._has_embed and not self._tied_sum.empty():
             gradients[0][self._tied_name] += self._tied_sum.take()[TIED]
         total_is_own = self._shared_finite is None
-        summary = self.interrupt()
+        summary = self.end_passes()
         for state, parts in zip(
             self._states, jax.device_get(list(map(passes.norm_parts, gradients))), strict=True
         ):
@@ -163,7 +163,7 @@ class Stage:
             Gradient(state.parameters, values) for state, values in zip(self._states, gradients, strict=True)
         ], summary
 
-    def interrupt(self) -> StepSummary:
+    def end_passes(self) -> StepSummary:
         """Ends a step whose sums have all been given away, and tells of its passes."""
         sums_finite, self._shared_finite = self._shared_finite is not False, None
         done = [self._microbatches.pop(index) for index in sorted(self._microbatches)]
