@@ -3,16 +3,21 @@
 // How a model divides into layers, which are embed, layers.0, ..., head, and how a step divides into lanes.
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <string>
-
-#include <bit>
 #include <vector>
+
 #include "swarmflow/training/config.h"
 
 namespace swarmflow::training {
 
 inline int LayerCount(const ModelConfig& model) { return static_cast<int>(model.layers) + 2; }
+
+// As in "island 0 in paris".
+inline std::string IslandName(std::int64_t island, const std::string& zone) {
+  return "island " + std::to_string(island) + (zone.empty() ? "" : " in " + zone);
+}
 
 inline std::string LayerName(const ModelConfig& model, int layer) {
   if (layer == 0) return "embed";

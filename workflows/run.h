@@ -8,6 +8,8 @@ namespace swarmflow::training {
 
 // A run that is held up for longer says what it waits for.
 inline constexpr Duration kLeastExplainedWait = std::chrono::seconds(3);
+// This timeout is only for a store that hangs, because a lease covers a dead worker.
+inline constexpr Duration kStorePatience = std::chrono::hours(1);
 
 // A run's state, joined to its workflow: the ways to ask workers for something, and to tell users.
 class Run : public RunState {
@@ -52,9 +54,10 @@ class Run : public RunState {
   // These are not carried over when the run continues as new.
   bool canceled = false;
   bool computing_new_step = false;
-  bool finishing = false;     // The loop has called Finish.
-  bool restart_loop = false;  // What the loop is waiting for no longer applies.
-  bool closing = false;       // The run takes no more requests.
+  bool looks_for_workers = false;  // A placement has asked for a fresh list of them.
+  bool finishing = false;          // The loop has called Finish.
+  bool restart_loop = false;       // What the loop is waiting for no longer applies.
+  bool closing = false;            // The run takes no more requests.
 
  private:
   void PublishStatus(const Progress& progress);

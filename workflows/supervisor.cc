@@ -14,7 +14,8 @@ using namespace std::chrono_literals;
 
 Supervisor::Supervisor(Run& run) : run_(run), context_(run.context) {
   listeners_ = {context_.Shield(DiscoverWorkers(run_)), context_.Shield(ListenForControls(run_)),
-                context_.Shield(ListenForRelocations(run_)), context_.Shield(ServeLeaversBetweenCalls())};
+                context_.Shield(ListenForRelocations(run_)), context_.Shield(ServeLeaversBetweenCalls()),
+                context_.Shield(placer_.ConsiderJoiners())};
 }
 
 Task<> Supervisor::RetryUntil(std::function<bool()> done, std::function<Task<>()> work) {
@@ -139,8 +140,7 @@ Task<> Supervisor::Rest(Duration delay) {
 
 Task<> Supervisor::BeginRollback() {
   // Without this checkpoint, undoing the rollback would cost the steps since the last one.
-  if (!run_.rollback.UnderWay() && run_.HasUnsavedSteps() && !run_.weights.Lagging() && !placer_.Due() &&
-      run_.recovery.Failures() == 0) {
+  if (!run_.rollback.UnderWay() && run_.CanSaveSteps() && !placer_.Due() && run_.recovery.Failures() == 0) {
     co_await stepper_.Save();
     co_return;
   }

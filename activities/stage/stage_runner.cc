@@ -58,8 +58,11 @@ void StageRunner::Connect(Transport& transport) {
 }
 
 bool StageRunner::Defers(const JobKey& key, const Request& request) const {
-  return key.kind == Kind::kBackward && !std::get<v1::PassInput>(request).has_share() &&
-         key.index + load_.deferrals() >= LaneStart(config_.batch, load_.end_lane());
+  if (key.kind != Kind::kBackward) return false;
+  if (!std::get<v1::PassInput>(request).has_share())
+    return key.index + load_.deferrals() >= LaneStart(config_.batch, load_.end_lane());
+  return std::ranges::contains(microbatches_ | std::views::reverse | std::views::take(load_.deferrals()),
+                               key.index);
 }
 
 void StageRunner::AdoptShare(const JobKey& key, const Request& request) {

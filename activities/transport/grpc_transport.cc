@@ -14,6 +14,8 @@ constexpr std::chrono::seconds kPingPatience{3};
 // A link is measured with ever more padding, up to this much or until it takes this long.
 constexpr std::size_t kMaxPaddingBytes = std::size_t{4} << 20;
 constexpr double kLongEnoughSeconds = 0.05;
+// A link with shorter round trips is full with a quarter of that, and a recovery waits for its measurement.
+constexpr double kShortRoundTripSeconds = 0.001;
 
 class TensorService final : public v1::Tensors::Service {
  public:
@@ -115,6 +117,7 @@ class GrpcTransport final : public Transport {
     // The first also connects.
     const double round_trip =
         std::min({seconds_for(0, 0), seconds_for(0, 0), seconds_for(0, 0), seconds_for(0, 0)});
+    const std::size_t most = kMaxPaddingBytes / (round_trip < kShortRoundTripSeconds ? 4 : 1);
     const auto rate = [&](bool out) {
       for (std::size_t bytes = 16 << 10;; bytes *= 4) {
         const auto transfer = [&] {
@@ -125,7 +128,7 @@ class GrpcTransport final : public Transport {
         const double enough = std::min(kLongEnoughSeconds + (4 * round_trip), 1.0);
         double seconds = transfer();
         if (seconds > enough) seconds = std::min(seconds, transfer());
-        if (bytes == kMaxPaddingBytes || seconds > enough) return static_cast<double>(bytes) / seconds;
+        if (bytes == most || seconds > enough) return static_cast<double>(bytes) / seconds;
       }
     };
     v1::LinkSpeed speed;

@@ -62,6 +62,7 @@ v1::WatchWorkersResult WatchWorkers(const ActivityContext& context, const Client
   };
   const std::set<SessionId> known(input.known().begin(), input.known().end());
   v1::WatchWorkersResult found = look_after({});
+  if (input.at_once()) return found;
   for (const TimePoint deadline = WallClock() + kLongestWatch;
        SessionsOf(found) == known && WallClock() < deadline;)
     found = look_after(kWatchInterval);

@@ -11,6 +11,7 @@
 
 #include "common/text.h"
 #include "common/time.h"
+#include "training_sdk/model_layout.h"
 
 namespace swarmflow::cli {
 namespace {
@@ -48,8 +49,7 @@ std::string DescribeStages(const Progress& progress) {
   for (const Progress::Stage& stage : progress.stages) {
     const bool begins_island = std::exchange(island, stage.island) != stage.island;
     if (!text.empty()) text += begins_island ? "; " : ", ";
-    if (begins_island)
-      text += std::format("island {}{}: ", island.value_or(0), stage.zone.empty() ? "" : " in " + stage.zone);
+    if (begins_island) text += training::IslandName(island.value_or(0), stage.zone) + ": ";
     const std::string layers = stage.layers.size() < 2 ? absl::StrJoin(stage.layers, "")
                                                        : stage.layers.front() + ".." + stage.layers.back();
     text += std::format("{} on {}", layers, absl::StrJoin(stage.workers, " and "));

@@ -218,6 +218,68 @@ TEST_F(TrainerSimulation, AWorkerThatIsAlwaysKilledIsDoneWithout) {
   }
 }
 
+TEST_F(TrainerSimulation, AWorkerThatJoinsInMidStepTakesPartInTheNext) {
+  const training::Config slow = SimulatedConfig(10);
+  World world(slow, 1, /*time_of_step=*/5s);
+  world.Start({.name = "w1"});
+  world.Begin();
+  ASSERT_TRUE(world.RunUntil([](const Progress& run) { return run.step == 2; }));
+
+  world.Start({.name = "w2"});
+
+  ASSERT_TRUE(world.RunUntil([](const Progress& run) { return run.step == 4; }));
+  EXPECT_EQ(world.Progress().stages.size(), 2);
+  EXPECT_THAT(world.Finish(), IsEmpty());
+}
+
+TEST_F(TrainerSimulation, AWorkerThatComesAsAnotherDiesIsPartOfTheRepair) {
+  config.placement.replicas = 2;
+  World& world = Begin({{.name = "w1"}, {.name = "w2"}});
+  AwaitStep(5);
+  const std::uint32_t before = world.newest_placement;
+
+  world.Living().front()->Kill();
+  world.Start({.name = "w3"});
+
+  EXPECT_THAT(AwaitStep(30).stages.at(0).workers, ::testing::SizeIs(2));
+  EXPECT_EQ(world.newest_placement, before + 1);
+  EXPECT_EQ(ExpectPromisesKept(), 0);
+}
+
+TEST_F(TrainerSimulation, ChurnThatReplicasAbsorbHoldsNoNewcomerBack) {
+  config = SimulatedConfig(100'000);
+  config.placement.replicas = 2;
+  World& world = Begin({{}, {}, {}, {}});
+  const auto has_all = [&](const Progress& run) {
+    const auto placed = run.stages | std::views::transform(&Progress::Stage::workers) | std::views::join |
+                        std::ranges::to<std::set>();
+    return std::ranges::all_of(world.Living(),
+                               [&](const auto& each) { return placed.contains(each->Identity().name()); });
+  };
+  AwaitStep(2);
+  for (int round = 0; round < 10; ++round) {
+    // The newest is lost in its first step, and then one that has trained for some.
+    for (const std::int64_t steps : {0, 3}) {
+      ASSERT_TRUE(world.RunUntil(has_all, 5s)) << nlohmann::json(world.Progress());
+      if (steps > 0) AwaitStep(world.Progress().step + steps);
+      world.Living().back()->Kill();
+      world.Start({});
+    }
+  }
+  EXPECT_GE(world.Progress().recoveries, 19);
+  EXPECT_EQ(world.Progress().steps_recomputed, 0);
+}
+
+TEST_F(TrainerSimulation, NewcomersThatNeverFinishAStepAreHeldBackEvenWithReplicas) {
+  config = SimulatedConfig(1000);
+  config.placement.replicas = 2;
+  const World& world = Begin({{.name = "w1"}, {.name = "w2"}, {.most_layers = 1}});
+  const Progress run = Await([](const Progress& progress) { return !progress.excluded.empty(); });
+  EXPECT_THAT(run.excluded.at(0).reason, HasSubstr("new workers were lost"));
+  EXPECT_EQ(ExpectPromisesKept(), 0);
+  EXPECT_LE(world.Progress().recoveries, 6);
+}
+
 TEST_F(TrainerSimulation, ARunAdvancesOnAWorkerThatLivesForSecondsIfItHasNoOther) {
   config.checkpoint.every_steps = 0;
   Begin({{.name = "brief", .life = 5s}});

@@ -29,7 +29,7 @@ World::World(training::Config run_config, std::uint64_t seed, Duration time_of_s
 }
 
 void World::Watch(const AsyncActivity<v1::WatchWorkersResult>& attempt, const v1::WatchWorkersInput& input) {
-  environment.After(200ms, [=, this] {
+  environment.After(input.at_once() ? 2ms : 200ms, [=, this] {
     if (attempt.StopToken().stop_requested()) return;
     v1::WatchWorkersResult found;
     std::set<SessionId> sessions;
@@ -39,7 +39,7 @@ void World::Watch(const AsyncActivity<v1::WatchWorkersResult>& attempt, const v1
       worker.set_session(info.session);
       sessions.insert(info.session);
     }
-    if (sessions == std::set<SessionId>(input.known().begin(), input.known().end())) {
+    if (!input.at_once() && sessions == std::set<SessionId>(input.known().begin(), input.known().end())) {
       Watch(attempt, input);
     } else {
       attempt.Complete(found);

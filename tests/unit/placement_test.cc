@@ -196,6 +196,18 @@ TEST(Placement, ALossMovesOnlyThatPipelinesLayers) {
   EXPECT_EQ(Shown(PlannerFor(config, workers, before).Make()), "w2 0-3 w4 3-6 [0,5); w3 0-6 [5,8)");
 }
 
+TEST(Placement, ANewcomerTakesTheLostWorkersLayersAndNoOthersMove) {
+  const training::Config config{.model = {.layers = 10}};
+  const v1::Plan before = PlannerFor(config, Workers(4), kNoPlan).Make().value();
+  for (int lost = 1; lost <= 4; ++lost) {
+    std::vector<Candidate> workers = Workers(5);
+    workers.erase(workers.end() - lost);
+    std::string expected = Shown(before);
+    expected.replace(expected.find(std::format("w{}", lost)), 2, "w5");
+    EXPECT_EQ(Shown(PlannerFor(config, workers, before).Make()), expected);
+  }
+}
+
 TEST(Placement, WorkMovesOffAStragglerButNotForNoise) {
   const training::Config config{.model = {.layers = 12}};
   v1::TrainingState state;
@@ -284,16 +296,41 @@ TEST(Placement, IslandsKeepToAZoneEachAndShareOneIfTheyMust) {
   EXPECT_FALSE(PlannerFor(config, workers, together).Make());
 }
 
-TEST(Placement, TheLanesThatAreLeftOfAStepAreSharedAsThePlanSharesAll) {
-  const training::Config config{.placement = {.replicas = 2}};
-  const v1::Plan plan = PlannerFor(config, Workers(4), kNoPlan).Make().value();
+// The same lanes on each stage of the pipeline.
+training::KeptByWorker Kept(const v1::PipelinePlan& pipeline, const std::vector<std::uint32_t>& lanes) {
   training::KeptByWorker kept;
-  for (const v1::StagePlan& stage : plan.pipelines(1).stages()) {
+  for (const v1::StagePlan& stage : pipeline.stages()) {
     v1::KeptLanes& own = kept[{stage.worker().session(), 0}];
     own.set_first_layer(stage.first_layer());
     own.set_end_layer(stage.end_layer());
-    for (const std::uint32_t lane : {4, 5}) own.add_lanes(lane);
+    own.mutable_lanes()->Assign(lanes.begin(), lanes.end());
   }
+  return kept;
+}
+
+TEST(Placement, APipelineThatHasKeptLanesIsNotLengthenedInMidStep) {
+  const training::Config config{.placement = {.replicas = 2}};
+  const v1::Plan before = PlannerFor(config, Workers(3), kNoPlan).Make().value();
+  ASSERT_EQ(Shown(before), "w1 0-3 w3 3-6 [0,5); w2 0-6 [5,8)");
+  std::vector<Candidate> workers = Workers(5);
+  workers.pop_back();
+  const auto repaired = [&](const training::KeptByWorker& kept) {
+    const Planner planner = PlannerFor(config, workers, before);
+    return Shown(training::WithKeptPipelines(planner, planner.Make().value(), kept));
+  };
+  const std::string best = Shown(PlannerFor(config, workers, before).Make());
+  ASSERT_THAT(best, Not(HasSubstr("w2 0-6")));
+  EXPECT_EQ(repaired({}), best);
+  EXPECT_EQ(repaired(Kept(before.pipelines(1), {5})), "w2 0-6 [0,3); w5 0-3 w3 3-6 [3,8)");
+
+  workers.back().memory_bytes = before.pipelines(1).stages(0).memory_bytes() - 1;
+  EXPECT_EQ(repaired(Kept(before.pipelines(1), {5})), repaired({}));
+}
+
+TEST(Placement, TheLanesThatAreLeftOfAStepAreSharedAsThePlanSharesAll) {
+  const training::Config config{.placement = {.replicas = 2}};
+  const v1::Plan plan = PlannerFor(config, Workers(4), kNoPlan).Make().value();
+  training::KeptByWorker kept = Kept(plan.pipelines(1), {4, 5});
   const std::vector<v1::LaneShare> shares = training::ShareRemainingLanes(config.batch, plan, kept);
   EXPECT_THAT(shares.at(0).remaining(), ElementsAre(0, 1, 2));
   EXPECT_THAT(shares.at(1).kept(), ElementsAre(4, 5));

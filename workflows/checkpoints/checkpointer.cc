@@ -4,6 +4,7 @@
 #include "training_sdk/config_json.h"
 #include "training_sdk/model_layout.h"
 #include "workflows/placement/planner.h"
+#include "workflows/recovery/digests.h"
 
 namespace swarmflow::training {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 using LayerOfIsland = std::pair<std::uint32_t, std::uint32_t>;
 
 constexpr std::int64_t kMaxStepsBetweenCheckpoints = 4000;
+
 }  // namespace
 
 std::vector<Holding> HoldingsOf(const v1::Plan& plan) {
@@ -63,7 +65,6 @@ bool Checkpointer::AlreadyWritten() const {
 
 void Checkpointer::Begin(ActivityBatch& batch, const std::vector<Holding>& holdings) {
   v1::SnapshotInput common;
-
   common.set_folder(Folder());
   in_place_ = std::ranges::any_of(StagesOf(run_.placement.GetPlan()), &v1::StagePlan::saves_in_place);
   common.set_in_place(in_place_);
@@ -117,15 +118,10 @@ Task<> Checkpointer::Write(std::vector<Part> parts) {
 }
 
 Task<> Checkpointer::Save(std::vector<Part> parts) {
-  std::map<LayerOfIsland, std::uint64_t> digests;
+  std::vector islands(run_.GetConfig().islands.count, LayerDigests(run_.GetConfig().model, "the replicas"));
   for (const Part& part : parts) {
     const v1::SnapshotResult taken = co_await ResultAt(part.worker, part.snapshot);
-    for (const auto& [layer, digest] : std::views::zip(part.input.compared_layers(), taken.digests())) {
-      if (digests.try_emplace({part.input.key().island(), layer}, digest).first->second == digest) continue;
-      throw RecoverableFailure({Fault::Kind::kWrongWeights,
-                                std::format("the replicas of {} differ",
-                                            LayerName(run_.GetConfig().model, static_cast<int>(layer)))});
-    }
+    islands.at(part.input.key().island()).Add(part.input.compared_layers(), taken.digests());
   }
 
   v1::CommitCheckpointInput commit;

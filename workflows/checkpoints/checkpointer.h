@@ -4,9 +4,6 @@
 
 namespace swarmflow::training {
 
-// This timeout is only for a store that hangs, because a lease covers a dead worker.
-inline constexpr Duration kStorePatience = std::chrono::hours(1);
-
 // A worker, and the layers of an island that it has at that island's current version.
 struct Holding {
   v1::StageWorker worker;

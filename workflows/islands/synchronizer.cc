@@ -1,8 +1,8 @@
 #include "workflows/islands/synchronizer.h"
 
 #include <set>
-#include "training_sdk/model_layout.h"
-#include "workflows/checkpoints/checkpointer.h"
+
+#include "workflows/recovery/digests.h"
 
 namespace swarmflow::training {
 
@@ -93,15 +93,10 @@ Task<> Synchronizer::Collect(Sync sync) {
       collectors.emplace_back(stage.worker(), input,
                               run_.Ask(stage.worker().session(), kCollect, input, kStorePatience));
   }
-  std::map<std::uint32_t, std::uint32_t> digests;
+  LayerDigests digests(run_.GetConfig().model, "the islands' shared weights");
   for (const auto& [worker, input, collected] : collectors) {
     const v1::CollectResult result = co_await ResultAt(worker, collected);
-    for (const auto& [layer, digest] : std::views::zip(input.layers(), result.digests())) {
-      if (digests.try_emplace(layer, digest).first->second == digest) continue;
-      throw RecoverableFailure({Fault::Kind::kWrongWeights,
-                                std::format("the islands' shared weights of {} differ",
-                                            LayerName(run_.GetConfig().model, static_cast<int>(layer)))});
-    }
+    digests.Add(input.layers(), result.digests());
   }
 }
 

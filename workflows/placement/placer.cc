@@ -5,7 +5,6 @@
 #include "common/time.h"
 #include "swarmflow/cleanup.h"
 #include "training_sdk/model_layout.h"
-#include "workflows/placement/listing.h"
 #include "workflows/recovery/recovery.h"
 #include "workflows/workers/discovery.h"
 
@@ -135,9 +134,7 @@ std::string Describe(const Config& config, const v1::Plan& plan) {
       stages.push_back(LayerNames(config.model, static_cast<int>(stage.first_layer()),
                                   static_cast<int>(stage.end_layer())) +
                        " on " + stage.worker().name());
-    pipelines.push_back((config.islands.On() ? std::format("island {}{}: ", IslandOf(pipeline),
-                                                           zone.empty() ? "" : " in " + zone)
-                                             : "") +
+    pipelines.push_back((config.islands.On() ? IslandName(IslandOf(pipeline), zone) + ": " : "") +
                         absl::StrJoin(stages, ", "));
   }
   return absl::StrJoin(pipelines, "; ");
@@ -159,9 +156,23 @@ bool Placer::Due() const {
   });
 }
 
+Task<> Placer::ConsiderJoiners() {
+  const auto fit = [this] { return std::ranges::count(run_.workers.Entries(), Entry::FIT, &Entry::status); };
+  while (true) {
+    const auto before = fit();
+    co_await run_.context.Until([&] { return fit() != before; });
+    if (fit() < before) continue;
+    if (run_.computing_new_step && !run_.Stopping() && run_.weights.Step() + 1 < run_.GetConfig().steps)
+      ConsiderMoving();
+  }
+}
+
 Task<> Placer::Place() {
+  const bool repairs =
+      !run_.placement.Live() && !run_.placement.Waiting() && !run_.placement.GetPlan().pipelines().empty();
   run_.placement.End();
   rebalancer_.Reset();
+  if (repairs) co_await LookForWorkers(run_);
   const auto checked = [&] {
     return !run_.workers.Any(
         [](const Entry& entry) { return IsStaying(entry) && entry.status() == Entry::UNCHECKED; });
@@ -178,7 +189,7 @@ Task<> Placer::Place() {
     std::erase_if(holdings, [this](const Holding& holding) { return !run_.HasUnsavedSteps(holding.island); });
     kept.clear();
   }
-  std::optional<v1::Plan> plan = co_await ChooseMeasuredPlan(holdings);
+  std::optional<v1::Plan> plan = co_await ChooseMeasuredPlan({holdings, kept});
   std::vector<Holding> sources = holdings;
   std::erase_if(sources, [&](const Holding& holding) {
     const Entry* entry = run_.workers.Find(holding.worker.session());
@@ -193,7 +204,7 @@ Task<> Placer::Place() {
   const bool needs_store = plan && !CanLoad(run_, *plan, holdings, sources);
   if (plan ? needs_store || !overfull.empty() : run_.workers.HasLeavers() || store_in_sight) {
     co_await checkpointer_.WaitAndSaySo();
-    if (run_.HasUnsavedSteps() && !run_.weights.Lagging()) co_await checkpointer_.SaveNow(holdings);
+    if (run_.CanSaveSteps()) co_await checkpointer_.SaveNow(holdings);
   }
   if (needs_store && run_.weights.Lagging()) {
     co_await WaitForHoldersOrGoBack();
@@ -212,8 +223,7 @@ Task<> Placer::Place() {
     co_return;
   }
   run_.placement.EndWaiting();
-  if (run_.HasUnsavedSteps() && !run_.weights.Lagging())
-    plan = co_await SaveOnlyCopies(std::move(*plan), holdings);
+  if (run_.CanSaveSteps()) plan = co_await SaveOnlyCopies(std::move(*plan), holdings);
   co_await Load(std::move(*plan), std::move(sources), std::move(kept));
   releasing_ = run_.context.Spawn(Release([this](const Entry& entry, std::uint32_t island) {
     return StageOf(run_.placement.GetPlan(), entry.worker().session(), island) == nullptr;
@@ -239,10 +249,10 @@ bool Placer::HasWaited() const {
   return run_.placement.Waited(run_.Now()) >= std::chrono::seconds(run_.GetConfig().placement.wait_seconds);
 }
 
-Task<std::optional<v1::Plan>> Placer::ChooseMeasuredPlan(std::vector<Holding> holdings) {
+Task<std::optional<v1::Plan>> Placer::ChooseMeasuredPlan(Listing listing) {
   for (const TimePoint deadline = run_.Now() + kMeasurementPatience;;) {
-    std::optional<v1::Plan> plan = ChoosePlan(holdings, /*any_kind=*/false);
-    if (!plan && HasWaited()) plan = ChoosePlan(holdings, /*any_kind=*/true);
+    std::optional<v1::Plan> plan = ChoosePlan(listing, /*any_kind=*/false);
+    if (!plan && HasWaited()) plan = ChoosePlan(listing, /*any_kind=*/true);
     std::vector<Links::Pair> links = run_.links.Unmeasured(run_.GetConfig(), plan.value_or(v1::Plan()));
     if (links.empty() || run_.Now() >= deadline || run_.workers.HasLeavers()) co_return plan;
     const Future<void> measuring = run_.context.Spawn(MeasureLinks(run_, std::move(links)));
@@ -252,17 +262,17 @@ Task<std::optional<v1::Plan>> Placer::ChooseMeasuredPlan(std::vector<Holding> ho
   }
 }
 
-std::optional<v1::Plan> Placer::ChoosePlan(const std::vector<Holding>& holdings, bool any_kind) const {
+std::optional<v1::Plan> Placer::ChoosePlan(const Listing& listing, bool any_kind) const {
   // An island moves to another zone through a checkpoint, which cannot be saved while some lag.
   std::map<std::uint32_t, std::string> zones;
-  for (const Holding& holding : holdings) {
+  for (const Holding& holding : listing.holdings) {
     if (run_.weights.Lagging() && !holding.layers.empty()) zones[holding.island] = holding.worker.zone();
   }
   for (const std::vector<Candidate>& candidates : run_.workers.Choices(run_.GetConfig(), run_.Now())) {
     Planner planner = run_.PlannerFor(candidates, run_.Now());
     if (any_kind) planner.kind.clear();
     planner.pinned_zones = zones;
-    if (auto plan = planner.Make()) return plan;
+    if (const auto plan = planner.Make()) return WithKeptPipelines(planner, *plan, listing.kept);
   }
   return zones.empty() ? std::nullopt : ChoosePlan({}, any_kind);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "workflows/checkpoints/checkpointer.h"
+#include "workflows/placement/listing.h"
 #include "workflows/placement/rebalancer.h"
 #include "workflows/steps/lanes.h"
 
@@ -23,6 +24,10 @@ class Placer {
     if (!Due()) rebalancer_.Consider();
   }
 
+  // Does so whenever a worker passes its check, until it is canceled. The worker can then copy its layers
+  // during the step, and take part in the next.
+  Task<> ConsiderJoiners();
+
   // Releases the workers that are leaving, after saving what only they hold. It is for a run that is not
   // stepping.
   Task<> LetLeaversGo();
@@ -34,9 +39,9 @@ class Placer {
  private:
   using Chooser = std::function<bool(const WorkerPool::Entry&, std::uint32_t island)>;
 
-  [[nodiscard]] std::optional<v1::Plan> ChoosePlan(const std::vector<Holding>& holdings, bool any_kind) const;
+  [[nodiscard]] std::optional<v1::Plan> ChoosePlan(const Listing& listing, bool any_kind) const;
   // Measures the links that the plan would use, and plans again, unless a worker is waiting to leave.
-  Task<std::optional<v1::Plan>> ChooseMeasuredPlan(std::vector<Holding> holdings);
+  Task<std::optional<v1::Plan>> ChooseMeasuredPlan(Listing listing);
   // Gives the plan to go on with, which may be the one before if a checkpoint could not be written.
   Task<v1::Plan> SaveOnlyCopies(v1::Plan plan, std::vector<Holding> holdings);
   Task<> Load(v1::Plan plan, std::vector<Holding> sources, KeptByWorker kept);

@@ -128,13 +128,37 @@ std::vector<std::vector<Team>> WaysToPartition(const Planner& planner, std::int6
                     [](const Candidate& each) { return static_cast<double>(each.memory_bytes); })};
 }
 
-// Workers stay in the order that they had.
+std::uint32_t PositionOf(const v1::StagePlan& stage) { return stage.first_layer() + stage.end_layer(); }
+
+// The positions of the stages that the team's earlier pipelines had on other workers.
+std::set<std::uint32_t> Vacancies(const v1::Plan& previous, const Team& team) {
+  const auto stays = [&](const v1::StagePlan& stage) {
+    return std::ranges::contains(team, stage.worker().session(),
+                                 [](const Candidate& each) { return each.worker.session(); });
+  };
+  std::set<std::uint32_t> positions;
+  for (const v1::PipelinePlan& pipeline : previous.pipelines()) {
+    if (std::ranges::any_of(pipeline.stages(), stays))
+      positions.insert_range(pipeline.stages() | std::views::filter(std::not_fn(stays)) |
+                             std::views::transform(PositionOf));
+  }
+  return positions;
+}
+
+// Workers stay in the order that they had. Newcomers fill the vacancies, so that the others keep their
+// layers, and then go last.
 void Arrange(const Planner& planner, Team& team) {
-  std::ranges::sort(team, {}, [&](const Candidate& each) {
+  const std::set<std::uint32_t> vacancies = Vacancies(planner.previous, team);
+  std::ranges::sort(team, {}, NameOrder);
+  std::map<std::uint64_t, std::uint32_t> positions;
+  for (auto vacancy = vacancies.begin(); const Candidate& each : team) {
     const v1::StagePlan* before = StageOf(planner.previous, each.worker.session());
-    return std::tuple(before == nullptr ? UINT32_MAX : before->first_layer() + before->end_layer(),
-                      NameOrder(each));
-  });
+    positions[each.worker.session()] = before != nullptr            ? PositionOf(*before)
+                                       : vacancy != vacancies.end() ? *vacancy++
+                                                                    : UINT32_MAX;
+  }
+  std::ranges::stable_sort(team, {},
+                           [&](const Candidate& each) { return positions.at(each.worker.session()); });
 }
 
 std::optional<v1::PipelinePlan> PipelineOf(const Planner& planner, Team team, std::int64_t count) {

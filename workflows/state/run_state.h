@@ -49,6 +49,8 @@ class RunState {
   [[nodiscard]] bool HasUnsavedSteps(std::uint32_t island) const {
     return weights.StepOf(island) > StoredStep();
   }
+  // Whether a checkpoint would save something, and could be written now. None can while some islands lag.
+  [[nodiscard]] bool CanSaveSteps() const { return HasUnsavedSteps() && !weights.Lagging(); }
   // What decides the gradient of the step that the stages are to compute next.
   [[nodiscard]] v1::BegunStep NextComputation() const;
   // Whether no step may be made until this one has been saved, because it is the best or a rollback's target,

@@ -2,6 +2,7 @@
 
 #include <set>
 #include "training_sdk/model_layout.h"
+#include "workflows/placement/step_time.h"
 
 namespace swarmflow::training {
 namespace {
@@ -19,6 +20,22 @@ std::vector<std::uint32_t> KeptBy(const v1::PipelinePlan& pipeline, const KeptBy
       return {};
   }
   return lanes;
+}
+
+// Whether `earlier` can stand in for `next`, a pipeline of `plan`, with the memory that it had.
+bool CanReplace(const Planner& planner, const v1::Plan& plan, const v1::PipelinePlan& earlier,
+                const v1::PipelinePlan& next) {
+  const auto session_of = [](const auto& each) { return each.worker().session(); };
+  return std::ranges::all_of(earlier.stages(), [&](const v1::StagePlan& stage) {
+    const SessionId worker = session_of(stage);
+    const auto has_room = [&](const Candidate& each) {
+      const auto islands = static_cast<std::uint64_t>(StageCountOf(plan, worker));
+      return each.worker.session() == worker && islands * stage.memory_bytes() <= each.memory_bytes &&
+             islands * stage.host_memory_bytes() <= each.host_memory_bytes;
+    };
+    return std::ranges::contains(next.stages(), worker, session_of) &&
+           std::ranges::any_of(planner.candidates, has_room);
+  });
 }
 
 std::vector<v1::LaneShare> ShareInIsland(const BatchConfig& batch, const v1::Plan& plan,
@@ -60,6 +77,26 @@ Task<> Finish(Run& run, std::int64_t step, PipelinePasses passes) {
 }
 
 }  // namespace
+
+v1::Plan WithKeptPipelines(const Planner& planner, const v1::Plan& plan, const KeptByWorker& kept) {
+  v1::Plan whole;
+  for (std::uint32_t island = 0; island < planner.config.islands.count; ++island) {
+    const v1::Plan before = PartOf(planner.previous, island);
+    v1::Plan part = PartOf(plan, island);
+    for (v1::PipelinePlan& next : *part.mutable_pipelines()) {
+      // With another number of replicas, a stage needs other memory.
+      if (part.pipelines_size() != before.pipelines_size() || !KeptBy(next, kept).empty()) continue;
+      const auto earlier = std::ranges::find_if(before.pipelines(), [&](const v1::PipelinePlan& each) {
+        return !KeptBy(each, kept).empty() && CanReplace(planner, plan, each, next);
+      });
+      if (earlier == before.pipelines().end()) continue;
+      next = *earlier;
+      ShareLanes(planner, part);
+    }
+    whole.MergeFrom(part);
+  }
+  return whole;
+}
 
 std::vector<v1::LaneShare> ShareRemainingLanes(const BatchConfig& batch, const v1::Plan& plan,
                                                const KeptByWorker& kept) {

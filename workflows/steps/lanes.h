@@ -11,6 +11,11 @@ namespace swarmflow::training {
 // What the workers have kept, by session and island.
 using KeptByWorker = std::map<std::pair<SessionId, std::uint32_t>, v1::KeptLanes>;
 
+// Lanes are of use only to a pipeline with the same stages. So where `plan` would cut a pipeline that has
+// kept some anew, or lengthen it, this puts the earlier one back. The run can move to the better plan after
+// the step.
+v1::Plan WithKeptPipelines(const Planner& planner, const v1::Plan& plan, const KeptByWorker& kept);
+
 // Gives each pipeline of the plan the lanes that all its stages have kept, and shares the rest out as the
 // plan shares all. It gives nothing if no lane can be kept.
 std::vector<v1::LaneShare> ShareRemainingLanes(const BatchConfig& batch, const v1::Plan& plan,

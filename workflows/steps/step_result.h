@@ -3,12 +3,12 @@
 // From the stages' summaries of a step to the update that they are told to make. These functions are pure.
 
 #include <expected>
+#include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include <map>
-#include <span>
 #include "workflows/steps/recipes.h"
 
 namespace swarmflow::training {

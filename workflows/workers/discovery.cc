@@ -16,6 +16,7 @@ using Entry = WorkerPool::Entry;
 
 // Workers that start together rarely connect at the same instant.
 constexpr Duration kSettleTime = 400ms;
+constexpr Duration kLookPatience = 100ms;
 constexpr Duration kCheckTimeout = 1min;
 constexpr Duration kProbePatience = 5s;
 constexpr Duration kMeasurementTimeout = 30s;
@@ -25,12 +26,21 @@ Task<> Watch(Run& run) {
     v1::WatchWorkersInput input;
     for (const SessionId session : run.workers.Present()) input.add_known(session);
     if (input.known().empty()) input.set_settle_ms(kSettleTime.count());
-    const v1::WatchWorkersResult connected =
-        co_await run.context.Execute(kWatchWorkers, input,
-                                     {.start_to_close = 15min,
-                                      .retry = {.initial_interval = 50ms, .maximum_interval = 1s},
-                                      .task_queue = run.settings.TaskQueue()});
-    run.workers.Update(connected, run.Now());
+    input.set_at_once(run.looks_for_workers);
+    const Future<v1::WatchWorkersResult> watching =
+        run.context
+            .Execute(kWatchWorkers, input,
+                     {.start_to_close = 15min,
+                      .retry = {.initial_interval = 50ms, .maximum_interval = 1s},
+                      .task_queue = run.settings.TaskQueue()})
+            .Detach();
+    co_await run.context.Until([&] { return watching.Ready() || run.looks_for_workers != input.at_once(); });
+    if (!watching.Ready()) {
+      watching.Cancel();
+      continue;
+    }
+    run.workers.Update(watching.Get(), run.Now());
+    if (input.at_once()) run.looks_for_workers = false;
   }
 }
 
@@ -179,6 +189,11 @@ Task<> CheckWhenDue(Run& run) {
 }
 
 }  // namespace
+
+Task<> LookForWorkers(Run& run) {
+  run.looks_for_workers = true;
+  co_await run.context.Until([&] { return !run.looks_for_workers; }, kLookPatience);
+}
 
 Task<> MeasureLinks(Run& run, std::vector<Links::Pair> pairs) {
   while (!pairs.empty()) {

@@ -8,6 +8,10 @@ namespace swarmflow::training {
 // for those that are leaving.
 Task<> DiscoverWorkers(Run& run);
 
+// Waits briefly for a fresh list of the workers. The watch looks only now and then, and it may have been
+// running on a worker that has just died.
+Task<> LookForWorkers(Run& run);
+
 // Measures the links, with no worker in two measurements at once.
 Task<> MeasureLinks(Run& run, std::vector<Links::Pair> pairs);
 

@@ -58,8 +58,14 @@ void RecordLoss(v1::WorkerPoolState& state, const v1::TrainingState& run, const 
   };
   count(LastingName(lost.worker()));
   // A scheduler may give each process a new name. While replicas keep a run advancing, such losses cost too
-  // little to hold other joiners back for.
-  if (ReplicaCount(run.placement().plan()) < 2 || run.weights().step() == lost.placed_step()) count("");
+  // little to hold other joiners back for, unless each newcomer is lost in its first step.
+  if (ReplicaCount(run.placement().plan()) < 2 || run.weights().step() <= lost.placed_step()) {
+    count("");
+  } else if (StageOf(run.placement().plan(), lost.worker().session()) != nullptr) {
+    erase_if(records, [&](const v1::LossRecord& record) {
+      return record.name().empty() && lost.joined_time_ms() > record.joined_time_ms();
+    });
+  }
   KeepLast(records, kMaxLossRecords);
   for (v1::PooledWorker& entry : *state.mutable_workers()) ApplyLosses(state, entry);
 }

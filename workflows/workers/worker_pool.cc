@@ -197,10 +197,10 @@ void WorkerPool::AssignLayers(SessionId session, std::uint32_t island, std::uint
   if (!std::ranges::contains(entry->islands(), island)) entry->add_islands(island);
   entry->set_planned_bytes(planned_bytes);
   entry->set_placement(run_.placement().number());
-  entry->set_placed_step(run_.weights().step());
   entry->clear_idle_reason();
   entry->clear_loss_recorded();
   if (entry->placed_time_ms() == 0) entry->set_placed_time_ms(ToMillis(now));
+  if (StageOf(run_.placement().plan(), session) == nullptr) entry->set_placed_step(run_.weights().step());
 }
 
 void WorkerPool::Release(SessionId session, std::uint32_t island) {
