@@ -224,12 +224,12 @@ TEST_F(Sites, AWorkerThatJoinsOverASlowLinkIsLeftOut) {
 // The rest measure, so ./dev drill runs them.
 using SiteDrill = Sites;
 
-void CompareLinks(std::int64_t context, const training::BatchConfig& batch, std::int64_t steps) {
+void CompareLinks(std::int64_t context, const training::BatchConfig& batch) {
   const training::Config config{
       .data = {.path = kText, .validation_fraction = 0},
       .model = {.type = "gpt2", .layers = 6, .width = 384, .heads = 6, .context = context},
       .batch = batch,
-      .steps = steps,
+      .steps = 200,
       .islands = {.count = 2}};
   std::vector<Progress> ends;
   for (const bool shaped : {false, true}) {
@@ -238,7 +238,7 @@ void CompareLinks(std::int64_t context, const training::BatchConfig& batch, std:
       run.AddSite(name, 1,
                   shaped ? std::optional(LinkShape{100, 80ms, /*accepts_connections=*/false}) : std::nullopt);
     run.Start(config);
-    ends.push_back(run.Await(training::HasEnded, 30min));
+    ends.push_back(run.Await(training::HasEnded, 1h));
     std::println("{}: {:.0f} tokens/s, or {:.0f} before the last step and its checkpoint",
                  shaped ? "100 Mbit/s and 80 ms" : "unshaped", ends.back().tokens_per_second.value(),
                  run.StepsPerSecond(2, config.steps - 1) * static_cast<double>(config.TokensPerStep()));
@@ -250,9 +250,9 @@ void CompareLinks(std::int64_t context, const training::BatchConfig& batch, std:
 }
 
 // The model's shape and the step's 64 samples of 256 tokens are those of nanoGPT's train_shakespeare_char.py.
-TEST_F(SiteDrill, DISABLED_sites) { CompareLinks(256, {.microbatches = 4, .microbatch_size = 8}, 60); }
+TEST_F(SiteDrill, DISABLED_sites) { CompareLinks(256, {.microbatches = 4, .microbatch_size = 8}); }
 
-TEST_F(SiteDrill, DISABLED_short_steps) { CompareLinks(128, {.microbatches = 2, .microbatch_size = 8}, 200); }
+TEST_F(SiteDrill, DISABLED_short_steps) { CompareLinks(128, {.microbatches = 2, .microbatch_size = 8}); }
 
 TEST_F(SiteDrill, DISABLED_joiner) {
   constexpr std::int64_t kSteps = 150;
