@@ -84,7 +84,8 @@ TEST_F(Stores, ManySamplesAndSeveralPartsTravelAtOnce) {
 
 TEST_F(Stores, AnExportOrItsDigestHoldsFarLessThanTheCheckpoint) {
   training::Config config = TinyConfig(folder.Path(), 1);
-  config.model = {.layers = 24, .width = 256};
+  // A few layers are read ahead, so the model must have many more.
+  config.model = {.layers = 96, .width = 256};
   config.checkpoint.dir = "s3://runs/wide";
   const training::Checkpoint checkpoint(WriteCheckpoint(config, {}, 1));
   const auto in_use = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
