@@ -11,7 +11,7 @@ namespace swarmflow::training {
 class LayerDigests {
  public:
   // `copies` names what is compared, as in "the replicas".
-  LayerDigests(const ModelConfig& model, std::string_view copies) : model_(model), copies_(copies) {}
+  LayerDigests(ModelConfig model, std::string_view copies) : model_(std::move(model)), copies_(copies) {}
 
   // Throws RecoverableFailure if a layer has had another digest.
   void Add(const std::ranges::range auto& layers, const std::ranges::range auto& digests) {
