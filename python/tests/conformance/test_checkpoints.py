@@ -39,7 +39,7 @@ def test_a_checkpoint_holds_weights_moments_and_their_digests(worker, new_run):
     exported = run.ask(
         worker, "Export", {"checkpoint_dir": str(run.folder / "run"), "to": str(to), "step": None}
     )
-    assert exported == {"step": 3, "sha256": sha256(to)}
+    assert exported == {"step": 3, "sha256": sha256(to), "trailing_steps": 0}
     assert sealed.weights_sha256 == sha256(to)
     assert list(read_safetensors(to)) == [name for layer in LAYERS for name in parameter_names(layer)]
 
