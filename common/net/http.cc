@@ -11,7 +11,9 @@ HttpListener::HttpListener(std::unique_ptr<httplib::Server> server, Address& add
     : server_(std::move(server)) {
   server_->set_tcp_nodelay(true);
   // httplib's default socket options would let two servers share a port.
-  server_->set_socket_options([](int socket) {
+  const auto bound = std::make_shared<int>(-1);
+  server_->set_socket_options([bound](int socket) {
+    *bound = socket;
     const int yes = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
   });
@@ -36,6 +38,8 @@ HttpListener::HttpListener(std::unique_ptr<httplib::Server> server, Address& add
         what, address.ToString(), flag));
   }
   address.port = port;
+  // httplib's backlog is 5. The kernel drops further connections, and their clients wait for seconds.
+  ::listen(*bound, SOMAXCONN);
   thread_ = std::jthread([this] { server_->listen_after_bind(); });
   server_->wait_until_ready();
 }
