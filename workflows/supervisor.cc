@@ -191,9 +191,10 @@ Task<> Supervisor::StayPaused() {
 // For when the run can neither go on nor end, because it has lines that are not in its log.
 Task<> Supervisor::WriteLog() {
   co_await checkpointer_.Wait();
-  const std::optional<v1::StageWorker> worker = AnyFitWorker();
-  const auto written = worker ? co_await checkpointer_.Flush(*worker)
-                              : std::unexpected(Fault{.cause = "there is no worker to write the log"});
+  const std::vector<v1::StageWorker> workers = FitWorkers();
+  const auto written = !workers.empty()
+                           ? co_await checkpointer_.Flush(workers.front())
+                           : std::unexpected(Fault{.cause = "there is no worker to write the log"});
   if (written) {
     run_.pause.Unblock();
     run_.recovery.ClearFailures();
@@ -205,15 +206,16 @@ Task<> Supervisor::WriteLog() {
   co_await Rest(std::min<Duration>(500ms * run_.recovery.Failures(), 30s));
 }
 
-// It gives another worker after each failure.
-std::optional<v1::StageWorker> Supervisor::AnyFitWorker() const {
+// Another comes first after each failure.
+std::vector<v1::StageWorker> Supervisor::FitWorkers() const {
   std::vector<v1::StageWorker> fit;
   for (const WorkerPool::Entry& entry : run_.workers.Entries()) {
     if (!entry.absent() && entry.status() != WorkerPool::Entry::UNCHECKED &&
         entry.status() != WorkerPool::Entry::UNFIT)
       fit.push_back(entry.worker());
   }
-  return fit.empty() ? std::nullopt : std::optional(fit[run_.recovery.Failures() % fit.size()]);
+  if (!fit.empty()) std::ranges::rotate(fit, fit.begin() + (run_.recovery.Failures() % std::ssize(fit)));
+  return fit;
 }
 
 // The loop may wait for things of its own, for longer than a worker that has been told to stop can.
@@ -238,10 +240,11 @@ Task<> Supervisor::End(v1::TrainingState::End end) {
   co_await checkpointer_.Wait();
   if (end == v1::TrainingState::CANCELED) run_.Note("stop", "an operator has stopped the run");
   if (!run_.rollback.UnderWay()) run_.log.EndAt(run_.weights.Step());
-  // The first flush may only repeat a part that had failed.
-  for (int flushes = 0; flushes < 2; ++flushes) {
-    if (const std::optional<v1::StageWorker> worker = AnyFitWorker())
-      std::ignore = co_await checkpointer_.Flush(*worker);
+  for (const v1::StageWorker& worker : FitWorkers()) {
+    // The first flush may only repeat a part that had failed.
+    std::ignore = co_await checkpointer_.Flush(worker);
+    const auto flushed = co_await checkpointer_.Flush(worker);
+    if (flushed || flushed.error().kind != Fault::Kind::kWorkerLost) break;
   }
   co_await placer_.ReleaseAll();
   run_.End(end);

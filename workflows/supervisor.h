@@ -37,7 +37,7 @@ class Supervisor {
   MaybeTask CatchUp();
 
   [[nodiscard]] bool SavesBeforeStopping() const;
-  [[nodiscard]] std::optional<v1::StageWorker> AnyFitWorker() const;
+  [[nodiscard]] std::vector<v1::StageWorker> FitWorkers() const;
   Task<> Attempt(Task<> task);
   Task<> Rest(Duration delay);
   Task<> BeginRollback();

@@ -39,6 +39,11 @@ TEST_F(TrainerSimulation, SteadyWorkersArePreferredWhenAllAreOnProbation) {
   EXPECT_THAT(Simulate(1551).violations, ::testing::IsEmpty());
 }
 
+// Under this seed a site is cut off between the last checkpoint and the run's end.
+TEST_F(TrainerSimulation, AnotherSiteCleansUpWhenOneIsLostAtTheEnd) {
+  EXPECT_THAT(Simulate(3923).violations, ::testing::IsEmpty());
+}
+
 TEST_F(TrainerSimulation, SeedDecidesTheWholeStory) {
   for (std::uint64_t seed = 1; seed <= 5; ++seed) EXPECT_EQ(Simulate(seed).story, Simulate(seed).story);
 }
