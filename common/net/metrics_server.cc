@@ -19,7 +19,7 @@ std::shared_ptr<void> ServeMetrics(std::string_view address, bool is_public, std
                     public_setting));
   }
   auto http = std::make_unique<httplib::Server>();
-  http->new_task_queue = [] { return new httplib::ThreadPool(1, /*max_n=*/4, /*mqr=*/64); };
+  http->new_task_queue = [] { return new httplib::ThreadPool(4, /*max_n=*/4, /*mqr=*/64); };
   http->set_payload_max_length(0);
   http->Get("/metrics", [](const httplib::Request& /*request*/, httplib::Response& response) {
     response.set_content(prometheus::TextSerializer().Serialize(MetricsRegistry()->Collect()),

@@ -84,7 +84,10 @@ WebServer::WebServer(const CallInterceptor& interceptor, const ListenOptions& op
   std::unique_ptr<httplib::Server> server = MakeHttpServer(options);
   httplib::Server& http = *server;
   const bool tls = !options.credentials.cert.empty();
-  http.new_task_queue = [] { return new httplib::ThreadPool(1, kMaxWebThreads, kMaxQueuedConnections); };
+  // A pool that grows may leave one of a burst of connections queued until the keep-alive of another ends.
+  http.new_task_queue = [] {
+    return new httplib::ThreadPool(kMaxWebThreads, kMaxWebThreads, kMaxQueuedConnections);
+  };
   http.set_payload_max_length(kMaxBodyBytes);
   http.set_default_headers({{"Content-Security-Policy",
                              "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors "

@@ -4,7 +4,8 @@ namespace swarmflow::test {
 
 FakeS3::FakeS3() {
   auto http = std::make_unique<httplib::Server>();
-  http->new_task_queue = [] { return new httplib::ThreadPool(1, /*max_n=*/200); };
+  // A pool that grows may leave one of a burst of connections queued until another's keep-alive ends.
+  http->new_task_queue = [] { return new httplib::ThreadPool(200); };
   const auto answer = [this](const httplib::Request& request, httplib::Response& response) {
     Answer(request, response);
   };
