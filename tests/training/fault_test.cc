@@ -84,8 +84,10 @@ void Inflict(TestCluster& cluster, const Fault& fault) {
 
 std::vector<std::int64_t> LoggedSteps(const fs::path& checkpoint_dir) {
   std::vector<std::int64_t> steps;
-  for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(checkpoint_dir / "log"), {})) {
-    for (const std::string_view line : absl::StrSplit(ReadFile(file), '\n', absl::SkipEmpty())) {
+  // A worker that is killed as it writes a part leaves a temporary file, which is no part of the log.
+  const training::RunFolder folder(checkpoint_dir);
+  for (const std::int64_t part : folder.LogParts()) {
+    for (const std::string_view line : absl::StrSplit(folder.ReadLog(part), '\n', absl::SkipEmpty())) {
       if (const auto entry = nlohmann::json::parse(line); entry.contains("loss"))
         steps.push_back(entry["step"]);
     }
